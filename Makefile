@@ -1,0 +1,32 @@
+# Each target installs and starts the servers it needs, and removes them after.
+# See docs/testing.md.
+
+SERVICES := scripts/services
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
+MODULES := $(dir $(wildcard go.mod bench/go.mod))
+
+PACKAGES ?= ./...
+# Tests mostly wait for servers, so more of them run at once than there are cores.
+TESTFLAGS ?= -race -p 3 -parallel 4 -timeout 12m
+
+.PHONY: test lint demo example bench chaos
+
+test: export POSTERN_TEST_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
+test:
+	$(SERVICES) run -- go test -count=1 $(TESTFLAGS) $(PACKAGES)
+
+# golangci-lint runs go vet's analyzers too, on tests as well.
+lint:
+	for module in $(MODULES); do (cd $$module && go run $(GOLANGCI_LINT) run ./...) || exit; done
+
+demo:
+	$(SERVICES) run postgres -- go run ./examples/demo
+
+example:
+	$(SERVICES) run -- go run ./examples/quote-to-order/check
+
+bench:
+	cd bench && ../$(SERVICES) run -- go run . -scenario "$(SCENARIO)"
+
+chaos:
+	$(SERVICES) run -- go run ./internal/chaos $(CHAOS)

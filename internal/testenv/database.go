@@ -1,0 +1,81 @@
+package testenv
+
+import (
+	"context"
+	"net/url"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Database returns the URL of a new, empty database on the shared server. It is
+// dropped when the test ends, whatever is still connected.
+func Database(t TB) string {
+	t.Helper()
+	server := PostgresURL(t)
+	name := Name("test")
+	Exec(t, server, "CREATE DATABASE "+name+" TEMPLATE template0")
+	t.Cleanup(func() { Exec(t, server, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)") })
+	u := parseURL(t, server)
+	u.Path = name
+	return u.String()
+}
+
+// ViaPgBouncer returns the URL that reaches a database of the shared server
+// through the shared PgBouncer, which is in transaction mode.
+func ViaPgBouncer(t TB, databaseURL string) string {
+	t.Helper()
+	return WithAddr(t, databaseURL, Addr(t, shared(t, "POSTERN_TEST_PGBOUNCER_URL", "pgbouncer")))
+}
+
+// Addr returns the host:port of a URL.
+func Addr(t TB, rawURL string) string {
+	t.Helper()
+	return parseURL(t, rawURL).Host
+}
+
+// WithAddr returns the URL with its host:port replaced.
+func WithAddr(t TB, rawURL, addr string) string {
+	t.Helper()
+	u := parseURL(t, rawURL)
+	u.Host = addr
+	return u.String()
+}
+
+// Exec runs SQL on a connection of its own.
+func Exec(t TB, databaseURL, sql string, args ...any) {
+	t.Helper()
+	connected(t, databaseURL, sql, func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sql, args...)
+		return err
+	})
+}
+
+// Value runs a query for one value on a connection of its own.
+func Value[T any](t TB, databaseURL, sql string, args ...any) T {
+	t.Helper()
+	var value T
+	connected(t, databaseURL, sql, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, sql, args...).Scan(&value)
+	})
+	return value
+}
+
+func connected(t TB, databaseURL, doing string, fn func(context.Context, *pgx.Conn) error) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
+	defer cancel()
+	config, err := pgx.ParseConfig(databaseURL)
+	check(t, err, "parse database URL")
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec // works through PgBouncer
+	conn, err := pgx.ConnectConfig(ctx, config)
+	check(t, err, "connect")
+	defer func() { _ = conn.Close(ctx) }()
+	check(t, fn(ctx, conn), doing)
+}
+
+func parseURL(t TB, rawURL string) *url.URL {
+	t.Helper()
+	u, err := url.Parse(rawURL)
+	check(t, err, "parse URL")
+	return u
+}
