@@ -1,0 +1,64 @@
+package core
+
+import (
+	"cmp"
+	"context"
+
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+)
+
+type (
+	correlationKey struct{}
+	causationKey   struct{}
+)
+
+// WithCorrelation gives the events enqueued under ctx a correlation id.
+func WithCorrelation(ctx context.Context, id string) context.Context {
+	return context.WithValue(ctx, correlationKey{}, id)
+}
+
+// WithCausation gives the events enqueued under ctx a causation id, such as the
+// id of the request that led to them.
+func WithCausation(ctx context.Context, id string) context.Context {
+	return context.WithValue(ctx, causationKey{}, id)
+}
+
+// CausedBy makes the events enqueued under ctx follow from e: they continue its
+// correlation (which is its id, if it has none) and its trace, and name it as
+// their cause. The inbox does this for each handler.
+func CausedBy(ctx context.Context, e Event) context.Context {
+	ctx = WithCorrelation(ctx, inheritable(cmp.Or(e.CorrelationID, e.ID)))
+	ctx = WithCausation(ctx, inheritable(e.ID))
+	if e.TraceParent == "" {
+		return ctx
+	}
+	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": e.TraceParent, "tracestate": e.TraceState})
+}
+
+// inheritable drops a foreign id that Enqueue would refuse, which would
+// otherwise fail the handler for something that it did not do.
+func inheritable(id string) string {
+	if checkText("", id, maxNameBytes) != nil {
+		return ""
+	}
+	return id
+}
+
+// inherit fills the fields of e that default to what ctx carries.
+func inherit(ctx context.Context, e *Event) {
+	if e.CorrelationID == "" {
+		e.CorrelationID, _ = ctx.Value(correlationKey{}).(string)
+	}
+	if e.CausationID == "" {
+		e.CausationID, _ = ctx.Value(causationKey{}).(string)
+	}
+	if e.TraceParent == "" && trace.SpanContextFromContext(ctx).IsValid() {
+		carrier := propagation.MapCarrier{}
+		propagation.TraceContext{}.Inject(ctx, carrier)
+		e.TraceParent = carrier["traceparent"]
+		if state := carrier["tracestate"]; len(state) <= maxTraceStateBytes {
+			e.TraceState = state
+		}
+	}
+}

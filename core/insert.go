@@ -1,0 +1,157 @@
+package core
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/wake"
+)
+
+// One row needs no subtransaction to be refused whole, so it has a statement of
+// its own: most calls take this path, inside somebody's business transaction.
+const insertOneSQL = `INSERT INTO @schema@.outbox (
+	route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type, aggregate_id,
+	aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate, occurred_at,
+	available_at, headers, payload)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+ON CONFLICT DO NOTHING`
+
+const insertManySQL = `SELECT @schema@.enqueue_rows($1::text::json, $2::bytea)`
+
+// recorder is the transaction of package coretest.
+type recorder interface {
+	Record(messages []Message) error
+}
+
+type inserter struct {
+	schema    pgschema.Name
+	one, many string
+}
+
+func newInserter(schema pgschema.Name) inserter {
+	return inserter{schema: schema, one: schema.SQL(insertOneSQL), many: schema.SQL(insertManySQL)}
+}
+
+func (in inserter) store(ctx context.Context, tx Tx, messages []Message) error {
+	if r, ok := tx.(recorder); ok {
+		return r.Record(messages)
+	}
+	var stored bool
+	var err error
+	switch len(messages) {
+	case 0:
+		return nil
+	case 1:
+		stored, err = in.storeOne(ctx, tx, &messages[0])
+	default:
+		stored, err = in.storeMany(ctx, tx, messages)
+	}
+	if err != nil {
+		return in.schema.Explain(err)
+	}
+	if !stored {
+		return fmt.Errorf("%w: its route already has that id, or that type at that aggregate version", ErrDuplicate)
+	}
+	wake.All()
+	return nil
+}
+
+func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message) (bool, error) {
+	payload := m.Payload
+	if payload == nil {
+		payload = []byte{} // nil would be NULL
+	}
+	var available any
+	if !m.AvailableAt.IsZero() {
+		available = storedTime(m.AvailableAt)
+	}
+	result, err := tx.ExecContext(ctx, in.one,
+		m.Route, m.ID, m.Source, m.Topic, m.Type, int64(m.Version), null(m.Key), null(m.Tenant), null(m.AggregateType),
+		null(m.AggregateID), null(m.AggregateVersion), m.ContentType, null(m.CorrelationID), null(m.CausationID),
+		null(m.TraceParent), null(m.TraceState), storedTime(m.OccurredAt), available, null(encodeHeaders(m.Headers)), payload)
+	if err != nil {
+		return false, err
+	}
+	n, err := result.RowsAffected()
+	return n == 1, err
+}
+
+// row is a message as enqueue_rows takes it. JSON is the one form of a list that
+// every driver passes alike; the payloads travel beside it, end to end.
+type row struct {
+	Route            string    `json:"route"`
+	ID               string    `json:"id"`
+	Source           string    `json:"source"`
+	Topic            string    `json:"topic"`
+	Type             string    `json:"event_type"`
+	Version          int       `json:"event_version"`
+	Key              string    `json:"partition_key,omitzero"`
+	Tenant           string    `json:"tenant_id,omitzero"`
+	AggregateType    string    `json:"aggregate_type,omitzero"`
+	AggregateID      string    `json:"aggregate_id,omitzero"`
+	AggregateVersion int64     `json:"aggregate_version,omitzero"`
+	ContentType      string    `json:"content_type"`
+	CorrelationID    string    `json:"correlation_id,omitzero"`
+	CausationID      string    `json:"causation_id,omitzero"`
+	TraceParent      string    `json:"traceparent,omitzero"`
+	TraceState       string    `json:"tracestate,omitzero"`
+	OccurredAt       time.Time `json:"occurred_at"`
+	AvailableAt      time.Time `json:"available_at,omitzero"`
+	Headers          string    `json:"headers,omitzero"`
+	Start            int       `json:"start"`
+	Size             int       `json:"size"`
+}
+
+// maxCallBytes keeps a call well inside PostgreSQL's 1 GB message, even in hex.
+const maxCallBytes = 256 << 20
+
+func (in inserter) storeMany(ctx context.Context, tx Tx, messages []Message) (bool, error) {
+	rows, size := make([]row, len(messages)), 0
+	for i := range messages {
+		m := &messages[i]
+		rows[i] = row{
+			m.Route, m.ID, m.Source, m.Topic, m.Type, m.Version, m.Key, m.Tenant, m.AggregateType, m.AggregateID,
+			m.AggregateVersion, m.ContentType, m.CorrelationID, m.CausationID, m.TraceParent, m.TraceState,
+			storedTime(m.OccurredAt), storedTime(m.AvailableAt), encodeHeaders(m.Headers), size + 1, len(m.Payload),
+		}
+		size += len(m.Payload)
+	}
+	list, err := json.Marshal(rows)
+	if err != nil {
+		return false, err
+	}
+	if total := size + len(list); total > maxCallBytes {
+		return false, fmt.Errorf("%w: %w; enqueue fewer at a time", ErrInvalid, tooLong("the call", total, maxCallBytes))
+	}
+	payloads := make([]byte, 0, size)
+	for i := range messages {
+		payloads = append(payloads, messages[i].Payload...)
+	}
+	var stored bool
+	err = dbtx.QueryRow(ctx, tx, in.many, string(list), payloads).Scan(&stored)
+	return stored, err
+}
+
+// storedTime cuts a time as PostgreSQL stores it, since drivers round unalike.
+func storedTime(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
+
+func encodeHeaders(headers map[string]string) string {
+	if len(headers) == 0 {
+		return ""
+	}
+	encoded, _ := json.Marshal(headers) // A map of strings always encodes.
+	return string(encoded)
+}
+
+// null makes the zero value a NULL argument.
+func null[T comparable](v T) any {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return v
+}

@@ -1,0 +1,117 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// The SQL function enqueue applies the same rules; one test holds both to them.
+const (
+	maxNameBytes       = 255
+	maxKeyBytes        = 1 << 10
+	maxTraceStateBytes = 1 << 10
+	maxHeaderBytes     = 64 << 10
+	maxPayloadBytes    = 8 << 20
+)
+
+// reservedHeader matches the headers that some transport of ours sets itself.
+var reservedHeader = regexp.MustCompile(`(?i)^(` +
+	`(ce[_-]|cloudevents[_:])(specversion|id|source|type|time|datacontenttype|partitionkey|eventversion|tenantid|` +
+	`aggregatetype|aggregateid|aggregateversion|correlationid|causationid|traceparent|tracestate)` +
+	`|content-type|traceparent|tracestate|_watermill_message_uuid|webhook-(id|timestamp|signature))$`)
+
+// validate names the first field that cannot be stored. It quotes no value
+// other than a header's name.
+func (m *Message) validate(payloadLimit int) error {
+	for _, f := range [...]struct {
+		name, value string
+		limit       int
+		required    bool
+	}{
+		{"ID", m.ID, maxNameBytes, true},
+		{"Source", m.Source, maxNameBytes, true},
+		{"Type", m.Type, maxNameBytes, true},
+		{"Topic", m.Topic, maxNameBytes, true},
+		{"Tenant", m.Tenant, maxNameBytes, false},
+		{"AggregateType", m.AggregateType, maxNameBytes, false},
+		{"AggregateID", m.AggregateID, maxNameBytes, false},
+		{"Key", m.Key, maxKeyBytes, false},
+		{"ContentType", m.ContentType, maxNameBytes, true},
+		{"CorrelationID", m.CorrelationID, maxNameBytes, false},
+		{"CausationID", m.CausationID, maxNameBytes, false},
+		{"TraceParent", m.TraceParent, maxNameBytes, false},
+		{"TraceState", m.TraceState, maxTraceStateBytes, false},
+	} {
+		if f.required && f.value == "" {
+			return fmt.Errorf("%s is empty", f.name)
+		}
+		if err := checkText(f.name, f.value, f.limit); err != nil {
+			return err
+		}
+	}
+	switch {
+	case len(m.Payload) > payloadLimit:
+		return tooLong("Payload", len(m.Payload), payloadLimit)
+	case m.Version < 1 || m.Version > math.MaxInt32:
+		return fmt.Errorf("Version is %d; it must be from 1 to %d", m.Version, math.MaxInt32)
+	case m.AggregateVersion < 0:
+		return fmt.Errorf("AggregateVersion is %d; it must not be negative", m.AggregateVersion)
+	case m.AggregateVersion > 0 && m.AggregateID == "":
+		return errors.New("AggregateVersion needs an AggregateID")
+	case m.Unordered && m.Key != "":
+		return errors.New("Key and Unordered are both set; choose one")
+	}
+	return cmp.Or(checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkHeaders(m.Headers))
+}
+
+func checkHeaders(headers map[string]string) error {
+	size := 0
+	for name, value := range headers {
+		size += len(name) + len(value)
+	}
+	if size > maxHeaderBytes {
+		return tooLong("Headers", size, maxHeaderBytes)
+	}
+	for name, value := range headers {
+		if name == "" {
+			return errors.New("a name in Headers is empty")
+		}
+		if err := cmp.Or(checkText("a name in Headers", name, maxNameBytes), checkText("a value in Headers", value, maxHeaderBytes)); err != nil {
+			return err
+		}
+		if reservedHeader.MatchString(name) {
+			return fmt.Errorf("Headers[%q] would replace a header that Postern sets", name)
+		}
+	}
+	return nil
+}
+
+func checkText(field, value string, limit int) error {
+	switch {
+	case len(value) > limit:
+		return tooLong(field, len(value), limit)
+	case strings.IndexByte(value, 0) >= 0:
+		return fmt.Errorf("%s holds a NUL byte", field)
+	case !utf8.ValidString(value):
+		return fmt.Errorf("%s is not valid UTF-8", field)
+	}
+	return nil
+}
+
+// checkTime keeps to the years that RFC 3339 can write.
+func checkTime(field string, t time.Time) error {
+	if year := t.UTC().Year(); year < 1 || year > 9999 {
+		return fmt.Errorf("%s is in the year %d; it must be from 1 to 9999", field, year)
+	}
+	return nil
+}
+
+func tooLong(field string, size, limit int) error {
+	return fmt.Errorf("%s is %d bytes; the limit is %d", field, size, limit)
+}

@@ -1,0 +1,87 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Route sends the events that it matches to one destination. Each route keeps
+// its own order, and fails and recovers on its own.
+type Route struct {
+	// Name is stored with each message and with the route's progress, so it
+	// must stay the same from one release of your service to the next.
+	Name string
+
+	// The Writer uses these fields.
+
+	// Match selects the route's events. The default takes all.
+	Match func(Event) bool
+	// Topic is where the transport sends them. The default is Name.
+	Topic string
+	// Reshape changes the route's copy of an event at enqueue: its topic, key,
+	// headers or payload. It may change Headers in place, but must replace
+	// Payload rather than write into it. An error refuses the whole Enqueue
+	// call, except [ErrSkip].
+	Reshape func(*Message) error
+	// MaxPayload refuses larger payloads at enqueue, where the caller can still
+	// do something about it. Set it to what the destination takes. The default,
+	// and the most, is 8 MiB.
+	MaxPayload int
+	// Auxiliary marks a route that only follows events, as cache invalidation
+	// does. An event that matches no other route is refused with [ErrNoRoute],
+	// unless it is [Event.AuxiliaryOnly].
+	Auxiliary bool
+
+	// The Relay uses these fields.
+
+	// Transport delivers the messages.
+	Transport Transport
+	// Retry says when a failed message is tried again.
+	Retry RetryPolicy
+	// Timeout is the deadline of each Publish call. The default is 30 s.
+	Timeout time.Duration
+}
+
+// ErrSkip, returned by [Route.Reshape], leaves the event off that route.
+var ErrSkip = errors.New("postern: skip this route")
+
+// Aggregate matches events about any of the given aggregate types.
+func Aggregate(types ...string) func(Event) bool {
+	return func(e Event) bool { return slices.Contains(types, e.AggregateType) }
+}
+
+// Type matches events of any of the given types.
+func Type(types ...string) func(Event) bool {
+	return func(e Event) bool { return slices.Contains(types, e.Type) }
+}
+
+func validateRoutes(routes []Route) error {
+	if len(routes) == 0 {
+		return errors.New("Routes is empty; add a route")
+	}
+	seen := make(map[string]bool, len(routes))
+	for i, r := range routes {
+		if err := r.validate(); err != nil {
+			return fmt.Errorf("Routes[%d]: %w", i, err)
+		}
+		if seen[r.Name] {
+			return fmt.Errorf("Routes[%d]: Name %q is used twice", i, r.Name)
+		}
+		seen[r.Name] = true
+	}
+	return nil
+}
+
+func (r Route) validate() error {
+	switch {
+	case r.Name == "":
+		return errors.New("Name is empty")
+	case r.MaxPayload < 0 || r.MaxPayload > maxPayloadBytes:
+		return fmt.Errorf("MaxPayload is %d; it must be from 0 to %d", r.MaxPayload, maxPayloadBytes)
+	case r.Timeout < 0:
+		return fmt.Errorf("Timeout is %s; it must not be negative", r.Timeout)
+	}
+	return errors.Join(checkText("Name", r.Name, maxNameBytes), checkText("Topic", r.Topic, maxNameBytes), r.Retry.Validate())
+}

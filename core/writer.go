@@ -1,0 +1,162 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/text"
+)
+
+// Enqueue returns these errors, wrapped. After each, the transaction is still
+// usable and holds none of the call's events.
+var (
+	// ErrInvalid means that a field is missing, malformed or over its limit.
+	ErrInvalid = errors.New("invalid event")
+	// ErrNoRoute means that no route would publish an event.
+	ErrNoRoute = errors.New("no route publishes the event")
+	// ErrDuplicate means that a route already has an event with this id, or with
+	// this tenant, aggregate, aggregate version and type.
+	ErrDuplicate = errors.New("duplicate event")
+)
+
+// ErrSchema means that the schema is missing or too old. The error's text names
+// the command that mends it.
+var ErrSchema = pgschema.ErrOutdated
+
+// WriterConfig configures a [Writer].
+type WriterConfig struct {
+	// Source names this service in its events. Consumers deduplicate on source
+	// and id, so keep it stable. It is required.
+	Source string
+	// Routes decide where events go. Their transports may be nil.
+	Routes []Route
+	// Schema holds Postern's tables. The default is "postern".
+	Schema string
+	// Check, if set, sees each event with its defaults filled in, and refuses
+	// the call by returning an error.
+	Check func(Event) error
+}
+
+// Writer enqueues events. It holds no connection, and is safe for concurrent
+// use.
+type Writer struct {
+	source string
+	routes []Route
+	check  func(Event) error
+	insert inserter
+}
+
+// NewWriter returns a Writer, or an error that names the bad field.
+func NewWriter(cfg WriterConfig) (*Writer, error) {
+	schema, err := pgschema.Parse(cfg.Schema)
+	if cfg.Source == "" {
+		err = errors.New("Source is empty; name this service")
+	}
+	if err := cmp.Or(err, checkText("Source", cfg.Source, maxNameBytes), validateRoutes(cfg.Routes)); err != nil {
+		return nil, fmt.Errorf("postern: WriterConfig: %w", err)
+	}
+	return &Writer{source: cfg.Source, routes: slices.Clone(cfg.Routes), check: cfg.Check, insert: newInserter(schema)}, nil
+}
+
+// Enqueue stores the events in tx, in one round trip, with a copy for each route
+// that matches. They are delivered if and only if tx commits.
+//
+// A call that is refused, with [ErrInvalid], [ErrNoRoute], [ErrDuplicate] or an
+// error from a Check or Reshape function, stores none of its events and leaves
+// tx usable.
+func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
+	if tx == nil {
+		return errors.New("postern: enqueue: the transaction is nil")
+	}
+	if len(events) == 0 {
+		return nil
+	}
+	messages := make([]Message, 0, len(events))
+	for i, e := range events {
+		w.fill(ctx, &e)
+		var err error
+		if messages, err = w.route(messages, e); err != nil {
+			return fmt.Errorf("postern: enqueue %s: %w", describe(events[i:i+1]), err)
+		}
+	}
+	if err := w.insert.store(ctx, tx, messages); err != nil {
+		return fmt.Errorf("postern: enqueue %s: %w", describe(events), err)
+	}
+	return nil
+}
+
+func (w *Writer) fill(ctx context.Context, e *Event) {
+	if e.ID == "" {
+		e.ID = NewID()
+	}
+	e.Source = cmp.Or(e.Source, w.source)
+	e.Version = cmp.Or(e.Version, 1)
+	e.ContentType = cmp.Or(e.ContentType, "application/json")
+	if e.Key == "" && !e.Unordered && e.AggregateID != "" {
+		e.Key = e.AggregateID
+		if e.Tenant != "" {
+			e.Key = e.Tenant + ":" + e.AggregateID
+		}
+	}
+	if e.OccurredAt.IsZero() {
+		e.OccurredAt = time.Now()
+	}
+	inherit(ctx, e)
+}
+
+// route appends a checked message for each route that takes e.
+func (w *Writer) route(messages []Message, e Event) ([]Message, error) {
+	if w.check != nil {
+		if err := w.check(e); err != nil {
+			return nil, err
+		}
+	}
+	routed := false
+	for i := range w.routes {
+		r := &w.routes[i]
+		if e.AuxiliaryOnly && !r.Auxiliary || r.Match != nil && !r.Match(e) {
+			continue
+		}
+		messages = append(messages, Message{Event: e, Topic: cmp.Or(r.Topic, r.Name)})
+		m := &messages[len(messages)-1]
+		if r.Reshape != nil {
+			m.Route, m.Headers = r.Name, maps.Clone(e.Headers)
+			if err := r.Reshape(m); errors.Is(err, ErrSkip) {
+				// Nothing to invalidate is an answer; nothing published is not.
+				routed = routed || e.AuxiliaryOnly
+				messages = messages[:len(messages)-1]
+				continue
+			} else if err != nil {
+				return nil, fmt.Errorf("route %q: %w", r.Name, err)
+			}
+		}
+		m.Route = r.Name
+		if err := m.validate(cmp.Or(r.MaxPayload, maxPayloadBytes)); err != nil {
+			return nil, fmt.Errorf("%w for route %q: %w", ErrInvalid, r.Name, err)
+		}
+		routed = routed || r.Auxiliary == e.AuxiliaryOnly
+	}
+	if !routed {
+		return nil, fmt.Errorf("%w; add a Route that matches it", ErrNoRoute)
+	}
+	return messages, nil
+}
+
+// describe names events in an error, briefly, whatever their fields hold.
+func describe(events []Event) string {
+	if len(events) > 1 {
+		return fmt.Sprintf("%d events", len(events))
+	}
+	e := &events[0]
+	name := fmt.Sprintf("%q", text.Storable(e.Type, 64))
+	if e.AggregateID != "" {
+		name += fmt.Sprintf(" for %q", text.Storable(e.AggregateType+"/"+e.AggregateID, 128))
+	}
+	return name
+}

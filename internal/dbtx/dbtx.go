@@ -1,0 +1,81 @@
+// Package dbtx runs statements in a caller's transaction, whichever driver it
+// comes from.
+//
+// To get the same result from every driver and query mode, cast each parameter
+// in the statement, and pass JSON as a string.
+package dbtx
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Tx is what core.Tx offers for running statements.
+type Tx interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+// Row is the one row of a query. A missing row matches sql.ErrNoRows.
+type Row interface {
+	Scan(dest ...any) error
+}
+
+// Pgx gives a pgx transaction the methods of a database/sql one.
+type Pgx struct{ Tx pgx.Tx }
+
+// ExecContext runs a statement.
+func (p Pgx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	tag, err := p.Tx.Exec(ctx, query, args...)
+	return affected(tag.RowsAffected()), err
+}
+
+// Rollback ends the transaction.
+func (p Pgx) Rollback() error { return p.Tx.Rollback(context.Background()) }
+
+// QueryRow runs a query that returns one row.
+func QueryRow(ctx context.Context, tx Tx, query string, args ...any) Row {
+	switch tx := tx.(type) {
+	case Pgx:
+		return tx.Tx.QueryRow(ctx, query, args...)
+	case interface {
+		QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+	}:
+		return tx.QueryRowContext(ctx, query, args...)
+	case Invalid:
+		return tx
+	}
+	return Invalid{fmt.Errorf("a %T cannot run queries; pass a database transaction", tx)}
+}
+
+// Invalid stands for something that is not a transaction, where only a check at
+// run time can tell. Every use returns Err.
+type Invalid struct{ Err error }
+
+// ExecContext returns Err.
+func (i Invalid) ExecContext(context.Context, string, ...any) (sql.Result, error) { return nil, i.Err }
+
+// Rollback returns Err.
+func (i Invalid) Rollback() error { return i.Err }
+
+// Scan returns Err.
+func (i Invalid) Scan(...any) error { return i.Err }
+
+// SQLState returns the server's error code in err, from pgx or lib/pq, or "".
+func SQLState(err error) string {
+	if coded, ok := errors.AsType[interface {
+		error
+		SQLState() string
+	}](err); ok {
+		return coded.SQLState()
+	}
+	return ""
+}
+
+type affected int64
+
+func (a affected) RowsAffected() (int64, error) { return int64(a), nil }
+func (affected) LastInsertId() (int64, error)   { return 0, errors.ErrUnsupported }

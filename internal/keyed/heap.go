@@ -1,0 +1,51 @@
+package keyed
+
+// laneHeap orders lanes by the age of their first item. It is written out
+// because container/heap would allocate for each event.
+type laneHeap[T any] []slot[T]
+
+type slot[T any] struct {
+	seq  uint64
+	lane *lane[T]
+}
+
+func (h *laneHeap[T]) push(seq uint64, l *lane[T]) {
+	s := append(*h, slot[T]{})
+	i := len(s) - 1
+	for ; i > 0 && s[(i-1)/2].seq > seq; i = (i - 1) / 2 {
+		s[i] = s[(i-1)/2]
+	}
+	s[i] = slot[T]{seq, l}
+	*h = s
+}
+
+func (h *laneHeap[T]) pop() {
+	s := *h
+	last := len(s) - 1
+	moved := s[last]
+	s[last] = slot[T]{}
+	*h = s[:last]
+	if last > 0 {
+		h.sink(moved)
+	}
+}
+
+// replaceTop gives the first lane a new age.
+func (h *laneHeap[T]) replaceTop(seq uint64) {
+	h.sink(slot[T]{seq, (*h)[0].lane})
+}
+
+// sink puts moved in the place of the top and lets it fall.
+func (h *laneHeap[T]) sink(moved slot[T]) {
+	s, i := *h, 0
+	for child := 1; child < len(s); child = 2*i + 1 {
+		if child+1 < len(s) && s[child+1].seq < s[child].seq {
+			child++
+		}
+		if s[child].seq >= moved.seq {
+			break
+		}
+		s[i], i = s[child], child
+	}
+	s[i] = moved
+}

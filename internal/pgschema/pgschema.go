@@ -1,0 +1,92 @@
+// Package pgschema puts the configured schema's name into SQL, and explains the
+// errors of a schema that is missing or too old.
+package pgschema
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/dbtx"
+)
+
+// Default is the schema's name unless one is configured.
+const Default = "postern"
+
+// ErrOutdated means that the schema is missing or too old.
+var ErrOutdated = errors.New("the schema is missing or too old")
+
+// Name is a checked, case-sensitive schema name.
+type Name string
+
+// Parse checks a configured name; the empty one means [Default].
+func Parse(name string) (Name, error) {
+	return Name(cmp.Or(name, Default)), CheckIdentifier("Schema", name)
+}
+
+// CheckIdentifier refuses a name that PostgreSQL would cut short or not take.
+func CheckIdentifier(field, name string) error {
+	switch {
+	case len(name) > 63:
+		return fmt.Errorf("%s is %d bytes; the limit is 63", field, len(name))
+	case strings.ContainsRune(name, 0) || !utf8.ValidString(name):
+		return fmt.Errorf("%s holds a NUL byte or is not valid UTF-8", field)
+	}
+	return nil
+}
+
+// SQL replaces each @schema@ in a statement with the quoted name. At the start
+// of a string literal, as in '@schema@.outbox'::regclass, it is escaped for one.
+// Each $$ becomes a dollar quote that the name cannot end.
+func (n Name) SQL(statement string) string {
+	ident := pgx.Identifier{string(n)}.Sanitize()
+	tag := "$$"
+	for i := 0; strings.Contains(ident, tag); i++ {
+		tag = fmt.Sprintf("$q%d$", i)
+	}
+	return strings.NewReplacer(
+		"'@schema@", "'"+strings.ReplaceAll(ident, "'", "''"),
+		"@schema@", ident,
+		"$$", tag,
+	).Replace(statement)
+}
+
+// VersionSQL is a query for the number of the last migration applied.
+func (n Name) VersionSQL() string {
+	return n.SQL(`SELECT coalesce(max(version), 0) FROM @schema@.schema_version`)
+}
+
+// Require reads the result of [Name.VersionSQL], and returns [ErrOutdated]
+// unless the given migration has been applied.
+func (n Name) Require(row dbtx.Row, migration int) error {
+	var version int
+	if err := row.Scan(&version); err != nil {
+		return n.Explain(err)
+	}
+	if version < migration {
+		return n.outdated(fmt.Errorf("it is at version %d and needs %d", version, migration))
+	}
+	return nil
+}
+
+// Explain turns the error of one of Postern's own statements into [ErrOutdated]
+// if it says that a schema, table, column or function does not exist.
+func (n Name) Explain(err error) error {
+	switch dbtx.SQLState(err) {
+	case "3F000", "42P01", "42703", "42883":
+		return n.outdated(err)
+	}
+	return err
+}
+
+func (n Name) outdated(cause error) error {
+	command := "postern migrate"
+	if n != Default {
+		command += " --schema '" + strings.ReplaceAll(string(n), "'", `'\''`) + "'"
+	}
+	return fmt.Errorf("%w (%w); run: %s", ErrOutdated, cause, command)
+}
