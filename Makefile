@@ -2,7 +2,8 @@
 # See docs/testing.md.
 
 SERVICES := scripts/services
-GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
+LINT_VERSION := v2.16.0
+LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/golangci-lint-$(LINT_VERSION)/golangci-lint
 MODULES := $(dir $(wildcard go.mod bench/go.mod))
 
 PACKAGES ?= ./...
@@ -16,8 +17,11 @@ test:
 	$(SERVICES) run -- go test -count=1 $(TESTFLAGS) $(PACKAGES)
 
 # golangci-lint runs go vet's analyzers too, on tests as well.
-lint:
-	for module in $(MODULES); do (cd $$module && go run $(GOLANGCI_LINT) run ./...) || exit; done
+lint: $(LINT)
+	for module in $(MODULES); do (cd $$module && $(LINT) run ./...) || exit; done
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 demo:
 	$(SERVICES) run postgres -- go run ./examples/demo

@@ -4,7 +4,7 @@ variable=POSTERN_TEST_PGBOUNCER_URL
 after=postgres
 stop_signal=QUIT # TERM waits for the clients in recent versions
 
-provide() { need pgbouncer pgbouncer pgbouncer; }
+provide() { need pgbouncer pgbouncer /usr/sbin/pgbouncer; }
 
 configure() {
 	local upstream user=postgres password=''

@@ -25,6 +25,7 @@ once() {
 }
 
 have() { command -v "$1" >/dev/null; }
+checksum() { cksum <"$1" | cut -d' ' -f1; }
 can_apt() { ((EUID == 0)) && have apt-get; }
 
 # apt_install PACKAGE... installs without starting the packages' services.
@@ -72,14 +73,44 @@ conda_install() {
 	PATH=$prefix/bin:$PATH
 }
 
-# need PROGRAM DEBIAN_PACKAGE CONDA_SPEC puts PROGRAM on PATH.
+# unpack_debian PACKAGE PREFIX unpacks a package, and the dependencies that the
+# system lacks, without root.
+unpack_debian() {
+	local deb apt=(apt-get -o Debug::NoLocking=1 -o "Dir::State::Lists=$2/apt/lists" -o "Dir::Cache=$2/apt")
+	mkdir -p "$2"/apt/{lists,archives}/partial
+	"${apt[@]}" update
+	"${apt[@]}" install -y --download-only --reinstall --no-install-recommends "$1"
+	for deb in "$2"/apt/archives/*.deb; do dpkg-deb --extract "$deb" "$2"; done
+	rm -rf "$2/apt"
+}
+
+# debian_install PACKAGE FILE puts FILE, a program of an unpacked package, on PATH.
+debian_install() {
+	local prefix=$cache/debian/$1
+	once "$prefix" unpack_debian "$1" "$prefix"
+	once "$cache/bin/${2##*/}" write_launcher "$prefix" "$2"
+}
+
+write_launcher() {
+	local launcher=$cache/bin/${2##*/} libraries=("$1"/{usr/,}lib/*-linux-gnu{,/pulseaudio}) IFS=:
+	printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "${libraries[*]}" "$1$2" >"$launcher"
+	chmod +x "$launcher"
+}
+
+# need PROGRAM DEBIAN_PACKAGE FALLBACK puts PROGRAM on PATH. Without root,
+# FALLBACK is conda-forge's package or, where there is none, the program's
+# absolute path in Debian's.
 need() {
 	if have "$1"; then
 		return
 	elif can_apt; then
 		apt_install "$2"
-	else
+	elif [[ $3 != /* ]]; then
 		conda_install "$3"
+	elif have apt-get; then
+		debian_install "$2" "$3"
+	else
+		die "$1 is missing; install it with your package manager"
 	fi
 }
 
@@ -101,7 +132,7 @@ java_is_recent() {
 # need_jars NAME sets $jars to a folder with the dependencies of NAME.pom.xml.
 need_jars() {
 	need_java
-	jars=$cache/jars/$1-$(cksum <"$definitions/$1.pom.xml" | cut -d' ' -f1)
+	jars=$cache/jars/$1-$(checksum "$definitions/$1.pom.xml")
 	[[ -e $jars.done ]] || need mvn maven maven
 	once "$jars" flock "$cache/jars/lock" env -u JAVA_HOME mvn --batch-mode --quiet -f "$definitions/$1.pom.xml" \
 		org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \

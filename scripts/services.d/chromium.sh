@@ -1,0 +1,2 @@
+# The Chromium browser.
+provide() { need chromium chromium /usr/lib/chromium/chromium; }

@@ -1,0 +1,2 @@
+# The kcat command-line Kafka client.
+provide() { need kcat kcat kafkacat; }

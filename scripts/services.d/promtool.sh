@@ -1,0 +1,2 @@
+# Prometheus's rule checker.
+provide() { need promtool prometheus prometheus; }
