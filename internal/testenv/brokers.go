@@ -16,7 +16,8 @@ type Kafka struct {
 // such as "auto.create.topics.enable=false".
 func StartKafka(t TB, settings ...string) *Kafka {
 	t.Helper()
-	s := startServer(t, "kafka", settings)
+	// A restarted broker waits until its killed self's session has expired.
+	s := startServer(t, "kafka", append([]string{"broker.session.timeout.ms=3000"}, settings...))
 	return &Kafka{Server: s, Brokers: []string{s.address}}
 }
 

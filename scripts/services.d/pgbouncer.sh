@@ -25,6 +25,7 @@ configure() {
 		unix_socket_dir =
 		auth_type = $([[ -z $password ]] && echo trust || echo scram-sha-256)
 		auth_file = $dir/users
+		auth_user = $user
 		admin_users = $user
 		pool_mode = transaction
 		server_round_robin = 1
