@@ -17,17 +17,20 @@ import (
 //go:embed sql/*.sql grants/*.sql
 var files embed.FS
 
-// The test for the schema comes first because CREATE SCHEMA IF NOT EXISTS needs
-// a right on the database even when the schema is there.
+// IF NOT EXISTS would need the right to create even what is there already. The
+// catalog is queried because to_regnamespace reads a cache, which waiting for
+// the migration lock does not refresh.
 const versionTableSQL = `DO $$ BEGIN
-    IF to_regnamespace('@schema@') IS NULL THEN
+    IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = (parse_ident('@schema@'))[1]) THEN
         CREATE SCHEMA @schema@;
     END IF;
+    IF to_regclass('@schema@.schema_version') IS NULL THEN
+        CREATE TABLE @schema@.schema_version (
+            version    integer PRIMARY KEY,
+            applied_at timestamptz NOT NULL DEFAULT now()
+        );
+    END IF;
 END $$;
-CREATE TABLE IF NOT EXISTS @schema@.schema_version (
-    version    integer PRIMARY KEY,
-    applied_at timestamptz NOT NULL DEFAULT now()
-);
 `
 
 // Script is one migration as plain SQL.
