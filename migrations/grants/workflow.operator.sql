@@ -1,0 +1,1 @@
+GRANT UPDATE, DELETE ON @schema@.workflow_record TO @role@;

@@ -1,0 +1,1 @@
+GRANT INSERT ON @schema@.workflow_record TO @role@;
