@@ -1,0 +1,77 @@
+package inbox
+
+import (
+	"context"
+
+	"github.com/postern/postern/core"
+)
+
+// Outcome is what became of a message.
+type Outcome string
+
+// After these outcomes the message is finished.
+const (
+	// Processed means that the handler's transaction committed.
+	Processed Outcome = "processed"
+	// Skipped means that the handler returned [ErrSkip].
+	Skipped Outcome = "skipped"
+	// Stale means that [Config.SkipStale] kept the message from the handler.
+	Stale Outcome = "stale"
+	// Duplicate means that the consumer already knew the source and id.
+	Duplicate Outcome = "duplicate"
+	// Conflict is a duplicate with a different payload. It is not handled, but
+	// stored in inbox_conflict.
+	Conflict Outcome = "conflict"
+)
+
+// After these outcomes the message is parked: stored whole in the database.
+const (
+	// Failed means that it will be retried.
+	Failed Outcome = "failed"
+	// Dead means that it waits for an operator.
+	Dead Outcome = "dead"
+	// Held means that it waits behind a parked message of its key, or for a
+	// missing aggregate version.
+	Held Outcome = "held"
+	// Scheduled means that the handler deferred it.
+	Scheduled Outcome = "scheduled"
+)
+
+// Handling describes a message to a hook.
+type Handling struct {
+	// Consumer is the consumer's name.
+	Consumer string
+	// Event is as much of the message as could be decoded.
+	Event   core.Event
+	Receipt Receipt
+	// Attempt is one more than the failures counted so far. A message's quick
+	// retries are all its first attempt.
+	Attempt int
+	// Parked is true if the message comes from the database, not the broker.
+	Parked bool
+}
+
+// Hooks let telemetry watch a consumer. Each is optional, and is called
+// concurrently.
+type Hooks struct {
+	// Handle wraps each call of the handler, inside its transaction. It must
+	// call next once and return its error, which may be [ErrSkip]. ctx already
+	// continues the event's trace.
+	Handle func(ctx context.Context, h Handling, next func(context.Context) error) error
+	// Settled is told each outcome after its commit. code names the cause of a
+	// Failed, Dead or Scheduled one.
+	Settled func(h Handling, outcome Outcome, code string)
+	// Gap is told once of each message that has waited [Config.GapTimeout].
+	Gap func(Gap)
+}
+
+// Gap is a missing aggregate version.
+type Gap struct {
+	Consumer string
+	// Source and EventID name the message that waits.
+	Source, EventID string
+
+	Tenant, AggregateType, AggregateID string
+	// Missing is the version that has not come, and Waiting that of the message.
+	Missing, Waiting int64
+}
