@@ -29,8 +29,10 @@ demo:
 example:
 	$(SERVICES) run -- go run ./examples/quote-to-order/check
 
+# Only the servers that the scenarios need run, since idle ones would take their share.
 bench:
-	cd bench && ../$(SERVICES) run -- go run . -scenario "$(SCENARIO)"
+	cd bench && servers=$$(go run . -scenario "$(SCENARIO)" $(BENCHFLAGS) -servers) && \
+		../$(SERVICES) run $$servers -- go run . -scenario "$(SCENARIO)" $(BENCHFLAGS)
 
 chaos:
 	$(SERVICES) run -- go run ./internal/chaos $(CHAOS)
