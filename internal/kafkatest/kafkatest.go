@@ -1,0 +1,118 @@
+// Package kafkatest makes topics for tests and reads them back.
+package kafkatest
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/postern/postern/internal/testenv"
+)
+
+// Topic is a topic that one test owns.
+type Topic struct {
+	Name    string
+	Brokers []string
+	Admin   *kadm.Client
+
+	t testenv.TB
+}
+
+// NewTopic creates a topic with a name of its own. Settings alternate names and
+// values, such as "max.message.bytes", "1000".
+func NewTopic(t testenv.TB, brokers []string, partitions int32, settings ...string) *Topic {
+	t.Helper()
+	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.DisableClientMetrics(), kgo.MetadataMinAge(50*time.Millisecond))
+	must(t, err)
+	t.Cleanup(client.Close)
+	topic := &Topic{Name: testenv.Name("topic"), Brokers: brokers, Admin: kadm.NewClient(client), t: t}
+
+	configs := map[string]*string{}
+	for pair := range slices.Chunk(settings, 2) {
+		configs[pair[0]] = &pair[1]
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	_, err = topic.Admin.CreateTopic(ctx, partitions, 1, configs, topic.Name)
+	must(t, err)
+	topic.ends()
+	return topic
+}
+
+// Set changes one of the topic's settings. Brokers apply it a moment later.
+func (p *Topic) Set(name, value string) {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	results, err := p.Admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: name, Value: &value}}, p.Name)
+	must(p.t, err)
+	must(p.t, results[0].Err)
+}
+
+// Len returns the number of records in the topic.
+func (p *Topic) Len() (n int) {
+	p.t.Helper()
+	for _, end := range p.ends() {
+		n += int(end.Offset)
+	}
+	return n
+}
+
+// Records returns what the topic holds, each partition's records in order. The
+// topic must hold no transaction markers.
+func (p *Topic) Records() []*kgo.Record {
+	p.t.Helper()
+	want := p.Len()
+	client, err := kgo.NewClient(kgo.SeedBrokers(p.Brokers...), kgo.ConsumeTopics(p.Name), kgo.DisableClientMetrics())
+	must(p.t, err)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	var records []*kgo.Record
+	for len(records) < want {
+		records = append(records, client.PollFetches(ctx).Records()...)
+		must(p.t, ctx.Err())
+	}
+	return records
+}
+
+// ends waits until every partition has a leader, and returns the end offsets.
+func (p *Topic) ends() (ends map[int32]kadm.ListedOffset) {
+	p.t.Helper()
+	testenv.Eventually(p.t, "the end offsets of "+p.Name, func() bool {
+		ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+		defer cancel()
+		listed, err := p.Admin.ListEndOffsets(ctx, p.Name)
+		ends = listed[p.Name]
+		return err == nil && listed.Error() == nil && len(ends) > 0
+	})
+	return ends
+}
+
+// Headers returns a record's headers by name.
+func Headers(r *kgo.Record) map[string]string {
+	headers := make(map[string]string, len(r.Headers))
+	for _, h := range r.Headers {
+		headers[h.Key] = string(h.Value)
+	}
+	return headers
+}
+
+// IDs returns the CloudEvents id of each record.
+func IDs(records []*kgo.Record) []string {
+	ids := make([]string, len(records))
+	for i, r := range records {
+		ids[i] = Headers(r)["ce_id"]
+	}
+	return ids
+}
+
+func must(t testenv.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("kafkatest: %v", err)
+	}
+}

@@ -1,0 +1,91 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/postern/postern/core"
+)
+
+// culprit is what an error is about.
+type culprit int
+
+const (
+	onCluster culprit = iota
+	onTopic
+	onRecord
+)
+
+func blame(err error) culprit {
+	switch answer := brokerAnswer(err); answer {
+	case kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException:
+		return onTopic
+	case kerr.CorruptMessage: // Marked retriable, but it is about the batch.
+		return onRecord
+	case nil, // The network, or a deadline.
+		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
+		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed,
+		kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping,
+		kerr.UnsupportedVersion, kerr.UnsupportedCompressionType, kerr.BrokerNotAvailable:
+		return onCluster
+	default:
+		if answer.Retriable { // No leader, too few replicas: franz-go has retried in vain.
+			return onCluster
+		}
+		return onRecord
+	}
+}
+
+// brokerAnswer returns the Kafka error code in err, or nil.
+func brokerAnswer(err error) *kerr.Error {
+	answer, _ := errors.AsType[*kerr.Error](err)
+	return answer
+}
+
+// recordFailure classes the refusal of a record that was sent alone.
+func recordFailure(m *core.Message, err error) error {
+	kind, hint := core.KindRetryable, ""
+	switch brokerAnswer(err) {
+	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
+		kind = core.KindPermanent
+		hint = "; the limits are the topic's max.message.bytes and the producer's kgo.ProducerBatchMaxBytes"
+	case kerr.InvalidRecord, kerr.InvalidTimestamp:
+		kind = core.KindPermanent
+	}
+	return failure(kind, fmt.Errorf("kafka: a record for topic %q was refused: %w%s", m.Topic, err, hint))
+}
+
+// topicFailure pauses a route whose only topic is missing, since every event
+// would fail alike. A route with other topics carries on.
+func topicFailure(topic string, err error, severalTopics bool) error {
+	if errors.Is(err, kerr.InvalidTopicException) {
+		return failure(core.KindRetryable, fmt.Errorf("kafka: topic %q: %w", topic, err))
+	}
+	kind := core.KindUnavailable
+	if severalTopics {
+		kind = core.KindRetryable
+	}
+	return failure(kind, fmt.Errorf("kafka: topic %q does not exist; create it: %w", topic, err))
+}
+
+func outageFailure(err, dialErr error) error {
+	if dialErr != nil && !errors.Is(err, dialErr) {
+		err = fmt.Errorf("%w; the last attempt to connect failed: %w", err, dialErr)
+	}
+	return failure(core.KindUnavailable, fmt.Errorf("kafka: %w", err))
+}
+
+func failure(kind core.FailureKind, err error) error {
+	code := "kafka_unreachable"
+	if answer := brokerAnswer(err); answer != nil {
+		code = "kafka_" + strings.ToLower(answer.Message)
+	} else if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, kgo.ErrRecordTimeout) {
+		code = "timeout"
+	}
+	return &core.Failure{Kind: kind, Code: code, Err: err}
+}
