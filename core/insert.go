@@ -2,25 +2,23 @@ package core
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"time"
 
-	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/pgschema"
 	"github.com/postern/postern/internal/wake"
 )
 
-// One row needs no subtransaction to be refused whole, so it has a statement of
-// its own: most calls take this path, inside somebody's business transaction.
-const insertOneSQL = `INSERT INTO @schema@.outbox (
-	route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type, aggregate_id,
-	aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate, occurred_at,
-	available_at, headers, payload)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
-ON CONFLICT DO NOTHING`
-
-const insertManySQL = `SELECT @schema@.enqueue_rows($1::text::json, $2::bytea)`
+// Each statement counts one row if it stored the messages and none if it met a
+// duplicate, so a transaction needs no method but ExecContext.
+const (
+	insertOneSQL = `SELECT WHERE @schema@.enqueue_row($1::text, $2::text, $3::text, $4::text, $5::text, $6::integer,
+	$7::text, $8::text, $9::text, $10::text, $11::bigint, $12::text, $13::text, $14::text, $15::text, $16::text,
+	$17::timestamptz, $18::timestamptz, $19::text, $20::bytea)`
+	insertManySQL = `SELECT WHERE @schema@.enqueue_rows($1::text::json, $2::bytea)`
+)
 
 // recorder is the transaction of package coretest.
 type recorder interface {
@@ -40,27 +38,29 @@ func (in inserter) store(ctx context.Context, tx Tx, messages []Message) error {
 	if r, ok := tx.(recorder); ok {
 		return r.Record(messages)
 	}
-	var stored bool
+	var result sql.Result
 	var err error
 	switch len(messages) {
 	case 0:
 		return nil
 	case 1:
-		stored, err = in.storeOne(ctx, tx, &messages[0])
+		result, err = in.storeOne(ctx, tx, &messages[0])
 	default:
-		stored, err = in.storeMany(ctx, tx, messages)
+		result, err = in.storeMany(ctx, tx, messages)
 	}
 	if err != nil {
 		return in.schema.Explain(err)
 	}
-	if !stored {
+	if stored, err := result.RowsAffected(); err != nil {
+		return err
+	} else if stored == 0 {
 		return fmt.Errorf("%w: its route already has that id, or that type at that aggregate version", ErrDuplicate)
 	}
 	wake.All()
 	return nil
 }
 
-func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message) (bool, error) {
+func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message) (sql.Result, error) {
 	payload := m.Payload
 	if payload == nil {
 		payload = []byte{} // nil would be NULL
@@ -69,15 +69,10 @@ func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message) (bool, error
 	if !m.AvailableAt.IsZero() {
 		available = storedTime(m.AvailableAt)
 	}
-	result, err := tx.ExecContext(ctx, in.one,
+	return tx.ExecContext(ctx, in.one,
 		m.Route, m.ID, m.Source, m.Topic, m.Type, int64(m.Version), null(m.Key), null(m.Tenant), null(m.AggregateType),
 		null(m.AggregateID), null(m.AggregateVersion), m.ContentType, null(m.CorrelationID), null(m.CausationID),
 		null(m.TraceParent), null(m.TraceState), storedTime(m.OccurredAt), available, null(encodeHeaders(m.Headers)), payload)
-	if err != nil {
-		return false, err
-	}
-	n, err := result.RowsAffected()
-	return n == 1, err
 }
 
 // row is a message as enqueue_rows takes it. JSON is the one form of a list that
@@ -106,10 +101,7 @@ type row struct {
 	Size             int       `json:"size"`
 }
 
-// maxCallBytes keeps a call well inside PostgreSQL's 1 GB message, even in hex.
-const maxCallBytes = 256 << 20
-
-func (in inserter) storeMany(ctx context.Context, tx Tx, messages []Message) (bool, error) {
+func (in inserter) storeMany(ctx context.Context, tx Tx, messages []Message) (sql.Result, error) {
 	rows, size := make([]row, len(messages)), 0
 	for i := range messages {
 		m := &messages[i]
@@ -122,18 +114,13 @@ func (in inserter) storeMany(ctx context.Context, tx Tx, messages []Message) (bo
 	}
 	list, err := json.Marshal(rows)
 	if err != nil {
-		return false, err
-	}
-	if total := size + len(list); total > maxCallBytes {
-		return false, fmt.Errorf("%w: %w; enqueue fewer at a time", ErrInvalid, tooLong("the call", total, maxCallBytes))
+		return nil, err
 	}
 	payloads := make([]byte, 0, size)
 	for i := range messages {
 		payloads = append(payloads, messages[i].Payload...)
 	}
-	var stored bool
-	err = dbtx.QueryRow(ctx, tx, in.many, string(list), payloads).Scan(&stored)
-	return stored, err
+	return tx.ExecContext(ctx, in.many, string(list), payloads)
 }
 
 // storedTime cuts a time as PostgreSQL stores it, since drivers round unalike.

@@ -20,6 +20,20 @@ const (
 	maxPayloadBytes    = 8 << 20
 )
 
+// maxCallBytes keeps a call inside PostgreSQL's 1 GB message, even if JSON makes
+// seven bytes of each. rowBytes stands for the field names of a row.
+const (
+	maxCallBytes = 128 << 20
+	rowBytes     = 128
+)
+
+// size is what m counts toward maxCallBytes.
+func (m *Message) size() int {
+	return rowBytes + len(m.Payload) + headerBytes(m.Headers) + len(m.Route) + len(m.Topic) + len(m.ID) + len(m.Source) +
+		len(m.Type) + len(m.Key) + len(m.Tenant) + len(m.AggregateType) + len(m.AggregateID) + len(m.ContentType) +
+		len(m.CorrelationID) + len(m.CausationID) + len(m.TraceParent) + len(m.TraceState)
+}
+
 // reservedHeader matches the headers that some transport of ours sets itself.
 var reservedHeader = regexp.MustCompile(`(?i)^(` +
 	`(ce[_-]|cloudevents[_:])(specversion|id|source|type|time|datacontenttype|partitionkey|eventversion|tenantid|` +
@@ -70,12 +84,16 @@ func (m *Message) validate(payloadLimit int) error {
 	return cmp.Or(checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkHeaders(m.Headers))
 }
 
-func checkHeaders(headers map[string]string) error {
+func headerBytes(headers map[string]string) int {
 	size := 0
 	for name, value := range headers {
 		size += len(name) + len(value)
 	}
-	if size > maxHeaderBytes {
+	return size
+}
+
+func checkHeaders(headers map[string]string) error {
+	if size := headerBytes(headers); size > maxHeaderBytes {
 		return tooLong("Headers", size, maxHeaderBytes)
 	}
 	for name, value := range headers {

@@ -20,4 +20,9 @@ type Tx interface {
 }
 
 // Pgx makes a [Tx] of a pgx transaction.
-func Pgx(tx pgx.Tx) Tx { return dbtx.Pgx{Tx: tx} }
+func Pgx(tx pgx.Tx) Tx {
+	if tx == nil {
+		return nil
+	}
+	return dbtx.Pgx{Tx: tx}
+}

@@ -77,12 +77,20 @@ func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 	if len(events) == 0 {
 		return nil
 	}
-	messages := make([]Message, 0, len(events))
+	messages, size := make([]Message, 0, len(events)), 0
 	for i, e := range events {
 		w.fill(ctx, &e)
+		before := len(messages)
 		var err error
 		if messages, err = w.route(messages, e); err != nil {
 			return fmt.Errorf("postern: enqueue %s: %w", describe(events[i:i+1]), err)
+		}
+		for j := before; j < len(messages); j++ {
+			size += messages[j].size()
+		}
+		if size > maxCallBytes {
+			return fmt.Errorf("postern: enqueue %s: %w: the call is over the limit of %d bytes; enqueue fewer at a time",
+				describe(events), ErrInvalid, maxCallBytes)
 		}
 	}
 	if err := w.insert.store(ctx, tx, messages); err != nil {
@@ -126,7 +134,8 @@ func (w *Writer) route(messages []Message, e Event) ([]Message, error) {
 		messages = append(messages, Message{Event: e, Topic: cmp.Or(r.Topic, r.Name)})
 		m := &messages[len(messages)-1]
 		if r.Reshape != nil {
-			m.Route, m.Headers = r.Name, maps.Clone(e.Headers)
+			m.Route, m.Headers = r.Name, make(map[string]string, len(e.Headers))
+			maps.Copy(m.Headers, e.Headers)
 			if err := r.Reshape(m); errors.Is(err, ErrSkip) {
 				// Nothing to invalidate is an answer; nothing published is not.
 				routed = routed || e.AuxiliaryOnly

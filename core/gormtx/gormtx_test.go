@@ -1,0 +1,80 @@
+package gormtx_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/core/gormtx"
+	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/migrations"
+)
+
+type note struct {
+	ID     string
+	outbox *core.Writer
+}
+
+func (n *note) AfterCreate(tx *gorm.DB) error {
+	return n.outbox.Enqueue(tx.Statement.Context, gormtx.Of(tx), core.Event{ID: n.ID, Type: "Noted"})
+}
+
+func TestEventsShareGormsTransaction(t *testing.T) {
+	t.Parallel()
+	for _, prepare := range []bool{false, true} {
+		t.Run(fmt.Sprint("PrepareStmt=", prepare), func(t *testing.T) {
+			t.Parallel()
+			url := testenv.Database(t)
+			_, err := migrations.Up(t.Context(), url, "")
+			require.NoError(t, err)
+			testenv.Exec(t, url, "CREATE TABLE notes (id text)")
+			db, err := gorm.Open(postgres.Open(url), &gorm.Config{PrepareStmt: prepare, Logger: logger.Discard})
+			require.NoError(t, err)
+			pool, err := db.DB()
+			require.NoError(t, err)
+			defer pool.Close()
+			outbox, err := core.NewWriter(core.WriterConfig{Source: "test", Routes: []core.Route{{Name: "r"}}})
+			require.NoError(t, err)
+			enqueue := func(db *gorm.DB, ids ...string) error {
+				var events []core.Event
+				for _, id := range ids {
+					events = append(events, core.Event{ID: id, Type: "T"})
+				}
+				return outbox.Enqueue(t.Context(), gormtx.Of(db), events...)
+			}
+			undo := errors.New("undo")
+
+			require.NoError(t, db.Transaction(func(tx *gorm.DB) error {
+				require.NoError(t, enqueue(tx, "one"))
+				require.ErrorIs(t, enqueue(tx, "refused", "one"), core.ErrDuplicate)
+				require.ErrorIs(t, tx.Transaction(func(tx *gorm.DB) error {
+					require.NoError(t, enqueue(tx, "nested"))
+					return undo
+				}), undo)
+				return enqueue(tx.Session(&gorm.Session{PrepareStmt: true}), "two", "three")
+			}))
+			tx := db.Begin()
+			require.NoError(t, enqueue(tx, "rolled back"))
+			require.ErrorContains(t, enqueue(tx.Session(&gorm.Session{DryRun: true}), "dry"), "DryRun")
+			require.NoError(t, tx.Rollback().Error)
+			require.NoError(t, db.Create(&note{ID: "hook", outbox: outbox}).Error)
+
+			for _, outside := range []*gorm.DB{db, db.WithContext(t.Context()), nil, {}} {
+				require.ErrorContains(t, enqueue(outside, "pool"), "not in a transaction")
+				require.ErrorContains(t, enqueue(outside, "pool", "pool 2"), "not in a transaction")
+			}
+			require.NoError(t, pool.Close())
+			require.ErrorContains(t, enqueue(db.Begin(), "closed"), "database is closed")
+
+			assert.Equal(t, []string{"one", "two", "three", "hook"},
+				testenv.Value[[]string](t, url, "SELECT array_agg(id ORDER BY position) FROM postern.outbox"))
+		})
+	}
+}

@@ -1,0 +1,80 @@
+package migrations_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/migrations"
+)
+
+func TestLeastGrants(t *testing.T) {
+	t.Parallel()
+	const schema, denied = "Locked Down", "42501"
+	db := testenv.Database(t)
+	_, err := migrations.Up(t.Context(), db, schema)
+	require.NoError(t, err)
+	testenv.Exec(t, db, `REVOKE ALL ON ALL FUNCTIONS IN SCHEMA "Locked Down" FROM PUBLIC`)
+	connect := func(access migrations.Access) *pgx.Conn {
+		role, url := newRole(t, db, `Odd "role" @schema@ $$`)
+		grants, err := migrations.Grants(schema, access, role)
+		require.NoError(t, err)
+		testenv.Exec(t, db, grants)
+		applied, err := migrations.Up(t.Context(), url, schema)
+		require.NoError(t, err, "any role may find that the schema is current")
+		require.Empty(t, applied)
+		conn, err := pgx.Connect(t.Context(), url)
+		require.NoError(t, err)
+		return conn
+	}
+	state := func(conn *pgx.Conn, sql string) string {
+		_, err := conn.Exec(t.Context(), sql)
+		return dbtx.SQLState(err)
+	}
+	for _, access := range []migrations.Access{migrations.Relay, migrations.Consumer, migrations.Operator} {
+		require.NoError(t, connect(access).Close(t.Context()))
+	}
+	writer, reader := connect("WRITER"), connect(migrations.Reader)
+	defer writer.Close(t.Context())
+	defer reader.Close(t.Context())
+
+	outbox, err := core.NewWriter(core.WriterConfig{Source: "s", Schema: schema, Routes: []core.Route{{Name: "r"}}})
+	require.NoError(t, err)
+	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead} {
+		require.NoError(t, pgx.BeginTxFunc(t.Context(), writer, pgx.TxOptions{IsoLevel: level}, func(tx pgx.Tx) error {
+			e := core.Event{ID: string(level), Type: "T"}
+			require.NoError(t, outbox.Enqueue(t.Context(), core.Pgx(tx), e))
+			require.ErrorIs(t, outbox.Enqueue(t.Context(), core.Pgx(tx), e), core.ErrDuplicate)
+			return outbox.Enqueue(t.Context(), core.Pgx(tx), core.Event{Type: "T"}, core.Event{Type: "T"})
+		}))
+	}
+	const enqueue = `SELECT "Locked Down".enqueue('r', 't', 'T', '', headers => '{"a": "b"}')`
+	assert.Empty(t, state(writer, enqueue))
+	assert.Equal(t, denied, state(writer, `SELECT payload FROM "Locked Down".outbox`))
+	assert.Equal(t, denied, state(writer, `DELETE FROM "Locked Down".outbox`))
+
+	var pending int
+	require.NoError(t, reader.QueryRow(t.Context(), `SELECT count(*) FROM "Locked Down".outbox_event WHERE status = 'PENDING'`).Scan(&pending))
+	assert.Equal(t, 7, pending)
+	assert.Equal(t, denied, state(reader, enqueue))
+	var writable []string
+	require.NoError(t, reader.QueryRow(t.Context(), `SELECT array_agg(relname::text) FROM pg_class
+		WHERE relnamespace = '"Locked Down"'::regnamespace AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE')`).Scan(&writable))
+	assert.Empty(t, writable)
+}
+
+func TestGrantsRefusesBadInput(t *testing.T) {
+	t.Parallel()
+	_, err := migrations.Grants("", "admin", "app")
+	require.ErrorContains(t, err, "use writer, relay")
+	_, err = migrations.Grants("", migrations.Writer, "")
+	require.ErrorContains(t, err, "the role is empty")
+	_, err = migrations.Grants("", migrations.Writer, strings.Repeat("x", 64))
+	require.ErrorContains(t, err, "the limit is 63")
+}
