@@ -1,0 +1,71 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Open returns a Transport with a client of its own, without connecting yet:
+//
+//	redis://user:password@host:6379/0                    a single server
+//	redis://host:26379/0?master_name=M&addr=other:26379  Sentinel
+//	redis://host:6379?cluster=true                       Cluster
+//	redis://host:6379?addr=other:6379                    Cluster, with more seeds
+//
+// rediss:// uses TLS. Other parameters are those of go-redis.
+func Open(rawURL string) (*Transport, error) {
+	client, err := dial(rawURL)
+	if err != nil {
+		return nil, fmt.Errorf("postern: cache: %w", err)
+	}
+	return &Transport{client: client, owned: true}, nil
+}
+
+func dial(rawURL string) (redis.UniversalClient, error) {
+	// An @ further on ends a password that was not encoded, which an error
+	// about the host, the path or a parameter would quote.
+	u, err := url.Parse(strings.TrimSpace(rawURL))
+	if err != nil || u.Hostname() == "" || u.Scheme != "redis" && u.Scheme != "rediss" ||
+		strings.Contains(u.EscapedPath()+u.RawQuery+u.Fragment, "@") {
+		return nil, errors.New("the URL cannot be read; the form is redis://user:password@host:6379/0, " +
+			"with special characters percent-encoded")
+	}
+	query := u.Query()
+	cluster := query.Has("addr")
+	if query.Has("cluster") {
+		if cluster, err = strconv.ParseBool(query.Get("cluster")); err != nil {
+			return nil, errors.New("the URL's cluster parameter must be true or false")
+		}
+		query.Del("cluster")
+	}
+	query.Set("context_timeout_enabled", "true")
+	u.RawQuery = query.Encode()
+
+	switch {
+	case query.Has("master_name"):
+		options, err := redis.ParseFailoverURL(u.String())
+		if err != nil {
+			return nil, err
+		}
+		if options.ReplicaOnly || options.RouteByLatency || options.RouteRandomly {
+			return nil, errors.New("the URL asks for replicas, on which keys cannot be unlinked")
+		}
+		return redis.NewFailoverClient(options), nil
+	case cluster:
+		options, err := redis.ParseClusterURL(u.String())
+		if err != nil {
+			return nil, err
+		}
+		return redis.NewClusterClient(options), nil
+	}
+	options, err := redis.ParseURL(u.String())
+	if err != nil {
+		return nil, err
+	}
+	return redis.NewClient(options), nil
+}

@@ -1,0 +1,91 @@
+package cache
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/postern/postern/core"
+)
+
+// Transport unlinks the keys in each message's payload, a JSON array of strings.
+type Transport struct {
+	client redis.UniversalClient
+	owned  bool
+}
+
+// NewTransport returns a Transport on a client that stays the caller's to close.
+func NewTransport(client redis.UniversalClient) *Transport {
+	return &Transport{client: client}
+}
+
+// Close closes the client if [Open] made it.
+func (t *Transport) Close() error {
+	if !t.owned {
+		return nil
+	}
+	return t.client.Close()
+}
+
+// Traits asks for batches large enough to fill a pipeline.
+func (*Transport) Traits() core.Traits { return core.Traits{BatchSize: 1000} }
+
+var (
+	errNotKeys = &core.Failure{
+		Kind: core.KindPermanent, Code: "not_keys",
+		Err: errors.New("the payload is not a JSON array of Redis keys"),
+	}
+	errUnanswered = errors.New("no reply")
+)
+
+// Publish unlinks the keys of the whole batch in one pipeline.
+func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error {
+	outcomes := make([]error, len(batch))
+	pipe := t.client.Pipeline()
+	var owners []int // for each command, its message
+	for i, m := range batch {
+		var keys []string
+		if json.Unmarshal(m.Payload, &keys) != nil || keys == nil || slices.Contains(keys, "") {
+			outcomes[i] = errNotKeys
+			continue
+		}
+		// One key each, because a cluster refuses a command that spans slots.
+		// No reply is negative, so a command that was never answered shows.
+		for _, key := range keys {
+			pipe.Unlink(ctx, key).SetVal(-1)
+			owners = append(owners, i)
+		}
+	}
+
+	commands, err := await(ctx, func() ([]redis.Cmder, error) { return pipe.Exec(ctx) })
+	for n, i := range owners {
+		switch {
+		case outcomes[i] != nil:
+		case n < len(commands) && commands[n].Err() != nil:
+			outcomes[i] = classify(commands[n].Err())
+		case n < len(commands) && commands[n].(*redis.IntCmd).Val() >= 0:
+		case err != nil:
+			outcomes[i] = classify(err)
+		default:
+			outcomes[i] = classify(errUnanswered)
+		}
+	}
+	return outcomes
+}
+
+// classify blames a message only for a key that the ACL forbids, since nothing
+// else about a key can make UNLINK fail.
+func classify(err error) error {
+	failure := &core.Failure{Kind: core.KindUnavailable, Code: "redis_unreachable", Err: errors.New("unlink: " + describe(err))}
+	if word := refusal(err); word != "" {
+		failure.Code = "redis_" + strings.ToLower(word)
+		if word == "NOPERM" {
+			failure.Kind = core.KindRetryable
+		}
+	}
+	return failure
+}
