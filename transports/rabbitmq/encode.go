@@ -1,0 +1,99 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/postern/postern/core"
+)
+
+const (
+	attributePrefix = "cloudEvents_"
+	// maxShortString bounds names and properties. The client drops the whole
+	// connection over a longer one.
+	maxShortString = 255
+	// fieldOverhead is what a string in a table costs beyond its name and value.
+	fieldOverhead = 6
+	// frameReserve covers a header frame's fixed fields, and the headers that
+	// the broker adds on delivery.
+	frameReserve = 512
+)
+
+// outgoing is a message ready to send, and what became of it.
+type outgoing struct {
+	exchange, routingKey string
+	amqp.Publishing
+	// frameBytes is the size of the properties, which must fit in one frame.
+	frameBytes int
+	outcome    *error
+}
+
+func (t *Transport) encode(m *core.Message) (*outgoing, error) {
+	if len(m.Payload) > t.maxMessageBytes {
+		return nil, failure(core.KindPermanent, codeTooLarge,
+			fmt.Errorf("the payload is %d bytes; MaxMessageBytes is %d", len(m.Payload), t.maxMessageBytes))
+	}
+	out := &outgoing{Publishing: amqp.Publishing{
+		DeliveryMode:  amqp.Persistent,
+		MessageId:     m.ID,
+		Type:          m.Type,
+		ContentType:   m.ContentType,
+		CorrelationId: m.CorrelationID,
+		Headers:       make(amqp.Table, len(m.Headers)+18),
+		Body:          m.Payload,
+	}}
+	out.exchange, out.routingKey = t.address(m)
+	out.frameBytes = frameReserve + len(m.ID) + len(m.Type) + len(m.ContentType) + len(m.CorrelationID)
+	if m.OccurredAt.Unix() > 0 { // The property is unsigned.
+		out.Timestamp = m.OccurredAt
+	}
+
+	err := cmp.Or(
+		checkShort("the exchange", out.exchange), checkShort("the routing key", out.routingKey),
+		checkShort("the id", m.ID), checkShort("the type", m.Type),
+		checkShort("the content type", m.ContentType), checkShort("the correlation id", m.CorrelationID))
+	for name, value := range m.Headers {
+		if name == "CC" || name == "BCC" {
+			err = fmt.Errorf("header %s is refused: RabbitMQ reads it as more routing keys", name)
+		}
+		err = cmp.Or(err, checkShort("a header's name", name))
+		out.setHeader(name, value)
+	}
+	if err != nil {
+		return nil, failure(core.KindPermanent, codeInvalid, err)
+	}
+
+	for name, value := range m.Attributes {
+		out.setHeader(attributePrefix+name, value)
+		if name == "traceparent" || name == "tracestate" {
+			out.setHeader(name, value)
+		}
+	}
+	out.setHeader("_watermill_message_uuid", m.ID)
+	return out, nil
+}
+
+func (o *outgoing) setHeader(name, value string) {
+	o.Headers[name] = value
+	o.frameBytes += fieldOverhead + len(name) + len(value)
+}
+
+func checkShort(what, value string) error {
+	if len(value) > maxShortString {
+		return fmt.Errorf("%s is %d bytes; AMQP's limit is %d", what, len(value), maxShortString)
+	}
+	return nil
+}
+
+func checkName(what, value string) error {
+	if value == "" {
+		return fmt.Errorf("%s is empty", what)
+	}
+	return checkShort(what, value)
+}
+
+func (o *outgoing) unroutable() bool {
+	return *o.outcome != nil && core.Classify(*o.outcome).Code == codeUnroutable
+}

@@ -1,0 +1,7 @@
+// Package webhook delivers events to an HTTP endpoint, and receives them into
+// an inbox.
+//
+// A [Transport] makes one POST per event, in CloudEvents binary mode. With a
+// secret it signs each as Standard Webhooks, so that the receiver can verify it
+// with any library for that specification. A 2xx status acknowledges.
+package webhook

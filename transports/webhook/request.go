@@ -1,0 +1,147 @@
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/postern/postern/core"
+)
+
+const attributePrefix = "ce-"
+
+// reservedHeaders steer the connection or carry the signatures.
+var reservedHeaders = []string{
+	"connection", "content-length", "content-type", "expect", "host", "keep-alive", "proxy-authorization",
+	"proxy-connection", "te", "trailer", "transfer-encoding", "upgrade",
+	headerID, headerTimestamp, headerSignature, headerCovered, headerCoverSignature,
+}
+
+func routeHeader(given http.Header, user *url.Userinfo) (http.Header, error) {
+	header := http.Header{}
+	for name, values := range given {
+		for _, value := range values {
+			value = strings.TrimSpace(value)
+			if isAttribute(name) {
+				return nil, fmt.Errorf("Header %q would replace an attribute of the event", name)
+			}
+			if err := checkHeader(name, value); err != nil {
+				return nil, fmt.Errorf("Header: %w", err)
+			}
+			header.Add(name, value)
+		}
+	}
+	if user != nil {
+		if header.Get("Authorization") != "" {
+			return nil, errors.New("URL has a user name and Header has Authorization; choose one")
+		}
+		password, _ := user.Password()
+		(&http.Request{Header: header}).SetBasicAuth(user.Username(), password)
+	}
+	if header.Get("User-Agent") == "" {
+		header.Set("User-Agent", "Postern")
+	}
+	return header, nil
+}
+
+func (t *Transport) request(ctx context.Context, m *core.Message) (*http.Request, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "", bytes.NewReader(m.Payload))
+	if err != nil {
+		return nil, err
+	}
+	target := *t.url
+	req.URL = &target
+	var covered []string
+	if req.Header, covered, err = t.eventHeader(m); err != nil {
+		return nil, err
+	}
+	maps.Copy(req.Header, t.header.Clone())
+	if len(t.secrets) > 0 {
+		if err := t.secrets.sign(req.Header, m.ID, time.Now(), m.Payload, covered); err != nil {
+			return nil, err
+		}
+	}
+	// This key, with no value, is not sent. It lets net/http try a fresh
+	// connection when the server has just closed an idle one.
+	if _, ok := req.Header["Idempotency-Key"]; !ok {
+		req.Header["Idempotency-Key"] = nil
+	}
+	return req, nil
+}
+
+// eventHeader returns the headers that describe m, and the names of those that
+// must arrive unchanged.
+func (t *Transport) eventHeader(m *core.Message) (header http.Header, covered []string, err error) {
+	header, covered = make(http.Header, len(m.Headers)+28), make([]string, 0, len(m.Headers)+16)
+	for name, value := range m.Headers {
+		if isAttribute(name) {
+			value = escape(value, "")
+		}
+		if err := checkHeader(name, value); err != nil {
+			return nil, nil, err
+		}
+		if t.header.Values(name) == nil {
+			header.Add(name, value)
+			covered = append(covered, name)
+		}
+	}
+	for name, value := range m.Attributes {
+		header.Set(attributePrefix+name, escape(value, ""))
+		covered = append(covered, attributePrefix+name)
+		// Proxies rewrite the plain trace headers, so they are not covered.
+		if (name == "traceparent" || name == "tracestate") && httpguts.ValidHeaderFieldValue(value) {
+			header.Set(name, value)
+		}
+	}
+	if !httpguts.ValidHeaderFieldValue(m.ContentType) {
+		return nil, nil, errors.New("the content type holds a control character")
+	}
+	header.Set("Content-Type", m.ContentType)
+	return header, append(covered, "content-type"), nil
+}
+
+func checkHeader(name, value string) error {
+	switch {
+	case !httpguts.ValidHeaderFieldName(name):
+		return fmt.Errorf("%q is not a valid HTTP header name", name)
+	case slices.Contains(reservedHeaders, strings.ToLower(name)):
+		return fmt.Errorf("header %q is the transport's to set", name)
+	case !httpguts.ValidHeaderFieldValue(value):
+		return fmt.Errorf("the value of header %q holds a control character", name)
+	}
+	return nil
+}
+
+func isAttribute(name string) bool {
+	return len(name) > len(attributePrefix) && strings.EqualFold(name[:len(attributePrefix)], attributePrefix)
+}
+
+// escape percent-encodes what the CloudEvents HTTP binding asks for, and the
+// characters in extra. The escapers of net/url encode more, such as the ":" of
+// a time, which receivers that do not decode would then misread.
+func escape(value, extra string) string {
+	needed := func(r rune) bool {
+		return r <= ' ' || r > '~' || r == '"' || r == '%' || strings.ContainsRune(extra, r)
+	}
+	if !strings.ContainsFunc(value, needed) {
+		return value
+	}
+	var escaped []byte
+	for _, b := range []byte(value) {
+		if needed(rune(b)) {
+			escaped = fmt.Appendf(escaped, "%%%02X", b)
+		} else {
+			escaped = append(escaped, b)
+		}
+	}
+	return string(escaped)
+}

@@ -1,0 +1,112 @@
+package webhook
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+)
+
+const (
+	headerID        = standardwebhooks.HeaderWebhookID
+	headerTimestamp = standardwebhooks.HeaderWebhookTimestamp
+	headerSignature = standardwebhooks.HeaderWebhookSignature
+	// Standard Webhooks signs only the id, the time and the body. These two
+	// list and sign the headers that hold the rest of the event.
+	headerCovered        = "postern-signed-headers"
+	headerCoverSignature = "postern-signature"
+
+	// minSecretBytes is the least that Standard Webhooks allows.
+	minSecretBytes = 24
+)
+
+// secret has a key for bodies and another for headers, so that neither
+// signature can pass for the other.
+type secret struct {
+	body, headers *standardwebhooks.Webhook
+}
+
+type secrets []secret
+
+func parseSecrets(list string) (secrets, error) {
+	var parsed secrets
+	for _, text := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		s, err := parseSecret(text)
+		if err != nil {
+			return nil, err
+		}
+		parsed = append(parsed, s)
+	}
+	if list != "" && parsed == nil {
+		return nil, secretError("is blank")
+	}
+	return parsed, nil
+}
+
+func parseSecret(text string) (s secret, err error) {
+	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(text, "whsec_"), "="))
+	if err != nil {
+		return s, secretError("is not base64")
+	}
+	if len(key) < minSecretBytes {
+		return s, secretError(fmt.Sprintf("has %d bytes, and needs at least %d", len(key), minSecretBytes))
+	}
+	if s.body, err = standardwebhooks.NewWebhookRaw(key); err != nil {
+		return s, err
+	}
+	// No request carries the time zero, so this signature is never seen.
+	derived, err := s.body.Sign(headerCovered, time.Unix(0, 0), nil)
+	if err != nil {
+		return s, err
+	}
+	s.headers, err = standardwebhooks.NewWebhookRaw([]byte(derived))
+	return s, err
+}
+
+func secretError(problem string) error {
+	return fmt.Errorf("Secret %s; make one with: echo whsec_$(openssl rand -base64 32)", problem)
+}
+
+// sign adds each secret's signature of the body and of the covered headers.
+func (list secrets) sign(header http.Header, eventID string, now time.Time, body []byte, covered []string) error {
+	id := escape(eventID, ".") // Dots separate the signed parts.
+	header.Set(headerID, id)
+	header.Set(headerTimestamp, strconv.FormatInt(now.Unix(), 10))
+	header.Set(headerCovered, strings.Join(covered, " "))
+
+	var err error
+	signatures := make([]string, len(list))
+	for i, s := range list {
+		if signatures[i], err = s.body.Sign(id, now, body); err != nil {
+			return err
+		}
+	}
+	header.Set(headerSignature, strings.Join(signatures, " "))
+
+	text := coveredText(header)
+	for i, s := range list {
+		if signatures[i], err = s.headers.Sign(id, now, text); err != nil {
+			return err
+		}
+	}
+	header.Set(headerCoverSignature, strings.Join(signatures, " "))
+	return nil
+}
+
+// coveredText is what the signature of the headers signs. It starts with the
+// body's signature, which ties the headers to that body.
+func coveredText(header http.Header) []byte {
+	text := append(make([]byte, 0, 1024), header.Get(headerSignature)...)
+	for name := range strings.FieldsSeq(header.Get(headerCovered)) {
+		text = append(append(text, '\n'), name...)
+		for _, value := range header.Values(name) {
+			text = append(append(text, '\r'), strings.Trim(value, " \t")...) // as HTTP trims it
+		}
+	}
+	return text
+}
