@@ -65,9 +65,10 @@ func setting[T any](s settings, option string) T {
 	return value
 }
 
-// consumes reports whether the options choose what to read.
-func (s settings) consumes() bool {
-	return setting[string](s, "ConsumerGroup") != "" || setting[string](s, "ShareGroup") != "" ||
+// consumes reports whether the options choose what to read, or a group other
+// than the given one.
+func (s settings) consumes(group string) bool {
+	return setting[string](s, "ConsumerGroup") != group || setting[string](s, "ShareGroup") != "" ||
 		len(setting[[]string](s, "ConsumeTopics")) > 0 ||
 		len(setting[map[string]map[int32]kgo.Offset](s, "ConsumePartitions")) > 0
 }

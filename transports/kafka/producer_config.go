@@ -69,7 +69,7 @@ func (c ProducerConfig) check(s settings) error {
 		return refused("TransactionalID", "no transaction would be committed")
 	case setting[bool](s, "DefaultProduceTopicAlways"):
 		return refused("DefaultProduceTopicAlways", "an event's topic is fixed at enqueue")
-	case s.consumes():
+	case s.consumes(""):
 		return refused("an option that consumes", "nothing would read the records")
 	case chosen == nil || !chosen.ForTopic("").RequiresConsistency(&kgo.Record{Key: []byte("key")}):
 		return refused("a RecordPartitioner that ignores keys", "a key's events would lose their order")

@@ -1,0 +1,83 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/postern/postern/inbox"
+)
+
+// Source is an [inbox.Source] that reads topics as a member of a consumer group.
+type Source struct {
+	options []kgo.Opt
+	logger  *slog.Logger
+}
+
+// NewSource checks the configuration. It does not connect.
+func NewSource(cfg SourceConfig) (*Source, error) {
+	options, err := cfg.resolve()
+	if err != nil {
+		return nil, fmt.Errorf("kafka: SourceConfig: %w", err)
+	}
+	return &Source{options: options, logger: cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Group)}, nil
+}
+
+// Consume implements [inbox.Source]. It joins the group, and when ctx ends it
+// commits what is finished and leaves. Each call is a member of its own.
+func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
+	m, err := join(ctx, s.options, s.logger)
+	if err != nil {
+		return fmt.Errorf("kafka: %w", err)
+	}
+	defer m.leave()
+	for ctx.Err() == nil {
+		for _, run := range m.poll(ctx) {
+			run.deliver(deliver)
+		}
+	}
+	return nil
+}
+
+// run is consecutive records of one partition.
+type run struct {
+	assignment *assignment
+	records    []*kgo.Record
+}
+
+// deliver stops early only if the assignment has ended, and the partition's
+// next owner starts from the last commit.
+func (r run) deliver(deliver inbox.Deliver) {
+	a := r.assignment
+	for _, record := range r.records {
+		if a.ctx.Err() != nil || deliver(a.ctx, received(record), a.track(record)) != nil {
+			return
+		}
+	}
+}
+
+func received(r *kgo.Record) inbox.Message {
+	// The key and the header values share one allocation.
+	size := len(r.Key)
+	for _, h := range r.Headers {
+		size += len(h.Value)
+	}
+	var text strings.Builder
+	text.Grow(size)
+	intern := func(b []byte) string {
+		text.Write(b)
+		return text.String()[text.Len()-len(b):]
+	}
+	headers := make([]inbox.Header, len(r.Headers))
+	for i, h := range r.Headers {
+		headers[i] = inbox.Header{Name: h.Key, Value: intern(h.Value)}
+	}
+	return inbox.Message{
+		Key: intern(r.Key), Headers: headers, Body: r.Value,
+		Receipt: inbox.Receipt{System: "kafka", Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, HasOffset: true},
+	}
+}
