@@ -32,6 +32,10 @@ type options struct {
 
 func main() {
 	log.SetFlags(0)
+	if os.Getenv(kfakeVariable) != "" {
+		exitOn(serveKfake())
+		return
+	}
 	o := options{tuning: map[string]int{}}
 	flag.Func("scenario", "comma-separated `names`, each with its variants unless it ends in a full stop (default all)", list(&o.scenarios))
 	flag.Func("system", "comma-separated `names` (default all)", list(&o.systems))
@@ -43,6 +47,8 @@ func main() {
 	flag.StringVar(&o.results, "results", "out/results.json", "the `file` that figures are merged into")
 	names := flag.Bool("list", false, "print the scenarios and their systems")
 	servers := flag.Bool("servers", false, "print the servers that the scenarios need")
+	report := flag.Bool("report", false, "run nothing, but write the results into the page, and their chart beside it")
+	page := flag.String("page", "../docs/performance.md", "the `file` that -report writes into")
 	flag.Parse()
 
 	chosen, err := choose(o.scenarios, o.systems)
@@ -58,9 +64,15 @@ func main() {
 		}
 	case *servers:
 		fmt.Println(strings.Join(serversOf(chosen), " "))
+	case *report:
+		err = writeReport(o.results, *page)
 	default:
 		err = benchmark(o, chosen)
 	}
+	exitOn(err)
+}
+
+func exitOn(err error) {
 	if err != nil {
 		log.Fatal("bench: ", err)
 	}

@@ -37,11 +37,13 @@ func (r *run) drainPostern(b backlog, to core.Transport, configure ...func(*rela
 
 // startPostern runs a relay until stop is called or the run ends.
 func (r *run) startPostern(url string, cfg relayConfig) (stop func()) {
-	r.Fatalf("core has no relay yet for %d routes on %s", len(cfg.Routes), testenv.Addr(r, url))
-	return nil
+	if cfg.Logger == nil {
+		cfg.Logger = errorsOnly
+	}
+	relay, err := newRelay(url, cfg)
+	r.must(err)
+	return r.background(relay.Run)
 }
-
-type relayConfig struct{ Routes []core.Route }
 
 func (b backlog) routesTo(to core.Transport) []core.Route {
 	routes := make([]core.Route, max(b.routes, 1))

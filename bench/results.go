@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -13,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 )
 
 // row is one figure in results.json.
@@ -76,15 +74,6 @@ func mergeResults(file string, rows []row) error {
 	return os.WriteFile(file, append(data, '\n'), 0o644)
 }
 
-func printTable(w io.Writer, rows []row) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nSCENARIO\tSYSTEM\tVALUE\tUNIT")
-	for _, r := range rows {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", r.Scenario, r.System, figure(r.Value), r.Unit)
-	}
-	return table.Flush()
-}
-
 // figure gives three significant digits, which is all that a run can tell.
 func figure(v float64) string {
 	v, _ = strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64)
@@ -95,4 +84,32 @@ func figure(v float64) string {
 		}
 	}
 	return s
+}
+
+// figures is a sorted list of rows.
+type figures []row
+
+func (f figures) of(scenario string) figures {
+	return slices.DeleteFunc(slices.Clone(f), func(r row) bool { return r.Scenario != scenario })
+}
+
+func (f figures) find(scenario, system string) (row, bool) {
+	i, ok := slices.BinarySearchFunc(f, row{Scenario: scenario, System: system}, compareRows)
+	if !ok {
+		return row{}, false
+	}
+	return f[i], true
+}
+
+// bestPeer leaves out the bare client, which is a ceiling rather than a rival.
+func (f figures) bestPeer(scenario string) (row, bool) {
+	peers := slices.DeleteFunc(f.of(scenario), func(r row) bool { return ours(r.System) || r.System == bareClient })
+	if len(peers) == 0 {
+		return row{}, false
+	}
+	byValue := func(a, b row) int { return cmp.Compare(a.Value, b.Value) }
+	if strings.HasSuffix(peers[0].Unit, "/s") {
+		return slices.MaxFunc(peers, byValue), true
+	}
+	return slices.MinFunc(peers, byValue), true
 }

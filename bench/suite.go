@@ -37,7 +37,7 @@ func (s *suite) runAll(ctx context.Context, chosen []scenario) error {
 		failures = errors.Join(failures, err, mergeResults(s.results, rows))
 		all = append(all, rows...)
 	}
-	return errors.Join(failures, printTable(os.Stdout, all))
+	return errors.Join(failures, printTables(os.Stdout, all))
 }
 
 // runScenario lets the systems take turns, so that a drift in the machine's

@@ -10,8 +10,7 @@ import (
 	"github.com/postern/postern/internal/testenv"
 )
 
-// tally checks off a backlog's events as they arrive, and times them from the
-// first one's departure, which leaves out a system's start.
+// tally checks off a backlog's events as they arrive, and times them.
 type tally struct {
 	backlog backlog
 	ordered bool
@@ -118,9 +117,10 @@ type withTraits struct {
 
 func (w withTraits) Traits() core.Traits { return w.traits }
 
-// drain measures a system from start until the tally is full.
+// drain measures a system from its start until the tally is full.
 func (r *run) drain(t *tally, start func() (stop func())) {
 	m := r.startMeter()
+	t.start()
 	stop := start()
 	m.finish(t.backlog.events, t.wait(r))
 	stop()

@@ -27,7 +27,6 @@ func (r *run) drainWatermill(b backlog, to message.Publisher) {
 	url = r.reach(url)
 	t := newTally(b, false)
 	watched := publisherFunc(func(topic string, m *message.Message) error {
-		t.start()
 		err := to.Publish(topic, m)
 		if err == nil {
 			t.arrived(m.UUID, m.Payload)
