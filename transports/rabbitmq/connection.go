@@ -105,9 +105,9 @@ func (b *broker) open(c *connection, name string) error {
 }
 
 // closeReason says, once, why the closed channel closed.
-func (c *connection) closeReason() *amqp.Error {
-	return cmp.Or(<-c.closes, amqp.ErrClosed)
-}
+func (c *connection) closeReason() *amqp.Error { return orClosed(<-c.closes) }
+
+func orClosed(reason *amqp.Error) *amqp.Error { return cmp.Or(reason, amqp.ErrClosed) }
 
 func (c *connection) abort() { _ = c.socket.Close() }
 

@@ -2,8 +2,10 @@ package webhook
 
 import (
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -102,11 +104,44 @@ func (list secrets) sign(header http.Header, eventID string, now time.Time, body
 // body's signature, which ties the headers to that body.
 func coveredText(header http.Header) []byte {
 	text := append(make([]byte, 0, 1024), header.Get(headerSignature)...)
-	for name := range strings.FieldsSeq(header.Get(headerCovered)) {
+	for _, name := range coveredNames(header) {
 		text = append(append(text, '\n'), name...)
 		for _, value := range header.Values(name) {
 			text = append(append(text, '\r'), strings.Trim(value, " \t")...) // as HTTP trims it
 		}
 	}
 	return text
+}
+
+// coveredNames drops repeats, with which a short list could ask for a huge text.
+func coveredNames(header http.Header) []string {
+	seen := make(map[string]bool, 32)
+	return slices.DeleteFunc(strings.Fields(header.Get(headerCovered)), func(name string) bool {
+		name = strings.ToLower(name)
+		repeat := seen[name]
+		seen[name] = true
+		return repeat
+	})
+}
+
+// verify returns the secret that signed the id, the time and the body.
+func (list secrets) verify(header http.Header, body []byte) (secret, error) {
+	for _, s := range list {
+		switch err := s.body.Verify(body, header); {
+		case err == nil:
+			return s, nil
+		case errors.Is(err, standardwebhooks.ErrMessageTooOld), errors.Is(err, standardwebhooks.ErrMessageTooNew):
+			return secret{}, errors.New("webhook-timestamp is more than five minutes from this server's clock")
+		}
+	}
+	return secret{}, errors.New("webhook-signature matches no secret")
+}
+
+// covers reports whether s signed the listed headers too.
+func (s secret) covers(header http.Header) bool {
+	signed := http.Header{}
+	signed.Set(headerID, header.Get(headerID))
+	signed.Set(headerTimestamp, header.Get(headerTimestamp))
+	signed.Set(headerSignature, header.Get(headerCoverSignature))
+	return s.headers.VerifyIgnoringTimestamp(coveredText(header), signed) == nil // verify has checked the time.
 }

@@ -1,0 +1,100 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+)
+
+const (
+	defaultPrefetch = 2000
+	// steady is how long a subscription must last for its loss to count as a
+	// new outage rather than more of the last one.
+	steady = 30 * time.Second
+)
+
+var resubscribe = core.RetryPolicy{Backoff: []time.Duration{
+	100 * time.Millisecond, 500 * time.Millisecond, time.Second, 2 * time.Second, 5 * time.Second,
+}}
+
+// SourceConfig configures a [Source]. URL and Queue are required.
+type SourceConfig struct {
+	// URL is the broker's amqp:// or amqps:// address.
+	URL string
+	// TLS configures an amqps:// connection. The default trusts the system's
+	// roots, or the URL's cacertfile.
+	TLS *tls.Config
+	// Queue is the queue to read. With several instances, a key's messages stay
+	// in order only if it has a single active consumer, as a [Queue] does.
+	Queue string
+	// Topology is declared on each new connection. The default declares nothing.
+	Topology Topology
+	// Prefetch is the most unacknowledged messages. The default, 2,000, keeps a
+	// batching consumer busy. Lower it if that many could take longer than the
+	// broker's consumer_timeout, or to share a queue evenly between instances.
+	Prefetch int
+	// Logger is told of outages. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// Source is an [inbox.Source] that reads a queue. It acknowledges a message once
+// the inbox has handled or stored it, and never rejects or requeues one.
+type Source struct {
+	broker   *broker
+	queue    string
+	prefetch int
+	logger   *slog.Logger
+}
+
+// NewSource returns a source. It does not connect, so the broker may be down.
+func NewSource(cfg SourceConfig) (*Source, error) {
+	b, err := newBroker(cfg.URL, cfg.TLS, cfg.Topology)
+	err = cmp.Or(err, checkName("Queue", cfg.Queue))
+	if cfg.Prefetch < 0 || cfg.Prefetch > math.MaxUint16 {
+		err = fmt.Errorf("Prefetch is %d; it must be from 0 to %d", cfg.Prefetch, math.MaxUint16)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("rabbitmq: %w", err)
+	}
+	return &Source{
+		broker:   b,
+		queue:    cfg.Queue,
+		prefetch: cmp.Or(cfg.Prefetch, defaultPrefetch),
+		logger:   cmp.Or(cfg.Logger, slog.Default()).With("queue", cfg.Queue),
+	}, nil
+}
+
+// Consume reads the queue until ctx ends. It subscribes again after any failure,
+// a missing queue included.
+func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
+	for failures := 0; ; {
+		sub, err := s.subscribe(ctx)
+		if err == nil {
+			if failures > 0 {
+				s.logger.InfoContext(ctx, "rabbitmq: subscribed again")
+			}
+			began := time.Now()
+			err = sub.run(ctx, deliver)
+			if time.Since(began) > steady {
+				failures = 0
+			}
+		}
+		failures++
+		wait, _ := resubscribe.Next(failures)
+		if ctx.Err() == nil {
+			s.logger.WarnContext(ctx, "rabbitmq: cannot consume; will try again", "error", err, "wait", wait)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(wait):
+		}
+	}
+}

@@ -1,0 +1,145 @@
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/inbox"
+)
+
+const (
+	defaultMaxBodyBytes = 8 << 20
+	// defaultTimeout leaves a [Transport] time to hear the 503 before it gives up.
+	defaultTimeout = 25 * time.Second
+)
+
+// HandlerConfig configures [NewHandler]. Only Secret is required.
+type HandlerConfig struct {
+	// Secret is the sender's signing secret. To rotate, give both secrets,
+	// separated by a space or a comma. Give each sender a handler of its own.
+	Secret string
+	// Sender admits any Standard Webhooks sender, and names it. Each event then
+	// has this source and its webhook-id as id, and takes its type from the body.
+	// By default only a [Transport] is admitted, which signs the whole event.
+	Sender string
+	// TrustHeaders lets such a sender use CloudEvents binary mode. Its ce-
+	// headers are unsigned, so only TLS protects the type and the extensions.
+	// The default refuses those requests. It needs Sender.
+	TrustHeaders bool
+	// MaxBodyBytes refuses a larger body with 413. The default is 8 MiB.
+	MaxBodyBytes int
+	// Timeout is how long a request waits for the inbox before it is answered
+	// with 503. The default is 25 s.
+	Timeout time.Duration
+	// Logger is told of refused requests: at debug level if anyone could have
+	// sent them. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+type handler struct {
+	cfg      HandlerConfig
+	secrets  secrets
+	consumer *inbox.Consumer
+}
+
+// NewHandler returns a handler that passes signed webhooks to consumer, whose
+// Run must be running. It answers 204 once the event's effect is committed, or
+// the event is parked or known to be a duplicate.
+func NewHandler(consumer *inbox.Consumer, cfg HandlerConfig) (http.Handler, error) {
+	list, err := parseSecrets(cfg.Secret)
+	switch {
+	case err != nil:
+	case len(list) == 0:
+		err = secretError("is empty")
+	case consumer == nil:
+		err = errors.New("the consumer is nil")
+	case cfg.TrustHeaders && cfg.Sender == "":
+		err = errors.New("TrustHeaders needs Sender")
+	case cfg.MaxBodyBytes < 0:
+		err = fmt.Errorf("MaxBodyBytes is %d; it must not be negative", cfg.MaxBodyBytes)
+	case cfg.Timeout < 0:
+		err = fmt.Errorf("Timeout is %s; it must not be negative", cfg.Timeout)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("webhook: %w", err)
+	}
+	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, defaultMaxBodyBytes)
+	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("consumer", consumer.Name())
+	return &handler{cfg: cfg, secrets: list, consumer: consumer}, nil
+}
+
+// refusal is an answer other than 204. Its reason quotes nothing of the request.
+type refusal struct {
+	status int
+	reason string
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	level := slog.LevelDebug
+	body, signer, refused := h.authenticate(w, r)
+	if refused == nil {
+		level, refused = slog.LevelWarn, h.receive(w, r, body, signer)
+	}
+	if refused != nil {
+		h.cfg.Logger.Log(r.Context(), level, "webhook: request refused", "status", refused.status, "reason", refused.reason)
+		http.Error(w, refused.reason, refused.status)
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func (h *handler) authenticate(w http.ResponseWriter, r *http.Request) ([]byte, secret, *refusal) {
+	id, limit := r.Header.Get(headerID), int64(h.cfg.MaxBodyBytes)
+	switch {
+	case r.Method != http.MethodPost:
+		w.Header().Set("Allow", http.MethodPost)
+		return nil, secret{}, &refusal{http.StatusMethodNotAllowed, "only POST is allowed"}
+	case id == "" || r.Header.Get(headerTimestamp) == "" || r.Header.Get(headerSignature) == "":
+		return nil, secret{}, &refusal{http.StatusUnauthorized, "webhook-id, webhook-timestamp or webhook-signature is missing"}
+	case strings.Contains(id, "."): // It could move the start of the signed body.
+		return nil, secret{}, &refusal{http.StatusBadRequest, "webhook-id must not hold a dot"}
+	case r.ContentLength > limit:
+		return nil, secret{}, tooLarge(limit)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, secret{}, tooLarge(limit)
+	} else if err != nil { // Not 400, which would tell the sender to give up.
+		return nil, secret{}, &refusal{http.StatusRequestTimeout, "the body did not arrive whole"}
+	}
+	signer, err := h.secrets.verify(r.Header, body)
+	if err != nil {
+		return nil, secret{}, &refusal{http.StatusUnauthorized, err.Error()}
+	}
+	return body, signer, nil
+}
+
+func tooLarge(limit int64) *refusal {
+	return &refusal{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is over %d bytes", limit)}
+}
+
+func (h *handler) receive(w http.ResponseWriter, r *http.Request, body []byte, signer secret) *refusal {
+	m, refused := h.message(r.Header, body, signer)
+	if refused != nil {
+		return refused
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), h.cfg.Timeout)
+	defer cancel()
+	_, err := h.consumer.Handle(ctx, m)
+	if err == nil {
+		return nil
+	}
+	w.Header().Set("Retry-After", "1")
+	if errors.Is(err, inbox.ErrNotRunning) {
+		return &refusal{http.StatusServiceUnavailable, "the consumer is not running"}
+	}
+	return &refusal{http.StatusServiceUnavailable, "the event was not handled in time"}
+}
