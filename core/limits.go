@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"strings"
 	"time"
-	"unicode/utf8"
+
+	"github.com/postern/postern/internal/text"
 )
 
 // The SQL function enqueue applies the same rules; one test holds both to them.
@@ -110,17 +110,7 @@ func checkHeaders(headers map[string]string) error {
 	return nil
 }
 
-func checkText(field, value string, limit int) error {
-	switch {
-	case len(value) > limit:
-		return tooLong(field, len(value), limit)
-	case strings.IndexByte(value, 0) >= 0:
-		return fmt.Errorf("%s holds a NUL byte", field)
-	case !utf8.ValidString(value):
-		return fmt.Errorf("%s is not valid UTF-8", field)
-	}
-	return nil
-}
+func checkText(field, value string, limit int) error { return text.Check(field, value, limit) }
 
 // checkTime keeps to the years that RFC 3339 can write.
 func checkTime(field string, t time.Time) error {

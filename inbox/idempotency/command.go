@@ -1,0 +1,65 @@
+package idempotency
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/postern/postern/internal/text"
+)
+
+const (
+	maxNameBytes     = 255
+	maxResponseBytes = 8 << 20
+)
+
+// [Store.Do] returns these errors, wrapped, without running the command.
+var (
+	// ErrInvalid means that a field of the Command is missing, malformed or too
+	// long.
+	ErrInvalid = errors.New("invalid command")
+	// ErrConflict means that the key was used for another type or request.
+	ErrConflict = errors.New("the key was already used for a different request")
+	// ErrInProgress means that the key's command has begun and has no response
+	// yet: it is calling Do again, or it committed its transaction itself.
+	ErrInProgress = errors.New("the key's command has not finished")
+)
+
+// Command identifies one request to change something. Tenant, Key and Type hold
+// up to 255 bytes each, and are compared exactly.
+type Command struct {
+	// Tenant is whose key this is. Callers that share a Tenant can obtain each
+	// other's responses, so take it from who is authenticated.
+	Tenant string
+	// Key is the client's idempotency key. It is required.
+	Key string
+	// Type names the operation, such as "AcceptQuote". It is required.
+	Type string
+	// Request holds everything that decides what the command does. A repeat
+	// must bring the same bytes. Only their hash is stored.
+	Request []byte
+}
+
+// Result is what a command answered.
+type Result struct {
+	Response []byte
+	// Replayed is true if the command ran earlier, and Response is the stored one.
+	Replayed bool
+}
+
+func (c Command) validate() error {
+	err := cmp.Or(
+		text.Check("Tenant", c.Tenant, maxNameBytes),
+		text.Check("Key", c.Key, maxNameBytes),
+		text.Check("Type", c.Type, maxNameBytes))
+	switch {
+	case c.Key == "":
+		err = errors.New("Key is empty")
+	case c.Type == "":
+		err = errors.New("Type is empty")
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return nil
+}

@@ -1,0 +1,152 @@
+package idempotency
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/dbtx"
+)
+
+// HTTPConfig configures a [Middleware].
+type HTTPConfig struct {
+	// Scope names the authenticated caller, in up to 255 bytes. Keys and stored
+	// responses belong to one scope, so it must tell apart any two callers that
+	// may not see each other's responses: the tenant and the user, say. It is
+	// stored as tenant_id, so return no credential. The empty string means
+	// unauthenticated, and is answered with 401. Scope is required.
+	Scope func(*http.Request) string
+	// KeyOptional lets a request without the header run, in a transaction but
+	// unguarded. By default it is answered with 400.
+	KeyOptional bool
+	// MaxBodyBytes bounds a request's body, which is read into memory. A larger
+	// one is answered with 413. The default is 1 MiB.
+	MaxBodyBytes int64
+	// Logger receives the cause of each 5xx answer of the middleware's own. The
+	// default is slog.Default().
+	Logger *slog.Logger
+}
+
+// Middleware runs each request once per scope and Idempotency-Key header, in a
+// transaction from begin. Tx is *sql.Tx, *sqlx.Tx or pgx.Tx, and the handler gets
+// it from [TxFrom]. GET, HEAD, OPTIONS and TRACE pass through without one.
+//
+// The handler's response is held back. A status below 400 is stored, committed
+// and then sent. Any other status, or a panic, rolls the transaction back, and
+// leaves the key free for another try.
+//
+// A repeat gets the stored response with the header Idempotent-Replayed: true,
+// or 409 while the first request is running, or 422 if its method, path, query
+// or body differs.
+func Middleware[Tx any](s *Store, begin func(context.Context) (Tx, error), cfg HTTPConfig) (func(http.Handler) http.Handler, error) {
+	err := checkTxType[Tx]()
+	switch {
+	case s == nil || begin == nil:
+		err = errors.New("the store or the begin function is nil")
+	case cfg.Scope == nil:
+		err = errors.New("Scope is nil; without it, one caller could be given another's response")
+	case cfg.MaxBodyBytes < 0:
+		err = fmt.Errorf("MaxBodyBytes is %d; it must not be negative", cfg.MaxBodyBytes)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("postern: idempotency.Middleware: %w", err)
+	}
+	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, 1<<20)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	return func(next http.Handler) http.Handler {
+		return &guard[Tx]{HTTPConfig: cfg, records: s.records, begin: begin, next: next}
+	}, nil
+}
+
+type guard[Tx any] struct {
+	HTTPConfig
+	records records
+	begin   func(context.Context) (Tx, error)
+	next    http.Handler
+}
+
+func (g *guard[Tx]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch r.Method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		g.next.ServeHTTP(w, r)
+		return
+	}
+	r = r.WithContext(r.Context()) // A copy, since its body is replaced.
+	command, err := g.command(w, r)
+	var answer *reply
+	if err == nil {
+		answer, err = g.run(w, r, command)
+	}
+	if err != nil {
+		p := problemOf(err)
+		if p.Status >= http.StatusInternalServerError && r.Context().Err() == nil {
+			g.Logger.ErrorContext(r.Context(), "idempotent request failed", "method", r.Method, "error", err)
+		}
+		p.send(w)
+		return
+	}
+	answer.send(w)
+}
+
+// run returns once the transaction has ended, so a slow client holds no lock.
+func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*reply, error) {
+	ctx := r.Context()
+	native, err := g.begin(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("begin: %w", err)
+	}
+	tx, commit := adapt(ctx, native)
+	defer func() { _ = tx.Rollback() }()
+
+	if c.Key != "" {
+		stored, err := g.records.claim(ctx, tx, c, yieldToRival)
+		if dbtx.SQLState(err) == serializationFailure {
+			err = ErrInProgress // The rival committed after this snapshot was taken.
+		}
+		if err != nil {
+			return nil, err
+		}
+		if stored != nil {
+			return replay(stored)
+		}
+	}
+
+	answer := newReply(w.Header())
+	g.next.ServeHTTP(answer, r.WithContext(context.WithValue(ctx, txKey{}, native)))
+	answer.WriteHeader(http.StatusOK)
+	switch {
+	case answer.tooLarge:
+		return nil, errResponseTooLarge
+	case answer.status >= http.StatusBadRequest:
+		return answer, nil
+	case c.Key != "":
+		if err := g.records.complete(ctx, tx, c, answer.stored()); err != nil {
+			return nil, err
+		}
+	}
+	if err := commit(); err != nil {
+		return nil, fmt.Errorf("commit: %w", err)
+	}
+	return answer, nil
+}
+
+const serializationFailure = "40001"
+
+func problemOf(err error) *problem {
+	if p, ok := errors.AsType[*problem](err); ok {
+		return p
+	}
+	switch {
+	case errors.Is(err, ErrInProgress):
+		return &problem{http.StatusConflict, "A request with this Idempotency-Key is still running. Send it again later."}
+	case errors.Is(err, ErrConflict):
+		return &problem{http.StatusUnprocessableEntity, "This Idempotency-Key was already used for a different request."}
+	case errors.Is(err, ErrInvalid), errors.Is(err, errResponseTooLarge), errors.Is(err, core.ErrSchema):
+		return &problem{http.StatusInternalServerError, "The request could not be carried out."}
+	}
+	return &problem{http.StatusServiceUnavailable, "The request may not have been carried out. Send it again with the same Idempotency-Key."}
+}

@@ -1,0 +1,44 @@
+package idempotency
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/core"
+)
+
+type txKey struct{}
+
+// TxFrom returns the transaction of a request that a [Middleware] guards. The
+// handler must not end it. ok is false outside such a request, or if Tx is not
+// the middleware's type.
+func TxFrom[Tx any](ctx context.Context) (tx Tx, ok bool) {
+	tx, ok = ctx.Value(txKey{}).(Tx)
+	return tx, ok
+}
+
+// sqlTx is a *sql.Tx, or something that embeds one.
+type sqlTx interface {
+	core.Tx
+	Commit() error
+}
+
+func checkTxType[Tx any]() error {
+	t := reflect.TypeFor[Tx]()
+	if !t.Implements(reflect.TypeFor[sqlTx]()) && !t.Implements(reflect.TypeFor[pgx.Tx]()) {
+		return fmt.Errorf("begin returns a %s; it must return a *sql.Tx, *sqlx.Tx or pgx.Tx", t)
+	}
+	return nil
+}
+
+// adapt takes a transaction whose type has passed checkTxType.
+func adapt[Tx any](ctx context.Context, native Tx) (tx core.Tx, commit func() error) {
+	if tx, ok := any(native).(pgx.Tx); ok {
+		return core.Pgx(tx), func() error { return tx.Commit(ctx) }
+	}
+	std := any(native).(sqlTx)
+	return std, std.Commit
+}
