@@ -1,0 +1,53 @@
+package contract
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+)
+
+// document returns the JSON text of a payload. It refuses what encoding/json
+// would quietly turn into a zero struct or replacement characters.
+func document(payload []byte) ([]byte, error) {
+	payload = bytes.TrimPrefix(payload, []byte("\ufeff"))
+	switch trimmed := bytes.TrimSpace(payload); {
+	case len(trimmed) == 0 || string(trimmed) == "null":
+		return nil, errors.New("the payload is empty or null")
+	case !utf8.Valid(payload):
+		return nil, errors.New("the payload is not valid UTF-8")
+	}
+	return payload, nil
+}
+
+func decode[P any](payload []byte) (P, error) {
+	var p P
+	payload, err := document(payload)
+	if err != nil {
+		return p, err
+	}
+	if err := json.Unmarshal(payload, &p); err != nil {
+		return p, withoutValues(err)
+	}
+	return p, nil
+}
+
+// withoutValues rewords a decoding error, which is stored and logged, since the
+// decoders' own words quote the payload.
+func withoutValues(err error) error {
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("the payload is not JSON, at byte %d", syntax.Offset)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mismatch.Field == "" {
+			return fmt.Errorf("the payload does not fit a %s", mismatch.Type)
+		}
+		return fmt.Errorf("the payload's field %q does not fit a %s", mismatch.Field, mismatch.Type)
+	}
+	if _, ok := errors.AsType[*time.ParseError](err); ok {
+		return errors.New("a time in the payload is not in RFC 3339 form")
+	}
+	return fmt.Errorf("the payload does not decode (%T)", err)
+}
