@@ -10,17 +10,17 @@ type sizes struct{ postern, skipLocked, river, watermill int }
 
 func init() {
 	register(scenario{name: "drain-null", targets: []target{{atLeast: 10}},
-		systems: nullDrains(standard, sizes{standard.events, 50_000, 20_000, 30_000})})
+		systems: nullDrains(standard, sizes{standard.events, 80_000, 20_000, 30_000})})
 
 	register(scenario{name: "drain-kfake", targets: []target{{atLeast: 5}},
-		systems: kafkaDrains(fakeKafka, standard, sizes{standard.events, 40_000, 15_000, 4000})})
+		systems: kafkaDrains(fakeKafka, standard, sizes{standard.events, 60_000, 15_000, 4000})})
 	register(scenario{name: "drain-kfake/50-keys", targets: []target{{atLeast: 4}},
 		systems: kafkaDrains(fakeKafka, backlog{keys: 50}, sizes{200_000, 40_000, 12_000, 3000})})
 	register(scenario{name: "drain-kfake/1-key", targets: []target{{atLeast: 1}},
 		systems: kafkaDrains(fakeKafka, backlog{keys: 1}, sizes{150_000, 40_000, 12_000, 3000})})
 
 	register(scenario{name: "drain-kafka", servers: []string{"kafka"}, targets: []target{{atLeast: 3}},
-		systems: kafkaDrains(warmKafka, standard, sizes{standard.events, 40_000, 15_000, 2000})})
+		systems: kafkaDrains(warmKafka, standard, sizes{standard.events, 60_000, 15_000, 2000})})
 	register(scenario{name: "drain-kafka", systems: systems{
 		bareClient: func(r *run) { warmKafka(r).sendFromMemory(standard.of(300_000)) },
 	}})

@@ -75,7 +75,7 @@ func (r *run) startRiver(url string, to core.Transport) (stop func()) {
 	}))
 	client, err := river.NewClient(riverpgxv5.New(r.pool(url, 8)), &river.Config{
 		Workers:           workers,
-		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: r.tuned("river.workers", 2000)}},
+		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: r.tuned("river.workers", 5000)}},
 		FetchCooldown:     river.FetchCooldownMin,
 		FetchPollInterval: river.FetchPollIntervalMin,
 		Logger:            slog.New(slog.DiscardHandler),

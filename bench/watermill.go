@@ -38,7 +38,7 @@ func (r *run) drainWatermill(b backlog, to message.Publisher) {
 
 func (r *run) watermillSchema() wmsql.DefaultPostgreSQLSchema {
 	return wmsql.DefaultPostgreSQLSchema{
-		SubscribeBatchSize:  r.tuned("watermill.batch", 5000),
+		SubscribeBatchSize:  r.tuned("watermill.batch", 10_000),
 		GeneratePayloadType: func(string) string { return "BYTEA" }, // spares the server a JSON parse
 	}
 }
