@@ -133,7 +133,10 @@ func (c *cluster) sharedClient() core.Transport {
 	return core.TransportFunc(func(ctx context.Context, batch []*core.Message) []error {
 		encoder := encoders.Get().(*kafkawire.Encoder)
 		defer encoders.Put(encoder)
-		return []error{client.ProduceSync(ctx, &encoder.Encode(batch)[0]).FirstErr()}
+		// ProduceSync would cut the linger short, and so the batches.
+		var outcome kgo.FirstErrPromise
+		client.Produce(ctx, &encoder.Encode(batch)[0], outcome.Promise())
+		return []error{outcome.Err()}
 	})
 }
 

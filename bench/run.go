@@ -31,7 +31,7 @@ func (r *run) do(ctx context.Context, fn func(*run)) error {
 	defer cancel()
 	began := time.Now()
 	err := testenv.Run(ctx, func(ctx context.Context, t testenv.TB) error {
-		r.ctx, r.TB = ctx, t //nolint:fatcontext // Set once.
+		r.ctx, r.TB = ctx, t
 		fn(r)
 		return nil
 	})
