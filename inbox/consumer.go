@@ -11,7 +11,7 @@ import (
 type Handler[Tx any] func(ctx context.Context, tx Tx, e core.Event) error
 
 // ErrSkip says that an event is of no interest.
-var ErrSkip = errors.New("postern: skip this event")
+var ErrSkip = core.ErrSkip
 
 // ErrNotRunning means that Run is not running.
 var ErrNotRunning = errors.New("the consumer is not running")

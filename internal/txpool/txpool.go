@@ -1,0 +1,137 @@
+// Package txpool opens transactions on an application's pool, in the type that
+// the application uses.
+package txpool
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jmoiron/sqlx"
+
+	"github.com/postern/postern/core"
+)
+
+// Pool opens transactions of type T. They are READ COMMITTED whatever the
+// server's default, so that a check made after a lock sees what the lock's last
+// holder wrote.
+type Pool[T any] struct {
+	begin func(context.Context) (T, Session, error)
+	adapt func(T) core.Tx
+}
+
+// Session is a connection with an open transaction.
+type Session interface {
+	Commit(context.Context) error
+	Rollback(context.Context) error
+	// Release gives the connection back to the pool once the transaction has
+	// ended, or closes it, as one to a demoted primary must be.
+	Release(ctx context.Context, discard bool)
+}
+
+// IsZero reports whether p was made from a nil pool, or not made at all.
+func (p Pool[T]) IsZero() bool { return p.begin == nil }
+
+// Begin opens a transaction that lasts no longer than ctx. The caller ends it,
+// and then releases the session.
+func (p Pool[T]) Begin(ctx context.Context) (T, Session, error) { return p.begin(ctx) }
+
+// CoreTx returns tx in the form that core and dbtx take.
+func (p Pool[T]) CoreTx(tx T) core.Tx { return p.adapt(tx) }
+
+var readCommitted = &sql.TxOptions{Isolation: sql.LevelReadCommitted}
+
+// SQL adapts a database/sql pool.
+func SQL(db *sql.DB) Pool[*sql.Tx] {
+	if db == nil {
+		return Pool[*sql.Tx]{}
+	}
+	return Pool[*sql.Tx]{
+		adapt: func(tx *sql.Tx) core.Tx { return tx },
+		begin: func(ctx context.Context) (*sql.Tx, Session, error) {
+			conn, err := db.Conn(ctx)
+			if err != nil {
+				return nil, nil, err
+			}
+			tx, err := conn.BeginTx(ctx, readCommitted)
+			if err != nil {
+				sqlSession{conn: conn}.Release(ctx, true)
+				return nil, nil, err
+			}
+			return tx, sqlSession{conn, tx}, nil
+		},
+	}
+}
+
+// SQLX adapts a sqlx pool.
+func SQLX(db *sqlx.DB) Pool[*sqlx.Tx] {
+	if db == nil {
+		return Pool[*sqlx.Tx]{}
+	}
+	return Pool[*sqlx.Tx]{
+		adapt: func(tx *sqlx.Tx) core.Tx { return tx },
+		begin: func(ctx context.Context) (*sqlx.Tx, Session, error) {
+			conn, err := db.Connx(ctx)
+			if err != nil {
+				return nil, nil, err
+			}
+			tx, err := conn.BeginTxx(ctx, readCommitted)
+			if err != nil {
+				sqlSession{conn: conn.Conn}.Release(ctx, true)
+				return nil, nil, err
+			}
+			return tx, sqlSession{conn.Conn, tx.Tx}, nil
+		},
+	}
+}
+
+// Pgx adapts a pgx pool.
+func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
+	if pool == nil {
+		return Pool[pgx.Tx]{}
+	}
+	return Pool[pgx.Tx]{
+		adapt: core.Pgx,
+		begin: func(ctx context.Context) (pgx.Tx, Session, error) {
+			conn, err := pool.Acquire(ctx)
+			if err != nil {
+				return nil, nil, err
+			}
+			tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "begin isolation level read committed"})
+			if err != nil {
+				pgxSession{conn: conn}.Release(ctx, true)
+				return nil, nil, err
+			}
+			return tx, pgxSession{tx, conn}, nil
+		},
+	}
+}
+
+type sqlSession struct {
+	conn *sql.Conn
+	tx   *sql.Tx
+}
+
+func (s sqlSession) Commit(context.Context) error   { return s.tx.Commit() }
+func (s sqlSession) Rollback(context.Context) error { return s.tx.Rollback() }
+
+func (s sqlSession) Release(_ context.Context, discard bool) {
+	if discard {
+		_ = s.conn.Raw(func(any) error { return driver.ErrBadConn })
+	}
+	_ = s.conn.Close()
+}
+
+type pgxSession struct {
+	pgx.Tx
+	conn *pgxpool.Conn
+}
+
+func (s pgxSession) Release(ctx context.Context, discard bool) {
+	if discard {
+		_ = s.conn.Conn().Close(ctx)
+	}
+	s.conn.Release()
+}

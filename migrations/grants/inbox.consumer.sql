@@ -1,0 +1,10 @@
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.inbox_attempt TO @role@;
+GRANT SELECT, INSERT, UPDATE ON @schema@.inbox_version, @schema@.inbox_consumer TO @role@;
+GRANT SELECT, INSERT ON @schema@.inbox_conflict TO @role@;
+GRANT SELECT ON @schema@.inbox_pause, @schema@.inbox_gap TO @role@;
+GRANT USAGE ON SEQUENCE @schema@.inbox_line TO @role@;
+GRANT USAGE ON TYPE @schema@.inbox_arrival TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_lock_id, @schema@.inbox_lock, @schema@.inbox_limit_idle, @schema@.inbox_head,
+    @schema@.inbox_wake, @schema@.inbox_judge, @schema@.inbox_advance, @schema@.inbox_repeat, @schema@.inbox_admit,
+    @schema@.inbox_refuse_commit, @schema@.inbox_admit_batch, @schema@.inbox_set, @schema@.inbox_park,
+    @schema@.inbox_unpark, @schema@.inbox_resume, @schema@.inbox_note TO @role@;
