@@ -168,15 +168,14 @@ BEGIN
             ORDER BY line, aggregate_version, id LIMIT 1);
 END $$;
 
--- Makes the head of a key's line due if only the line held it, and returns it.
-CREATE FUNCTION @schema@.inbox_wake(p_consumer text, p_key text) RETURNS bigint
+-- Makes the head of a key's line due if only the line held it.
+CREATE FUNCTION @schema@.inbox_wake(p_consumer text, p_key text) RETURNS void
 LANGUAGE plpgsql STRICT AS $$
 DECLARE
     head bigint := @schema@.inbox_head(p_consumer, p_key);
 BEGIN
     UPDATE @schema@.inbox_parked SET next_attempt_at = now()
     WHERE id = head AND status = 'HELD' AND early_since IS NULL AND next_attempt_at IS NULL;
-    RETURN CASE WHEN FOUND THEN head END;
 END $$;
 
 -- Locks an aggregate and says whether a version is stale, early or fit to run.
@@ -196,7 +195,7 @@ BEGIN
 END $$;
 
 -- Records a version and releases what waited for it. The caller has the aggregate's lock.
-CREATE FUNCTION @schema@.inbox_advance(p_consumer text, p_aggregate text, p_version bigint, skip_stale boolean)
+CREATE FUNCTION @schema@.inbox_advance(p_consumer text, p_aggregate text, p_version bigint, grace boolean)
 RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
     INSERT INTO @schema@.inbox_version AS v VALUES (p_consumer, p_aggregate, p_version)
@@ -204,7 +203,7 @@ BEGIN
     -- Other events of this version may be just behind, and the next would make them stale.
     UPDATE @schema@.inbox_parked
     SET early_since = NULL, last_error_code = NULL, last_error_message = NULL,
-        next_attempt_at = clock_timestamp() + CASE WHEN skip_stale THEN interval '1 s' ELSE '0' END
+        next_attempt_at = clock_timestamp() + CASE WHEN grace THEN interval '1 s' ELSE '0' END
     WHERE aggregate = p_aggregate AND consumer = p_consumer AND early_since IS NOT NULL
       AND aggregate_version <= least(p_version::numeric + 1, 9223372036854775807)::bigint;
 END $$;
@@ -224,7 +223,7 @@ END $$;
 -- Begins a message's transaction. After 'run' or 'stale' its row is written;
 -- after 'held' the caller parks it. The others are those of inbox_repeat.
 CREATE FUNCTION @schema@.inbox_admit(m @schema@.inbox_arrival, skip_stale boolean, hold_early boolean, idle text)
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' AS $$
 DECLARE
     verdict text := 'run';
     head bigint;
@@ -375,9 +374,8 @@ BEGIN
     RETURN 'parked';
 END $$;
 
--- Takes a message out of inbox_parked, and returns the next of its key if that
--- is now due. The caller has the key's lock.
-CREATE FUNCTION @schema@.inbox_unpark(p_id bigint, p_status text) RETURNS bigint
+-- Takes a message out of inbox_parked. The caller has the key's lock.
+CREATE FUNCTION @schema@.inbox_unpark(p_id bigint, p_status text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     p record;
@@ -386,13 +384,13 @@ BEGIN
     UPDATE @schema@.inbox_event
     SET status = p_status, processed_at = clock_timestamp(), attempt_count = attempt_count + (p_status = 'PROCESSED')::integer
     WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service;
-    RETURN @schema@.inbox_wake(p.consumer, p.partition_key);
+    PERFORM @schema@.inbox_wake(p.consumer, p.partition_key);
 END $$;
 
 -- Begins the transaction of a parked message's retry. After 'run' or 'stale' it
 -- is unparked; 'held' means that it must wait on, and 'gone' that it is not due
--- or that another instance has it. There is no lease to run out: the locks last
--- as long as the transaction.
+-- or that another instance has it. next_id is the key's next message, if due.
+-- There is no lease to run out: the locks last as long as the transaction.
 CREATE FUNCTION @schema@.inbox_resume(p_id bigint, skip_stale boolean, hold_early boolean, idle text,
     OUT verdict text, OUT next_id bigint)
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
@@ -423,15 +421,17 @@ BEGIN
         verdict := 'held';
         RETURN;
     END IF;
-    next_id := @schema@.inbox_unpark(p_id, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END);
-    PERFORM @schema@.inbox_advance(p.consumer, p.aggregate, p.aggregate_version, skip_stale AND next_id IS NULL);
+    PERFORM @schema@.inbox_unpark(p_id, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END);
+    PERFORM @schema@.inbox_advance(p.consumer, p.aggregate, p.aggregate_version, false);
+    next_id := @schema@.inbox_head(p.consumer, p.partition_key);
+    next_id := (SELECT id FROM @schema@.inbox_parked WHERE id = next_id AND next_attempt_at <= clock_timestamp());
 END $$;
 
 -- Notes that handling begins. Returns -1 for a message that will not be handled,
 -- and otherwise the crashes that it was part of. Only one that runs alone has a
 -- crash counted against it. A note made since this process started proves
 -- nothing, as its writer may be alive.
-CREATE FUNCTION @schema@.inbox_note(m @schema@.inbox_arrival, parked boolean, alone boolean, uptime interval)
+CREATE FUNCTION @schema@.inbox_note(p_consumer text, p_source text, p_id text, parked boolean, alone boolean, uptime interval)
 RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     a record;
@@ -439,18 +439,18 @@ BEGIN
     -- The note has to outlast the consumer's process, not the server.
     PERFORM set_config('synchronous_commit', 'off', true);
     IF NOT parked AND EXISTS (SELECT FROM @schema@.inbox_event
-            WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source) THEN
+            WHERE event_id = p_id AND consumer = p_consumer AND source_service = p_source) THEN
         RETURN -1;
     END IF;
-    INSERT INTO @schema@.inbox_attempt VALUES (m.consumer, m.source, m.id) ON CONFLICT DO NOTHING;
+    INSERT INTO @schema@.inbox_attempt VALUES (p_consumer, p_source, p_id) ON CONFLICT DO NOTHING;
     IF FOUND THEN
         RETURN 0;
     END IF;
     SELECT crashes, began_at < now() - uptime AS crashed INTO a FROM @schema@.inbox_attempt
-    WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source;
+    WHERE event_id = p_id AND consumer = p_consumer AND source_service = p_source;
     IF alone AND a.crashed THEN
         UPDATE @schema@.inbox_attempt SET crashes = crashes + 1, began_at = clock_timestamp()
-        WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source;
+        WHERE event_id = p_id AND consumer = p_consumer AND source_service = p_source;
     END IF;
     RETURN coalesce(a.crashes + a.crashed::integer, 0);
 END $$;
