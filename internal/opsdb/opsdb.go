@@ -1,0 +1,144 @@
+// Package opsdb runs the bounded transactions of reports, repairs and checks.
+package opsdb
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pgdb"
+	"github.com/postern/postern/internal/pgschema"
+)
+
+// Migration is the last migration that these transactions rely on.
+const Migration = 7
+
+// DB is a small pool that connects when first used.
+type DB struct {
+	Schema pgschema.Name
+	// Name is the database's name.
+	Name string
+
+	pool    *pgxpool.Pool
+	timeout time.Duration
+}
+
+// Open checks its arguments. The timeout bounds each transaction.
+func Open(databaseURL, schema string, timeout time.Duration) (*DB, error) {
+	if timeout < time.Millisecond {
+		return nil, fmt.Errorf("Timeout is %s; it must be at least 1ms", timeout)
+	}
+	name, err := pgschema.Parse(schema)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := pgdb.ParseURL(databaseURL)
+	if err != nil {
+		return nil, err
+	}
+	config, err := pgxpool.ParseConfig("pool_max_conns=4")
+	if err != nil {
+		return nil, err
+	}
+	config.ConnConfig = conn
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	return &DB{Schema: name, Name: conn.Database, pool: pool, timeout: timeout}, err
+}
+
+// Close closes the connections.
+func (db *DB) Close() { db.pool.Close() }
+
+// Read runs fn on one snapshot.
+func (db *DB) Read(ctx context.Context, fn func(*Tx) error) error {
+	return db.run(ctx, "REPEATABLE READ READ ONLY", fn)
+}
+
+// Write runs fn in a transaction whose every statement sees the latest commits.
+func (db *DB) Write(ctx context.Context, fn func(*Tx) error) error {
+	return db.run(ctx, "READ COMMITTED", fn)
+}
+
+// Retry is Write, tried a few more times if it loses to another transaction.
+func (db *DB) Retry(ctx context.Context, fn func(*Tx) error) error {
+	for attempt := 1; ; attempt++ {
+		err := db.Write(ctx, fn)
+		// A deadlock, or a key that a handler keeps locked.
+		if state := dbtx.SQLState(err); attempt == 4 || state != "40P01" && state != "55P03" {
+			return err
+		}
+	}
+}
+
+// InTx is Write for code that works with any driver.
+func (db *DB) InTx(ctx context.Context, fn func(dbtx.Tx) error) error {
+	return db.Write(ctx, func(tx *Tx) error { return fn(dbtx.Pgx{Tx: tx.Raw}) })
+}
+
+func (db *DB) run(ctx context.Context, mode string, fn func(*Tx) error) error {
+	// The server's timeout comes first, with the better message; this one ends
+	// the wait for a silent server.
+	ctx, cancel := context.WithTimeout(ctx, db.timeout+time.Second)
+	defer cancel()
+	// The queries are written for indexes, which stale statistics would forgo.
+	begin := fmt.Sprintf(`BEGIN ISOLATION LEVEL %s; SET LOCAL jit = off; SET LOCAL enable_seqscan = off;
+		SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL plan_cache_mode = force_custom_plan;
+		SET LOCAL statement_timeout = %[2]d; SET LOCAL idle_in_transaction_session_timeout = %[2]d`,
+		mode, db.timeout.Milliseconds())
+	err := pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{BeginQuery: begin}, func(raw pgx.Tx) error {
+		if err := db.Schema.Require(raw.QueryRow(ctx, db.Schema.VersionSQL()), Migration); err != nil {
+			return err
+		}
+		return fn(&Tx{Raw: raw, ctx: ctx, schema: db.Schema})
+	})
+	if dbtx.SQLState(err) == "25006" {
+		db.pool.Reset() // A demoted primary: find the new one next time.
+	}
+	return err
+}
+
+// Args are the values of a statement's @name parameters.
+type Args = pgx.NamedArgs
+
+// Tx runs statements that name the schema as @schema@, under its transaction's deadline.
+type Tx struct {
+	Raw pgx.Tx
+
+	ctx    context.Context
+	schema pgschema.Name
+}
+
+// Context ends at the transaction's deadline.
+func (tx *Tx) Context() context.Context { return tx.ctx }
+
+// Exec runs a statement and returns the number of rows that it changed.
+func (tx *Tx) Exec(sql string, args Args) (int64, error) {
+	tag, err := tx.Raw.Exec(tx.ctx, tx.schema.SQL(sql), args)
+	return tag.RowsAffected(), err
+}
+
+// Row runs a query for one row.
+func (tx *Tx) Row(sql string, args Args) pgx.Row {
+	return tx.Raw.QueryRow(tx.ctx, tx.schema.SQL(sql), args)
+}
+
+// Structs runs a query and puts each column in the field of its name.
+func Structs[T any](tx *Tx, sql string, args Args) ([]T, error) {
+	return collect(tx, sql, args, pgx.RowToStructByNameLax[T])
+}
+
+// Values runs a query for one column.
+func Values[T any](tx *Tx, sql string, args Args) ([]T, error) {
+	return collect(tx, sql, args, pgx.RowTo[T])
+}
+
+func collect[T any](tx *Tx, sql string, args Args, scan pgx.RowToFunc[T]) ([]T, error) {
+	rows, err := tx.Raw.Query(tx.ctx, tx.schema.SQL(sql), args)
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, scan)
+}

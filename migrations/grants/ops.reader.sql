@@ -1,0 +1,3 @@
+GRANT SELECT ON @schema@.outbox_tally, @schema@.outbox_retired, @schema@.outbox_horizon, @schema@.job_turn,
+    @schema@.reconcile_check TO @role@;
+GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;

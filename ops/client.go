@@ -1,0 +1,47 @@
+package ops
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// Config configures a [Client].
+type Config struct {
+	// Schema holds Postern's tables. The default is "postern".
+	Schema string
+	// Name labels the database in reports. The default is the database's name.
+	Name string
+	// Timeout bounds each report, and each batch of a repair. The default is 30 s.
+	Timeout time.Duration
+}
+
+// Client works on one database. It is safe for concurrent use.
+type Client struct {
+	db   *opsdb.DB
+	name string
+}
+
+// New returns a Client, which opens up to four connections as it needs them.
+func New(databaseURL string, cfg Config) (*Client, error) {
+	db, err := opsdb.Open(databaseURL, cfg.Schema, cmp.Or(cfg.Timeout, 30*time.Second))
+	if err != nil {
+		return nil, wrap("ops", err)
+	}
+	return &Client{db: db, name: cmp.Or(cfg.Name, db.Name)}, nil
+}
+
+// Name returns the database's label.
+func (c *Client) Name() string { return c.name }
+
+// Close closes the connections.
+func (c *Client) Close() { c.db.Close() }
+
+func wrap(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("postern: %s: %w", action, err)
+}

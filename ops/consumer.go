@@ -1,0 +1,102 @@
+package ops
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// Consumer is the state of one inbox consumer.
+type Consumer struct {
+	Name string `json:"name"`
+	// Running is true if an instance has been seen in the last half minute.
+	Running         bool       `json:"running"`
+	Paused          bool       `json:"paused"`
+	SeenAt          time.Time  `json:"seen_at"`
+	LastProcessedAt *time.Time `json:"last_processed_at,omitempty"`
+	// Counts are of its parked messages. Pending is zero: those are in the broker.
+	Counts
+	// Overdue is how long its longest-due retry has been due.
+	Overdue Age `json:"overdue_seconds"`
+}
+
+// State sums the consumer up in a word: paused, stopped, blocked (some message
+// is FAILED or DEAD) or ok.
+func (c Consumer) State() string {
+	switch {
+	case c.Paused:
+		return "paused"
+	case !c.Running:
+		return "stopped"
+	case c.Failed+c.Dead > 0:
+		return "blocked"
+	}
+	return "ok"
+}
+
+func listConsumers(tx *opsdb.Tx) ([]Consumer, error) {
+	return opsdb.Structs[Consumer](tx, `
+		SELECT consumer AS name, seen_at > now() - interval '30 seconds' AS running, paused, seen_at, last_processed_at
+		FROM @schema@.inbox_progress ORDER BY consumer`, nil)
+}
+
+// consumerNames returns the given name if it exists, and all names for an empty one.
+func consumerNames(tx *opsdb.Tx, name string) ([]string, error) {
+	names, err := opsdb.Values[string](tx, `SELECT consumer FROM @schema@.inbox_consumer ORDER BY 1`, nil)
+	if err != nil || name == "" {
+		return names, err
+	}
+	if !slices.Contains(names, name) {
+		return nil, unknown("consumer", name, names)
+	}
+	return []string{name}, nil
+}
+
+func readConsumers(tx *opsdb.Tx, now time.Time) ([]Consumer, error) {
+	consumers, err := listConsumers(tx)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := opsdb.Structs[struct {
+		Consumer, Status string
+		Events           int64
+		Oldest, Due      *time.Time
+	}](tx, `SELECT consumer, status, count(*) AS events, min(next_attempt_at) AS due,
+		       min(parked_at) FILTER (WHERE status <> 'SCHEDULED') AS oldest
+		FROM @schema@.inbox_parked GROUP BY 1, 2`, nil)
+	for i := range consumers {
+		c := &consumers[i]
+		for _, group := range groups {
+			if group.Consumer == c.Name {
+				counts := countOf(group.Status, group.Events)
+				counts.OldestParked = ageAt(now, group.Oldest)
+				c.add(counts)
+				c.Overdue = max(c.Overdue, ageAt(now, group.Due))
+			}
+		}
+	}
+	return consumers, err
+}
+
+func consumerObstacles(tx *opsdb.Tx, names map[string]bool) (notes []string, err error) {
+	consumers, err := listConsumers(tx)
+	for _, c := range consumers {
+		if names[c.Name] && (c.Paused || !c.Running) {
+			notes = append(notes, fmt.Sprintf("The consumer %q is %s; it handles nothing for now.", c.Name, c.State()))
+		}
+	}
+	return notes, err
+}
+
+func readInboxTrouble(tx *opsdb.Tx) ([]Trouble, error) {
+	return opsdb.Structs[Trouble](tx, `
+		SELECT 'inbox' AS kind, consumer, status, error_code, count(*) AS count, min(parked_at) AS since,
+		       coalesce(min(last_error_message) FILTER (WHERE n = 1), '') AS error_message,
+		       array_agg(event_id ORDER BY n) FILTER (WHERE n <= 5) AS samples
+		FROM (SELECT consumer, status, coalesce(last_error_code, '') AS error_code, parked_at, last_error_message, event_id,
+		             row_number() OVER (PARTITION BY consumer, status, last_error_code ORDER BY id) AS n
+		      FROM @schema@.inbox_parked WHERE status IN ('FAILED', 'DEAD')) p
+		GROUP BY 2, 3, 4 ORDER BY 2, 3, 4`, nil)
+}

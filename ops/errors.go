@@ -1,0 +1,54 @@
+package ops
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Errors that match one of these say nothing secret, and can be shown to
+// whoever made the request.
+var (
+	// ErrInvalid means that a request is wrong whatever the database holds.
+	ErrInvalid = errors.New("invalid request")
+	// ErrNotFound means that a route, consumer, event or operation does not exist.
+	ErrNotFound = errors.New("not found")
+	// ErrRefused means that a change does not apply to things as they are.
+	ErrRefused = errors.New("refused")
+	// ErrUnconfirmed means that a change by filter was not confirmed.
+	ErrUnconfirmed = errors.New("not confirmed")
+)
+
+// kindError matches one of the sentinels without adding its words.
+type kindError struct {
+	kind error
+	text string
+}
+
+func (e kindError) Error() string { return e.text }
+func (e kindError) Unwrap() error { return e.kind }
+
+func errorf(kind error, format string, args ...any) error {
+	return kindError{kind, fmt.Sprintf(format, args...)}
+}
+
+// unknown reports a name that does not exist, beside those that do.
+func unknown(what, name string, known []string) error {
+	if len(known) == 0 {
+		return errorf(ErrNotFound, "there is no %s %q, nor any other", what, name)
+	}
+	return errorf(ErrNotFound, "there is no %s %q; the %ss are %s", what, name, what, quoted(known))
+}
+
+func quoted(names []string) string {
+	const most = 50
+	list := make([]string, min(len(names), most))
+	for i := range list {
+		list[i] = strconv.Quote(names[i])
+	}
+	if len(names) > most {
+		list = append(list, fmt.Sprintf("and %d more", len(names)-most))
+	}
+	return strings.Join(list, ", ")
+}

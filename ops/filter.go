@@ -1,0 +1,139 @@
+package ops
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// maxIDs keeps a selection by id within one batch.
+const maxIDs = 1000
+
+// Filter selects the events that match all of its fields that are set.
+//
+// IDs, AggregateID, CorrelationID and any status but a settled one are found
+// through an index. The other fields narrow those, or else search the table.
+type Filter struct {
+	// Kind defaults to Inbox if Consumer is set, and otherwise to Outbox.
+	Kind Kind `json:"kind,omitempty"`
+	// IDs holds up to 1,000 event ids. One that does not exist is [ErrNotFound].
+	IDs      []string `json:"ids,omitempty"`
+	Route    string   `json:"route,omitempty"`
+	Consumer string   `json:"consumer,omitempty"`
+	// Statuses are among [Kind.Statuses], in any letter case.
+	Statuses      []string `json:"statuses,omitempty"`
+	Type          string   `json:"event_type,omitempty"`
+	Source        string   `json:"source,omitempty"`
+	Topic         string   `json:"topic,omitempty"`
+	Tenant        string   `json:"tenant_id,omitempty"`
+	AggregateType string   `json:"aggregate_type,omitempty"`
+	AggregateID   string   `json:"aggregate_id,omitempty"`
+	CorrelationID string   `json:"correlation_id,omitempty"`
+	ErrorCode     string   `json:"error_code,omitempty"`
+	// Since and Until bound [Event.CreatedAt]; Until itself is excluded.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+}
+
+func (f Filter) texts() []string {
+	return []string{f.Route, f.Consumer, f.Type, f.Source, f.Topic, f.Tenant, f.AggregateType, f.AggregateID, f.CorrelationID, f.ErrorCode}
+}
+
+func (f Filter) empty() bool {
+	return len(f.IDs)+len(f.Statuses) == 0 && cmp.Or(f.texts()...) == "" && f.Since.IsZero() && f.Until.IsZero()
+}
+
+// clean checks the filter, and returns it with its kind and statuses in their one spelling.
+func (f Filter) clean() (Filter, error) {
+	f.Kind = Kind(strings.ToLower(strings.TrimSpace(string(f.Kind))))
+	if f.Consumer != "" {
+		f.Kind = cmp.Or(f.Kind, Inbox)
+	}
+	f.Kind = cmp.Or(f.Kind, Outbox)
+	switch {
+	case f.Kind != Outbox && f.Kind != Inbox && f.Kind != Workflow:
+		return f, errorf(ErrInvalid, "there is no kind %q; the kinds are outbox, inbox and workflow", f.Kind)
+	case f.Kind == Inbox && f.Route != "":
+		return f, errorf(ErrInvalid, "the inbox has consumers, not routes")
+	case f.Kind != Inbox && f.Consumer != "":
+		return f, errorf(ErrInvalid, "only the inbox has consumers")
+	case len(f.IDs) > maxIDs:
+		return f, errorf(ErrInvalid, "%d ids are given; the limit is %d", len(f.IDs), maxIDs)
+	case slices.Contains(f.IDs, ""):
+		return f, errorf(ErrInvalid, "an id is empty")
+	case !f.Until.IsZero() && !f.Since.Before(f.Until):
+		return f, errorf(ErrInvalid, "since (%s) is not before until (%s)", stamp(f.Since), stamp(f.Until))
+	}
+	if err := storable(append(f.texts(), f.IDs...)...); err != nil {
+		return f, err
+	}
+	statuses := make([]string, len(f.Statuses))
+	for i, status := range f.Statuses {
+		statuses[i] = strings.ToUpper(strings.TrimSpace(status))
+		if !slices.Contains(f.Kind.Statuses(), statuses[i]) {
+			return f, errorf(ErrInvalid, "there is no status %q; the %s's are %s", status, f.Kind, strings.Join(f.Kind.Statuses(), ", "))
+		}
+	}
+	f.Statuses = distinct(statuses)
+	return f, nil
+}
+
+func storable(texts ...string) error {
+	for _, text := range texts {
+		if strings.ContainsRune(text, 0) || !utf8.ValidString(text) {
+			return errorf(ErrInvalid, "%.80q holds a NUL byte or is not valid UTF-8", text)
+		}
+	}
+	return nil
+}
+
+func distinct(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// where builds a condition and its arguments.
+type where struct {
+	terms []string
+	args  opsdb.Args
+}
+
+func newWhere() *where { return &where{terms: []string{"true"}, args: opsdb.Args{}} }
+
+// arg returns the name under which a statement can use the value.
+func (w *where) arg(value any) string {
+	name := fmt.Sprintf("a%d", len(w.args))
+	w.args[name] = value
+	return "@" + name
+}
+
+func (w *where) and(term string) { w.terms = append(w.terms, term) }
+
+// equal requires the value of a column, unless it is empty.
+func (w *where) equal(column, value string) {
+	if value != "" {
+		w.and(column + " = " + w.arg(value))
+	}
+}
+
+// among requires one of the values, unless there are none.
+func (w *where) among(column string, values []string) {
+	if len(values) > 0 {
+		w.and(column + " = ANY(" + w.arg(values) + "::text[])")
+	}
+}
+
+func (w *where) between(column string, since, until time.Time) {
+	if !since.IsZero() {
+		w.and(column + " >= " + w.arg(since) + "::timestamptz")
+	}
+	if !until.IsZero() {
+		w.and(column + " < " + w.arg(until) + "::timestamptz")
+	}
+}
+
+func (w *where) String() string { return strings.Join(w.terms, " AND ") }

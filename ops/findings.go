@@ -1,0 +1,41 @@
+package ops
+
+import (
+	"context"
+	"time"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// Finding is something wrong that a reconciliation check has found.
+type Finding struct {
+	// Check is the check's name, such as "dead_events".
+	Check string `json:"check"`
+	// Subject is the route, consumer or table concerned, if there is one.
+	Subject string `json:"subject,omitempty"`
+	Summary string `json:"summary"`
+	Count   int64  `json:"count"`
+	// Samples are the ids of a few of the events or rows counted.
+	Samples  []string `json:"sample_ids"`
+	NextStep string   `json:"next_step"`
+}
+
+// CheckRun is the last run of one reconciliation check.
+type CheckRun struct {
+	Name      string    `json:"name"`
+	CheckedAt time.Time `json:"checked_at"`
+	// Findings is empty if all was well. A check that could not run has a
+	// finding that says so.
+	Findings []Finding `json:"findings"`
+}
+
+// Findings returns what each check of package reconcile found when it last ran,
+// by name. The list is empty if none ever has.
+func (c *Client) Findings(ctx context.Context) ([]CheckRun, error) {
+	var runs []CheckRun
+	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+		runs, err = opsdb.Structs[CheckRun](tx, `SELECT name, checked_at, findings FROM @schema@.reconcile_check ORDER BY name`, nil)
+		return err
+	})
+	return runs, wrap("findings", err)
+}

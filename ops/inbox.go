@@ -1,0 +1,167 @@
+package ops
+
+import (
+	"database/sql"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// sameMessageSQL is true of two inbox rows, e and p, about the same message.
+const sameMessageSQL = `(p.event_id, p.consumer, p.source_service) = (e.event_id, e.consumer, e.source_service)`
+
+// findInbox orders messages by when they were finished or else parked, as the
+// inbox's indexes do.
+func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
+	if f.AggregateType != "" {
+		return nil, errorf(ErrInvalid, "the inbox does not store the aggregate's type; select by its id")
+	}
+	consumers, err := consumerNames(tx, f.Consumer)
+	if err != nil {
+		return nil, err
+	}
+	w := newWhere()
+	w.equal("e.consumer", f.Consumer)
+	w.among("e.status", f.Statuses)
+	w.equal("e.event_type", f.Type)
+	w.equal("e.source_service", f.Source)
+	w.equal("e.topic", f.Topic)
+	w.equal("e.tenant_id", f.Tenant)
+	w.equal("e.aggregate_id", f.AggregateID)
+	w.equal("e.correlation_id", f.CorrelationID)
+	w.between("e.received_at", f.Since, f.Until)
+	if f.ErrorCode != "" {
+		w.and(`EXISTS (SELECT FROM @schema@.inbox_parked p WHERE ` + sameMessageSQL + ` AND p.last_error_code = ` + w.arg(f.ErrorCode) + ` OFFSET 0)`)
+	}
+	direction, after := step.order()
+	if step.after != nil {
+		at := w.arg(step.after.At) + "::timestamptz"
+		w.and("e.at" + strings.TrimRight(after, " ") + "= " + at)
+		w.and("(e.at, e.consumer, e.source_service, e.event_id)" + after +
+			"(" + strings.Join([]string{at, w.arg(step.after.Consumer), w.arg(step.after.Source), w.arg(step.after.ID)}, ", ") + ")")
+	}
+	order := " ORDER BY " + strings.Join([]string{"e.at", "e.consumer", "e.source_service", "e.event_id"}, direction+", ") + direction
+	limit := " LIMIT " + strconv.Itoa(step.limit)
+
+	sources := inboxCandidates(f, consumers, w)
+	for i, source := range sources {
+		sources[i] = `(SELECT * FROM (` + source + `) e WHERE ` + w.String() + order + limit + `)`
+	}
+	if len(sources) == 0 {
+		return []Event{}, nil
+	}
+	return opsdb.Structs[Event](tx, `
+		SELECT 'inbox' AS kind, e.event_id AS id, e.consumer, e.status, e.event_type AS type, e.source_service AS source,
+		       coalesce(e.topic, '') AS topic, coalesce(p.partition_key, '') AS key, coalesce(e.tenant_id, '') AS tenant,
+		       coalesce(e.aggregate_id, '') AS aggregate_id, coalesce(p.aggregate_version, 0) AS aggregate_version,
+		       coalesce(e.correlation_id, '') AS correlation_id, e.received_at AS created_at, e.processed_at AS settled_at,
+		       p.parked_at AS updated_at, p.next_attempt_at, e.attempt_count AS attempts,
+		       coalesce(p.last_error_code, '') AS error_code, coalesce(e.last_error, '') AS error_message,
+		       e.duplicate_count AS duplicates,
+		       concat_ws(' ', e.broker, e.topic, 'partition ' || e.broker_partition, 'offset ' || e.broker_offset) AS receipt,
+		       (SELECT count(*) FROM @schema@.inbox_conflict p WHERE `+sameMessageSQL+`) AS conflicts,
+		       coalesce((SELECT nullif(h.event_id, e.event_id) FROM @schema@.inbox_parked h
+		                 WHERE p.status = 'HELD' AND h.partition_key = p.partition_key AND h.consumer = p.consumer AND h.line IS NOT NULL
+		                 ORDER BY h.line, h.aggregate_version, h.id LIMIT 1), '') AS blocked_by
+		FROM (SELECT * FROM (`+strings.Join(sources, " UNION ALL ")+`) e`+order+limit+`) e
+		LEFT JOIN LATERAL (SELECT * FROM @schema@.inbox_parked p WHERE `+sameMessageSQL+` OFFSET 0) p ON true`+order, w.args)
+}
+
+// inboxCandidates returns queries that together give, once each, every row of
+// inbox_event that the filter can match, with its time in the order as "at".
+func inboxCandidates(f Filter, consumers []string, w *where) []string {
+	const indexed = `SELECT e.*, coalesce(e.processed_at, (SELECT p.parked_at FROM @schema@.inbox_parked p WHERE ` + sameMessageSQL + `)) AS at
+		FROM @schema@.inbox_event e WHERE `
+	switch {
+	case len(f.IDs) > 0:
+		return []string{indexed + `e.event_id = ANY(` + w.arg(f.IDs) + `::text[]) OFFSET 0`}
+	case f.CorrelationID != "":
+		return []string{indexed + `e.correlation_id = ` + w.arg(f.CorrelationID) + ` OFFSET 0`}
+	}
+	wanted := func(parked bool) bool {
+		return len(f.Statuses) == 0 || slices.ContainsFunc(f.Statuses, func(s string) bool { return slices.Contains(parkedStatuses, s) == parked })
+	}
+	var queries []string
+	if wanted(true) {
+		// These spare the lookup of a row that cannot match.
+		early := &where{terms: []string{"true"}, args: w.args}
+		early.among("p.status", f.Statuses)
+		early.equal("p.consumer", f.Consumer)
+		early.equal("p.aggregate_id", f.AggregateID)
+		queries = append(queries, `SELECT e.*, p.parked_at AS at FROM @schema@.inbox_parked p
+			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e WHERE `+early.String())
+	}
+	if wanted(false) {
+		for _, consumer := range consumers {
+			queries = append(queries, `SELECT e.*, e.processed_at AS at FROM @schema@.inbox_event e
+				WHERE e.consumer = `+w.arg(consumer)+` AND e.processed_at IS NOT NULL`)
+		}
+	}
+	return queries
+}
+
+// inBatchSQL is true of an inbox row p about one of the messages of batchArgs.
+const inBatchSQL = `(p.event_id, p.consumer, p.source_service) IN
+	(SELECT * FROM unnest(@ids::text[], @consumers::text[], @sources::text[]))`
+
+func batchArgs(batch ...Event) opsdb.Args {
+	consumers, sources := make([]string, len(batch)), make([]string, len(batch))
+	for i, e := range batch {
+		consumers[i], sources[i] = e.Consumer, e.Source
+	}
+	return opsdb.Args{"ids": idsOf(batch), "consumers": consumers, "sources": sources}
+}
+
+// callOnParked evaluates one of the inbox's functions for each parked row p of
+// the batch, whose due time is e.due, and counts where it applied.
+func callOnParked(tx *opsdb.Tx, call string, batch []Event, due []string) (changed int64, err error) {
+	args := batchArgs(batch...)
+	args["due"] = due
+	// Batching consumers take their keys' locks in this order too.
+	_, err = tx.Exec(`SELECT pg_advisory_xact_lock(id) FROM (
+		SELECT DISTINCT @schema@.inbox_lock_id(p.consumer, name) AS id
+		FROM @schema@.inbox_parked p, LATERAL (VALUES (p.partition_key), (p.aggregate)) v (name)
+		WHERE name IS NOT NULL AND `+inBatchSQL+` ORDER BY 1) ids`, args)
+	if err != nil {
+		return 0, err
+	}
+	err = tx.Row(`SELECT count(*) FILTER (WHERE `+call+`)
+		FROM unnest(@ids::text[], @consumers::text[], @sources::text[], @due::text[]::timestamptz[]) e (event_id, consumer, source_service, due)
+		CROSS JOIN LATERAL (SELECT p.id FROM @schema@.inbox_parked p WHERE `+sameMessageSQL+` OFFSET 0) p`, args).Scan(&changed)
+	return changed, err
+}
+
+func (d *Detail) readInboxContent(tx *opsdb.Tx, content bool) (err error) {
+	args := batchArgs(d.Event)
+	args["content"] = content
+	if content {
+		d.Conflicting, err = opsdb.Values[[]byte](tx,
+			`SELECT payload FROM @schema@.inbox_conflict p WHERE `+inBatchSQL+` ORDER BY received_at LIMIT 10`, args)
+		if err != nil {
+			return err
+		}
+	}
+	var stored envelope
+	err = tx.Row(`SELECT coalesce(octet_length(payload), 0), envelope, CASE WHEN @content::boolean THEN payload END
+		FROM @schema@.inbox_parked p WHERE `+inBatchSQL, args).Scan(&d.PayloadBytes, &stored, &d.Payload)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil
+	}
+	d.ContentType = stored.ContentType
+	if content {
+		d.Headers = map[string]string{}
+		for _, h := range stored.Headers {
+			d.Headers[h[0]] = h[1]
+		}
+	}
+	return err
+}
+
+// envelope is what a report shows of inbox_parked.envelope.
+type envelope struct {
+	ContentType string      `json:"content_type"`
+	Headers     [][2]string `json:"headers"`
+}

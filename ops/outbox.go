@@ -1,0 +1,128 @@
+package ops
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// erasedType is the content type of an event whose payload has been erased.
+const erasedType = "application/vnd.postern.erased"
+
+const outboxColumnsSQL = `'outbox' AS kind, e.id, e.route, e.status, e.event_type AS type, e.source, e.topic,
+	coalesce(e.partition_key, '') AS key, coalesce(e.tenant_id, '') AS tenant,
+	coalesce(e.aggregate_type, '') AS aggregate_type, coalesce(e.aggregate_id, '') AS aggregate_id,
+	coalesce(e.aggregate_version, 0) AS aggregate_version, coalesce(e.correlation_id, '') AS correlation_id,
+	coalesce(e.causation_id, '') AS causation_id, coalesce(e.trace_id, '') AS trace_id, e.created_at,
+	CASE WHEN e.status = 'DISCARDED' THEN (SELECT d.settled_at FROM @schema@.outbox_outcome d WHERE d.position = e.position)
+	     ELSE e.published_at END AS settled_at,
+	(SELECT p.updated_at FROM @schema@.outbox_parked p WHERE p.position = e.position) AS updated_at,
+	coalesce(e.next_attempt_at, CASE WHEN e.status = 'SCHEDULED' THEN e.available_at END) AS next_attempt_at,
+	e.attempt_count AS attempts, coalesce(e.last_error_code, '') AS error_code,
+	coalesce(e.last_error_message, '') AS error_message, coalesce(e.blocked_by, '') AS blocked_by,
+	e.content_type = '` + erasedType + `' AS erased, e.position`
+
+// findOutbox finds candidates through an index, and asks the view about those
+// alone. For a filter of the Workflow kind, it finds the commands' outbox rows.
+func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
+	c, err := readCursors(tx)
+	if err != nil {
+		return nil, err
+	}
+	if c, err = c.only(f.Route); err != nil {
+		return nil, err
+	}
+	w := newWhere()
+	w.equal("o.route", f.Route)
+	w.equal("o.event_type", f.Type)
+	w.equal("o.source", f.Source)
+	w.equal("coalesce(o.tenant_id, '')", f.Tenant)
+	w.equal("o.aggregate_type", f.AggregateType)
+	w.equal("o.aggregate_id", f.AggregateID)
+	w.equal("o.correlation_id", f.CorrelationID)
+	w.between("o.created_at", f.Since, f.Until)
+	w.among("e.status", f.Statuses)
+	w.equal("left(e.last_error_code, 255)", f.ErrorCode)
+	if f.Kind == Workflow {
+		w.and(`EXISTS (SELECT FROM @schema@.workflow_record c WHERE c.id = o.id AND c.route = o.route
+			AND ` + w.arg(f.Topic) + ` IN ('', c.name) OFFSET 0)`)
+	} else {
+		w.equal("o.topic", f.Topic)
+	}
+	if !step.parkedBy.IsZero() {
+		w.and(`EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position
+			AND p.parked_at <= ` + w.arg(step.parkedBy) + `::timestamptz OFFSET 0)`)
+	}
+	direction, after := step.order()
+	if step.after != nil {
+		w.and("o.position" + after + w.arg(step.after.Position) + "::bigint")
+	}
+
+	events := []Event{}
+	for _, source := range candidates(c, f, w) {
+		found, err := opsdb.Structs[Event](tx, `
+			SELECT `+outboxColumnsSQL+` FROM (`+source+`) o
+			CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_event e WHERE e.position = o.position OFFSET 0) e
+			WHERE `+w.String()+` ORDER BY o.position`+direction+` LIMIT `+strconv.Itoa(step.limit), w.args)
+		if err != nil {
+			return nil, err
+		}
+		events = append(events, found...)
+	}
+	slices.SortFunc(events, func(a, b Event) int { return cmp.Compare(a.Position, b.Position) })
+	events = slices.CompactFunc(events, func(a, b Event) bool { return a.Position == b.Position })
+	if !step.ascending {
+		slices.Reverse(events)
+	}
+	return events[:min(len(events), step.limit)], nil
+}
+
+// candidates returns queries that together give every outbox row that the filter
+// can match. OFFSET 0 keeps the planner from walking the log for its order.
+func candidates(c *cursors, f Filter, w *where) []string {
+	const log = `SELECT * FROM @schema@.outbox `
+	switch {
+	case len(f.IDs) > 0:
+		return []string{log + `WHERE route = ANY(` + w.arg(c.names()) + `::text[]) AND id = ANY(` + w.arg(f.IDs) + `::text[]) OFFSET 0`}
+	case f.AggregateID != "":
+		return []string{log + `WHERE aggregate_id = ` + w.arg(f.AggregateID) + ` OFFSET 0`}
+	case f.CorrelationID != "":
+		return []string{log + `WHERE correlation_id = ` + w.arg(f.CorrelationID) + ` OFFSET 0`}
+	case len(f.Statuses) == 0 || slices.Contains(f.Statuses, published):
+		return []string{log}
+	}
+	// The position comes from the small table, so that its index gives the order.
+	through := func(table, condition string) string {
+		return `SELECT p.position, o.route, o.id, o.source, o.topic, o.event_type, o.tenant_id, o.aggregate_type,
+			       o.aggregate_id, o.correlation_id, o.created_at
+			FROM @schema@.` + table + ` p CROSS JOIN LATERAL (` + log + `o WHERE o.position = p.position OFFSET 0) o WHERE ` + condition
+	}
+	var queries []string
+	var unsettled bool
+	for _, status := range f.Statuses {
+		unsettled = unsettled || status == pending || status == publishing || status == scheduled
+		switch status {
+		case pending:
+		case publishing:
+			queries = append(queries, through("outbox_parked", `p.position = ANY(ARRAY(
+				SELECT generate_series(lower(span), upper(span) - 1) FROM @schema@.outbox_route r, unnest(r.in_flight) span))`))
+		case discarded:
+			queries = append(queries, through("outbox_outcome", "p.discarded_by IS NOT NULL"))
+		default:
+			condition := "p.status = " + w.arg(status)
+			if f.Route != "" {
+				condition += " AND p.route = " + w.arg(f.Route)
+			}
+			if f.ErrorCode != "" {
+				condition += " AND left(coalesce(p.last_error_code, ''), 255) = " + w.arg(f.ErrorCode)
+			}
+			queries = append(queries, through("outbox_parked", condition))
+		}
+	}
+	if unsettled {
+		queries = append(queries, c.unsettled(w)...)
+	}
+	return queries
+}

@@ -1,0 +1,86 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// Target names a route or a consumer; exactly one is set.
+type Target struct {
+	Route    string
+	Consumer string
+}
+
+// Pause stops a route from sending, or a consumer from beginning messages, until
+// it is resumed. What is in flight finishes, and writers are not affected.
+func (c *Client) Pause(ctx context.Context, target Target, audit Audit) (Result, error) {
+	return c.setPaused(ctx, "pause", target, audit)
+}
+
+// Resume undoes [Client.Pause].
+func (c *Client) Resume(ctx context.Context, target Target, audit Audit) (Result, error) {
+	return c.setPaused(ctx, "resume", target, audit)
+}
+
+func (c *Client) setPaused(ctx context.Context, action string, target Target, audit Audit) (Result, error) {
+	f, err := Filter{Route: target.Route, Consumer: target.Consumer}.clean()
+	if err != nil || f.empty() {
+		return Result{}, wrap(action, errorf(ErrInvalid, "name either a route or a consumer"))
+	}
+	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *opsdb.Tx, result *Result) error {
+		table, column := "outbox_pause", "route"
+		if f.Kind == Inbox {
+			table, column = "inbox_pause", "consumer"
+			_, err = consumerNames(tx, f.Consumer)
+		} else {
+			_, err = readRoute(tx, f.Route)
+		}
+		if err != nil {
+			return err
+		}
+		statement, already := `INSERT INTO @schema@.`+table+` VALUES (@name, @operation) ON CONFLICT DO NOTHING`, "already paused"
+		if action == "resume" {
+			statement, already = `DELETE FROM @schema@.`+table+` WHERE `+column+` = @name`, "not paused"
+		}
+		result.Matched = 1
+		result.Changed, err = tx.Exec(statement, opsdb.Args{"name": f.Route + f.Consumer, "operation": result.Operation})
+		if result.Changed == 0 {
+			result.Notes = []string{fmt.Sprintf("The %s %q was %s.", column, f.Route+f.Consumer, already)}
+		}
+		return err
+	})
+}
+
+var errDryRun = errors.New("dry run")
+
+// once makes and records a change in one transaction, which a dry run rolls back.
+func (c *Client) once(ctx context.Context, action string, audit Audit, scope Scope, apply func(*opsdb.Tx, *Result) error) (Result, error) {
+	if err := audit.validate(); err != nil {
+		return Result{}, wrap(action, err)
+	}
+	var result Result
+	err := c.db.Retry(ctx, func(tx *opsdb.Tx) (err error) {
+		result = Result{Action: action, DryRun: audit.DryRun}
+		if result.Operation, err = audit.record(tx, action, job{Scope: scope}); err != nil {
+			return err
+		}
+		if err := apply(tx, &result); err != nil {
+			return err
+		}
+		if audit.DryRun {
+			return errDryRun
+		}
+		scope.Matched, scope.Changed = result.Matched, result.Changed
+		return job{Scope: scope}.save(tx, result.Operation)
+	})
+	if err != nil {
+		result.Operation, result.Changed = 0, 0
+	}
+	if errors.Is(err, errDryRun) {
+		err = nil
+	}
+	return result, wrap(action, err)
+}

@@ -1,0 +1,192 @@
+package ops
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// Retry makes FAILED, DEAD and SCHEDULED events due now. A filter with neither
+// ids nor statuses leaves out the SCHEDULED ones.
+func (c *Client) Retry(ctx context.Context, ch Change) (Result, error) {
+	return c.change(ctx, &retry, ch)
+}
+
+// Discard gives up on parked events, and so releases the events held behind
+// them. A filter with neither ids nor statuses leaves out the HELD and SCHEDULED
+// ones. A discarded outbox event can be replayed; an inbox message loses its payload.
+func (c *Client) Discard(ctx context.Context, ch Change) (Result, error) {
+	return c.change(ctx, &discard, ch)
+}
+
+// Replay sends PUBLISHED or DISCARDED events again, with the same id, each at
+// the back of its key's line. A filter with neither ids nor statuses leaves out
+// the DISCARDED ones. To have a consumer take one again, [Client.Forget] it first.
+func (c *Client) Replay(ctx context.Context, ch Change) (Result, error) {
+	return c.change(ctx, &replay, ch)
+}
+
+// Forget deletes the inbox's record of finished events, so that a consumer
+// processes them again if they arrive again. The filter must name the consumer.
+func (c *Client) Forget(ctx context.Context, ch Change) (Result, error) {
+	if ch.Filter.Consumer == "" {
+		return Result{}, wrap(forget.name, c.db.Read(ctx, func(tx *opsdb.Tx) error {
+			names, err := consumerNames(tx, "")
+			if err != nil {
+				return err
+			}
+			return errorf(ErrInvalid, "name the consumer that is to forget; the consumers are: %s", quoted(names))
+		}))
+	}
+	return c.change(ctx, &forget, ch)
+}
+
+// SkipGap gives up on the missing versions that inbox messages wait for, so
+// that those messages run.
+func (c *Client) SkipGap(ctx context.Context, ch Change) (Result, error) {
+	ch.Filter.Kind = Inbox
+	return c.change(ctx, &skipGap, ch)
+}
+
+// Dismiss deletes the stored messages that reused the selected events' ids for
+// other payloads. They were never handled.
+func (c *Client) Dismiss(ctx context.Context, ch Change) (Result, error) {
+	ch.Filter.Kind = Inbox
+	return c.change(ctx, &dismiss, ch)
+}
+
+// repairs finds a repair by the name in its record.
+var repairs = map[string]*repair{
+	retry.name: &retry, discard.name: &discard, replay.name: &replay, forget.name: &forget,
+	skipGap.name: &skipGap, dismiss.name: &dismiss, erase.name: &erase,
+}
+
+func everywhere(statuses ...string) map[Kind][]string {
+	return map[Kind][]string{Outbox: statuses, Inbox: statuses, Workflow: statuses}
+}
+
+var retry = repair{
+	name: "retry", statuses: everywhere(failed, dead, scheduled), explicit: []string{scheduled}, parkedOnly: true, paced: true,
+	apply: func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error) {
+		if j.Filter.Kind != Inbox {
+			return request(tx, "retry", operation, j, batch)
+		}
+		due, err := j.schedule(tx, len(batch))
+		if err != nil {
+			return 0, err
+		}
+		return callOnParked(tx, `@schema@.inbox_retry(p.id, e.due)`, batch, due)
+	},
+}
+
+var discard = repair{
+	name: "discard", statuses: everywhere(parkedStatuses...), explicit: []string{held, scheduled}, parkedOnly: true, newestFirst: true,
+	apply: func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error) {
+		if j.Filter.Kind == Inbox {
+			return callOnParked(tx, `@schema@.inbox_discard(p.id)`, batch, nil)
+		}
+		return request(tx, "discard", operation, j, batch)
+	},
+}
+
+var replay = repair{
+	name: "replay", explicit: []string{discarded}, paced: true,
+	statuses: map[Kind][]string{Outbox: {published, discarded}, Workflow: {succeeded, misrouted, discarded}},
+	skip: func(e Event) string {
+		if e.Erased {
+			return "its payload has been erased"
+		}
+		return ""
+	},
+	apply: func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error) {
+		return request(tx, "replay", operation, j, batch)
+	},
+}
+
+var forget = repair{
+	name: "forget", statuses: map[Kind][]string{Inbox: {processed, skipped, stale, discarded}},
+	skip: func(e Event) string {
+		if e.Conflicts > 0 {
+			return "another message reused its id; look at that one, then run `postern inbox dismiss`"
+		}
+		return ""
+	},
+	apply: func(tx *opsdb.Tx, _ int64, _ *job, batch []Event) (int64, error) {
+		return tx.Exec(`DELETE FROM @schema@.inbox_event p WHERE p.processed_at IS NOT NULL AND `+inBatchSQL, batchArgs(batch...))
+	},
+}
+
+var skipGap = repair{
+	name: "skip-gap", statuses: map[Kind][]string{Inbox: {held}}, parkedOnly: true,
+	skip: func(e Event) string {
+		if !slices.Contains([]string{"early_version", "version_gap"}, e.ErrorCode) {
+			return "it waits for no missing version"
+		}
+		return ""
+	},
+	apply: func(tx *opsdb.Tx, _ int64, _ *job, batch []Event) (int64, error) {
+		return callOnParked(tx, `@schema@.inbox_skip_gap(p.id)`, batch, nil)
+	},
+}
+
+var dismiss = repair{
+	name: "dismiss", statuses: map[Kind][]string{Inbox: Inbox.Statuses()},
+	skip: func(e Event) string {
+		if e.Conflicts == 0 {
+			return "no other message reused its id"
+		}
+		return ""
+	},
+	apply: func(tx *opsdb.Tx, _ int64, _ *job, batch []Event) (changed int64, err error) {
+		err = tx.Row(`WITH gone AS (DELETE FROM @schema@.inbox_conflict p WHERE `+inBatchSQL+` RETURNING event_id, consumer, source_service)
+			SELECT count(DISTINCT gone) FROM gone`, batchArgs(batch...)).Scan(&changed)
+		return changed, err
+	},
+}
+
+// request asks the holders of the events' routes for an action, in batch order.
+// The row lock settles a race with erasure, retention or a rename.
+func request(tx *opsdb.Tx, action string, operation int64, j *job, batch []Event) (int64, error) {
+	due, err := j.schedule(tx, len(batch))
+	if err != nil {
+		return 0, err
+	}
+	return tx.Exec(`
+		INSERT INTO @schema@.outbox_request (route, position, action, due_at, operation_id)
+		SELECT o.route, b.position, @action, b.due, @operation::bigint
+		FROM unnest(@positions::bigint[], @due::text[]::timestamptz[]) WITH ORDINALITY b (position, due, n)
+		CROSS JOIN LATERAL (SELECT o.route FROM @schema@.outbox o
+		                    WHERE o.position = b.position AND o.content_type <> @erased FOR SHARE) o
+		ORDER BY b.n
+		ON CONFLICT (position, action) DO NOTHING`,
+		opsdb.Args{"action": action, "operation": operation, "positions": positionsOf(batch), "due": due, "erased": erasedType})
+}
+
+func positionsOf(events []Event) []int64 {
+	positions := make([]int64, len(events))
+	for i, e := range events {
+		positions[i] = e.Position
+	}
+	return positions
+}
+
+// schedule returns when each of the job's next n events is due, by the database's clock.
+func (j *job) schedule(tx *opsdb.Tx, n int) ([]string, error) {
+	var start time.Time
+	if err := tx.Row(`SELECT greatest(clock_timestamp(), @due::timestamptz)`, opsdb.Args{"due": j.Due}).Scan(&start); err != nil {
+		return nil, err
+	}
+	var interval time.Duration
+	if j.Rate > 0 {
+		interval = time.Duration(float64(time.Second) / j.Rate)
+	}
+	due := make([]string, n)
+	j.Due = start
+	for i := range due {
+		due[i] = j.Due.UTC().Format(time.RFC3339Nano)
+		j.Due = j.Due.Add(interval)
+	}
+	return due, nil
+}

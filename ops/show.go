@@ -1,0 +1,99 @@
+package ops
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// Lookup names an event to [Client.Show].
+type Lookup struct {
+	ID string
+	// Kind, Route, Consumer and Source narrow the search. By default it covers
+	// the outbox, the inbox and the commands.
+	Kind                    Kind
+	Route, Consumer, Source string
+	// Content asks for the headers and the payload too.
+	Content bool
+}
+
+// Detail is all that is stored about an event on one route or at one consumer.
+type Detail struct {
+	Event
+	ContentType string `json:"content_type,omitempty"`
+	// PayloadBytes is the size of the stored payload. The inbox keeps one only
+	// while a message is parked.
+	PayloadBytes int `json:"payload_bytes"`
+	// Headers and Payload are set only if [Lookup.Content] is.
+	Headers map[string]string `json:"headers,omitempty"`
+	Payload []byte            `json:"payload,omitempty"`
+	// Conflicting holds, if [Lookup.Content] is set, up to ten of the payloads
+	// that [Event.Conflicts] counts.
+	Conflicting [][]byte `json:"conflicting_payloads,omitempty"`
+	// Operations are the repairs that named the event, discarded it, or wait to
+	// be carried out on it, oldest first.
+	Operations []Operation `json:"operations"`
+}
+
+// Show returns each stored copy of an event: one per route, consumer and command.
+func (c *Client) Show(ctx context.Context, lookup Lookup) ([]Detail, error) {
+	var details []Detail
+	err := c.db.Read(ctx, func(tx *opsdb.Tx) error {
+		f, err := Filter{Kind: lookup.Kind, IDs: []string{lookup.ID}, Route: lookup.Route, Consumer: lookup.Consumer, Source: lookup.Source}.clean()
+		if err != nil {
+			return err
+		}
+		kinds := []Kind{f.Kind}
+		if lookup.Kind == "" && lookup.Consumer == "" && lookup.Source == "" {
+			kinds = append(kinds, Workflow)
+		}
+		if lookup.Kind == "" && lookup.Consumer == "" && lookup.Route == "" {
+			kinds = append(kinds, Inbox)
+		}
+		for _, kind := range kinds {
+			one := f
+			one.Kind = kind
+			events, err := find(tx, one, walk{limit: maxIDs, ascending: true})
+			if err != nil {
+				return err
+			}
+			for _, e := range events {
+				detail, err := readDetail(tx, e, lookup.Content)
+				if err != nil {
+					return err
+				}
+				details = append(details, detail)
+			}
+		}
+		if len(details) > 0 {
+			return nil
+		}
+		if err := requireIDs(tx, f); err != nil {
+			return err
+		}
+		return errorf(ErrNotFound, "the event %q is not from the source %q", lookup.ID, lookup.Source)
+	})
+	return details, wrap("show", err)
+}
+
+func readDetail(tx *opsdb.Tx, e Event, content bool) (Detail, error) {
+	d := Detail{Event: e}
+	var err error
+	if e.Kind == Inbox {
+		err = d.readInboxContent(tx, content)
+	} else {
+		err = tx.Row(`
+			SELECT content_type, octet_length(payload), CASE WHEN @content::boolean THEN headers::jsonb END,
+			       CASE WHEN @content::boolean THEN payload END
+			FROM @schema@.outbox WHERE route = @route AND id = @id`,
+			opsdb.Args{"route": e.Route, "id": e.ID, "content": content}).Scan(&d.ContentType, &d.PayloadBytes, &d.Headers, &d.Payload)
+	}
+	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+		return d, err
+	}
+	history, err := operationsOn(tx, []Event{e})
+	d.Operations = history[0]
+	return d, err
+}

@@ -1,0 +1,225 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// maxTraced bounds the events of each kind that a trace takes from one search.
+const maxTraced = 500
+
+// TraceQuery says what to trace: exactly one of EventID, AggregateID and
+// CorrelationID. Tenant and AggregateType narrow an AggregateID.
+type TraceQuery struct {
+	EventID       string
+	CorrelationID string
+	AggregateID   string
+	AggregateType string
+	Tenant        string
+}
+
+// Timeline is what happened to some events and to all that they caused.
+type Timeline struct {
+	// Steps are in the order of their times, each by its own database's clock.
+	Steps []Step `json:"steps"`
+	// Truncated means that there are more events than a trace shows. It keeps
+	// the undelivered ones and the latest.
+	Truncated bool `json:"truncated"`
+}
+
+// Trace follows events through any number of databases: from enqueue through
+// attempts and delivery to each consumer, the events that they caused and the
+// processes that they started. If nothing matches, it returns [ErrNotFound].
+func Trace(ctx context.Context, query TraceQuery, databases ...*Client) (Timeline, error) {
+	t := tracer{databases: databases, found: map[traceKey]Event{}}
+	timeline, err := t.trace(ctx, query)
+	return timeline, wrap("trace", err)
+}
+
+type traceKey struct {
+	database          int
+	kind              Kind
+	owner, source, id string
+}
+
+type tracer struct {
+	databases []*Client
+	found     map[traceKey]Event
+	truncated bool
+}
+
+func (t *tracer) trace(ctx context.Context, q TraceQuery) (Timeline, error) {
+	subject := cmp.Or(q.EventID, q.AggregateID, q.CorrelationID)
+	if subject == "" || subject != q.EventID+q.AggregateID+q.CorrelationID || q.AggregateID == "" && q.Tenant+q.AggregateType != "" {
+		return Timeline{}, errorf(ErrInvalid, "give one of an event id, an aggregate and a correlation id")
+	}
+	f := Filter{CorrelationID: q.CorrelationID, AggregateID: q.AggregateID, AggregateType: q.AggregateType, Tenant: q.Tenant}
+	if q.EventID != "" {
+		f.IDs = []string{q.EventID}
+	}
+	f, err := f.clean()
+	if err != nil {
+		return Timeline{}, err
+	}
+	if len(t.databases) == 0 {
+		return Timeline{}, errorf(ErrInvalid, "give a database")
+	}
+	if err := t.seed(ctx, f); err != nil {
+		return Timeline{}, err
+	}
+	if len(t.found) == 0 {
+		err := t.databases[0].db.Read(ctx, func(tx *opsdb.Tx) error { return requireIDs(tx, f) })
+		return Timeline{}, cmp.Or(err, errorf(ErrNotFound, "no event matches %q (retention may have removed it); `postern list` shows what there is", subject))
+	}
+	if err := t.follow(ctx); err != nil {
+		return Timeline{}, err
+	}
+	return t.timeline(ctx)
+}
+
+// search returns the events that a function finds in each database.
+func (t *tracer) search(ctx context.Context, fn func(*opsdb.Tx) ([]Event, error)) (map[traceKey]Event, error) {
+	found := map[traceKey]Event{}
+	for i, c := range t.databases {
+		err := c.db.Read(ctx, func(tx *opsdb.Tx) error {
+			events, err := fn(tx)
+			for _, e := range events {
+				found[traceKey{i, e.Kind, e.Owner(), e.Source, e.ID}] = e
+			}
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", c.name, err)
+		}
+	}
+	return found, nil
+}
+
+// matching finds the latest events of each filter and, if those are not all,
+// the oldest undelivered ones, which are what holds up the rest.
+func (t *tracer) matching(filters ...Filter) func(*opsdb.Tx) ([]Event, error) {
+	return func(tx *opsdb.Tx) (all []Event, err error) {
+		for _, f := range filters {
+			events, err := find(tx, f, walk{limit: maxTraced + 1})
+			if err != nil {
+				return nil, err
+			}
+			if len(events) > maxTraced {
+				t.truncated, f.Statuses = true, parkedStatuses
+				stuck, err := find(tx, f, walk{limit: maxTraced / 10, ascending: true})
+				if err != nil {
+					return nil, err
+				}
+				events = append(events[:maxTraced], stuck...)
+			}
+			all = append(all, events...)
+		}
+		return all, nil
+	}
+}
+
+func (t *tracer) seed(ctx context.Context, f Filter) (err error) {
+	inbox, commands := f, f
+	inbox.Kind, inbox.AggregateType = Inbox, ""
+	commands.Kind, commands.AggregateType = Workflow, ""
+	if f.AggregateID == "" {
+		t.found, err = t.search(ctx, t.matching(f, inbox, commands))
+		return err
+	}
+	// The inbox has no index on aggregates. The outbox's ids lead there instead,
+	// and it is searched only if its producer's database is not among ours.
+	if t.found, err = t.search(ctx, t.matching(f)); err != nil || len(t.found) > 0 {
+		return err
+	}
+	t.found, err = t.search(ctx, t.matching(inbox))
+	return err
+}
+
+// follow adds what the found events caused, and their copies at consumers and
+// as commands. Causation has no index, but an event shares its cause's
+// correlation id, which is the cause's own id if that had none.
+func (t *tracer) follow(ctx context.Context) error {
+	ids, chains := map[string]bool{}, map[string]bool{}
+	sources := map[string][]string{}
+	for _, e := range t.found {
+		ids[e.ID], chains[cmp.Or(e.CorrelationID, e.ID)] = true, true
+	}
+	related, err := t.search(ctx, func(tx *opsdb.Tx) ([]Event, error) {
+		caused, err := opsdb.Values[string](tx, `
+			SELECT id FROM @schema@.outbox WHERE correlation_id = ANY(@chains::text[]) AND causation_id IS NOT NULL
+			UNION SELECT id FROM @schema@.workflow_record WHERE source_event_id = ANY(@ids::text[]) LIMIT @most::integer`,
+			opsdb.Args{"chains": slices.Collect(maps.Keys(chains)), "ids": slices.Collect(maps.Keys(ids)), "most": 10 * maxTraced})
+		if err != nil || len(caused) == 0 {
+			return nil, err
+		}
+		t.truncated = t.truncated || len(caused) == 10*maxTraced
+		return findOutbox(tx, Filter{IDs: caused}, walk{limit: 100 * maxTraced})
+	})
+	if err != nil {
+		return err
+	}
+	effects := map[string][]traceKey{}
+	for key, e := range related {
+		effects[e.CausationID] = append(effects[e.CausationID], key)
+	}
+	for queue := slices.Collect(maps.Keys(ids)); len(queue) > 0; queue = queue[1:] {
+		for _, key := range effects[queue[0]] {
+			if t.found[key] = related[key]; !ids[key.id] {
+				ids[key.id], queue = true, append(queue, key.id)
+			}
+		}
+	}
+
+	for _, e := range t.found {
+		if e.Kind == Outbox {
+			sources[e.ID] = append(sources[e.ID], e.Source)
+		}
+	}
+	copies, err := t.search(ctx, func(tx *opsdb.Tx) ([]Event, error) {
+		f, step := Filter{IDs: slices.Collect(maps.Keys(ids))}, walk{limit: 100 * maxTraced}
+		received, err := findInbox(tx, f, step)
+		if err != nil {
+			return nil, err
+		}
+		commands, err := findCommands(tx, f, step)
+		return append(received, commands...), err
+	})
+	for key, e := range copies {
+		// Another source may use the same id for another event.
+		if known := sources[e.ID]; e.Kind == Workflow || known == nil || slices.Contains(known, e.Source) {
+			t.found[key] = e
+		}
+	}
+	return err
+}
+
+func (t *tracer) timeline(ctx context.Context) (Timeline, error) {
+	timeline := Timeline{Truncated: t.truncated}
+	var failures []error
+	for i, c := range t.databases {
+		var events []Event
+		for key, e := range t.found {
+			if key.database == i {
+				events = append(events, e)
+			}
+		}
+		failures = append(failures, c.db.Read(ctx, func(tx *opsdb.Tx) error {
+			steps, err := stepsOf(tx, events)
+			for _, step := range steps {
+				step.Database = c.name
+				timeline.Steps = append(timeline.Steps, step)
+			}
+			return err
+		}))
+	}
+	slices.SortStableFunc(timeline.Steps, func(a, b Step) int {
+		return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.Event.Position, b.Event.Position), cmp.Compare(a.Event.Owner(), b.Event.Owner()))
+	})
+	return timeline, errors.Join(failures...)
+}
