@@ -1,0 +1,46 @@
+// Package customtransport is a complete transport for a destination that Postern
+// does not know: a Redis stream.
+package customtransport
+
+import (
+	"context"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/postern/postern/core"
+)
+
+// Streams adds each message to the Redis stream that its topic names.
+type Streams struct {
+	// Client needs ContextTimeoutEnabled, so that a call ends with its context.
+	Client *redis.Client
+}
+
+// Publish implements [core.Transport].
+func (s Streams) Publish(ctx context.Context, batch []*core.Message) []error {
+	pipeline := s.Client.Pipeline()
+	replies := make([]*redis.StringCmd, len(batch))
+	for i, m := range batch {
+		fields := []any{"data", m.Payload, "content-type", m.ContentType}
+		for name, value := range m.Attributes {
+			fields = append(fields, "ce_"+name, value)
+		}
+		for name, value := range m.Headers {
+			fields = append(fields, "header_"+name, value)
+		}
+		replies[i] = pipeline.XAdd(ctx, &redis.XAddArgs{Stream: m.Topic, Values: fields})
+	}
+	_, failed := pipeline.Exec(ctx)
+
+	outcomes := make([]error, len(batch))
+	for i, reply := range replies {
+		switch {
+		case reply.Val() != "": // Redis has given the entry an id.
+		case redis.HasErrorPrefix(reply.Err(), "WRONGTYPE"):
+			outcomes[i] = core.Permanent(reply.Err())
+		default:
+			outcomes[i] = core.Unavailable(failed)
+		}
+	}
+	return outcomes
+}

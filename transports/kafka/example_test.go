@@ -1,0 +1,63 @@
+package kafka_test
+
+import (
+	"context"
+	"log"
+	"os"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/transports/kafka"
+)
+
+func ExampleNewProducer() {
+	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: []string{"localhost:9092"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer producer.Close()
+
+	routes := []core.Route{{
+		Name: "quotes", Topic: "cpq.quote.events.v1", Transport: producer,
+		MaxPayload: 900_000, // refuse at enqueue what Kafka would refuse later
+	}}
+	_ = routes
+}
+
+func ExampleNewProducer_secured() {
+	producer, err := kafka.NewProducer(kafka.ProducerConfig{
+		Brokers: []string{"kafka.example.com:9093"},
+		Options: []kgo.Opt{
+			kgo.DialTLS(),
+			kgo.SASL(scram.Auth{User: "relay", Pass: os.Getenv("KAFKA_PASSWORD")}.AsSha512Mechanism()),
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer producer.Close()
+}
+
+func ExampleNewSource() {
+	consume := func(ctx context.Context, pool *pgxpool.Pool, placeOrder inbox.Handler[pgx.Tx]) error {
+		source, err := kafka.NewSource(kafka.SourceConfig{
+			Brokers: []string{"localhost:9092"},
+			Group:   "order-service",
+			Topics:  []string{"cpq.quote.events.v1"},
+		})
+		if err != nil {
+			return err
+		}
+		consumer, err := inbox.New(inbox.Pgx(pool), inbox.Config{Name: "order-service"}, placeOrder)
+		if err != nil {
+			return err
+		}
+		return consumer.Run(ctx, source)
+	}
+	_ = consume
+}
