@@ -30,7 +30,10 @@ type Failure struct {
 	// Until is when a deferred message is due, or the earliest time at which an
 	// unavailable destination wants to be tried again.
 	Until time.Time
-	Err   error
+	// HoldsNothing lets a key's later messages pass one that a transport has
+	// failed permanently. A retry then joins the back of the line.
+	HoldsNothing bool
+	Err          error
 }
 
 func (f *Failure) Error() string {

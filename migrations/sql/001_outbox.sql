@@ -83,7 +83,7 @@ CREATE TABLE @schema@.outbox_parked (
     route              text COLLATE "C" NOT NULL,
     partition_key      text COLLATE "C",
     status             text NOT NULL CHECK (status IN ('FAILED', 'DEAD', 'HELD', 'SCHEDULED')),
-    -- The place in its key's line; null without a key, and while SCHEDULED.
+    -- The place in its key's line; null if it holds nothing, as when SCHEDULED.
     line               bigint,
     attempt_count      integer NOT NULL DEFAULT 0,
     next_attempt_at    timestamptz,

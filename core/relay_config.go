@@ -1,0 +1,89 @@
+package core
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+)
+
+// RelayConfig configures a [Relay]. Only Routes is required.
+type RelayConfig struct {
+	// Routes are the routes that this relay serves. Each needs a Transport.
+	// Instances may serve different routes.
+	Routes []Route
+	// Schema holds Postern's tables. The default is "postern".
+	Schema string
+	// Name labels this instance in logs and in locked_by, with a random suffix.
+	// The default is the host's name.
+	Name string
+	// Logger defaults to [slog.Default]. Payloads and headers are never logged.
+	Logger *slog.Logger
+	// MaxBufferBytes bounds the messages held in memory, over all routes. Beyond
+	// it a route holds one page of positions and one message, whatever its size.
+	// The default is 64 MiB, and the least 1 MiB.
+	MaxBufferBytes int
+	// StopTimeout is how long a stop waits for publishes in flight before it
+	// cancels them. Cancelled ones are sent again by the next holder, with no
+	// attempt counted. The default is 2 s.
+	StopTimeout time.Duration
+	// Retention says how long settled rows are kept.
+	Retention Retention
+	// Hooks let telemetry watch the relay.
+	Hooks RelayHooks
+}
+
+// RelayHooks are optional, are called concurrently, and must be quick.
+type RelayHooks struct {
+	// Publish wraps a route's calls to its transport. It is called once per route.
+	Publish func(route string, next TransportFunc) TransportFunc
+	// Lease is told when this instance gains or loses a route.
+	Lease func(route string, change LeaseChange)
+}
+
+// LeaseChange is what happened to a route's lease.
+type LeaseChange string
+
+// The changes to a lease.
+const (
+	// LeaseAcquired means that the route was free.
+	LeaseAcquired LeaseChange = "acquired"
+	// LeaseTakenOver means that another instance's lease had expired.
+	LeaseTakenOver LeaseChange = "taken_over"
+	// LeaseReleased means a clean handover.
+	LeaseReleased LeaseChange = "released"
+	// LeaseLost means that this instance could not record its progress.
+	LeaseLost LeaseChange = "lost"
+)
+
+func (c RelayConfig) validate() error {
+	if err := cmp.Or(validateRoutes(c.Routes), checkText("Name", c.Name, maxNameBytes)); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(c.Routes, func(r Route) bool { return r.Transport == nil }); i >= 0 {
+		return fmt.Errorf("Routes[%d]: route %q has no Transport", i, c.Routes[i].Name)
+	}
+	if c.MaxBufferBytes != 0 && c.MaxBufferBytes < 1<<20 {
+		return fmt.Errorf("MaxBufferBytes is %d; it must be at least %d", c.MaxBufferBytes, 1<<20)
+	}
+	if c.StopTimeout < 0 {
+		return errors.New("StopTimeout must not be negative")
+	}
+	return nil
+}
+
+func (c RelayConfig) withDefaults() RelayConfig {
+	host, _ := os.Hostname() // Only a label.
+	c.Name = cmp.Or(c.Name, host, "relay")
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.MaxBufferBytes = cmp.Or(c.MaxBufferBytes, 64<<20)
+	c.StopTimeout = cmp.Or(c.StopTimeout, 2*time.Second)
+	c.Routes = slices.Clone(c.Routes)
+	for i := range c.Routes {
+		c.Routes[i].Timeout = cmp.Or(c.Routes[i].Timeout, 30*time.Second)
+	}
+	return c
+}

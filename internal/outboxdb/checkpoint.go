@@ -1,0 +1,132 @@
+package outboxdb
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/cursor"
+)
+
+// Head is a route's latest checkpoint, which the next one must name.
+type Head struct{ N, Token int64 }
+
+// State is what a route's holder starts from.
+type State struct {
+	Head Head
+	// Holder is the last one, unless it released the lease.
+	Holder         string
+	High, LastLine int64
+	Gaps           []cursor.Range
+	Anchor         Anchor
+	// Blocked keys wait for a FAILED or DEAD row. Freed ones have only HELD rows.
+	Blocked, Freed []string
+}
+
+const loadSQL = `SELECT coalesce(n, 0), coalesce(token, 0), coalesce(holder, ''), coalesce(high_water, 0),
+	coalesce(last_line, 0), coalesce(anchor, 0), (extract(epoch FROM coalesce(anchor_at, 'epoch')) * 1e6)::bigint,
+	firsts, lasts, blocked, freed FROM @schema@.outbox_load($1::text)`
+
+// Load reads a route's state. Its time grows with the parked rows, so the caller
+// chooses the timeout.
+func (db *DB) Load(ctx context.Context, route string, timeout time.Duration) (State, error) {
+	var s State
+	var firsts, lasts []int64
+	var anchorAt int64 // a number, because the server's DateStyle shapes a time's text
+	err := db.loads.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, db.schema.SQL(loadSQL), route).Scan(&s.Head.N, &s.Head.Token, &s.Holder, &s.High,
+			&s.LastLine, &s.Anchor.Position, &anchorAt, &firsts, &lasts, &s.Blocked, &s.Freed)
+	})
+	if err != nil {
+		return State{}, err
+	}
+	for i := range firsts {
+		s.Gaps = append(s.Gaps, cursor.Range{First: firsts[i], Last: lasts[i]})
+	}
+	s.Gaps, s.Anchor.CreatedAt = cursor.Normalize(s.Gaps, cursor.End), time.UnixMicro(anchorAt).UTC()
+	return s, nil
+}
+
+// Park is a new or changed parked row.
+type Park struct {
+	Position int64  `json:"position"`
+	Status   Status `json:"status"`
+	Line     int64  `json:"line,omitzero"`
+	Attempts int    `json:"attempts,omitzero"`
+	// The row is due at Until, or after Wait by the database's clock, or never.
+	Until time.Time     `json:"until,omitzero"`
+	Wait  time.Duration `json:"wait,omitzero"`
+	// An empty Code and Message keep the row's last error.
+	Code    string `json:"code,omitzero"`
+	Message string `json:"message,omitzero"`
+	// Aside means that the row takes no place in its key's line.
+	Aside bool `json:"-"`
+}
+
+// Checkpoint is a route's progress since Previous.
+type Checkpoint struct {
+	Route, Instance string
+	Previous        Head
+	// Lease is how long the instance holds the route from now. Zero releases it.
+	Lease          time.Duration
+	High, LastLine int64
+	InFlight       []cursor.Range
+	Outage         string
+	Anchor         Anchor
+
+	ClosedGaps, NewGaps []cursor.Range
+	Parks               []Park
+	// Delivered rows were parked. Late ones were below an earlier High.
+	Delivered, Late []int64
+
+	// Obey carries out operators' requests, except those about Busy rows.
+	Obey bool
+	Busy []int64
+	// ThinFrom, if set, thins the old checkpoints from that number on.
+	ThinFrom *int64
+}
+
+// Receipt is the result of a checkpoint.
+type Receipt struct {
+	Head Head
+	// Freed lists the keys whose blocker was discarded.
+	Freed []string
+	// More requests wait. Contended means that one would discard a busy row.
+	More, Contended bool
+	// ThinFrom is where to thin from next time.
+	ThinFrom int64
+}
+
+const appendSQL = `SELECT coalesce(thinned, 0), freed, more IS TRUE, contended IS TRUE FROM @schema@.outbox_append(
+	$1::text, $2::bigint, $3::bigint, $4::bigint, $5::text, $6::interval, $7::bigint, $8::bigint, $9::int8multirange,
+	$10::text, $11::bigint, $12::timestamptz, $13::bigint[], $14::bigint[], $15::bigint[], nullif($16::text, 'null')::json,
+	$17::bigint[], $18::bigint[], $19::boolean, $20::bigint[], $21::bigint)`
+
+// Append stores a checkpoint with all its changes, or nothing.
+func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
+	r := Receipt{Head: Head{c.Previous.N + 1, rand.Int64()}}
+	parks, err := json.Marshal(c.Parks)
+	if err != nil {
+		return r, err
+	}
+	closed, _ := bounds(c.ClosedGaps)
+	firsts, lasts := bounds(c.NewGaps)
+	flying := make([]string, len(c.InFlight))
+	for i, f := range c.InFlight {
+		flying[i] = fmt.Sprintf("[%d,%d]", f.First, f.Last)
+	}
+	rows := len(closed) + len(firsts) + len(c.Parks) + len(c.Delivered) + len(c.Late)
+	err = db.control.Do(ctx, callTimeout+time.Duration(rows)*rowTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, db.schema.SQL(appendSQL),
+			c.Route, c.Previous.N, c.Previous.Token, r.Head.Token, c.Instance, c.Lease, c.High, c.LastLine,
+			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,
+			string(parks), c.Delivered, c.Late, c.Obey, c.Busy, c.ThinFrom,
+		).Scan(&r.ThinFrom, &r.Freed, &r.More, &r.Contended)
+	})
+	return r, err
+}

@@ -1,0 +1,74 @@
+// Package outboxdb holds the relay's calls to the database. Each is one
+// autocommit statement with a deadline, and none is prepared, so any pooler works.
+package outboxdb
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pgdb"
+	"github.com/postern/postern/internal/pgschema"
+)
+
+const (
+	migration   = 3
+	callTimeout = 5 * time.Second
+	// rowTimeout is added for each row that a call is known to touch.
+	rowTimeout = 200 * time.Microsecond
+)
+
+// DB is one relay's connections. Leases have their own, so that they never wait
+// for a payload.
+type DB struct {
+	schema                pgschema.Name
+	control, pages, loads *pgdb.Pool
+	readSQL, fetchSQL     string
+}
+
+// Open returns a DB, which connects when first used.
+func Open(config *pgx.ConnConfig, schema pgschema.Name) *DB {
+	config = config.Copy()
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	if config.RuntimeParams["application_name"] == "" {
+		config.RuntimeParams["application_name"] = "postern relay"
+	}
+	return &DB{
+		schema:  schema,
+		control: pgdb.NewPool(config, 2), pages: pgdb.NewPool(config, 1), loads: pgdb.NewPool(config, 2),
+		readSQL: schema.SQL(readSQL), fetchSQL: schema.SQL(fetchSQL),
+	}
+}
+
+// Close closes the connections.
+func (db *DB) Close() {
+	db.control.Close()
+	db.pages.Close()
+	db.loads.Close()
+}
+
+// RequireSchema returns [pgschema.ErrOutdated] if the relay's tables are missing.
+func (db *DB) RequireSchema(ctx context.Context) error {
+	return db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return db.schema.Require(conn.QueryRow(ctx, db.schema.VersionSQL()), migration)
+	})
+}
+
+// Anchor is the newest row of the log that a holder has seen. Calls that take
+// one fail if the database no longer has it.
+type Anchor struct {
+	Position  int64
+	CreatedAt time.Time
+}
+
+// Stale reports whether err means that what the caller knows of the log is wrong,
+// so that it must load its routes again.
+func Stale(err error) bool {
+	state := dbtx.SQLState(err)
+	return state == "PO001" || state == "PO002"
+}
+
+// Outbid reports whether err means that another relay has the lease.
+func Outbid(err error) bool { return dbtx.SQLState(err) == "PO004" }

@@ -1,0 +1,160 @@
+package outboxdb
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/postern/postern/internal/cursor"
+)
+
+const (
+	// PageRows is the most positions that one read finds.
+	PageRows = 2000
+	// InlineBytes is the largest body that a page carries.
+	InlineBytes = 4 << 10
+
+	// The last column is null except in the header, where it lists the positions.
+	readSQL = `SELECT ` + columns + `, CASE WHEN route IS NULL THEN payload END
+FROM @schema@.outbox_read($2::text[], $3::bigint[], $4::bigint[], $5::bigint, $6::integer, $7::bigint[], $8::timestamptz[])`
+	fetchSQL = `SELECT ` + columns + ` FROM @schema@.outbox_fetch($2::bigint[], $3::bigint, $4::timestamptz)`
+)
+
+// Pass is one read of the log on behalf of several routes.
+type Pass struct {
+	Routes  []string
+	Gaps    []cursor.Range // normalized, and at most High
+	High    int64
+	Anchors []Anchor
+}
+
+// Read passes the routes' rows to visit in position order, and returns the page
+// with the log's newest row.
+func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page cursor.Page, newest Anchor, err error) {
+	firsts, lasts := bounds(pass.Gaps)
+	anchors, times := make([]int64, len(pass.Anchors)), make([]time.Time, len(pass.Anchors))
+	for i, a := range pass.Anchors {
+		anchors[i], times[i] = a.Position, a.CreatedAt
+	}
+	timeout := callTimeout + time.Duration(len(firsts))*rowTimeout
+	err = db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		var row Row
+		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, PageRows, anchors, times}
+		return stream(ctx, conn, db.readSQL, args, func(values [][]byte) error {
+			if present := values[len(values)-1]; present != nil {
+				newest = Anchor{bigint(values[colPosition]), timestamp(values[colCreatedAt])}
+				page, err = decodePage(conn.TypeMap(), string(values[colID]), present)
+				return err
+			}
+			row.decode(values[:len(values)-1])
+			visit(&row)
+			return nil
+		})
+	})
+	return page, newest, err
+}
+
+// Fetch passes whole rows to visit, in any order. size is their total bytes.
+func (db *DB) Fetch(ctx context.Context, positions []int64, size int, anchor Anchor, visit func(*Row)) error {
+	const slowestLink = time.Microsecond // a byte
+	timeout := callTimeout + time.Duration(size)*slowestLink
+	return db.loads.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		var row Row
+		args := []any{math.MaxInt32, positions, anchor.Position, anchor.CreatedAt}
+		return stream(ctx, conn, db.fetchSQL, args, func(values [][]byte) error {
+			row.decode(values)
+			visit(&row)
+			return nil
+		})
+	})
+}
+
+// Suspects returns, sorted, the transactions that may own a gap seen before the call.
+func (db *DB) Suspects(ctx context.Context) ([]uint64, error) {
+	var text string
+	var short []int64
+	err := db.pages.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, db.schema.SQL(`SELECT * FROM @schema@.outbox_suspects()`)).Scan(&text, &short)
+	})
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := parseSnapshot(text)
+	xids := make([]uint64, len(short))
+	for i, xid := range short {
+		xids[i] = widen(uint32(xid), snapshot.Xmax)
+	}
+	slices.Sort(xids)
+	return xids, err
+}
+
+// widen returns the full transaction id nearest to near that ends in these 32 bits.
+func widen(xid uint32, near uint64) uint64 {
+	return near + uint64(int64(int32(xid-uint32(near))))
+}
+
+// stream runs an unprepared query for binary values, which pgx's own call for
+// one cannot ask for.
+func stream(ctx context.Context, conn *pgx.Conn, sql string, args []any, visit func([][]byte) error) error {
+	var query pgx.ExtendedQueryBuilder
+	if err := query.Build(conn.TypeMap(), nil, args); err != nil {
+		return err
+	}
+	result := conn.PgConn().ExecParams(ctx, sql, query.ParamValues, nil, query.ParamFormats, []int16{pgx.BinaryFormatCode})
+	var failed error
+	for failed == nil && result.NextRow() {
+		failed = visit(result.Values())
+	}
+	if _, err := result.Close(); err != nil {
+		return err
+	}
+	return failed
+}
+
+func decodePage(types *pgtype.Map, snapshot string, present []byte) (cursor.Page, error) {
+	page := cursor.Page{Through: cursor.End}
+	var positions []int64
+	err := types.Scan(pgtype.Int8ArrayOID, pgx.BinaryFormatCode, present, &positions)
+	if err != nil {
+		return page, err
+	}
+	for _, p := range positions {
+		page.Present = cursor.Extend(page.Present, p)
+	}
+	if len(positions) == PageRows {
+		page.Through = positions[PageRows-1]
+	}
+	page.Snapshot, err = parseSnapshot(snapshot)
+	return page, err
+}
+
+// parseSnapshot reads xmin:xmax:xip,xip,...
+func parseSnapshot(text string) (cursor.Snapshot, error) {
+	var ids []uint64
+	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ':' || r == ',' }) {
+		id, err := strconv.ParseUint(field, 10, 64)
+		if err != nil {
+			return cursor.Snapshot{}, fmt.Errorf("snapshot %q: %w", text, err)
+		}
+		ids = append(ids, id)
+	}
+	if len(ids) < 2 {
+		return cursor.Snapshot{}, fmt.Errorf("snapshot %q is incomplete", text)
+	}
+	return cursor.Snapshot{Xmax: ids[1], Running: ids[2:]}, nil
+}
+
+func bounds(ranges []cursor.Range) (firsts, lasts []int64) {
+	firsts, lasts = make([]int64, len(ranges)), make([]int64, len(ranges))
+	for i, r := range ranges {
+		firsts[i], lasts[i] = r.First, r.Last
+	}
+	return firsts, lasts
+}

@@ -1,0 +1,89 @@
+package outboxdb
+
+import (
+	"encoding/binary"
+	"strings"
+	"time"
+)
+
+// columns is what decode reads. A body over $1 bytes is left out.
+const columns = `position, created_at, occurred_at, available_at, event_version, aggregate_version,
+	octet_length(payload) + coalesce(octet_length(headers), 0),
+	CASE WHEN octet_length(payload) + coalesce(octet_length(headers), 0) <= $1::integer THEN payload END,
+	CASE WHEN octet_length(payload) + coalesce(octet_length(headers), 0) <= $1::integer THEN headers END,
+	id, route, source, topic, event_type, content_type, partition_key, tenant_id, aggregate_type, aggregate_id,
+	correlation_id, causation_id, traceparent, tracestate`
+
+const (
+	colPosition = iota
+	colCreatedAt
+	colOccurredAt
+	colAvailableAt
+	colVersion
+	colAggregateVersion
+	colSize
+	colPayload
+	colHeaders
+	colID // the first of the text columns
+)
+
+// Row is a row of the log. Payload and Headers are valid only during the call
+// that it is passed to.
+type Row struct {
+	Position, AggregateVersion         int64
+	CreatedAt, OccurredAt, AvailableAt time.Time
+	Version                            int
+	ID, Route, Source, Topic, Type     string
+	ContentType, Key                   string
+	Tenant, AggregateType, AggregateID string
+	CorrelationID, CausationID         string
+	TraceParent, TraceState            string
+	// Size is the bytes of payload and headers, and TextSize those of the rest.
+	Size, TextSize int
+	// Payload is nil if the body was too large for a page.
+	Payload, Headers []byte
+}
+
+// decode reads binary values by hand, with one allocation for all the text: this
+// is the relay's inner loop.
+func (r *Row) decode(values [][]byte) {
+	r.Position, r.AggregateVersion = bigint(values[colPosition]), bigint(values[colAggregateVersion])
+	r.CreatedAt, r.OccurredAt = timestamp(values[colCreatedAt]), timestamp(values[colOccurredAt])
+	r.AvailableAt = timestamp(values[colAvailableAt])
+	r.Version = int(int32(binary.BigEndian.Uint32(values[colVersion])))
+	r.Size = int(binary.BigEndian.Uint32(values[colSize]))
+	r.Payload, r.Headers = values[colPayload], values[colHeaders]
+
+	texts := values[colID:]
+	r.TextSize = 0
+	for _, v := range texts {
+		r.TextSize += len(v)
+	}
+	var all strings.Builder
+	all.Grow(r.TextSize)
+	for _, v := range texts {
+		all.Write(v)
+	}
+	rest := all.String()
+	for i, field := range [...]*string{
+		&r.ID, &r.Route, &r.Source, &r.Topic, &r.Type, &r.ContentType, &r.Key, &r.Tenant, &r.AggregateType,
+		&r.AggregateID, &r.CorrelationID, &r.CausationID, &r.TraceParent, &r.TraceState,
+	} {
+		*field, rest = rest[:len(texts[i])], rest[len(texts[i]):]
+	}
+}
+
+func bigint(v []byte) int64 {
+	if v == nil {
+		return 0
+	}
+	return int64(binary.BigEndian.Uint64(v))
+}
+
+func timestamp(v []byte) time.Time {
+	if v == nil {
+		return time.Time{}
+	}
+	const postgresEpoch = 946_684_800_000_000 // 2000-01-01, in Unix microseconds
+	return time.UnixMicro(bigint(v) + postgresEpoch).UTC()
+}

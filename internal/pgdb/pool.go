@@ -1,0 +1,79 @@
+package pgdb
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Pool holds a few connections, dialled when first needed. Unlike pgxpool it
+// sends no pings, and never waits for a silent connection to close.
+type Pool struct {
+	config *pgx.ConnConfig
+	slots  chan slot
+	// An error makes every connection dialled before it suspect: after a
+	// failover, the others lead to the wrong server too.
+	errors atomic.Uint64
+}
+
+type slot struct {
+	conn   *pgx.Conn
+	errors uint64
+}
+
+// NewPool returns a pool of at most size connections.
+func NewPool(config *pgx.ConnConfig, size int) *Pool {
+	p := &Pool{config: config, slots: make(chan slot, size)}
+	for range size {
+		p.slots <- slot{}
+	}
+	return p
+}
+
+// Do runs fn on a connection. The timeout starts when one is free, and covers
+// dialling. Any error drops the pool's connections.
+func (p *Pool) Do(ctx context.Context, timeout time.Duration, fn func(context.Context, *pgx.Conn) error) (err error) {
+	var s slot
+	select {
+	case s = <-p.slots:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() {
+		if err != nil {
+			p.errors.Add(1)
+			s.close()
+		}
+		p.slots <- s
+	}()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if seen := p.errors.Load(); s.conn == nil || s.errors != seen {
+		s.close()
+		s.errors = seen
+		if s.conn, err = pgx.ConnectConfig(ctx, p.config); err != nil {
+			return err
+		}
+	}
+	return fn(ctx, s.conn)
+}
+
+// Close waits for the calls in progress and closes every connection.
+func (p *Pool) Close() {
+	for range cap(p.slots) {
+		s := <-p.slots
+		s.close()
+	}
+}
+
+func (s *slot) close() {
+	if s.conn == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
+	_ = s.conn.Close(ctx) // The socket is closed whatever the error.
+	s.conn = nil
+}

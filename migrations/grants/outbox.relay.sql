@@ -1,0 +1,8 @@
+GRANT SELECT ON @schema@.outbox, @schema@.outbox_pause TO @role@;
+GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
+GRANT SELECT, INSERT, DELETE ON @schema@.outbox_checkpoint, @schema@.outbox_gap TO @role@;
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.outbox_parked, @schema@.outbox_outcome, @schema@.relay_instance TO @role@;
+GRANT SELECT, UPDATE (due_at), DELETE ON @schema@.outbox_request TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_verify, @schema@.outbox_read, @schema@.outbox_fetch, @schema@.outbox_suspects,
+    @schema@.outbox_load, @schema@.outbox_due, @schema@.outbox_lines, @schema@.outbox_obey, @schema@.outbox_thin,
+    @schema@.outbox_append, @schema@.relay_survey TO @role@;
