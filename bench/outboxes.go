@@ -23,7 +23,7 @@ var (
 
 func posternOutbox(w openWriter) outbox {
 	return outbox{(*run).database, "postern.outbox", w, func(r *run, url string, to core.Transport) {
-		r.startPostern(url, relayConfig{Routes: standard.routesTo(to)})
+		r.startPostern(url, core.RelayConfig{Routes: standard.routesTo(to)})
 	}}
 }
 

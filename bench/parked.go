@@ -55,7 +55,7 @@ func (t trouble) drainPast(r *run) {
 			VALUES ('bench', 1, 1, now(), %[1]d, %[1]d)`, parked))
 
 	tally := newTally(b, true)
-	r.drain(tally, func() func() { return r.startPostern(url, relayConfig{Routes: b.routesTo(tally.watch(discard))}) })
+	r.drain(tally, func() func() { return r.startPostern(url, core.RelayConfig{Routes: b.routesTo(tally.watch(discard))}) })
 }
 
 // park measures how fast a relay parks events.
@@ -70,7 +70,7 @@ func (t trouble) park(r *run) {
 	})
 	pool := r.pool(url, 1)
 	r.timed(n, func() {
-		r.startPostern(url, relayConfig{Routes: standard.routesTo(refuse), Logger: slog.New(slog.DiscardHandler)})
+		r.startPostern(url, core.RelayConfig{Routes: standard.routesTo(refuse), Logger: slog.New(slog.DiscardHandler)})
 		testenv.Eventually(r, "the cursor to pass every event", func() (passed bool) {
 			r.must(pool.QueryRow(r.ctx, `SELECT high_water = $1 AND NOT EXISTS (SELECT FROM postern.outbox_gap)
 				FROM postern.outbox_route`, n).Scan(&passed))

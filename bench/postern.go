@@ -24,11 +24,11 @@ var errorsOnly = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Le
 
 // drainPostern measures a relay with default settings, unless configure changes
 // them, and checks that every event arrives in its key's order.
-func (r *run) drainPostern(b backlog, to core.Transport, configure ...func(*relayConfig)) {
+func (r *run) drainPostern(b backlog, to core.Transport, configure ...func(*core.RelayConfig)) {
 	b.events = r.size(b.events)
 	url := r.reach(r.posternBacklog(b))
 	t := newTally(b, true)
-	cfg := relayConfig{Routes: b.routesTo(t.watch(to))}
+	cfg := core.RelayConfig{Routes: b.routesTo(t.watch(to))}
 	for _, change := range configure {
 		change(&cfg)
 	}
@@ -36,11 +36,11 @@ func (r *run) drainPostern(b backlog, to core.Transport, configure ...func(*rela
 }
 
 // startPostern runs a relay until stop is called or the run ends.
-func (r *run) startPostern(url string, cfg relayConfig) (stop func()) {
+func (r *run) startPostern(url string, cfg core.RelayConfig) (stop func()) {
 	if cfg.Logger == nil {
 		cfg.Logger = errorsOnly
 	}
-	relay, err := newRelay(url, cfg)
+	relay, err := core.NewRelay(url, cfg)
 	r.must(err)
 	return r.background(relay.Run)
 }

@@ -18,7 +18,7 @@ import (
 func init() {
 	beside := func(quiet int) systems {
 		return systems{postern: func(r *run) {
-			r.drainPostern(standard, discard, func(cfg *relayConfig) { cfg.Routes = append(cfg.Routes, quietRoutes(quiet)...) })
+			r.drainPostern(standard, discard, func(cfg *core.RelayConfig) { cfg.Routes = append(cfg.Routes, quietRoutes(quiet)...) })
 		}}
 	}
 	keepsSpeed := []target{{atLeast: 0.7, baseline: "routes/alone"}}
@@ -54,7 +54,7 @@ func idleRoutes(r *run) {
 		})})
 
 	var statements atomic.Int64
-	relay, err := newRelayWithConn(countingConfig(r, url, &statements), relayConfig{Routes: routes, Logger: errorsOnly})
+	relay, err := core.NewRelayWithConn(countingConfig(r, url, &statements), core.RelayConfig{Routes: routes, Logger: errorsOnly})
 	r.must(err)
 	r.background(relay.Run)
 	testenv.Eventually(r, "the relay to hold every route", func() bool {

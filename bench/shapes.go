@@ -20,7 +20,7 @@ func init() {
 
 	register(scenario{name: "shapes/failing", systems: systems{
 		postern: func(r *run) {
-			r.drainPostern(standard.of(200_000), failingOnce(), func(cfg *relayConfig) {
+			r.drainPostern(standard.of(200_000), failingOnce(), func(cfg *core.RelayConfig) {
 				cfg.Routes[0].Retry.Backoff = []time.Duration{10 * time.Millisecond}
 			})
 		},
