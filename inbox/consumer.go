@@ -1,38 +1,182 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"sync"
+	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/txpool"
 )
 
-// Handler applies an event in tx.
+// Handler applies an event in tx, which also records the event's id. It must
+// not end tx, and should use no other connection from the same pool. Events that
+// it enqueues under ctx follow from e.
+//
+// An error or a panic rolls tx back. The message is tried again, and parked if
+// it keeps failing; [core.Permanent], [core.Deferred] and [core.Unavailable]
+// choose otherwise. Errors are stored and logged, so they must hold no payload
+// or secret. Only what a handler does in tx happens once.
 type Handler[Tx any] func(ctx context.Context, tx Tx, e core.Event) error
 
-// ErrSkip says that an event is of no interest.
+// ErrSkip, returned by a handler, says that the event is of no interest. The
+// transaction commits, with the event as SKIPPED, and its aggregate version
+// counts as handled. It is [core.ErrSkip].
 var ErrSkip = core.ErrSkip
 
-// ErrNotRunning means that Run is not running.
-var ErrNotRunning = errors.New("the consumer is not running")
+// ErrNotRunning means that [Consumer.Run] has not been called, or has returned.
+var ErrNotRunning = errors.New("postern: inbox: the consumer is not running; call its Run method, with no source if you only use Handle")
 
-// Consumer handles messages.
-type Consumer struct{ cfg Config }
+// startPatience is how long Handle waits for a Run that starts beside it.
+const startPatience = 5 * time.Second
 
-// New returns a Consumer.
+// Consumer hands each message to its handler once. Run any number of instances
+// under one name. It is safe for concurrent use.
+type Consumer struct {
+	cfg     Config
+	store   *store
+	created time.Time
+
+	mu      sync.Mutex
+	current *run
+	started chan struct{} // closed by the first Run
+}
+
+// New returns a Consumer, or an error that names the bad field. It does not
+// touch the database.
 func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, error) {
+	pool := txpool.Pool[Tx](db)
+	switch {
+	case pool.IsZero():
+		return nil, errors.New("postern: inbox: the database is nil")
+	case handler == nil:
+		return nil, errors.New("postern: inbox: the handler is nil")
+	}
 	cfg = cfg.withDefaults()
-	return &Consumer{cfg}, cfg.validate()
+	schema, err := pgschema.Parse(cfg.Schema)
+	if err := cmp.Or(err, cfg.validate()); err != nil {
+		return nil, fmt.Errorf("postern: inbox.Config: %w", err)
+	}
+	cfg.Logger = cfg.Logger.With("consumer", cfg.Name)
+	begin := func(ctx context.Context) (*transaction, error) {
+		tx, session, err := pool.Begin(ctx)
+		if err != nil {
+			return nil, err
+		}
+		handle := func(ctx context.Context, e core.Event) error { return handler(ctx, tx, e) }
+		return &transaction{ctx: ctx, db: pool.CoreTx(tx), session: session, handle: handle}, nil
+	}
+	return &Consumer{cfg: cfg, store: newStore(schema, cfg, begin), created: time.Now(), started: make(chan struct{})}, nil
 }
 
 // Name returns the consumer's name.
 func (c *Consumer) Name() string { return c.cfg.Name }
 
-// Run is not yet implemented.
-func (c *Consumer) Run(ctx context.Context, sources ...Source) error { return errors.ErrUnsupported }
+// Run handles the sources' messages and those given to [Consumer.Handle], and
+// retries parked ones, until ctx ends. Then it lets running handlers finish, for
+// up to [Config.StopTimeout], and returns nil.
+//
+// It waits out an unavailable database. It stops with an error if a source does,
+// or with [core.ErrSchema] if the schema has not been migrated.
+func (c *Consumer) Run(ctx context.Context, sources ...Source) error {
+	for i, source := range sources {
+		if source == nil {
+			return fmt.Errorf("postern: inbox %q: source %d is nil", c.cfg.Name, i)
+		}
+	}
+	r := newRun(c)
+	if !c.enter(r) {
+		return fmt.Errorf("postern: inbox %q: Run is already running", c.cfg.Name)
+	}
+	defer c.leave()
+	if err := r.serve(ctx, sources); err != nil {
+		return fmt.Errorf("postern: inbox %q: %w", c.cfg.Name, err)
+	}
+	return nil
+}
 
-// Handle is not yet implemented.
-func (c *Consumer) Handle(ctx context.Context, m Message) (Outcome, error) { return "", ErrNotRunning }
+// Handle takes a message from your own loop. Acknowledge the message if the
+// error is nil: its effect is committed, or it is a duplicate, or it is parked.
+// Otherwise have it delivered again, before any later message of its key.
+//
+// Handle waits through an outage, until ctx ends. Concurrent calls run side by
+// side, and share batches. The handler's context is not derived from ctx, since
+// a retry from the database could not have it. Do not change m's headers or body
+// after a call that failed: the handler may still be running.
+//
+// [Consumer.Run] must be running, or Handle returns [ErrNotRunning].
+func (c *Consumer) Handle(ctx context.Context, m Message) (Outcome, error) {
+	r := c.running()
+	if r == nil {
+		select {
+		case <-c.started:
+		case <-time.After(startPatience):
+		case <-ctx.Done():
+			return "", ctx.Err()
+		}
+		if r = c.running(); r == nil {
+			return "", ErrNotRunning
+		}
+	}
+	result := make(chan Outcome, 1)
+	t := r.newTask(ctx, m)
+	t.result = result
+	if err := r.queue.push(t); err != nil {
+		return "", err
+	}
+	select {
+	case outcome := <-result:
+		return outcome, nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	case <-r.queue.closed:
+		if len(result) > 0 {
+			return <-result, nil
+		}
+		return "", ErrNotRunning
+	}
+}
 
-// Ready is not yet implemented.
-func (c *Consumer) Ready() error { return ErrNotRunning }
+// Ready returns nil if the consumer is running and nothing that it needs is
+// unavailable. An operator's pause leaves it ready.
+func (c *Consumer) Ready() error {
+	r := c.running()
+	if r == nil {
+		return ErrNotRunning
+	}
+	if err := r.queue.trouble(); err != nil {
+		return fmt.Errorf("postern: inbox %q: %w", c.cfg.Name, err)
+	}
+	return nil
+}
+
+func (c *Consumer) running() *run {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.current
+}
+
+func (c *Consumer) enter(r *run) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current != nil {
+		return false
+	}
+	c.current = r
+	select {
+	case <-c.started:
+	default:
+		close(c.started)
+	}
+	return true
+}
+
+func (c *Consumer) leave() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current = nil
+}

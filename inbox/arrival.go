@@ -1,0 +1,135 @@
+package inbox
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/text"
+)
+
+// placeholderMark begins the id that a message without one is parked under.
+// indexable never leaves a real id in this form.
+const placeholderMark = "no-id" + digestMark + "-"
+
+// arrival is the SQL type inbox_arrival: what the database needs to know of a
+// message, fit to store. The empty string stands for null where that is allowed.
+type arrival struct {
+	Source, ID, Type, Key            string
+	Tenant, AggregateID, Correlation string
+	Receipt                          Receipt
+	// Aggregate and Version are set if an order guard applies.
+	Aggregate string
+	Version   int64
+
+	payload []byte
+}
+
+func newArrival(cfg Config, m *Message, e *core.Event) arrival {
+	a := arrival{
+		Source:      indexable(e.Source, maxNameBytes),
+		ID:          indexable(e.ID, maxNameBytes),
+		Type:        text.Storable(e.Type, maxNameBytes),
+		Key:         indexable(e.Key, maxKeyBytes),
+		Tenant:      indexable(e.Tenant, maxNameBytes),
+		AggregateID: indexable(e.AggregateID, maxNameBytes),
+		Correlation: indexable(e.CorrelationID, maxNameBytes),
+		Receipt:     m.Receipt,
+		payload:     e.Payload,
+	}
+	a.Receipt.System = text.Storable(m.Receipt.System, maxNameBytes)
+	a.Receipt.Topic = text.Storable(m.Receipt.Topic, maxNameBytes)
+	switch {
+	case e.ID == "":
+		// It is no event, so it has no place in a key's order.
+		a.ID, a.Key, a.payload = placeholder(m), "", m.Body
+	case cfg.guarded() && e.AggregateID != "" && e.AggregateVersion > 0:
+		// Marshalling strings cannot fail.
+		name, _ := json.Marshal([]string{a.Source, a.Tenant, indexable(e.AggregateType, maxNameBytes), a.AggregateID})
+		a.Aggregate, a.Version = string(name), e.AggregateVersion
+	}
+	return a
+}
+
+// placeholder names a message without an id. Two that look alike may be two
+// payments, so only the broker's offset can say that they are one.
+func placeholder(m *Message) string {
+	if !m.Receipt.HasOffset {
+		return placeholderMark + core.NewID()
+	}
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%q %q %d %d %q ", m.Receipt.System, m.Receipt.Topic, m.Receipt.Partition, m.Receipt.Offset, m.Key)
+	digest.Write(m.Body)
+	return placeholderMark + hex.EncodeToString(digest.Sum(nil))
+}
+
+// record returns the arrival as a composite value in text form, which every
+// driver and query mode passes alike, and the server reads in one step.
+func (a *arrival) record(consumer string) string {
+	var w recordWriter
+	w.Grow(192 + len(consumer) + len(a.Source) + len(a.ID) + len(a.Type) + len(a.Key) + len(a.Aggregate))
+	w.WriteByte('(')
+	w.text(consumer, false)
+	w.text(a.Source, false)
+	w.text(a.ID, true)
+	w.text(a.Type, false)
+	w.text(a.Key, true)
+	hash := sha256.Sum256(a.payload)
+	w.WriteString(`\\x`)
+	var digits [2 * sha256.Size]byte
+	hex.Encode(digits[:], hash[:])
+	w.Write(digits[:])
+	w.WriteByte(',')
+	for _, field := range [...]string{a.Tenant, a.AggregateID, a.Correlation, a.Receipt.System, a.Receipt.Topic} {
+		w.text(field, true)
+	}
+	w.number(int64(a.Receipt.Partition), a.Receipt.HasOffset)
+	w.WriteByte(',')
+	w.number(a.Receipt.Offset, a.Receipt.HasOffset)
+	w.WriteByte(',')
+	w.text(a.Aggregate, true)
+	w.number(a.Version, a.Aggregate != "")
+	w.WriteByte(')')
+	return w.String()
+}
+
+// quoted escapes what is special between the double quotes of a composite
+// value's field, or of an array's element.
+var quoted = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+type recordWriter struct{ strings.Builder }
+
+func (w *recordWriter) text(s string, nullable bool) {
+	if s != "" || !nullable {
+		w.WriteByte('"')
+		w.WriteString(quoted.Replace(s))
+		w.WriteByte('"')
+	}
+	w.WriteByte(',')
+}
+
+func (w *recordWriter) number(n int64, present bool) {
+	if present {
+		w.WriteString(strconv.FormatInt(n, 10))
+	}
+}
+
+// array returns the text form of an array.
+func array(elements []string) string {
+	var w strings.Builder
+	w.WriteByte('{')
+	for i, element := range elements {
+		if i > 0 {
+			w.WriteByte(',')
+		}
+		w.WriteByte('"')
+		_, _ = quoted.WriteString(&w, element) // A Builder never fails.
+		w.WriteByte('"')
+	}
+	w.WriteByte('}')
+	return w.String()
+}

@@ -1,0 +1,181 @@
+package inbox
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A message that makes the process exit leaves no trace in its own transaction.
+// Noting every message beforehand would cost round trips, so only those that
+// could have caused a crash are noted: retries, those that the broker marks as
+// redelivered, and the first new ones of each partition. A message whose note
+// outlives a process runs alone, so that a further crash can only be its own.
+const (
+	// watchedMessages is how many new messages of a partition are noted. If the
+	// cause comes later, each restart gets closer to it.
+	watchedMessages = 64
+	// maxCrashes is how many crashes make a message DEAD. All but the first
+	// happened while it ran alone.
+	maxCrashes = 3
+	maxStreams = 4096
+)
+
+type streamName struct {
+	topic     string
+	partition int32
+}
+
+// stream is a partition or queue, from when this instance was given it.
+type stream struct {
+	claim <-chan struct{}
+	noted int
+}
+
+type crashWatch struct {
+	// alone is held for writing by a suspect, and for reading by all others.
+	alone sync.RWMutex
+
+	mu      sync.Mutex
+	streams map[streamName]*stream
+}
+
+func (w *crashWatch) stream(t *task) *stream {
+	name := streamName{t.message.Receipt.Topic, t.message.Receipt.Partition}
+	s := w.streams[name]
+	if s != nil {
+		select {
+		case <-s.claim:
+			s = nil
+		default:
+		}
+	}
+	if s == nil {
+		if w.streams == nil || len(w.streams) >= maxStreams {
+			w.streams = map[streamName]*stream{}
+		}
+		s = &stream{}
+		if t.result == nil { // A call of Handle has a context of its own.
+			s.claim = t.claim.Done()
+		}
+		w.streams[name] = s
+	}
+	return s
+}
+
+func (w *crashWatch) covers(batch []*task) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(batch, func(t *task) bool {
+		switch {
+		case t.parked != 0:
+			return t.parked == t.polled
+		case t.undecodable != nil:
+			return false
+		}
+		return t.suspect || t.message.Receipt.Redelivered || w.stream(t).noted < watchedMessages
+	})
+}
+
+func (w *crashWatch) count(batch []*task, crashes []int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for i, t := range batch {
+		if t.parked == 0 && t.tries+t.outages == 0 && crashes[i] == 0 {
+			w.stream(t).noted++
+		}
+	}
+}
+
+// guardAgainstCrash notes a batch if need be, and waits for its turn. If ready
+// is false, the batch has been split and goes back to the queue. The caller
+// always calls release, once the try has ended.
+func (r *run) guardAgainstCrash(ctx context.Context, batch []*task) (release func(), ready bool, err error) {
+	w, t := &r.watch, batch[0]
+	if t.failure != nil || !w.covers(batch) {
+		w.alone.RLock()
+		return w.alone.RUnlock, true, nil
+	}
+	// A retry's task may have become the next message by the time of release.
+	names, parked := namesOf(batch), t.parked != 0
+	lock, unlock, alone := w.alone.RLock, w.alone.RUnlock, t.suspect
+	if alone {
+		lock, unlock = w.alone.Lock, w.alone.Unlock
+	}
+	lock()
+	crashes, err := r.store.note(ctx, names, parked, alone, time.Since(r.created))
+	if err != nil {
+		return unlock, false, err
+	}
+	w.count(batch, crashes)
+
+	ready = true
+	var noted []noteName
+	for i, t := range batch {
+		if crashes[i] > 0 && !alone {
+			t.suspect, t.maxBatch, ready = true, 1, false
+		} else if crashes[i] >= 0 {
+			noted = append(noted, names[i])
+		}
+	}
+	if t.suspect = t.suspect && !alone; alone && crashes[0] >= maxCrashes {
+		t.failure = &failure{outcome: Dead, code: "crash", message: fmt.Sprintf("the process exited %d times while handling it", crashes[0])}
+	}
+	return func() {
+		defer unlock()
+		if len(noted) == 0 {
+			return
+		}
+		// Not even a stop is a crash. A note that stays costs one run alone.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		_ = r.store.clearNotes(ctx, noted)
+	}, ready, nil
+}
+
+type noteName struct{ source, id string }
+
+func namesOf(batch []*task) []noteName {
+	names := make([]noteName, len(batch))
+	for i, t := range batch {
+		names[i] = noteName{t.arrival.Source, t.arrival.ID}
+	}
+	return names
+}
+
+func nameArrays(names []noteName) (sources, ids string) {
+	s, d := make([]string, len(names)), make([]string, len(names))
+	for i, name := range names {
+		s[i], d[i] = name.source, name.id
+	}
+	return array(s), array(d)
+}
+
+// note returns the result of inbox_note for each message.
+func (s *store) note(ctx context.Context, names []noteName, parked, alone bool, uptime time.Duration) (crashes []int, err error) {
+	sources, ids := nameArrays(names)
+	var list string
+	err = s.inTx(ctx, func(tx *transaction) error {
+		return tx.queryRow(s.schema.SQL(`SELECT json_agg(crashes ORDER BY n)::text FROM (
+			SELECT n, @schema@.inbox_note($1::text, source, id, $4::boolean, $5::boolean, $6::text::interval) AS crashes
+			FROM unnest($2::text::text[], $3::text::text[]) WITH ORDINALITY m (source, id, n) ORDER BY id, source) noted`),
+			s.consumer, sources, ids, parked, alone, interval(uptime)).Scan(&list)
+	})
+	if err == nil {
+		err = json.Unmarshal([]byte(list), &crashes)
+	}
+	return crashes, err
+}
+
+func (s *store) clearNotes(ctx context.Context, names []noteName) error {
+	sources, ids := nameArrays(names)
+	return s.inTx(ctx, func(tx *transaction) error {
+		return tx.exec(s.schema.SQL(`WITH cleared AS (
+				DELETE FROM @schema@.inbox_attempt USING unnest($2::text::text[], $3::text::text[]) m (source, id)
+				WHERE event_id = m.id AND consumer = $1::text AND source_service = m.source)
+			SELECT set_config('synchronous_commit', 'off', true)`), s.consumer, sources, ids)
+	})
+}

@@ -1,0 +1,93 @@
+package inbox
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/text"
+)
+
+const (
+	readOnly      = "25006"
+	lockTimeout   = "55P03"
+	maxErrorBytes = 2000
+)
+
+// quickRetries are the waits between a message's tries before it is parked.
+var quickRetries = [...]time.Duration{20 * time.Millisecond, 100 * time.Millisecond}
+
+// failure is why a message is parked, and until when.
+type failure struct {
+	outcome       Outcome
+	due           time.Time
+	code, message string
+}
+
+var held = &failure{outcome: Held}
+
+// args are the last arguments of inbox_set.
+func (f *failure) args() []any {
+	var wait string
+	if !f.due.IsZero() {
+		wait = interval(time.Until(f.due))
+	}
+	attempts := 0
+	if f.outcome == Failed || f.outcome == Dead {
+		attempts = 1
+	}
+	return []any{strings.ToUpper(string(f.outcome)), wait, attempts, f.code, f.message}
+}
+
+func undecodable(err error) *failure {
+	f := &failure{outcome: Dead, code: "undecodable", message: describe(err)}
+	if errors.Is(err, errNoID) {
+		f.code = "no_id"
+	}
+	return f
+}
+
+// decide returns how a handler's failure parks a message that has failed so many
+// times before.
+func decide(policy core.RetryPolicy, cause core.Failure, attempts int) *failure {
+	f := &failure{outcome: Dead, code: text.Storable(cause.Code, maxNameBytes), message: describe(cause.Err)}
+	switch cause.Kind {
+	case core.KindPermanent:
+	case core.KindDeferred:
+		// A time that has passed must not make the consumer spin.
+		f.outcome, f.due = Scheduled, time.Now().Add(max(time.Until(cause.Until), 100*time.Millisecond))
+	default:
+		if wait, ok := policy.Next(attempts + 1); ok {
+			f.outcome, f.due = Failed, time.Now().Add(wait)
+		}
+	}
+	return f
+}
+
+// describe makes an error fit to store and log.
+func describe(err error) string {
+	// The server quotes the value in a data exception, and it may be a payload's.
+	if state := dbtx.SQLState(err); strings.HasPrefix(state, "22") {
+		return "the database refused a value in a statement (SQLSTATE " + state + ")"
+	}
+	return text.Storable(err.Error(), maxErrorBytes)
+}
+
+// contended reports a deadlock or a serialization failure.
+func contended(err error) bool {
+	state := dbtx.SQLState(err)
+	return state == "40001" || state == "40P01"
+}
+
+// databaseDown reports an error that no message can cause. It leaves out 08P01,
+// which a bad statement also gets.
+func databaseDown(err error) bool {
+	switch state := dbtx.SQLState(err); state {
+	case readOnly, "53100", "53300", "57P01", "57P02", "57P03":
+		return true
+	default:
+		return strings.HasPrefix(state, "080")
+	}
+}

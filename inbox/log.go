@@ -1,0 +1,39 @@
+package inbox
+
+import (
+	"log/slog"
+	"strings"
+
+	"github.com/postern/postern/internal/text"
+)
+
+// logger names a message, and nothing of its payload.
+func (r *run) logger(t *task) *slog.Logger {
+	e := &t.event
+	_, trace, _ := strings.Cut(e.TraceParent, "-")
+	trace, _, _ = strings.Cut(trace, "-")
+	var attrs []any
+	for _, a := range [...][2]string{
+		{"event_id", t.arrival.ID}, {"source", t.arrival.Source}, {"event_type", e.Type},
+		{"aggregate_type", e.AggregateType}, {"aggregate_id", e.AggregateID},
+		{"correlation_id", e.CorrelationID}, {"causation_id", e.CausationID}, {"trace_id", trace},
+		{"topic", t.message.Receipt.Topic},
+	} {
+		if a[1] != "" {
+			attrs = append(attrs, slog.String(a[0], text.Storable(a[1], maxNameBytes)))
+		}
+	}
+	return r.cfg.Logger.With(attrs...)
+}
+
+func (r *run) logOutcome(t *task, outcome Outcome, f *failure) {
+	switch outcome {
+	case Failed:
+		r.logger(t).Warn("inbox message failed and is parked", "attempt", t.attempts+1, "code", f.code, "reason", f.message, "next_attempt_at", f.due)
+	case Dead:
+		r.logger(t).Error("inbox message is dead until an operator retries or discards it", "attempt", t.attempts+1, "code", f.code, "reason", f.message)
+	case Conflict:
+		r.logger(t).Error("inbox message reuses an id for another payload; it is stored in inbox_conflict and not handled")
+	default:
+	}
+}

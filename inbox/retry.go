@@ -1,0 +1,71 @@
+package inbox
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"strings"
+)
+
+// retry handles a parked message. If its key's next message is then due, the task
+// becomes that one, so that a line empties faster than new arrivals can join it.
+func (r *run) retry(ctx context.Context, t *task) error {
+	var (
+		outcome Outcome
+		next    int64
+	)
+	err := r.store.inTx(ctx, func(tx *transaction) error {
+		sealed, body, err := r.store.load(tx, t)
+		if err != nil {
+			return err
+		}
+		m, err := openEnvelope(sealed, body)
+		if r.read(t, m); err != nil {
+			t.undecodable = errors.New("the stored envelope cannot be read")
+		}
+		if t.undecodable == nil && strings.HasPrefix(t.arrival.ID, placeholderMark) {
+			t.arrival = newArrival(r.cfg, &t.message, &t.event)
+			t.parked, t.replaces = 0, t.parked
+			return nil
+		}
+		var v verdict
+		switch v, next, err = r.store.resume(tx, t.parked); {
+		case err != nil:
+		case v == verdictStale:
+			outcome = Stale
+		case v == verdictRun && t.undecodable != nil:
+			t.failure = undecodable(t.undecodable)
+			return errUndecodable
+		case v == verdictRun:
+			outcome, err = r.call(tx, t)
+		}
+		return err
+	})
+	switch {
+	case errors.Is(err, errUndecodable):
+		return r.record(ctx, t)
+	case t.parked == 0:
+		return err
+	case outcome == "" && (err == nil || isMissing(err)):
+		t.done = true
+		return nil
+	case err != nil:
+		return blameCommit(err)
+	}
+	r.settle(ctx, t, outcome, nil)
+	if r.cfg.HoldEarly {
+		r.pollNow.Send() // The next version may have another key, or none.
+	}
+	if next != 0 {
+		*t = task{item: t.item, claim: t.claim, polled: t.polled, parked: next, maxBatch: 1}
+	}
+	return nil
+}
+
+var errUndecodable = errors.New("the parked message cannot be decoded")
+
+// isMissing tells load's missing row from a handler's.
+func isMissing(err error) bool {
+	_, handled := errors.AsType[*handlerError](err)
+	return !handled && errors.Is(err, sql.ErrNoRows)
+}

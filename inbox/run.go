@@ -1,0 +1,78 @@
+package inbox
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/postern/postern/internal/wake"
+)
+
+// run is the state of one call of Run.
+type run struct {
+	*Consumer
+	queue   *queue
+	watch   crashWatch
+	pollNow wake.Signal
+}
+
+func newRun(c *Consumer) *run {
+	r := &run{Consumer: c, pollNow: wake.New()}
+	r.queue = newQueue(c.cfg, r.pollNow)
+	return r
+}
+
+// serve stops in steps: no new work, then the handlers, then the sources, which
+// by then have every acknowledgement.
+func (r *run) serve(ctx context.Context, sources []Source) error {
+	working, interrupt := context.WithCancel(context.WithoutCancel(ctx))
+	defer interrupt()
+	consuming, stopSources := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSources()
+	group, ctx := errgroup.WithContext(ctx)
+
+	var workers sync.WaitGroup
+	for range r.cfg.Workers {
+		workers.Go(func() { r.work(working) })
+	}
+	group.Go(func() error { return r.poll(ctx) })
+	for _, source := range sources {
+		group.Go(func() error {
+			if err := source.Consume(consuming, r.deliver); consuming.Err() == nil {
+				return err
+			} else if err != nil && err != consuming.Err() { //nolint:errorlint // Only the bare one says nothing.
+				r.cfg.Logger.Warn("inbox source did not stop cleanly; some messages may come again", "reason", err)
+			}
+			return nil
+		})
+	}
+
+	<-ctx.Done()
+	r.queue.stop()
+	patience := time.AfterFunc(r.cfg.StopTimeout, interrupt)
+	workers.Wait()
+	patience.Stop()
+	stopSources()
+	r.queue.close()
+	return group.Wait()
+}
+
+func (r *run) deliver(ctx context.Context, m Message, ack func()) error {
+	t := r.newTask(ctx, m)
+	t.ack = ack
+	return r.queue.push(t)
+}
+
+func (r *run) work(ctx context.Context) {
+	var batch []*task
+	for {
+		var probe bool
+		if batch, probe = r.queue.take(batch[:0]); len(batch) == 0 {
+			return
+		}
+		r.queue.finish(batch, probe, r.process(ctx, batch))
+		clear(batch)
+	}
+}

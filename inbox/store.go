@@ -1,0 +1,154 @@
+package inbox
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/postern/postern/internal/pgschema"
+)
+
+// migration is the last one that a consumer needs.
+const migration = 4
+
+// verdict is what the database says of a message.
+type verdict string
+
+const (
+	verdictRun       verdict = "run"
+	verdictStale     verdict = "stale"
+	verdictHeld      verdict = "held"
+	verdictDuplicate verdict = "duplicate"
+	verdictConflict  verdict = "conflict"
+	verdictParked    verdict = "parked"
+	verdictGone      verdict = "gone"
+)
+
+var verdictByLetter = map[byte]verdict{'r': verdictRun, 'h': verdictHeld, 'd': verdictDuplicate, 'c': verdictConflict}
+
+// store holds a consumer's statements. The rules themselves are in the functions
+// of the inbox migration, so that each step is one round trip.
+type store struct {
+	schema   pgschema.Name
+	consumer string
+	guarded  bool
+	begin    func(context.Context) (*transaction, error)
+
+	admitSQL, admitBatchSQL, parkSQL, resumeSQL string
+}
+
+func newStore(schema pgschema.Name, cfg Config, begin func(context.Context) (*transaction, error)) *store {
+	idle := min(cfg.Timeout.Milliseconds()+2*statementTimeout.Milliseconds(), math.MaxInt32)
+	settings := fmt.Sprintf("%t, %t, '%d'", cfg.SkipStale, cfg.HoldEarly, idle)
+	return &store{
+		schema: schema, consumer: cfg.Name, guarded: cfg.guarded(), begin: begin,
+
+		admitSQL:      schema.SQL(`SELECT @schema@.inbox_admit($1::text::@schema@.inbox_arrival, ` + settings + `)`),
+		admitBatchSQL: schema.SQL(fmt.Sprintf(`SELECT @schema@.inbox_admit_batch($1::text, $2::text::@schema@.inbox_arrival[], '%d')`, idle)),
+		resumeSQL:     schema.SQL(`SELECT verdict, coalesce(next_id, 0) FROM @schema@.inbox_resume($1::bigint, ` + settings + `)`),
+		parkSQL: schema.SQL(fmt.Sprintf(`SELECT @schema@.inbox_park($1::text::@schema@.inbox_arrival, $2::text::jsonb, $3::bytea,
+			$4::text, nullif($5::text, '')::interval, $6::integer, nullif($7::text, ''), nullif($8::text, ''), %t)`, cfg.HoldEarly)),
+	}
+}
+
+func (s *store) admit(tx *transaction, t *task) (v verdict, err error) {
+	err = tx.queryRow(s.admitSQL, t.arrival.record(s.consumer)).Scan((*string)(&v))
+	return v, err
+}
+
+// admitBatch locks a batch's keys and deduplicates it. It gives no verdict where
+// one depends on an earlier message of the batch; admit decides those in turn.
+func (s *store) admitBatch(tx *transaction, batch []*task) ([]verdict, error) {
+	records := make([]string, len(batch))
+	seen := make(map[[2]string]bool, len(batch))
+	for i, t := range batch {
+		a := t.arrival
+		if name := [2]string{a.Source, a.ID}; s.guarded || seen[name] {
+			a = arrival{Key: a.Key, Aggregate: a.Aggregate}
+		} else {
+			seen[name] = true
+		}
+		records[i] = a.record(s.consumer)
+	}
+	var letters string
+	if err := tx.queryRow(s.admitBatchSQL, s.consumer, array(records)).Scan(&letters); err != nil {
+		return nil, err
+	}
+	verdicts := make([]verdict, len(batch))
+	for i := range verdicts {
+		verdicts[i] = verdictByLetter[letters[i]]
+	}
+	return verdicts, nil
+}
+
+// endBatch lifts admitBatch's ban on committing.
+func (s *store) endBatch(tx *transaction) error { return tx.exec(`CLOSE postern_batch`) }
+
+func (s *store) skip(tx *transaction, t *task) error {
+	return tx.exec(s.schema.SQL(`UPDATE @schema@.inbox_event SET status = 'SKIPPED'
+		WHERE event_id = $1::text AND consumer = $2::text AND source_service = $3::text`), t.arrival.ID, s.consumer, t.arrival.Source)
+}
+
+func (s *store) park(tx *transaction, t *task, f *failure) (v verdict, err error) {
+	sealed, err := sealEnvelope(&t.message)
+	if err != nil {
+		return "", err
+	}
+	args := append([]any{t.arrival.record(s.consumer), sealed, nullable(t.message.Body)}, f.args()...)
+	err = tx.queryRow(s.parkSQL, args...).Scan((*string)(&v))
+	return v, err
+}
+
+func (s *store) keepConflict(tx *transaction, t *task) error {
+	sealed, err := sealEnvelope(&t.message)
+	if err != nil {
+		return err
+	}
+	return tx.exec(s.schema.SQL(`INSERT INTO @schema@.inbox_conflict
+			(consumer, source_service, event_id, payload_hash, event_type, tenant_id, aggregate_id, envelope, payload)
+		SELECT consumer, source, id, hash, type, tenant, aggregate_id, $2::text::jsonb, $3::bytea
+		FROM unnest(ARRAY[$1::text::@schema@.inbox_arrival]) ON CONFLICT DO NOTHING`),
+		t.arrival.record(s.consumer), sealed, nullable(t.message.Body))
+}
+
+// load reads a parked message, and its name and attempts into t. A missing one
+// is sql.ErrNoRows.
+func (s *store) load(tx *transaction, t *task) (sealed string, body []byte, err error) {
+	var null bool
+	err = tx.queryRow(s.schema.SQL(`SELECT source_service, event_id, attempt_count, envelope::text, payload, payload IS NULL
+		FROM @schema@.inbox_parked WHERE id = $1::bigint`), t.parked).
+		Scan(&t.arrival.Source, &t.arrival.ID, &t.attempts, &sealed, &body, &null)
+	if body == nil && !null {
+		body = []byte{}
+	}
+	return sealed, body, err
+}
+
+func (s *store) resume(tx *transaction, id int64) (v verdict, next int64, err error) {
+	err = tx.queryRow(s.resumeSQL, id).Scan((*string)(&v), &next)
+	return v, next, err
+}
+
+// repark records a parked message's failure, unless it is parked no longer.
+func (s *store) repark(tx *transaction, id int64, f *failure) (v verdict, err error) {
+	err = tx.queryRow(s.schema.SQL(`SELECT CASE WHEN @schema@.inbox_set($1::bigint, $2::text, nullif($3::text, '')::interval,
+		$4::integer, $5::text, $6::text) THEN 'parked' ELSE 'gone' END`), append([]any{id}, f.args()...)...).Scan((*string)(&v))
+	return v, err
+}
+
+func (s *store) dropPlaceholder(tx *transaction, id int64) error {
+	return tx.exec(s.schema.SQL(`WITH p AS (DELETE FROM @schema@.inbox_parked WHERE id = $1::bigint RETURNING event_id, consumer, source_service)
+		DELETE FROM @schema@.inbox_event e USING p
+		WHERE (e.event_id, e.consumer, e.source_service) = (p.event_id, p.consumer, p.source_service)`), id)
+}
+
+// nullable keeps a nil body apart from an empty one, whatever the driver.
+func nullable(body []byte) any {
+	if body == nil {
+		return nil
+	}
+	return body
+}
+
+func interval(d time.Duration) string { return fmt.Sprintf("%d microseconds", d.Microseconds()) }

@@ -1,0 +1,89 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/keyed"
+	"github.com/postern/postern/internal/text"
+)
+
+var errNoID = errors.New("the message has no id: no CloudEvents id, Watermill UUID, message id or id header")
+
+// task is a message in the queue. Whoever took it from there owns it.
+type task struct {
+	item keyed.Item[*task]
+	lane string
+	size int
+
+	// claim ends when the message's source no longer wants it handled.
+	claim  context.Context
+	ack    func()
+	result chan<- Outcome
+
+	message     Message
+	event       core.Event
+	undecodable error
+	arrival     arrival
+
+	// parked is the message's id in inbox_parked, if it comes from there. It
+	// is then loaded only when its turn comes.
+	parked int64
+	// replaces is a parked message without an id that this one is, now that
+	// Decode finds one.
+	replaces int64
+	// polled is the parked message that the poll queued.
+	polled int64
+
+	attempts int // failures on record
+	tries    int // failures in memory
+	outages  int
+	lost     int      // connections lost under its handler
+	failure  *failure // decided on, and yet to be recorded
+	maxBatch int      // set when a batch is split
+
+	suspect bool // it was being handled when a process died
+	done    bool
+}
+
+func (r *run) newTask(claim context.Context, m Message) *task {
+	t := &task{claim: claim, size: m.size(), maxBatch: r.cfg.BatchSize}
+	t.item.Value = t
+	r.read(t, m)
+	t.arrival = newArrival(r.cfg, &t.message, &t.event)
+	if t.undecodable != nil {
+		t.maxBatch = 1
+	}
+	// Without a key, an aggregate's versions must still reach the guard in the
+	// order they came, and a duplicate need not hold a connection to wait.
+	if t.lane = cmp.Or(t.arrival.Key, t.arrival.Aggregate); t.lane == "" {
+		t.lane = "\x00" + t.arrival.Source + "\x00" + t.arrival.ID
+	}
+	return t
+}
+
+func (r *run) read(t *task, m Message) {
+	t.message = m
+	t.event, t.undecodable = r.decode(m)
+	t.event.Source = cmp.Or(t.event.Source, r.cfg.DefaultSource)
+	if strings.TrimSpace(t.event.ID) == "" {
+		t.event.ID = ""
+		t.undecodable = cmp.Or(t.undecodable, errNoID)
+	}
+}
+
+func (r *run) decode(m Message) (e core.Event, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = errors.New("Decode: " + text.Panic(value))
+		}
+	}()
+	return r.cfg.Decode(m)
+}
+
+func (r *run) handling(t *task) Handling {
+	return Handling{Consumer: r.cfg.Name, Event: t.event, Receipt: t.message.Receipt, Attempt: t.attempts + 1, Parked: t.parked != 0}
+}

@@ -1,0 +1,95 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/txpool"
+)
+
+// statementTimeout bounds each step that is ours. It is twice the longest wait
+// for a lock.
+const statementTimeout = 10 * time.Second
+
+var errSilent = fmt.Errorf("no answer from the database, or no free connection in the pool, within %s", statementTimeout)
+
+// transaction hides the application's transaction type.
+type transaction struct {
+	ctx      context.Context
+	db       core.Tx
+	session  txpool.Session
+	handle   func(context.Context, core.Event) error
+	watchdog *time.Timer
+}
+
+// allow gives the next step a deadline, after which the connection is dropped.
+func (tx *transaction) allow(d time.Duration) { tx.watchdog.Reset(d) }
+
+func (tx *transaction) queryRow(query string, args ...any) dbtx.Row {
+	tx.allow(statementTimeout)
+	return dbtx.QueryRow(tx.ctx, tx.db, query, args...)
+}
+
+func (tx *transaction) exec(query string, args ...any) error {
+	tx.allow(statementTimeout)
+	_, err := tx.db.ExecContext(tx.ctx, query, args...)
+	return err
+}
+
+// handlerError is a failure that the handler may be the cause of: its own error,
+// or that of the step after it.
+type handlerError struct {
+	// task is nil if any of a batch's handlers may be the cause.
+	task *task
+	err  error
+	// lost says that the transaction could not even be rolled back.
+	lost bool
+}
+
+func (e *handlerError) Error() string { return e.err.Error() }
+func (e *handlerError) Unwrap() error { return e.err }
+
+// inTx runs fn in a transaction, and commits unless it fails. It is the only way
+// to a connection, so nothing holds one while it waits for another.
+func (s *store) inTx(ctx context.Context, fn func(*transaction) error) (err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(statementTimeout, func() { cancel(errSilent) })
+	defer watchdog.Stop()
+	defer func() {
+		if _, handled := errors.AsType[*handlerError](err); err == nil || handled {
+			return
+		}
+		if err = s.schema.Explain(err); errors.Is(context.Cause(ctx), errSilent) {
+			err = errSilent
+		}
+	}()
+
+	tx, err := s.begin(ctx)
+	if err != nil {
+		return err
+	}
+	tx.watchdog = watchdog
+	err = fn(tx)
+	tx.allow(statementTimeout)
+	if err != nil {
+		lost := tx.session.Rollback(ctx) != nil
+		if failed, ok := errors.AsType[*handlerError](err); ok {
+			failed.lost = lost
+		}
+	} else if err = tx.session.Commit(ctx); err != nil {
+		err = commitError{err}
+	}
+	tx.session.Release(ctx, dbtx.SQLState(err) == readOnly)
+	return err
+}
+
+// commitError is the error of a COMMIT, whose outcome may be unknown. A retry
+// then finds a duplicate or does not.
+type commitError struct{ error }
+
+func (e commitError) Unwrap() error { return e.error }
