@@ -164,7 +164,7 @@ func (q *queue) finish(batch []*task, probe bool, r report) {
 	if r.outage != nil {
 		for _, t := range batch {
 			t.outages++
-			t.tries, t.lost = 0, 0
+			t.tries, t.lost, t.failure = 0, 0, nil // The outage may have been the cause.
 		}
 		r.wait = max(backoff(batch[0].outages-1), time.Until(r.until))
 		q.beginOutage(r.outage, r.until)

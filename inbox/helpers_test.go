@@ -1,0 +1,92 @@
+package inbox_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/inboxtest"
+	"github.com/postern/postern/internal/testenv"
+)
+
+var (
+	errPoison = errors.New("poison")
+	message   = inboxtest.Message
+	apply     = inboxtest.Apply
+)
+
+// version is an event of the aggregate "a" whose id is label.
+func version(label string, n int) inbox.Message {
+	return message(label, "a", "aggregatetype", "ORDER", "aggregateid", "a", "aggregateversion", strconv.Itoa(n))
+}
+
+func handle(t *testing.T, c *inbox.Consumer, m inbox.Message) inbox.Outcome {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	outcome, err := c.Handle(ctx, m)
+	require.NoError(t, err)
+	return outcome
+}
+
+// faults is a handler that fails the events it is told to, after their effect.
+type faults struct{ byID sync.Map }
+
+func (f *faults) set(id string, err error) { f.byID.Store(id, err) }
+func (f *faults) mend(id string)           { f.byID.Delete(id) }
+
+func (f *faults) handle(ctx context.Context, tx pgx.Tx, e core.Event) error {
+	if err := apply(ctx, tx, e); err != nil {
+		return err
+	}
+	if err, ok := f.byID.Load(e.ID); ok {
+		return err.(error)
+	}
+	return nil
+}
+
+// list is a source that delivers its messages once, and counts their acks.
+type list struct {
+	messages  []inbox.Message
+	delivered atomic.Int32
+	acked     atomic.Int32
+}
+
+func listOf(messages ...inbox.Message) *list { return &list{messages: slices.Clone(messages)} }
+
+func (l *list) Consume(ctx context.Context, deliver inbox.Deliver) error {
+	for _, m := range l.messages {
+		if deliver(ctx, m, func() { l.acked.Add(1) }) != nil {
+			break
+		}
+		l.delivered.Add(1)
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (l *list) waitDelivered(t *testing.T) {
+	t.Helper()
+	testenv.Eventually(t, "every delivery", func() bool { return int(l.delivered.Load()) == len(l.messages) })
+}
+
+func (l *list) waitAcked(t *testing.T) {
+	t.Helper()
+	testenv.Eventually(t, "every ack", func() bool { return int(l.acked.Load()) == len(l.messages) })
+}
+
+// pause holds the consumer "test" back, so that its queue can be filled.
+func pause(db *inboxtest.DB) (resume func()) {
+	db.Exec(`WITH o AS (INSERT INTO postern.operation (action, actor, reason) VALUES ('pause', 'test', 'test') RETURNING id)
+		INSERT INTO postern.inbox_pause SELECT 'test', id FROM o`)
+	return func() { db.Exec(`DELETE FROM postern.inbox_pause`) }
+}
