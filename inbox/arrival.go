@@ -48,11 +48,24 @@ func newArrival(cfg Config, m *Message, e *core.Event) arrival {
 		// It is no event, so it has no place in a key's order.
 		a.ID, a.Key, a.payload = placeholder(m), "", m.Body
 	case cfg.guarded() && e.AggregateID != "" && e.AggregateVersion > 0:
-		// Marshalling strings cannot fail.
-		name, _ := json.Marshal([]string{a.Source, a.Tenant, indexable(e.AggregateType, maxNameBytes), a.AggregateID})
-		a.Aggregate, a.Version = string(name), e.AggregateVersion
+		a.Aggregate, a.Version = aggregateName(e), e.AggregateVersion
 	}
 	return a
+}
+
+// aggregateName returns the JSON array that inbox_version knows an aggregate by.
+func aggregateName(e *core.Event) string {
+	name := []byte{'['}
+	for _, part := range [...]string{e.Source, e.Tenant, e.AggregateType, e.AggregateID} {
+		encoded, _ := json.Marshal(indexable(part, maxNameBytes)) // A string cannot fail.
+		if len(encoded) > maxNameBytes+2 {
+			// Escapes would make the name too long for an index.
+			encoded, _ = json.Marshal(indexable(part, 0))
+		}
+		name = append(append(name, encoded...), ',')
+	}
+	name[len(name)-1] = ']'
+	return string(name)
 }
 
 // placeholder names a message without an id. Two that look alike may be two
