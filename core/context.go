@@ -6,6 +6,8 @@ import (
 
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/postern/postern/internal/cause"
 )
 
 type (
@@ -30,6 +32,7 @@ func WithCausation(ctx context.Context, id string) context.Context {
 func CausedBy(ctx context.Context, e Event) context.Context {
 	ctx = WithCorrelation(ctx, inheritable(cmp.Or(e.CorrelationID, e.ID)))
 	ctx = WithCausation(ctx, inheritable(e.ID))
+	ctx = cause.With(ctx, cause.Event{Source: e.Source, ID: e.ID, OccurredAt: e.OccurredAt})
 	if e.TraceParent == "" {
 		return ctx
 	}

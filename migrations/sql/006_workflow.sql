@@ -34,10 +34,32 @@ CREATE UNIQUE INDEX workflow_record_dedup ON @schema@.workflow_record
     (business_key, coalesce(tenant_id, ''), command_type, dedup_key);
 CREATE INDEX workflow_record_created ON @schema@.workflow_record (created_at);
 CREATE INDEX workflow_record_open ON @schema@.workflow_record (created_at) WHERE completed_at IS NULL;
+CREATE INDEX workflow_record_line ON @schema@.workflow_record (business_key, created_at) WHERE completed_at IS NULL;
 CREATE INDEX workflow_record_source ON @schema@.workflow_record (source_event_id) WHERE source_event_id IS NOT NULL;
 CREATE INDEX workflow_record_correlation ON @schema@.workflow_record (correlation_id) WHERE correlation_id IS NOT NULL;
 CREATE INDEX workflow_record_recheck ON @schema@.workflow_record (recheck_until) WHERE recheck_until IS NOT NULL;
 CREATE INDEX workflow_record_duplicate ON @schema@.workflow_record (created_at) WHERE duplicate_instance_ids IS NOT NULL;
+
+-- Records a command; false means a repeat. It has two paths for the reason that
+-- enqueue_row has.
+CREATE FUNCTION @schema@.record_command(text, text, text, text, text, text, text, text, text)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') = 'read committed' THEN
+        INSERT INTO @schema@.workflow_record (
+            id, route, tenant_id, command_type, business_key, name, dedup_key, source_event_id, correlation_id)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING;
+        RETURN FOUND;
+    END IF;
+    BEGIN
+        INSERT INTO @schema@.workflow_record (
+            id, route, tenant_id, command_type, business_key, name, dedup_key, source_event_id, correlation_id)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9);
+        RETURN true;
+    EXCEPTION WHEN unique_violation THEN
+        RETURN false;
+    END;
+END $$;
 
 -- The lifecycle of each command. Until the engine has carried it out, its status
 -- is its outbox row's, so it follows whatever an operator does to that row.

@@ -1,0 +1,61 @@
+package workflow
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// recheckPeriod is how long after a repeat in doubt a second instance is
+// watched for.
+const recheckPeriod = time.Hour
+
+// record notes the instances on which a command took effect, and reports any
+// beyond the first.
+func (w *Worker) record(ctx context.Context, c Command, instances []string) error {
+	duplicates, err := w.store.complete(ctx, c.ID, instances)
+	if len(duplicates) > 0 {
+		w.cfg.Logger.ErrorContext(ctx, "postern: workflow: a command took effect more than once; cancel the duplicates and raise Grace",
+			slog.String("command", c.ID), slog.Any("duplicates", duplicates))
+	}
+	return err
+}
+
+func (w *Worker) watch(ctx context.Context) {
+	ticker := time.NewTicker(w.longestCall())
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		for route := range w.routes.Range {
+			if err := w.recheck(ctx, route.(string)); err != nil && ctx.Err() == nil {
+				w.cfg.Logger.WarnContext(ctx, "postern: workflow: cannot look for duplicate instances", slog.Any("error", err))
+			}
+		}
+	}
+}
+
+// recheck looks again at the starts that were repeated although their last call
+// was never answered.
+func (w *Worker) recheck(ctx context.Context, route string) error {
+	doubts, err := w.store.doubts(ctx, route)
+	if err != nil {
+		return err
+	}
+	for _, d := range doubts {
+		found, err := w.find(ctx, d.Command)
+		if err == nil && len(found) > 0 {
+			err = w.record(ctx, d.Command, found)
+		}
+		if err == nil && d.last {
+			err = w.store.dropDoubt(ctx, d.ID)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

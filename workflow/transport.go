@@ -1,0 +1,135 @@
+package workflow
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/postern/postern/core"
+)
+
+// pollPause is the wait before a command looks again at what it is waiting for.
+const pollPause = time.Second
+
+var errNotCommand = &core.Failure{
+	Kind: core.KindPermanent, Code: "not_a_command",
+	Err: errors.New("the message is not a command that a workflow.Writer submitted to this database, or it was erased"),
+}
+
+// transport is a Worker as the relay sees it.
+type transport struct{ *Worker }
+
+// Traits keeps commands apart, so that a slow one delays no other.
+func (t transport) Traits() core.Traits {
+	return core.Traits{BatchSize: 1, Concurrency: t.cfg.Concurrency}
+}
+
+func (t transport) Publish(ctx context.Context, batch []*core.Message) []error {
+	outcomes := make([]error, len(batch))
+	for i, m := range batch {
+		err := t.deliver(ctx, m)
+		// A process may go on without a message, so a DEAD one holds back no other.
+		if err != nil && m.Type == string(CorrelateMessage) {
+			failure := core.Classify(err)
+			failure.HoldsNothing = true
+			err = &failure
+		}
+		outcomes[i] = err
+	}
+	return outcomes
+}
+
+func (t transport) deliver(ctx context.Context, m *core.Message) error {
+	var p payload
+	readable := json.Unmarshal(m.Payload, &p) == nil && p.Name != ""
+	c := Command{ID: m.ID, Type: CommandType(m.Type), Tenant: m.Tenant, Name: p.Name, BusinessKey: m.AggregateID, Variables: p.Variables}
+
+	// Most starts have no past to look into.
+	if readable && c.Type == StartProcess {
+		if called, err := t.call(ctx, c, p, progress{}); called || err != nil {
+			return err
+		}
+	}
+
+	past, err := t.store.progress(ctx, c.ID)
+	switch {
+	case err != nil || past.completed:
+		return err
+	case !readable:
+		return errNotCommand
+	}
+	if past.attempts > 0 || past.restarted {
+		found, err := t.find(ctx, c)
+		if err != nil {
+			return err
+		}
+		if len(found) > 0 {
+			return t.complete(ctx, c, found)
+		}
+	}
+	// Finding nothing counts only if the last call was over before the look.
+	if past.running > 0 {
+		return putOff("in_doubt", min(past.running, pollPause), errors.New("the last call was not answered, and may still be running in the engine"))
+	}
+	if past.behind != "" {
+		return putOff("behind_command", pollPause, fmt.Errorf("waiting for command %s", past.behind))
+	}
+	if called, err := t.call(ctx, c, p, past); called || err != nil {
+		return err
+	}
+	return putOff("in_doubt", pollPause, errors.New("another worker has called the engine"))
+}
+
+// call records an attempt and makes it, unless the record is no longer as past
+// describes it.
+func (t transport) call(ctx context.Context, c Command, p payload, past progress) (called bool, err error) {
+	// This deadline starts before the recorded one, so a worker that stalls
+	// between the two steps sends nothing late.
+	limited, cancel := context.WithTimeout(ctx, t.cfg.Timeout)
+	defer cancel()
+	if claimed, err := t.store.claim(limited, c.ID, past, t.longestCall()); !claimed {
+		return false, err
+	}
+	instance, err := t.cfg.Engine.Execute(limited, c)
+	if err == nil {
+		return true, t.complete(ctx, c, []string{instance})
+	}
+
+	waited := past.waited
+	if errors.Is(err, ErrNotWaiting) {
+		waited, err = notWaiting(waited, p.maxWait())
+	} else if _, ended := errors.AsType[endedError](err); !ended {
+		return true, err
+	}
+	if recordErr := t.store.end(ctx, c.ID, past.attempts+1, waited); recordErr != nil {
+		return true, recordErr
+	}
+	return true, err
+}
+
+func (t transport) complete(ctx context.Context, c Command, instances []string) error {
+	// Recording a success is worth a moment of a relay that is stopping.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	return t.record(ctx, c, instances)
+}
+
+// notWaiting adds up a message's pauses rather than read the clock, so that an
+// outage or a paused route cannot run out its time.
+func notWaiting(waited, maxWait time.Duration) (time.Duration, error) {
+	if waited >= maxWait {
+		// From zero, an operator's retry gets the whole time again.
+		return 0, &core.Failure{
+			Kind: core.KindPermanent, Code: "never_awaited",
+			Err: fmt.Errorf("%w, after %s", ErrNotWaiting, maxWait),
+		}
+	}
+	pause := min(max(waited/2, 250*time.Millisecond), time.Minute, maxWait-waited)
+	return waited + pause, putOff("not_waiting", pause, ErrNotWaiting)
+}
+
+func putOff(code string, pause time.Duration, reason error) error {
+	return &core.Failure{Kind: core.KindDeferred, Code: code, Until: time.Now().Add(pause), Err: reason}
+}
