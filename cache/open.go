@@ -3,11 +3,11 @@ package cache
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"strconv"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/postern/postern/internal/endpoint"
 )
 
 // Open returns a Transport with a client of its own, without connecting yet:
@@ -27,13 +27,9 @@ func Open(rawURL string) (*Transport, error) {
 }
 
 func dial(rawURL string) (redis.UniversalClient, error) {
-	// An @ further on ends a password that was not encoded, which an error
-	// about the host, the path or a parameter would quote.
-	u, err := url.Parse(strings.TrimSpace(rawURL))
-	if err != nil || u.Hostname() == "" || u.Scheme != "redis" && u.Scheme != "rediss" ||
-		strings.Contains(u.EscapedPath()+u.RawQuery+u.Fragment, "@") {
-		return nil, errors.New("the URL cannot be read; the form is redis://user:password@host:6379/0, " +
-			"with special characters percent-encoded")
+	u, err := endpoint.Parse(rawURL, "redis", "rediss")
+	if err != nil {
+		return nil, err
 	}
 	query := u.Query()
 	cluster := query.Has("addr")
