@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/postern/postern/examples/quote-to-order/app"
+	"github.com/postern/postern/internal/camundatest"
+	"github.com/postern/postern/internal/kafkatest"
+	"github.com/postern/postern/internal/testenv"
+)
+
+var services = []string{"quotes", "orders", "notifications"}
+
+var roles = testenv.Roles{"service": func(ctx context.Context, args []string) error {
+	var cfg app.Config
+	if err := json.Unmarshal([]byte(args[1]), &cfg); err != nil {
+		return err
+	}
+	return app.Run(ctx, args[0], cfg)
+}}
+
+// system is the three services, each in a process of its own, and the receiver of
+// their webhooks.
+type system struct {
+	t         testenv.TB
+	cfg       app.Config
+	engine    camundatest.Engine
+	databases map[string]string
+	running   map[string]*testenv.Child
+	// notified maps each webhook's id to its quote and correlation id.
+	notified sync.Map
+}
+
+func startSystem(t testenv.TB) *system {
+	s := &system{t: t, engine: camundatest.Shared(t), databases: map[string]string{}, running: map[string]*testenv.Child{}}
+	receiver := httptest.NewServer(http.HandlerFunc(s.receive))
+	t.Cleanup(receiver.Close)
+	brokers := testenv.KafkaBrokers(t)
+	s.cfg = app.Config{
+		Tenant: testenv.Name("acme"), Listen: freeAddr(t), Kafka: strings.Join(brokers, ","),
+		RedisURL: testenv.RedisURL(t), AMQPURL: testenv.AMQPURL(t), CamundaURL: s.engine.URL,
+		WebhookURL: receiver.URL, WebhookSecret: "whsec_" + base64.StdEncoding.EncodeToString([]byte(testenv.Name("a secret for one run alone"))),
+	}
+	s.cfg.QuoteTopic = kafkatest.NewTopic(t, brokers, 3).Name
+	s.engine.Deploy(s.cfg.Tenant, app.FulfilmentBPMN)
+	t.Cleanup(s.deleteTopology)
+	for _, name := range services {
+		s.databases[name] = testenv.Database(t)
+		s.start(name)
+	}
+	return s
+}
+
+func (s *system) start(service string) {
+	cfg := s.cfg
+	cfg.DatabaseURL = s.databases[service]
+	encoded, _ := json.Marshal(cfg) //nolint:gosec // The secret is this run's own.
+	s.running[service] = testenv.StartChild(s.t, "service", service, string(encoded))
+}
+
+func (s *system) receive(w http.ResponseWriter, r *http.Request) {
+	var order app.Order
+	if json.NewDecoder(r.Body).Decode(&order) != nil {
+		w.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	s.notified.Store(r.Header.Get("Webhook-Id"), order.QuoteID+" "+r.Header.Get("Ce-Correlationid"))
+}
+
+func (s *system) deleteTopology() {
+	conn, err := amqp.Dial(s.cfg.AMQPURL)
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	if channel, err := conn.Channel(); err == nil {
+		_, _ = channel.QueueDelete(s.cfg.NotificationQueue(), false, false, false)
+		_ = channel.ExchangeDelete(s.cfg.OrderExchange(), false, false)
+	}
+}
+
+func freeAddr(t testenv.TB) string {
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
+}
