@@ -1,0 +1,183 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/testenv"
+)
+
+const (
+	handWritten    = "hand-written"
+	posternBatched = "postern-batched"
+	inboxWorkers   = 16
+
+	inboxTablesSQL = `
+		CREATE TABLE quote (key text PRIMARY KEY, events bigint NOT NULL);
+		CREATE TABLE handled (consumer text, source text, id text, handled_at timestamptz NOT NULL DEFAULT now(),
+			PRIMARY KEY (consumer, source, id))`
+	// The ids are older UUIDv7s than the backlog's.
+	inboxHistorySQL = `
+		INSERT INTO postern.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash)
+		SELECT 'bench', 'quote-service', '01800000-0000-7000-8000-' || lpad(to_hex(n), 12, '0'), 'QuoteAccepted',
+			'PROCESSED', now(), sha256(int4send(n))
+		FROM generate_series(1, %d) n`
+	quoteUpsertSQL = `INSERT INTO quote VALUES ($1, 1) ON CONFLICT (key) DO UPDATE SET events = quote.events + 1`
+)
+
+// inboxJob is a backlog for a consumer whose handler makes one upsert.
+type inboxJob struct {
+	source func(*run, backlog) inbox.Source
+	// poison makes the handler fail one event in a hundred, after its upsert.
+	poison bool
+	// history is the number of rows that the inbox already has.
+	history int
+}
+
+func init() {
+	clean := inboxJob{source: memorySource}
+	register(scenario{name: "inbox", systems: clean.systems(), targets: []target{
+		{atLeast: 0.9, against: handWritten}, {system: posternBatched, atLeast: 3, against: handWritten},
+	}})
+	register(scenario{name: "inbox", systems: systems{handWritten: handWrittenInbox}})
+	for _, v := range []struct {
+		name    string
+		servers []string
+		job     inboxJob
+		keeps   float64
+	}{
+		{"kafka", []string{"kafka"}, inboxJob{source: kafkaSource}, 0.7},
+		{"rabbitmq", []string{"rabbitmq"}, inboxJob{source: rabbitSource}, 0.7},
+		{"poison", nil, inboxJob{source: memorySource, poison: true}, 0.8},
+		{"10-million-rows", nil, inboxJob{source: memorySource, history: 10_000_000}, 0.8},
+	} {
+		register(scenario{name: "inbox/" + v.name, servers: v.servers, systems: v.job.systems(), targets: []target{
+			{atLeast: v.keeps, baseline: "inbox"}, {system: posternBatched, atLeast: v.keeps, baseline: "inbox"},
+		}})
+	}
+}
+
+func (j inboxJob) systems() systems {
+	return systems{
+		postern:        func(r *run) { j.consume(r, 1) },
+		posternBatched: func(r *run) { j.consume(r, r.tuned("inbox.batch", 100)) },
+	}
+}
+
+func inboxBacklog(r *run) backlog { return backlog{events: r.size(50_000)} }
+
+// database returns a pool with every connection open, on emptied tables.
+func (j inboxJob) database(r *run) (string, *pgxpool.Pool) {
+	history := 0
+	if j.history > 0 {
+		history = r.size(j.history)
+	}
+	url := r.seeded(fmt.Sprint("inbox ", history), func(r *run, url string) {
+		r.exec(url, inboxTablesSQL, fmt.Sprintf(inboxHistorySQL, history))
+	})
+	if history == 0 {
+		r.exec(url, "TRUNCATE quote, handled, postern.inbox_event, postern.inbox_parked")
+	} else {
+		r.exec(url, "TRUNCATE quote", "DELETE FROM postern.inbox_event WHERE event_id > '"+idPrefix+"'", "VACUUM ANALYZE postern.inbox_event")
+	}
+	r.exec(url, "CHECKPOINT")
+	pool := r.pool(url, inboxWorkers)
+	for range inboxWorkers {
+		conn, err := pool.Acquire(r.ctx)
+		r.must(err)
+		defer conn.Release()
+	}
+	return url, pool
+}
+
+// consume times from the first message's arrival, which leaves out joining a
+// consumer group, until every message may be acknowledged.
+func (j inboxJob) consume(r *run, batchSize int) {
+	b := inboxBacklog(r)
+	url, pool := j.database(r)
+	source := j.source(r, b)
+
+	var settled, processed atomic.Int64
+	done := make(chan struct{})
+	consumer, err := inbox.New(inbox.Pgx(pool), inbox.Config{
+		Name: "bench", BatchSize: batchSize, Logger: slog.New(slog.DiscardHandler),
+		Hooks: inbox.Hooks{Settled: func(h inbox.Handling, outcome inbox.Outcome, _ string) {
+			if outcome == inbox.Processed {
+				processed.Add(1)
+			}
+			if !h.Parked && settled.Add(1) == int64(b.events) {
+				close(done)
+			}
+		}},
+	}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		_, err := tx.Exec(ctx, quoteUpsertSQL, e.Key)
+		if j.poison && eventNumber(e.ID)%100 == 50 {
+			return errors.New("poison")
+		}
+		return err
+	})
+	r.must(err)
+
+	m := r.startMeter()
+	began := sync.OnceValue(time.Now)
+	stop := r.background(func(ctx context.Context) error {
+		return consumer.Run(ctx, inbox.SourceFunc(func(ctx context.Context, deliver inbox.Deliver) error {
+			return source.Consume(ctx, func(ctx context.Context, m inbox.Message, ack func()) error {
+				began()
+				return deliver(ctx, m, ack)
+			})
+		}))
+	})
+	select {
+	case <-done:
+	case <-r.ctx.Done():
+		r.must(r.ctx.Err())
+	}
+	m.finish(b.events, time.Since(began()))
+	stop()
+
+	parked := testenv.Value[int](r, url, "SELECT count(*) FROM postern.inbox_parked")
+	if parked > 0 && !j.poison || int(processed.Load())+parked != b.events {
+		r.Fatalf("of %d events, %d were processed and %d parked", b.events, processed.Load(), parked)
+	}
+	r.expectUpserts(url, b.events-parked)
+}
+
+// handWrittenInbox is a transaction and a dedup insert for each message, with no
+// decoding, no order and no parking.
+func handWrittenInbox(r *run) {
+	url, pool := inboxJob{}.database(r)
+	messages := inboxBacklog(r).messages()
+	var next atomic.Int64
+	r.timed(len(messages), func() {
+		r.parallel(inboxWorkers, func(int) {
+			for i := next.Add(1) - 1; i < int64(len(messages)); i = next.Add(1) - 1 {
+				m := messages[i]
+				r.must(pgx.BeginFunc(r.ctx, pool, func(tx pgx.Tx) error {
+					tag, err := tx.Exec(r.ctx, `INSERT INTO handled VALUES ('bench', $1, $2) ON CONFLICT DO NOTHING`, m.Source, m.ID)
+					if err == nil && tag.RowsAffected() == 1 {
+						_, err = tx.Exec(r.ctx, quoteUpsertSQL, m.Key)
+					}
+					return err
+				}))
+			}
+		})
+	})
+	r.expectUpserts(url, len(messages))
+}
+
+func (r *run) expectUpserts(url string, want int) {
+	if got := testenv.Value[int](r, url, "SELECT coalesce(sum(events), 0)::bigint FROM quote"); got != want {
+		r.Fatalf("%d events took effect, not %d", got, want)
+	}
+}
