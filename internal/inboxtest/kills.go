@@ -166,7 +166,8 @@ func randomKills(t *testing.T, b Broker) {
 		children = append(children, k.start(size))
 	}
 	for range kills {
-		before, fresh := k.deposits, k.deposit(80)
+		before := k.deposits
+		fresh := k.deposit(80)
 		for range 3 {
 			k.publish(fresh...)
 		}
