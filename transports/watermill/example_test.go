@@ -1,0 +1,134 @@
+package watermill_test
+
+import (
+	"context"
+	"database/sql"
+	"log"
+	"os"
+
+	"github.com/IBM/sarama"
+	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	wmsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/transports/watermill"
+)
+
+// kafkaPublisher returns a publisher that keeps Postern's promises.
+func kafkaPublisher(brokers []string) (*wmkafka.Publisher, error) {
+	config := wmkafka.DefaultSaramaSyncPublisherConfig()
+	config.Producer.RequiredAcks = sarama.WaitForAll
+	publisher, err := wmkafka.NewPublisher(wmkafka.PublisherConfig{
+		Brokers:               brokers,
+		Marshaler:             wmkafka.NewWithPartitioningMarshaler(watermill.PartitionKey),
+		OverwriteSaramaConfig: config,
+	}, nil)
+	return publisher, err
+}
+
+func ExampleNewTransport() {
+	publisher, err := kafkaPublisher([]string{"localhost:9092"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	transport, err := watermill.NewTransport(publisher, watermill.TransportConfig{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	routes := []core.Route{{Name: "events", Transport: transport}}
+	relay, err := core.NewRelay(os.Getenv("DATABASE_URL"), core.RelayConfig{Routes: routes})
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Print(relay.Run(context.Background()))
+}
+
+func ExampleNewTransport_postgreSQL() {
+	var db *sql.DB
+
+	schema := wmsql.DefaultPostgreSQLSchema{GeneratePayloadType: func(string) string { return "BYTEA" }}
+	publisher, err := wmsql.NewPublisher(db, wmsql.PublisherConfig{SchemaAdapter: schema}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	transport, err := watermill.NewTransport(publisher, watermill.TransportConfig{Concurrency: 4})
+	log.Print(transport, err)
+}
+
+func ExampleOutbox_Publisher() {
+	var (
+		ctx    context.Context
+		tx     *sql.Tx
+		routes []core.Route
+		msg    *message.Message
+	)
+	outbox, err := watermill.NewOutbox(watermill.OutboxConfig{
+		Writer: core.WriterConfig{Source: "order-service", Routes: routes},
+		Describe: func(_ string, msg *message.Message, e *core.Event) error {
+			e.Key = msg.Metadata.Get("order_id")
+			return nil
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = outbox.Publisher(ctx, tx).Publish("orders", msg)
+	log.Print(err)
+}
+
+func ExampleOutbox_TakeOver() {
+	var (
+		ctx    context.Context
+		db     *sql.DB
+		outbox *watermill.Outbox
+	)
+	moved, err := outbox.TakeOver(ctx, db, watermill.Forwarder{Topic: "forwarder_topic"})
+	log.Print(moved, err)
+}
+
+func ExampleNewSource() {
+	var (
+		ctx        context.Context
+		subscriber message.Subscriber
+		consumer   *inbox.Consumer
+	)
+	source, err := watermill.NewSource(subscriber, watermill.SourceConfig{Topics: []string{"orders"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = consumer.Run(ctx, source)
+	log.Print(err)
+}
+
+func ExampleMiddleware() {
+	var (
+		ctx        context.Context
+		db         *sql.DB
+		outbox     *watermill.Outbox
+		router     *message.Router
+		subscriber message.Subscriber
+		publisher  message.Publisher
+	)
+	once, err := watermill.NewMiddleware(inbox.SQL(db), watermill.MiddlewareConfig{
+		Inbox:  inbox.Config{Name: "billing", DefaultSource: "order-service"},
+		Outbox: outbox, PublishTopic: "invoices",
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	router.AddHandler("billing", "orders", subscriber, "invoices", publisher,
+		func(msg *message.Message) ([]*message.Message, error) {
+			tx, _ := watermill.TxFrom[*sql.Tx](msg.Context())
+			_, err := tx.ExecContext(msg.Context(), `INSERT INTO invoice VALUES ($1)`, msg.Metadata.Get("order_id"))
+			return []*message.Message{message.NewMessage(core.NewID(), msg.Payload)}, err
+		},
+	).AddMiddleware(once.Wrap)
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return once.Run(ctx) })
+	group.Go(func() error { return router.Run(ctx) })
+	log.Print(group.Wait())
+}

@@ -1,0 +1,110 @@
+package watermill
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+)
+
+const (
+	attributePrefix = "ce_"
+	// contentTypeAttribute travels as the metadata "content-type".
+	contentTypeAttribute = "datacontenttype"
+	// cqrsName is where Watermill's cqrs marshalers put an event's name.
+	cqrsName = "name"
+	// amqpRedelivered is set by watermill-amqp's subscriber.
+	amqpRedelivered = "_watermill_amqp_redelivered"
+)
+
+// toMessage makes a CloudEvent in binary mode, with only the given attributes
+// unless those are nil.
+func toMessage(e *core.Event, only []string) *message.Message {
+	msg := message.NewMessage(e.ID, e.Payload)
+	if e.Payload == nil {
+		msg.Payload = []byte{} // nil would be a Kafka tombstone.
+	}
+	msg.Metadata = make(message.Metadata, len(e.Headers)+14)
+	maps.Copy(msg.Metadata, e.Headers)
+	for name, value := range e.Attributes {
+		if only != nil && !slices.Contains(only, name) {
+			continue
+		}
+		msg.Metadata[metadataKeys[name]] = value
+		if name == "traceparent" || name == "tracestate" {
+			msg.Metadata[name] = value
+		}
+	}
+	if only == nil || slices.Contains(only, contentTypeAttribute) {
+		msg.Metadata["content-type"] = e.ContentType
+	}
+	return msg
+}
+
+// metadataKeys holds the prefixed name of each attribute that an event can have.
+var metadataKeys = func() map[string]string {
+	full := core.Event{
+		ID: "x", Source: "x", Type: "x", Version: 1, Key: "x", Tenant: "x", AggregateType: "x", AggregateID: "x",
+		AggregateVersion: 1, CorrelationID: "x", CausationID: "x", TraceParent: "x", TraceState: "x", OccurredAt: time.Unix(0, 0),
+	}
+	keys := map[string]string{}
+	for name := range full.Attributes {
+		keys[name] = attributePrefix + name
+	}
+	return keys
+}()
+
+func isAttribute(name string) bool { return metadataKeys[name] != "" || name == contentTypeAttribute }
+
+// toEvent reads a message that is being published.
+func toEvent(topic string, msg *message.Message) (core.Event, error) {
+	// The UUID outranks an id in the metadata, which may be copied from another
+	// message. With an id, the decoder also leaves a structured payload alone.
+	id := inbox.Header{Name: metadataKeys["id"], Value: cmp.Or(msg.UUID, core.NewID())}
+	e, err := inbox.Decode(inbox.Message{Headers: append(headersOf(msg), id), Body: msg.Payload})
+	e.Type = cmp.Or(e.Type, msg.Metadata[cqrsName], topic)
+	if e.ContentType == "" && !json.Valid(e.Payload) {
+		e.ContentType = "application/octet-stream"
+	}
+	return e, err
+}
+
+// toInbox reads a message that a subscriber has delivered.
+func toInbox(topic string, msg *message.Message) inbox.Message {
+	m := inbox.Message{
+		ID: msg.UUID, Type: msg.Metadata[cqrsName], Headers: headersOf(msg), Body: msg.Payload,
+		Receipt: inbox.Receipt{System: "watermill", Topic: topic, Redelivered: msg.Metadata[amqpRedelivered] == "true"},
+	}
+	// watermill-kafka keeps these in the context alone.
+	key, _ := kafka.MessageKeyFromCtx(msg.Context())
+	m.Key = string(key)
+	m.Receipt.Partition, _ = kafka.MessagePartitionFromCtx(msg.Context())
+	m.Receipt.Offset, m.Receipt.HasOffset = kafka.MessagePartitionOffsetFromCtx(msg.Context())
+	return m
+}
+
+// fromInbox undoes toInbox, also for a message that was parked since.
+func fromInbox(m inbox.Message) *message.Message {
+	msg := message.NewMessage(m.ID, slices.Clone(m.Body)) // Watermill's handlers may change it.
+	for _, h := range m.Headers {
+		msg.Metadata[h.Name] = h.Value
+	}
+	return msg
+}
+
+// headersOf sorts the metadata, so that a message always decodes the same way.
+func headersOf(msg *message.Message) []inbox.Header {
+	headers := make([]inbox.Header, 0, len(msg.Metadata)+1)
+	for name, value := range msg.Metadata {
+		headers = append(headers, inbox.Header{Name: name, Value: value})
+	}
+	slices.SortFunc(headers, func(a, b inbox.Header) int { return cmp.Compare(a.Name, b.Name) })
+	return headers
+}

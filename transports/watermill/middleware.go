@@ -1,0 +1,160 @@
+package watermill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+)
+
+var errShared = errors.New("postern: a watermill.Middleware was added to two handlers; " +
+	"make one for each, with its own Name, and add it to the handler rather than the router")
+
+// MiddlewareConfig configures a [Middleware].
+type MiddlewareConfig struct {
+	// Inbox configures the consumer. Its Name is required, and must differ from
+	// handler to handler.
+	Inbox inbox.Config
+	// Outbox takes the messages that the handler returns, for PublishTopic. Both
+	// are needed by a handler that returns any. The topic is named here as well
+	// as on the router, because a parked message is retried without the router.
+	Outbox       *Outbox
+	PublishTopic string
+}
+
+// Middleware puts one handler of a Watermill router behind an inbox. The handler
+// runs once per message, in the transaction that [TxFrom] returns. The messages
+// that it returns are enqueued in that transaction, and the router publishes
+// nothing. A message that keeps failing is parked and acknowledged.
+type Middleware struct {
+	consumer *inbox.Consumer
+	cfg      MiddlewareConfig
+
+	wraps   atomic.Int32
+	handler message.HandlerFunc // set before wrapped is closed
+	// wrapped is closed by the first call of Wrap, and shared by the second.
+	wrapped, shared chan struct{}
+}
+
+// NewMiddleware returns a Middleware. Add its Wrap method to a handler, and call
+// Run beside the router's.
+func NewMiddleware[Tx any](db inbox.Database[Tx], cfg MiddlewareConfig) (*Middleware, error) {
+	if (cfg.Outbox == nil) != (cfg.PublishTopic == "") {
+		return nil, errors.New("postern: watermill.MiddlewareConfig: set both Outbox and PublishTopic, or neither")
+	}
+	m := &Middleware{cfg: cfg, wrapped: make(chan struct{}), shared: make(chan struct{})}
+	var err error
+	m.consumer, err = inbox.New(db, cfg.Inbox, func(ctx context.Context, tx Tx, _ core.Event) error {
+		return m.apply(context.WithValue(ctx, txKey{}, tx), db.CoreTx(tx))
+	})
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+type txKey struct{}
+
+// TxFrom returns the inbox's transaction from the context of a message that a
+// [Middleware] has passed on. The handler must not end it. ok is false for any
+// other context, or if Tx is not the type of the middleware's database.
+func TxFrom[Tx any](ctx context.Context) (tx Tx, ok bool) {
+	tx, ok = ctx.Value(txKey{}).(Tx)
+	return tx, ok
+}
+
+// Run runs the inbox, and so the retries of parked messages, from when the router
+// starts the handler until ctx ends.
+func (m *Middleware) Run(ctx context.Context) error {
+	select {
+	case <-m.wrapped:
+	case <-ctx.Done():
+		return nil
+	}
+	return m.consumer.Run(ctx, inbox.SourceFunc(func(ctx context.Context, _ inbox.Deliver) error {
+		select {
+		case <-m.shared:
+			return errShared
+		case <-ctx.Done():
+			return nil
+		}
+	}))
+}
+
+// Ready is [inbox.Consumer.Ready].
+func (m *Middleware) Ready() error { return m.consumer.Ready() }
+
+// Wrap is the message.HandlerMiddleware. It serves one handler: two would each
+// take the other's messages for duplicates, so a second makes Run fail.
+func (m *Middleware) Wrap(handler message.HandlerFunc) message.HandlerFunc {
+	switch m.wraps.Add(1) {
+	case 1:
+		m.handler = handler
+		close(m.wrapped)
+	case 2:
+		close(m.shared)
+	}
+	return func(msg *message.Message) ([]*message.Message, error) { return nil, m.receive(msg) }
+}
+
+func (m *Middleware) receive(msg *message.Message) error {
+	ctx := msg.Context()
+	if topic := message.PublishTopicFromCtx(ctx); topic != "" && topic != m.cfg.PublishTopic {
+		return fmt.Errorf("postern: the handler publishes to %q, but MiddlewareConfig.PublishTopic is %q", topic, m.cfg.PublishTopic)
+	}
+	if m.wraps.Load() > 1 {
+		return errShared
+	}
+	_, err := m.consumer.Handle(ctx, toInbox(message.SubscribeTopicFromCtx(ctx), msg))
+	return err
+}
+
+// apply gives the handler a copy of the message, so that an Ack of its own cannot
+// reach the broker before the commit.
+func (m *Middleware) apply(ctx context.Context, tx core.Tx) error {
+	received, _ := inbox.MessageFrom(ctx)
+	msg := fromInbox(received)
+	msg.SetContext(ctx)
+	metadata := maps.Clone(msg.Metadata)
+	produced, err := m.handler(msg)
+	switch {
+	case err != nil:
+		return err
+	case !msg.Ack():
+		return errors.New("the handler nacked the message")
+	case len(produced) == 0:
+		return nil
+	case m.cfg.Outbox == nil:
+		return errors.New("the handler returned messages, but MiddlewareConfig has no Outbox")
+	}
+	produced = slices.Clone(produced)
+	for i, out := range produced {
+		if out != nil && out.UUID != received.ID {
+			produced[i] = withoutInherited(out, metadata)
+		}
+	}
+	return m.cfg.Outbox.enqueue(ctx, tx, m.cfg.PublishTopic, produced...)
+}
+
+// withoutInherited keeps a new message that was given all of its cause's metadata
+// from posing as that event, with its source, type and aggregate version. The
+// tenant and key still hold for it.
+func withoutInherited(msg *message.Message, cause message.Metadata) *message.Message {
+	if id := cause[metadataKeys["id"]]; id == "" || msg.Metadata[metadataKeys["id"]] != id {
+		return msg
+	}
+	msg = msg.CopyWithContext()
+	maps.DeleteFunc(msg.Metadata, func(name, value string) bool {
+		attribute, ok := strings.CutPrefix(name, attributePrefix)
+		return ok && value == cause[name] && isAttribute(attribute) && attribute != "tenantid" && attribute != "partitionkey"
+	})
+	return msg
+}

@@ -1,0 +1,122 @@
+package watermill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/postern/postern/core"
+)
+
+// topicHeader carries a message's topic as far as its routes. It is not stored.
+const topicHeader = "_postern_watermill_topic"
+
+// OutboxConfig configures an [Outbox].
+type OutboxConfig struct {
+	// Writer configures enqueueing. A route sends each message to the topic that
+	// it was published to, rather than to the route's own Topic; auxiliary routes
+	// and Reshape work as usual. [Topic] matches by topic.
+	Writer core.WriterConfig
+	// Describe, if set, completes the event made of a message, usually with its
+	// Key or aggregate. An error refuses the call, except [core.ErrSkip], which
+	// leaves the message out.
+	//
+	// An event left with neither, and not Unordered, takes its topic as its key.
+	// That keeps the forwarder's order, but a topic then moves one message at a
+	// time, and a failing message holds all of it.
+	Describe func(topic string, msg *message.Message, e *core.Event) error
+}
+
+// Outbox enqueues Watermill messages. It holds no connection, and is safe for
+// concurrent use.
+type Outbox struct {
+	writer   *core.Writer
+	describe func(topic string, msg *message.Message, e *core.Event) error
+}
+
+// NewOutbox returns an Outbox, or an error that names the bad field.
+func NewOutbox(cfg OutboxConfig) (*Outbox, error) {
+	cfg.Writer.Routes = slices.Clone(cfg.Writer.Routes)
+	for i, route := range cfg.Writer.Routes {
+		cfg.Writer.Routes[i].Reshape = func(m *core.Message) error {
+			if !route.Auxiliary {
+				m.Topic = m.Headers[topicHeader]
+			}
+			delete(m.Headers, topicHeader)
+			if route.Reshape == nil {
+				return nil
+			}
+			return route.Reshape(m)
+		}
+	}
+	writer, err := core.NewWriter(cfg.Writer)
+	if err != nil {
+		return nil, err
+	}
+	return &Outbox{writer: writer, describe: cfg.Describe}, nil
+}
+
+// Topic matches the messages that an [Outbox] is given for any of the topics.
+func Topic(topics ...string) func(core.Event) bool {
+	return func(e core.Event) bool { return slices.Contains(topics, e.Headers[topicHeader]) }
+}
+
+// Publisher returns a publisher that enqueues in tx, under ctx. Each Publish is
+// one [core.Writer.Enqueue], with its errors, and each message's UUID becomes the
+// event's id. Close does nothing: the transaction is the caller's to end.
+func (o *Outbox) Publisher(ctx context.Context, tx core.Tx) message.Publisher {
+	return publisherFunc(func(topic string, messages ...*message.Message) error {
+		return o.enqueue(ctx, tx, topic, messages...)
+	})
+}
+
+type publisherFunc func(topic string, messages ...*message.Message) error
+
+func (f publisherFunc) Publish(topic string, messages ...*message.Message) error {
+	return f(topic, messages...)
+}
+
+func (publisherFunc) Close() error { return nil }
+
+func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages ...*message.Message) error {
+	events := make([]core.Event, 0, len(messages))
+	for i, msg := range messages {
+		e, err := o.event(topic, msg)
+		if errors.Is(err, core.ErrSkip) {
+			continue
+		} else if err != nil {
+			return fmt.Errorf("postern: enqueue Watermill message %d of %d: %w", i+1, len(messages), err)
+		}
+		events = append(events, e)
+	}
+	return o.writer.Enqueue(ctx, tx, events...)
+}
+
+func (o *Outbox) event(topic string, msg *message.Message) (core.Event, error) {
+	if topic == "" || msg == nil {
+		return core.Event{}, fmt.Errorf("%w: the topic is empty or the message is nil", core.ErrInvalid)
+	}
+	e, err := toEvent(topic, msg)
+	if err != nil {
+		return e, fmt.Errorf("%w: %w", core.ErrInvalid, err)
+	}
+	if o.describe != nil {
+		if err := o.describe(topic, msg, &e); err != nil {
+			return e, err
+		}
+	}
+	if e.Key == "" && e.AggregateID == "" && !e.Unordered {
+		e.Key = topic
+	}
+	headers := map[string]string{topicHeader: topic}
+	for name, value := range e.Headers {
+		if name != topicHeader {
+			headers[name] = value
+		}
+	}
+	e.Headers = headers
+	return e, nil
+}

@@ -1,0 +1,204 @@
+package watermill
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/text"
+)
+
+// TransportConfig configures a [Transport].
+type TransportConfig struct {
+	// Concurrency is the most Publish calls in flight for one route, each on a
+	// different key. The default is 32.
+	Concurrency int
+	// Attributes, if not nil, lists the only CloudEvents attributes to send as
+	// metadata, such as "source", "type" and "partitionkey", for a broker that
+	// limits their number. The event's id is always the message's UUID.
+	Attributes []string
+	// Classify may mark the publisher's errors with [core.Permanent] or
+	// [core.Unavailable]. Of those that it returns unmarked, a network error means
+	// unavailable and the rest are plain.
+	Classify func(error) error
+}
+
+// Transport delivers messages through a Watermill publisher. A message counts as
+// acknowledged when the publisher returns nil, so the publisher must be set to
+// wait for its broker.
+type Transport struct {
+	publisher message.Publisher
+	config    TransportConfig
+
+	mu sync.Mutex
+	// slots holds a semaphore for each route. A call that outlives its deadline
+	// keeps its slot, so a hung publisher cannot pile up goroutines.
+	slots map[string]chan struct{}
+}
+
+var (
+	errNotSent     = core.Unavailable(errors.New("watermill: not sent, as earlier Publish calls used up the time"))
+	errEarlierFail = errors.New("watermill: not sent, as an earlier message of its key failed")
+)
+
+// NewTransport returns a Transport. The publisher is still the caller's to close.
+func NewTransport(publisher message.Publisher, cfg TransportConfig) (*Transport, error) {
+	switch {
+	case publisher == nil:
+		return nil, errors.New("postern: watermill.NewTransport: the publisher is nil")
+	case cfg.Concurrency < 0:
+		return nil, fmt.Errorf("postern: watermill.TransportConfig: Concurrency is %d; it must not be negative", cfg.Concurrency)
+	}
+	for _, name := range cfg.Attributes {
+		if !isAttribute(name) {
+			return nil, fmt.Errorf("postern: watermill.TransportConfig: Attributes: %q is not an attribute that Postern sends", name)
+		}
+	}
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, 32)
+	return &Transport{publisher: publisher, config: cfg, slots: map[string]chan struct{}{}}, nil
+}
+
+// Traits declares order: a key's messages are published one after another, and
+// none after a failure.
+func (t *Transport) Traits() core.Traits {
+	return core.Traits{BatchSize: 100, Concurrency: max(4, t.config.Concurrency/8), Ordered: true}
+}
+
+// Publish implements [core.Transport]. It passes the publisher one message per
+// call, since one error for several would not say which were sent.
+func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error {
+	if len(batch) == 0 {
+		return nil
+	}
+	results := &outcomes{errs: slices.Repeat([]error{errNotSent}, len(batch))}
+	slots := t.slotsOf(batch[0].Route)
+	lanes := t.lanes(ctx, batch)
+	done := make(chan struct{}, len(lanes))
+	for _, lane := range lanes {
+		select {
+		case slots <- struct{}{}:
+		case <-ctx.Done():
+			return results.snapshot()
+		}
+		go func() {
+			t.send(ctx, lane, results)
+			<-slots
+			done <- struct{}{}
+		}()
+	}
+	for range lanes {
+		select {
+		case <-done:
+		case <-ctx.Done(): // Most publishers ignore the message's context.
+			return results.snapshot()
+		}
+	}
+	return results.snapshot()
+}
+
+// outgoing is the message at an index of the batch.
+type outgoing struct {
+	index int
+	topic string
+	msg   *message.Message
+}
+
+// lanes splits a batch by key.
+func (t *Transport) lanes(ctx context.Context, batch []*core.Message) [][]outgoing {
+	var lanes [][]outgoing
+	laneOf := map[string]int{}
+	for i, m := range batch {
+		lane, ok := laneOf[m.Key]
+		if !ok || m.Key == "" {
+			lane, laneOf[m.Key] = len(lanes), len(lanes)
+			lanes = append(lanes, nil)
+		}
+		msg := toMessage(&m.Event, t.config.Attributes)
+		msg.SetContext(context.WithValue(ctx, partitionKey{}, m.Key))
+		lanes[lane] = append(lanes[lane], outgoing{i, m.Topic, msg})
+	}
+	return lanes
+}
+
+var errNoAnswer = fmt.Errorf("watermill: the publisher did not return in time: %w", context.DeadlineExceeded)
+
+func (t *Transport) send(ctx context.Context, lane []outgoing, results *outcomes) {
+	for i, o := range lane {
+		if ctx.Err() != nil {
+			return
+		}
+		if i == 0 { // A later one may only have been left too little time.
+			results.set(o.index, errNoAnswer)
+		}
+		err := t.publishOne(o)
+		results.set(o.index, err)
+		if err != nil {
+			for _, later := range lane[i+1:] {
+				results.set(later.index, errEarlierFail)
+			}
+			return
+		}
+	}
+}
+
+func (t *Transport) publishOne(o outgoing) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = core.Retryable(errors.New("watermill: " + text.Panic(value)))
+		}
+	}()
+	if err = t.publisher.Publish(o.topic, o.msg); err == nil {
+		return nil
+	}
+	if t.config.Classify != nil {
+		err = cmp.Or(t.config.Classify(err), err) // Never an acknowledgement.
+	}
+	if _, network := errors.AsType[*net.OpError](err); network && core.Classify(err).Kind == core.KindPlain {
+		err = core.Unavailable(err)
+	}
+	return fmt.Errorf("watermill: %w", err)
+}
+
+func (t *Transport) slotsOf(route string) chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.slots[route] == nil {
+		t.slots[route] = make(chan struct{}, t.config.Concurrency)
+	}
+	return t.slots[route]
+}
+
+// outcomes may still be written to after Publish has returned.
+type outcomes struct {
+	mu   sync.Mutex
+	errs []error
+}
+
+func (o *outcomes) set(index int, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.errs[index] = err
+}
+
+func (o *outcomes) snapshot() []error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Clone(o.errs)
+}
+
+type partitionKey struct{}
+
+// PartitionKey returns the key of a message that a [Transport] is publishing, or
+// its UUID if it has none. Pass it to watermill-kafka's
+// NewWithPartitioningMarshaler, without which Kafka keeps no order.
+func PartitionKey(_ string, msg *message.Message) (string, error) {
+	key, _ := msg.Context().Value(partitionKey{}).(string)
+	return cmp.Or(key, msg.UUID), nil
+}
