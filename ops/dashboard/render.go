@@ -1,0 +1,96 @@
+package dashboard
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"html/template"
+	"net/http"
+	"strings"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/ops"
+)
+
+var templates = template.Must(template.New("").Funcs(funcs).ParseFS(files, "templates/*.html"))
+
+// view is what every template is given.
+type view struct {
+	Page, Database string
+	Access         Access
+	// Problem is shown above the page. Data may be nil if there is one.
+	Problem string
+	Data    any
+}
+
+// Title is the page's name, capitalised.
+func (v view) Title() string { return capital(v.Page) }
+
+// refusal is an error whose text is meant for the page.
+type refusal struct {
+	status int
+	text   string
+}
+
+func (r refusal) Error() string { return r.text }
+
+func (d *dashboard) servePage(w http.ResponseWriter, r *http.Request, name string, access Access) {
+	v := view{Page: name, Database: d.Client.Name(), Access: access}
+	var err error
+	if gather := d.pages[name]; gather == nil {
+		v.Page, err = "missing", refusal{http.StatusNotFound, "There is no such page."}
+	} else if r.ParseForm() != nil {
+		err = refusal{http.StatusBadRequest, "The request is malformed, or over 64 KiB."}
+	} else {
+		v.Data, err = gather(r, access)
+	}
+	status := http.StatusOK
+	if err != nil {
+		status, v.Problem = d.explain(r.Context(), err)
+	}
+
+	parts := []string{"top", v.Page, "bottom"}
+	if v.Data == nil {
+		parts = []string{"top", "bottom"}
+	}
+	var body bytes.Buffer
+	for _, part := range parts {
+		if err := templates.ExecuteTemplate(&body, part, v); err != nil {
+			d.Logger.ErrorContext(r.Context(), "postern: dashboard: cannot render a page", "page", v.Page, "error", err)
+			http.Error(w, "The page could not be rendered.", http.StatusInternalServerError)
+			return
+		}
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = body.WriteTo(w) // The browser has gone.
+}
+
+// explain keeps a database's own errors, which name hosts and roles, to the log.
+func (d *dashboard) explain(ctx context.Context, err error) (status int, problem string) {
+	shown := capital(strings.TrimPrefix(err.Error(), "postern: "))
+	if r, ok := errors.AsType[refusal](err); ok {
+		return r.status, r.text
+	}
+	switch {
+	case errors.Is(err, ops.ErrInvalid):
+		return http.StatusBadRequest, shown
+	case errors.Is(err, ops.ErrNotFound):
+		return http.StatusNotFound, shown
+	case errors.Is(err, ops.ErrRefused):
+		return http.StatusConflict, shown
+	case errors.Is(err, core.ErrSchema):
+		return http.StatusServiceUnavailable, shown
+	}
+	if ctx.Err() == nil {
+		d.Logger.ErrorContext(ctx, "postern: dashboard: a request failed", "error", err)
+	}
+	switch dbtx.SQLState(err) {
+	case "42501":
+		return http.StatusForbidden, "The dashboard's database role lacks a right. It needs the reader grants, and the operator grants for repairs."
+	case "57014":
+		return http.StatusServiceUnavailable, "The database took too long. Narrow the search by id, aggregate, correlation id or status."
+	}
+	return http.StatusServiceUnavailable, "The database could not be reached, or failed. The server's log has the cause."
+}

@@ -1,0 +1,256 @@
+package telemetry_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/codes"
+	exporter "go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/kafkatest"
+	"github.com/postern/postern/internal/outboxtest"
+	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/ops"
+	"github.com/postern/postern/ops/telemetry"
+	"github.com/postern/postern/transports/kafka"
+)
+
+// watcher is a Telemetry whose metrics and spans a test can read.
+type watcher struct {
+	*telemetry.Telemetry
+	t        *testing.T
+	registry *prometheus.Registry
+	spans    *tracetest.SpanRecorder
+	traces   *sdktrace.TracerProvider
+}
+
+func watch(t *testing.T) *watcher {
+	w := &watcher{t: t, registry: prometheus.NewRegistry(), spans: tracetest.NewSpanRecorder()}
+	w.traces = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(w.spans))
+	reader, err := exporter.New(exporter.WithRegisterer(w.registry), exporter.WithoutScopeInfo())
+	require.NoError(t, err)
+	w.Telemetry, err = telemetry.New(telemetry.Config{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)), TracerProvider: w.traces})
+	require.NoError(t, err)
+	return w
+}
+
+func (w *watcher) observe(url string) (stop func() error) {
+	client, err := ops.New(url, ops.Config{Name: "shop"})
+	require.NoError(w.t, err)
+	w.t.Cleanup(client.Close)
+	stop, err = w.Observe(client)
+	require.NoError(w.t, err)
+	return stop
+}
+
+func (w *watcher) scrape() string {
+	response := httptest.NewRecorder()
+	promhttp.HandlerFor(w.registry, promhttp.HandlerOpts{}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
+	return response.Body.String()
+}
+
+// expect waits until one scrape has all the lines.
+func (w *watcher) expect(lines ...string) {
+	w.t.Helper()
+	require.EventuallyWithT(w.t, func(c *assert.CollectT) {
+		scrape := w.scrape()
+		for _, line := range lines {
+			require.Contains(c, scrape, "\n"+line+"\n")
+		}
+	}, testenv.Patience, 50*time.Millisecond)
+}
+
+func (w *watcher) consume(o *outboxtest.Outbox, handler inbox.Handler[pgx.Tx], sources ...inbox.Source) *inbox.Consumer {
+	consumer, err := inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "orders", Hooks: w.InboxHooks(), Logger: testenv.Logger(w.t)}, handler)
+	require.NoError(w.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- consumer.Run(ctx, sources...) }()
+	w.t.Cleanup(func() { cancel(); assert.NoError(w.t, <-done) })
+	testenv.Eventually(w.t, "the consumer to start", func() bool { return consumer.Ready() == nil })
+	return consumer
+}
+
+func TestMetricsTellWhatHappened(t *testing.T) {
+	t.Parallel()
+	o, w := outboxtest.New(t), watch(t)
+	w.observe(o.URL)
+	var mended atomic.Bool
+	routes := []core.Route{{Name: "quotes", Topic: "t", Transport: core.TransportFunc(func(_ context.Context, batch []*core.Message) []error {
+		outcomes := make([]error, len(batch))
+		for i, m := range batch {
+			if m.Type == "Bad" && !mended.Load() {
+				outcomes[i] = &core.Failure{Kind: core.KindPermanent, Code: "too_large"}
+			}
+		}
+		return outcomes
+	})}}
+	ids := o.Enqueue(routes,
+		core.Event{Type: "Bad", Tenant: "acme", Key: "a"}, core.Event{Type: "Good", Tenant: "acme", Key: "a"}, core.Event{Type: "Good"},
+		core.Event{Type: "START_PROCESS", AggregateType: "WORKFLOW", OccurredAt: time.Now().Add(-10 * time.Minute)})
+	w.expect(
+		`postern_database_up{database="shop"} 1`,
+		`postern_route_state{database="shop",route="quotes",state="unserved"} 1`,
+		`postern_topic_events{database="shop",route="quotes",status="pending",topic="t"} 4`,
+		`postern_tenant_events{database="shop",tenant="acme"} 2`,
+		`postern_tenant_events{database="shop",tenant=""} 2`)
+	assert.Regexp(t, `postern_route_oldest_pending_seconds\S+ [\d.]*[1-9]`, w.scrape())
+
+	testenv.Exec(t, o.URL, `INSERT INTO postern.outbox_checkpoint (route, n, token, holder, lease_until, high_water, last_line)
+		VALUES ('quotes', 1, 1, 'killed', now() - interval '1 minute', 0, 0)`)
+	o.StartRelay(core.RelayConfig{Routes: routes, Hooks: w.RelayHooks()})
+	w.expect(
+		`postern_relay_leases_total{change="taken_over",route="quotes"} 1`,
+		`postern_relay_published_total{attempt="1",route="quotes"} 2`,
+		`postern_relay_failures_total{code="too_large",kind="permanent",route="quotes"} 1`,
+		`postern_relay_latency_seconds_count{requeued="false",route="quotes"} 2`,
+		`postern_workflow_start_latency_seconds_bucket{requeued="false",route="quotes",le="300"} 0`,
+		`postern_workflow_start_latency_seconds_bucket{requeued="false",route="quotes",le="900"} 1`,
+		`postern_route_events{database="shop",route="quotes",status="dead"} 1`,
+		`postern_route_events{database="shop",route="quotes",status="held"} 1`)
+	assert.NotContains(t, w.scrape(), "unserved")
+
+	consumer := w.consume(o, func(_ context.Context, _ pgx.Tx, e core.Event) error {
+		return map[string]error{"skip": inbox.ErrSkip, "dead": core.Permanent(errors.New("no"))}[e.ID]
+	})
+	for _, id := range []string{"1", "1", "skip", "dead"} {
+		_, err := consumer.Handle(t.Context(), inbox.Message{ID: id, Headers: []inbox.Header{{Name: "ce_time", Value: time.Now().Format(time.RFC3339)}}})
+		require.NoError(t, err)
+	}
+	w.InboxHooks().Gap(inbox.Gap{Consumer: "orders"})
+	testenv.Exec(t, o.URL, `INSERT INTO postern.reconcile_check (name, checked_at, findings) VALUES ('missing', now(), '[{"count": 7}]')`)
+	w.expect(
+		`postern_inbox_messages_total{code="",consumer="orders",outcome="processed"} 1`,
+		`postern_inbox_messages_total{code="",consumer="orders",outcome="duplicate"} 1`,
+		`postern_inbox_messages_total{code="",consumer="orders",outcome="skipped"} 1`,
+		`postern_inbox_messages_total{code="permanent",consumer="orders",outcome="dead"} 1`,
+		`postern_inbox_latency_seconds_count{consumer="orders"} 1`,
+		`postern_consumer_events{consumer="orders",database="shop",status="dead"} 1`,
+		`postern_reconcile_findings{check="missing",database="shop"} 1`)
+
+	for _, file := range []string{"alerts.yml", "../../docs/telemetry.md"} {
+		content, err := os.ReadFile(file)
+		require.NoError(t, err)
+		scrape := w.scrape()
+		for _, name := range regexp.MustCompile(`postern_\w+`).FindAllString(string(content), -1) {
+			assert.Regexp(t, `(?m)^(# TYPE )?`+name+`[ {]`, scrape, "%s names a metric that is not exported", file)
+		}
+	}
+
+	mended.Store(true)
+	o.Request("retry", ids[0])
+	w.expect(
+		`postern_relay_published_total{attempt="2",route="quotes"} 1`,
+		`postern_relay_latency_seconds_count{requeued="true",route="quotes"} 2`,
+		`postern_route_events{database="shop",route="quotes",status="dead"} 0`)
+}
+
+func TestSeriesAreBounded(t *testing.T) {
+	t.Parallel()
+	o, w := outboxtest.New(t), watch(t)
+	testenv.Exec(t, o.URL, `SELECT postern.enqueue('r', 'topic' || i, 'T', '', tenant_id => 'tenant' || i) FROM generate_series(1, 300) i`)
+	stop := w.observe(o.URL)
+	w.expect(`postern_tenant_events{database="shop",tenant=""} 280`, `postern_route_events{database="shop",route="r",status="pending"} 300`)
+	assert.Equal(t, 21, strings.Count(w.scrape(), "\npostern_tenant_events{"))
+	assert.Equal(t, 50, strings.Count(w.scrape(), "\npostern_topic_oldest_pending_seconds{"))
+
+	testenv.Exec(t, o.URL, "DROP SCHEMA postern CASCADE")
+	w.expect(`postern_database_up{database="shop"} 0`)
+	assert.NotContains(t, w.scrape(), "postern_route_events", "no stale value")
+	require.NoError(t, stop())
+	assert.NotContains(t, w.scrape(), "postern_database_up")
+}
+
+func TestOneTraceFromRequestThroughKafkaToConsumer(t *testing.T) {
+	t.Parallel()
+	o, w, brokers := outboxtest.New(t), watch(t), testenv.KafkaBrokers(t)
+	topic := kafkatest.NewTopic(t, brokers, 1).Name
+	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: brokers})
+	require.NoError(t, err)
+	t.Cleanup(func() { producer.Close() })
+	source, err := kafka.NewSource(kafka.SourceConfig{Brokers: brokers, Group: topic, Topics: []string{topic}})
+	require.NoError(t, err)
+	routes := []core.Route{{Name: "quotes", Topic: topic, Match: core.Type("QuoteAccepted"), Transport: producer}, {Name: "orders", Match: core.Type("OrderCreated")}}
+	writer, err := core.NewWriter(core.WriterConfig{Source: "s", Routes: routes})
+	require.NoError(t, err)
+	o.StartRelay(core.RelayConfig{Routes: routes[:1], Hooks: w.RelayHooks()})
+	w.consume(o, func(ctx context.Context, tx pgx.Tx, _ core.Event) error {
+		return writer.Enqueue(ctx, core.Pgx(tx), core.Event{ID: "order", Type: "OrderCreated"})
+	}, source)
+
+	ctx, request := w.traces.Tracer("test").Start(t.Context(), "request")
+	require.NoError(t, pgx.BeginFunc(ctx, o.Pool, func(tx pgx.Tx) error { return writer.Enqueue(ctx, core.Pgx(tx), core.Event{Type: "QuoteAccepted"}) }))
+	request.End()
+	o.WaitStatus("order", "PENDING")
+	spans := map[string]sdktrace.ReadOnlySpan{}
+	testenv.Eventually(t, "three spans", func() bool {
+		for _, span := range w.spans.Ended() {
+			spans[span.Name()] = span
+		}
+		return len(spans) == 3
+	})
+	for _, name := range []string{"send " + topic, "process " + topic} {
+		require.Contains(t, spans, name)
+		assert.Equal(t, request.SpanContext().SpanID(), spans[name].Parent().SpanID())
+	}
+	assert.Equal(t, fmt.Sprintf("00-%s-%s-01", request.SpanContext().TraceID(), spans["process "+topic].SpanContext().SpanID()),
+		testenv.Value[string](t, o.URL, "SELECT traceparent FROM postern.outbox WHERE id = 'order'"))
+}
+
+func TestHooksOnFaults(t *testing.T) {
+	t.Parallel()
+	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-0"
+	w := watch(t)
+	var batch []*core.Message
+	for _, traceParent := range []string{parent + "1", parent + "0", "", strings.Repeat("1", 55)} {
+		batch = append(batch, &core.Message{Event: core.Event{Key: "k", TraceParent: traceParent}})
+	}
+	publish := func(ctx context.Context, route string, next core.TransportFunc) {
+		w.RelayHooks().Publish(route, next)(ctx, batch)
+	}
+	refuse := func(context.Context, []*core.Message) []error {
+		err := core.Retryable(errors.New("secret"))
+		return []error{err, err, err, err}
+	}
+	stopped, stop := context.WithCancel(t.Context())
+	stop()
+	publish(t.Context(), "refused", refuse)
+	publish(stopped, "stopped", refuse)
+	publish(t.Context(), "silent", func(context.Context, []*core.Message) []error { return nil })
+	assert.PanicsWithValue(t, "secret", func() {
+		publish(t.Context(), "panicked", func(context.Context, []*core.Message) []error { panic("secret") })
+	})
+	assert.PanicsWithValue(t, "secret", func() {
+		_ = w.InboxHooks().Handle(t.Context(), inbox.Handling{}, func(context.Context) error { panic("secret") })
+	})
+
+	w.expect(
+		`postern_relay_failures_total{code="retryable",kind="retryable",route="refused"} 1`,
+		`postern_relay_failures_total{code="no_outcome",kind="retryable",route="silent"} 1`,
+		`postern_relay_failures_total{code="no_outcome",kind="retryable",route="panicked"} 1`)
+	assert.NotContains(t, w.scrape(), `kind="retryable",route="stopped"`)
+	require.Len(t, w.spans.Ended(), 5, "one for each call's sampled message")
+	for _, span := range w.spans.Ended() {
+		assert.Equal(t, codes.Error, span.Status().Code)
+		assert.NotContains(t, fmt.Sprint(span.Status(), span.Attributes(), span.Events()), "secret")
+	}
+}
