@@ -62,15 +62,7 @@ func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, e
 		return nil, fmt.Errorf("postern: inbox.Config: %w", err)
 	}
 	cfg.Logger = cfg.Logger.With("consumer", cfg.Name)
-	begin := func(ctx context.Context) (*transaction, error) {
-		tx, session, err := pool.Begin(ctx)
-		if err != nil {
-			return nil, err
-		}
-		handle := func(ctx context.Context, e core.Event) error { return handler(ctx, tx, e) }
-		return &transaction{ctx: ctx, db: pool.CoreTx(tx), session: session, handle: handle}, nil
-	}
-	return &Consumer{cfg: cfg, store: newStore(schema, cfg, begin), created: time.Now(), started: make(chan struct{})}, nil
+	return &Consumer{cfg: cfg, store: newStore(schema, cfg, newBeginner(pool, handler)), created: time.Now(), started: make(chan struct{})}, nil
 }
 
 // Name returns the consumer's name.

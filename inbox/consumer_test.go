@@ -168,7 +168,28 @@ func (c *countingTracer) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx
 }
 func (*countingTracer) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
 
-func TestAMessageCostsThreeRoundTripsBesideItsHandler(t *testing.T) {
+func (c *countingTracer) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
+	c.statements.Add(1)
+	return ctx
+}
+func (*countingTracer) TraceBatchQuery(context.Context, *pgx.Conn, pgx.TraceBatchQueryData) {}
+func (*countingTracer) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData)     {}
+
+func TestPgxTransactionNestsAndEndsWithItsHandler(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	var leaked pgx.Tx
+	c, _ := db.Start(inbox.Config{}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		leaked = tx
+		assert.ErrorIs(t, pgx.BeginFunc(ctx, tx, func(nested pgx.Tx) error { return errors.Join(apply(ctx, nested, e), errPoison) }), errPoison)
+		return pgx.BeginFunc(ctx, tx, func(nested pgx.Tx) error { return apply(ctx, nested, e) })
+	})
+	handle(t, c, message("1", "a"))
+	assert.ErrorIs(t, apply(t.Context(), leaked, core.Event{}), pgx.ErrTxClosed)
+	assert.Equal(t, []string{"1"}, db.Effects())
+}
+
+func TestAMessageCostsTwoRoundTripsBesideItsHandler(t *testing.T) {
 	t.Parallel()
 	db, tracer := inboxtest.New(t), &countingTracer{}
 	config, err := pgxpool.ParseConfig(db.URL)
@@ -186,7 +207,7 @@ func TestAMessageCostsThreeRoundTripsBesideItsHandler(t *testing.T) {
 			least = min(least, tracer.statements.Load()-before)
 		}
 	}
-	assert.EqualValues(t, 4, least)
+	assert.EqualValues(t, 3, least)
 }
 
 func TestConcurrentDuplicatesOnTwoInstances(t *testing.T) {

@@ -67,20 +67,19 @@ func (r *run) try(ctx context.Context, batch []*task) error {
 // apply admits and handles messages from a source, in one transaction.
 func (r *run) apply(ctx context.Context, batch []*task) error {
 	outcomes := make([]Outcome, len(batch))
-	err := r.store.inTx(ctx, func(tx *transaction) (err error) {
-		if len(batch) == 1 {
-			outcomes[0], err = r.applyOne(tx, batch[0], "")
-			return err
-		}
-		verdicts, err := r.store.admitBatch(tx, batch)
+	admission := r.store.admission(batch)
+	err := r.store.inTxAfter(ctx, admission, func(tx *transaction) (err error) {
 		for i := 0; i < len(batch) && err == nil; i++ {
-			outcomes[i], err = r.applyOne(tx, batch[i], verdicts[i])
+			outcomes[i], err = r.applyOne(tx, batch[i], verdictByLetter[(*admission.Result)[i]])
+		}
+		if len(batch) == 1 {
+			return err
 		}
 		if err == nil {
 			err = r.store.endBatch(tx)
 		}
 		// A handler can leave the transaction aborted or ended, and say nothing.
-		if _, blamed := errors.AsType[*handlerError](err); err != nil && verdicts != nil && !blamed {
+		if _, blamed := errors.AsType[*handlerError](err); err != nil && !blamed {
 			err = &handlerError{err: err}
 		}
 		return err

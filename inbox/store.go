@@ -1,12 +1,12 @@
 package inbox
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"time"
 
 	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/txpool"
 )
 
 // migration is the last one that a consumer needs.
@@ -25,7 +25,7 @@ const (
 	verdictGone      verdict = "gone"
 )
 
-var verdictByLetter = map[byte]verdict{'r': verdictRun, 'h': verdictHeld, 'd': verdictDuplicate, 'c': verdictConflict}
+var verdictByLetter = map[byte]verdict{'r': verdictRun, 's': verdictStale, 'h': verdictHeld, 'd': verdictDuplicate, 'c': verdictConflict}
 
 // store holds a consumer's statements. The rules themselves are in the functions
 // of the inbox migration, so that each step is one round trip.
@@ -33,12 +33,12 @@ type store struct {
 	schema   pgschema.Name
 	consumer string
 	guarded  bool
-	begin    func(context.Context) (*transaction, error)
+	begin    beginner
 
 	admitSQL, admitBatchSQL, parkSQL, resumeSQL string
 }
 
-func newStore(schema pgschema.Name, cfg Config, begin func(context.Context) (*transaction, error)) *store {
+func newStore(schema pgschema.Name, cfg Config, begin beginner) *store {
 	idle := min(cfg.Timeout.Milliseconds()+2*statementTimeout.Milliseconds(), math.MaxInt32)
 	settings := fmt.Sprintf("%t, %t, '%d'", cfg.SkipStale, cfg.HoldEarly, idle)
 	return &store{
@@ -57,9 +57,13 @@ func (s *store) admit(tx *transaction, t *task) (v verdict, err error) {
 	return v, err
 }
 
-// admitBatch locks a batch's keys and deduplicates it. It gives no verdict where
-// one depends on an earlier message of the batch; admit decides those in turn.
-func (s *store) admitBatch(tx *transaction, batch []*task) ([]verdict, error) {
+// admission is the query that locks a batch's keys and deduplicates it. Its
+// result has a letter of verdictByLetter for each message, unless the verdict
+// depends on an earlier message of the batch; admit decides those in turn.
+func (s *store) admission(batch []*task) *txpool.Query {
+	if len(batch) == 1 {
+		return &txpool.Query{SQL: s.admitSQL, Args: []any{batch[0].arrival.record(s.consumer)}, Result: new(string)}
+	}
 	records := make([]string, len(batch))
 	seen := make(map[[2]string]bool, len(batch))
 	for i, t := range batch {
@@ -71,18 +75,10 @@ func (s *store) admitBatch(tx *transaction, batch []*task) ([]verdict, error) {
 		}
 		records[i] = a.record(s.consumer)
 	}
-	var letters string
-	if err := tx.queryRow(s.admitBatchSQL, s.consumer, array(records)).Scan(&letters); err != nil {
-		return nil, err
-	}
-	verdicts := make([]verdict, len(batch))
-	for i := range verdicts {
-		verdicts[i] = verdictByLetter[letters[i]]
-	}
-	return verdicts, nil
+	return &txpool.Query{SQL: s.admitBatchSQL, Args: []any{s.consumer, array(records)}, Result: new(string)}
 }
 
-// endBatch lifts admitBatch's ban on committing.
+// endBatch lifts admission's ban on committing.
 func (s *store) endBatch(tx *transaction) error { return tx.exec(`CLOSE postern_batch`) }
 
 func (s *store) skip(tx *transaction, t *task) error {

@@ -26,6 +26,27 @@ type transaction struct {
 	watchdog *time.Timer
 }
 
+// beginner opens a transaction, and runs a first query if there is one. If that
+// fails, the transaction comes with the error.
+type beginner func(ctx context.Context, first *txpool.Query) (*transaction, error)
+
+func newBeginner[Tx any](pool txpool.Pool[Tx], handler Handler[Tx]) beginner {
+	return func(ctx context.Context, first *txpool.Query) (_ *transaction, err error) {
+		var tx Tx
+		var session txpool.Session
+		if first == nil {
+			tx, session, err = pool.Begin(ctx)
+		} else {
+			tx, session, err = pool.BeginWith(ctx, *first)
+		}
+		if session == nil {
+			return nil, err
+		}
+		handle := func(ctx context.Context, e core.Event) error { return handler(ctx, tx, e) }
+		return &transaction{ctx: ctx, db: pool.CoreTx(tx), session: session, handle: handle}, err
+	}
+}
+
 // allow gives the next step a deadline, after which the connection is dropped.
 func (tx *transaction) allow(d time.Duration) { tx.watchdog.Reset(d) }
 
@@ -55,7 +76,12 @@ func (e *handlerError) Unwrap() error { return e.err }
 
 // inTx runs fn in a transaction, and commits unless it fails. It is the only way
 // to a connection, so nothing holds one while it waits for another.
-func (s *store) inTx(ctx context.Context, fn func(*transaction) error) (err error) {
+func (s *store) inTx(ctx context.Context, fn func(*transaction) error) error {
+	return s.inTxAfter(ctx, nil, fn)
+}
+
+// inTxAfter is inTx with a first query, which pgx sends together with BEGIN.
+func (s *store) inTxAfter(ctx context.Context, first *txpool.Query, fn func(*transaction) error) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(statementTimeout, func() { cancel(errSilent) })
@@ -69,12 +95,14 @@ func (s *store) inTx(ctx context.Context, fn func(*transaction) error) (err erro
 		}
 	}()
 
-	tx, err := s.begin(ctx)
-	if err != nil {
+	tx, err := s.begin(ctx, first)
+	if tx == nil {
 		return err
 	}
 	tx.watchdog = watchdog
-	err = fn(tx)
+	if err == nil {
+		err = fn(tx)
+	}
 	tx.allow(statementTimeout)
 	if err != nil {
 		lost := tx.session.Rollback(ctx) != nil

@@ -7,11 +7,10 @@ import (
 	"database/sql"
 	"database/sql/driver"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jmoiron/sqlx"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/dbtx"
 )
 
 // Pool opens transactions of type T. They are READ COMMITTED whatever the
@@ -20,6 +19,8 @@ import (
 type Pool[T any] struct {
 	begin func(context.Context) (T, Session, error)
 	adapt func(T) core.Tx
+	// pipeline, where the driver has one, does BeginWith in one round trip.
+	pipeline func(context.Context, Query) (T, Session, error)
 }
 
 // Session is a connection with an open transaction.
@@ -37,6 +38,26 @@ func (p Pool[T]) IsZero() bool { return p.begin == nil }
 // Begin opens a transaction that lasts no longer than ctx. The caller ends it,
 // and then releases the session.
 func (p Pool[T]) Begin(ctx context.Context) (T, Session, error) { return p.begin(ctx) }
+
+// Query is a statement that returns one value.
+type Query struct {
+	SQL    string
+	Args   []any
+	Result *string
+}
+
+// BeginWith is Begin followed by a query. If the query is what fails, the session
+// comes with the error, and the caller ends it as usual.
+func (p Pool[T]) BeginWith(ctx context.Context, q Query) (T, Session, error) {
+	if p.pipeline != nil {
+		return p.pipeline(ctx, q)
+	}
+	tx, session, err := p.begin(ctx)
+	if err == nil {
+		err = dbtx.QueryRow(ctx, p.adapt(tx), q.SQL, q.Args...).Scan(q.Result)
+	}
+	return tx, session, err
+}
 
 // CoreTx returns tx in the form that core and dbtx take.
 func (p Pool[T]) CoreTx(tx T) core.Tx { return p.adapt(tx) }
@@ -87,28 +108,6 @@ func SQLX(db *sqlx.DB) Pool[*sqlx.Tx] {
 	}
 }
 
-// Pgx adapts a pgx pool.
-func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
-	if pool == nil {
-		return Pool[pgx.Tx]{}
-	}
-	return Pool[pgx.Tx]{
-		adapt: core.Pgx,
-		begin: func(ctx context.Context) (pgx.Tx, Session, error) {
-			conn, err := pool.Acquire(ctx)
-			if err != nil {
-				return nil, nil, err
-			}
-			tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: "begin isolation level read committed"})
-			if err != nil {
-				pgxSession{conn: conn}.Release(ctx, true)
-				return nil, nil, err
-			}
-			return tx, pgxSession{tx, conn}, nil
-		},
-	}
-}
-
 type sqlSession struct {
 	conn *sql.Conn
 	tx   *sql.Tx
@@ -122,16 +121,4 @@ func (s sqlSession) Release(_ context.Context, discard bool) {
 		_ = s.conn.Raw(func(any) error { return driver.ErrBadConn })
 	}
 	_ = s.conn.Close()
-}
-
-type pgxSession struct {
-	pgx.Tx
-	conn *pgxpool.Conn
-}
-
-func (s pgxSession) Release(ctx context.Context, discard bool) {
-	if discard {
-		_ = s.conn.Conn().Close(ctx)
-	}
-	s.conn.Release()
 }
