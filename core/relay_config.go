@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"time"
+
+	"github.com/postern/postern/internal/retention"
 )
 
 // RelayConfig configures a [Relay]. Only Routes is required.
@@ -60,7 +62,7 @@ const (
 )
 
 func (c RelayConfig) validate() error {
-	if err := cmp.Or(validateRoutes(c.Routes), checkText("Name", c.Name, maxNameBytes)); err != nil {
+	if err := cmp.Or(validateRoutes(c.Routes), checkText("Name", c.Name, maxNameBytes), retention.Policy(c.Retention).Validate()); err != nil {
 		return err
 	}
 	if i := slices.IndexFunc(c.Routes, func(r Route) bool { return r.Transport == nil }); i >= 0 {

@@ -1,9 +1,58 @@
 package core
 
-import "context"
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
 
-// Retention says how long settled rows are kept.
-type Retention struct{}
+	"github.com/jackc/pgx/v5"
 
-// retain runs until ctx ends.
-func (*Relay) retain(context.Context) {}
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pgdb"
+	"github.com/postern/postern/internal/retention"
+)
+
+// Retention says how long settled rows are kept. A relay applies it to its own
+// routes and to retired ones, and a consumer to its own inbox; both also delete
+// expired idempotency records. Nothing undelivered or unprocessed is ever deleted.
+type Retention struct {
+	// Disabled keeps every row, for when `postern retention` runs from cron.
+	Disabled bool
+	// Outbox is how long an event is kept once published or discarded, and so
+	// how long it can be replayed. The default is 30 days.
+	Outbox time.Duration
+	// Inbox is how long a consumer remembers a finished event. One that arrives
+	// again later takes effect again, so keep this above the producers' Outbox
+	// and the broker's own retention. The default is 60 days, or twice Outbox
+	// if that is more.
+	Inbox time.Duration
+	// Workflow is how long a finished command is remembered, so that a replayed
+	// event submits nothing new. The default is that of Inbox.
+	Workflow time.Duration
+	// Archive, if set, is given each batch before it is deleted, as one JSON
+	// object per row of "outbox", "inbox_event", "workflow_command" or
+	// "idempotency_record". The batch is deleted only if Archive returns nil
+	// before ctx ends, within 30 s. It may be given a row more than once.
+	Archive func(ctx context.Context, table string, rows []json.RawMessage) error
+}
+
+// retain runs until ctx ends, on a connection of its own so that delivery never
+// waits for it.
+func (r *Relay) retain(ctx context.Context) {
+	conn := r.conn.Copy()
+	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
+	pool := pgdb.NewPool(conn, 1)
+	defer pool.Close()
+	retention.Job{
+		Schema: r.schema, Policy: retention.Policy(r.cfg.Retention), Logger: r.cfg.Logger,
+		Routes: slices.Collect(maps.Keys(r.routes)),
+		InTx: func(ctx context.Context, fn func(dbtx.Tx) error) error {
+			return pool.Do(ctx, time.Minute, func(ctx context.Context, conn *pgx.Conn) error {
+				return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted},
+					func(tx pgx.Tx) error { return fn(dbtx.Pgx{Tx: tx}) })
+			})
+		},
+	}.Run(ctx)
+}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/retention"
 )
 
 // maxLocks keeps a consumer to half of a default server's lock table, which has
@@ -59,6 +60,9 @@ type Config struct {
 	// GapTimeout is how long HoldEarly waits before it reports the missing
 	// version. The event goes on waiting. The default is 5 minutes.
 	GapTimeout time.Duration
+
+	// Retention says how long finished events are remembered: 60 days by default.
+	Retention core.Retention
 
 	// Decode makes an event of a message. An error, or an event without an id,
 	// parks the message as DEAD. The default is [Decode]; wrap it for messages
@@ -119,5 +123,5 @@ func (c Config) validate() error {
 	if c.BatchSize > limit/c.Workers {
 		return fmt.Errorf("Workers (%d) times BatchSize (%d) is over %d, which could fill the server's lock table", c.Workers, c.BatchSize, limit)
 	}
-	return c.Retry.Validate()
+	return cmp.Or(c.Retry.Validate(), retention.Policy(c.Retention).Validate())
 }

@@ -37,6 +37,7 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 	for range r.cfg.Workers {
 		workers.Go(func() { r.work(working) })
 	}
+	workers.Go(func() { r.retain(ctx) })
 	group.Go(func() error { return r.poll(ctx) })
 	for _, source := range sources {
 		group.Go(func() error {

@@ -70,8 +70,7 @@ CREATE TABLE @schema@.outbox_retired (
     operation_id bigint NOT NULL REFERENCES @schema@.operation
 );
 
--- The latest enqueue time among the events that retention has deleted. No event
--- enqueued after it can be missing for that reason.
+-- Retention has deleted no event that was settled after this time.
 CREATE TABLE @schema@.outbox_horizon (
     single        boolean PRIMARY KEY DEFAULT true CHECK (single),
     deleted_until timestamptz NOT NULL
@@ -89,8 +88,8 @@ CREATE TABLE @schema@.reconcile_check (
     name       text COLLATE "C" PRIMARY KEY,
     checked_at timestamptz NOT NULL,
     findings   jsonb NOT NULL,
-    -- An incremental check has found nothing wrong before this time.
-    clean_until timestamptz
+    -- Where a check that looks back found something, so that it keeps looking there.
+    open_since timestamptz
 );
 
 CREATE INDEX operation_ids ON @schema@.operation USING gin ((detail -> 'filter' -> 'ids')) WITH (fastupdate = off);

@@ -1,0 +1,21 @@
+package inbox
+
+import (
+	"context"
+
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/retention"
+)
+
+// retain deletes the consumer's old finished rows until ctx ends.
+func (c *Consumer) retain(ctx context.Context) {
+	retention.Job{
+		Schema: c.store.schema, Policy: retention.Policy(c.cfg.Retention), Logger: c.cfg.Logger, Consumer: c.cfg.Name,
+		InTx: func(ctx context.Context, fn func(dbtx.Tx) error) error {
+			return c.store.inTx(ctx, func(tx *transaction) error {
+				tx.allow(retention.BatchTimeout)
+				return fn(tx.db)
+			})
+		},
+	}.Run(ctx)
+}

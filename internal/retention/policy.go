@@ -1,0 +1,46 @@
+// Package retention deletes settled rows that have been kept long enough.
+package retention
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+const (
+	defaultOutbox = 30 * 24 * time.Hour
+	// A replay on the outbox's last day must still find the first delivery.
+	defaultDedup = 2 * defaultOutbox
+)
+
+// Policy has the fields of core.Retention, which documents them.
+type Policy struct {
+	Disabled bool
+	Outbox   time.Duration
+	Inbox    time.Duration
+	Workflow time.Duration
+	Archive  func(ctx context.Context, table string, rows []json.RawMessage) error
+}
+
+// Validate returns an error that names the first bad field.
+func (p Policy) Validate() error {
+	for _, field := range []struct {
+		name string
+		keep time.Duration
+	}{{"Outbox", p.Outbox}, {"Inbox", p.Inbox}, {"Workflow", p.Workflow}} {
+		if field.keep < 0 {
+			return fmt.Errorf("Retention.%s is %s; it must not be negative", field.name, field.keep)
+		}
+	}
+	return nil
+}
+
+// WithDefaults fills in the durations that are zero.
+func (p Policy) WithDefaults() Policy {
+	p.Outbox = cmp.Or(p.Outbox, defaultOutbox)
+	dedup := max(defaultDedup, p.Outbox, 2*p.Outbox) // The product may overflow.
+	p.Inbox, p.Workflow = cmp.Or(p.Inbox, dedup), cmp.Or(p.Workflow, dedup)
+	return p
+}

@@ -1,0 +1,96 @@
+package ops_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/inboxtest"
+	"github.com/postern/postern/internal/opstest"
+	"github.com/postern/postern/ops"
+)
+
+func story(t *testing.T, query ops.TraceQuery, databases ...*ops.Client) (lines []string) {
+	t.Helper()
+	timeline, err := ops.Trace(t.Context(), query, databases...)
+	require.NoError(t, err)
+	for _, s := range timeline.Steps {
+		lines = append(lines, fmt.Sprintf("%s %s %s: %s", s.Database, s.Event.ID, s.What, s.Detail))
+	}
+	return lines
+}
+
+func TestTraceFollowsAnEventAcrossDatabases(t *testing.T) {
+	t.Parallel()
+	quotes, orders := opstest.New(t), opstest.New(t)
+	both := []*ops.Client{opstest.Client(t, quotes.URL, ops.Config{Name: "quotes"}), opstest.Client(t, orders.URL, ops.Config{Name: "orders"})}
+	accepted, sibling := opstest.Event("accepted"), opstest.Event("sibling")
+	accepted.Source, accepted.CorrelationID, sibling.CorrelationID, sibling.CausationID = "shop", "request-1", "request-1", "request-1"
+	quotes.Enqueue(quotes.Routes("q"), accepted, sibling)
+	quotes.Serve("q")
+	quotes.WaitCounts("q", ops.Counts{})
+
+	writer, err := core.NewWriter(core.WriterConfig{Source: "orders", Routes: orders.Routes("o")})
+	require.NoError(t, err)
+	consumer, _ := orders.Inbox.Start(inbox.Config{}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		if e.Source != "shop" {
+			return nil
+		}
+		return writer.Enqueue(ctx, core.Pgx(tx), core.Event{ID: "created", Type: "OrderCreated"})
+	})
+	m := inboxtest.Message("accepted", "a", "correlationid", "request-1", "aggregateid", "a")
+	m.Receipt = inbox.Receipt{System: "kafka", Topic: "q", Partition: 2, Offset: 7, HasOffset: true}
+	orders.Handle(consumer, m)
+	orders.Handle(consumer, m)
+	orders.Command("flow", "start", "order-1", "accepted")
+	orders.Complete("start", "instance-1")
+
+	want := []string{
+		"quotes accepted enqueued: for topic q; key acme:a",
+		"quotes accepted published: ",
+		"orders accepted received: from kafka q partition 2 offset 7",
+		"orders accepted processed: duplicates absorbed: 1",
+		"orders created enqueued: for topic o; caused by accepted",
+		"orders start submitted: fulfil for order-1; caused by accepted",
+		"orders start succeeded: process instance instance-1",
+		"orders created pending: no relay serves the route",
+	}
+	assert.Equal(t, want, story(t, ops.TraceQuery{EventID: "accepted"}, both...))
+	assert.Equal(t, want, story(t, ops.TraceQuery{AggregateID: "a", Tenant: "acme"}, both...))
+	assert.Equal(t, want[2:], story(t, ops.TraceQuery{AggregateID: "a"}, both[1]), "without the producer's database")
+	chain := story(t, ops.TraceQuery{CorrelationID: "request-1"}, both...)
+	assert.Subset(t, chain, want)
+	assert.Contains(t, chain, "quotes sibling published: ")
+
+	for _, query := range []ops.TraceQuery{{EventID: "none"}, {AggregateID: "none"}, {CorrelationID: "none"}} {
+		_, err := ops.Trace(t.Context(), query, both...)
+		require.ErrorIs(t, err, ops.ErrNotFound)
+	}
+	_, err = ops.Trace(t.Context(), ops.TraceQuery{EventID: "a", AggregateID: "a"}, both...)
+	require.ErrorIs(t, err, ops.ErrInvalid)
+}
+
+func TestTraceNamesTheBlockerEvenOfALongLine(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	ids := make([]string, 600)
+	for i := range ids {
+		ids[i] = fmt.Sprint("a", i)
+	}
+	r.Fail(opstest.ErrRefused, "a0")
+	r.Put("q", ids...)
+	r.Serve("q")
+	r.WaitCounts("q", ops.Counts{Dead: 1, Held: 599})
+	c := opstest.Client(t, r.URL, ops.Config{Name: "db"})
+
+	assert.Contains(t, story(t, ops.TraceQuery{EventID: "a9"}, c), "db a9 held: blocked by a0")
+	assert.Contains(t, story(t, ops.TraceQuery{AggregateID: "a"}, c), "db a0 dead: attempts: 1; last error: refused: it was refused")
+	changes(t, 1, c.Discard, byID(ops.Outbox, "a0"))
+	assert.Contains(t, story(t, ops.TraceQuery{EventID: "a0"}, c), "db a0 operation: discard by tester: a test")
+}
