@@ -1,0 +1,104 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/ops"
+)
+
+func stuckConsumers(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
+	unseen := maps.Clone(p.cfg.ExpectProgress)
+	for _, c := range p.status.Consumers {
+		delete(unseen, c.Name)
+		why, next := p.whyStuck(c)
+		if why == "" {
+			continue
+		}
+		samples, err := p.samples(ctx, ops.Filter{Consumer: c.Name, Statuses: []string{"failed", "held", "scheduled"}})
+		if err != nil {
+			return findings, err
+		}
+		findings = append(findings, ops.Finding{
+			Subject: c.Name, Count: max(c.Undelivered(), 1), Samples: samples,
+			Summary: fmt.Sprintf("the consumer %q %s", c.Name, why), NextStep: next,
+		})
+	}
+	for _, name := range slices.Sorted(maps.Keys(unseen)) {
+		findings = append(findings, ops.Finding{
+			Subject: name, Count: 1, Summary: fmt.Sprintf("the consumer %q has never run on this database", name),
+			NextStep: "Start it, or correct its name; " + p.command("status") + " lists the consumers.",
+		})
+	}
+	for _, t := range p.trouble {
+		if t.Kind == ops.Inbox && t.Status == "FAILED" && p.status.At.Sub(t.Since) > p.cfg.StuckAfter {
+			findings = append(findings, p.troubleFinding(t, "messages that keep failing"))
+		}
+	}
+	return findings, nil
+}
+
+func (p *pass) whyStuck(c ops.Consumer) (why, next string) {
+	const lookInto = "Look in its log for a handler that hangs, or a broker or dependency that is unavailable."
+	since := func(t time.Time) ops.Age { return ops.Age(p.status.At.Sub(t)) }
+	quiet, expected := p.cfg.ExpectProgress[c.Name]
+	switch {
+	case c.Paused:
+	case !c.Running && since(c.SeenAt) > ops.Age(p.cfg.StuckAfter):
+		return fmt.Sprintf("has not run for %s", since(c.SeenAt)),
+			"Start it. If it is gone for good, say so with " + p.command("pause", "--consumer", c.Name, "--reason", "WHY") + "."
+	case c.Overdue > ops.Age(p.cfg.StuckAfter):
+		return fmt.Sprintf("is %s late with a retry", c.Overdue), lookInto
+	case expected && c.LastProcessedAt == nil:
+		return "has finished no message", lookInto
+	case expected && since(*c.LastProcessedAt) > ops.Age(quiet):
+		return fmt.Sprintf("has finished no message for %s", since(*c.LastProcessedAt)), lookInto
+	}
+	return "", ""
+}
+
+func excessDuplicates(ctx context.Context, p *pass) ([]ops.Finding, error) {
+	return p.query(ctx, `
+		SELECT c.consumer AS subject, d.count, d.samples, d.events::text AS detail
+		FROM @schema@.inbox_consumer c CROSS JOIN LATERAL (
+			SELECT count(*) AS events, sum(duplicate_count)::bigint AS count,
+			       (array_agg(event_id ORDER BY duplicate_count DESC) FILTER (WHERE duplicate_count > 0))[:5] AS samples
+			FROM (SELECT event_id, duplicate_count FROM @schema@.inbox_event e
+			      WHERE e.consumer = c.consumer AND processed_at > @since::timestamptz ORDER BY processed_at DESC LIMIT 10000) e) d
+		WHERE d.count >= 20 AND d.count > d.events * @most::float8 ORDER BY 1`,
+		opsdb.Args{"since": p.status.At.Add(-p.cfg.Lookback), "most": p.cfg.MaxDuplicates},
+		func(g group) (string, string) {
+			return fmt.Sprintf("the consumer %q was sent %d duplicates of its last %s events", g.Subject, g.Count, g.Detail),
+				"None took effect twice. Unless someone replayed them, look for a relay or consumer that keeps restarting, " +
+					"or for acknowledgements that time out."
+		})
+}
+
+func versionGaps(ctx context.Context, p *pass) ([]ops.Finding, error) {
+	return p.query(ctx, `
+		SELECT consumer AS subject, count(*) AS count, (array_agg(event_id ORDER BY early_since))[:5] AS samples,
+		       (array_agg(format('version %s of %s', missing_version, aggregate_id) ORDER BY early_since))[1] AS detail
+		FROM @schema@.inbox_gap WHERE overdue OR early_since < @cutoff::timestamptz GROUP BY 1 ORDER BY 1`,
+		opsdb.Args{"cutoff": p.status.At.Add(-p.cfg.StuckAfter)},
+		func(g group) (string, string) {
+			return fmt.Sprintf("the consumer %q holds messages whose previous version has not come, such as %s", g.Subject, g.Detail),
+				"Trace the aggregate in its producer's database, and retry or replay the missing event. To go on without it, run " +
+					p.command("inbox", "skip-gap", "--consumer", g.Subject, "--id", g.Samples[0], "--reason", "WHY") + "."
+		})
+}
+
+func reusedIDs(ctx context.Context, p *pass) ([]ops.Finding, error) {
+	return p.query(ctx, `
+		SELECT consumer AS subject, count(*) AS count, (array_agg(DISTINCT event_id))[:5] AS samples
+		FROM @schema@.inbox_conflict GROUP BY 1 ORDER BY 1`, nil,
+		func(g group) (string, string) {
+			return fmt.Sprintf("the consumer %q got other payloads under ids that it knew, and did not handle them", g.Subject),
+				"Read one with " + p.command("inbox", "show", "--id", g.Samples[0], "--payload") +
+					", have its producer send it under a new id, then run " +
+					p.command("inbox", "dismiss", "--consumer", g.Subject, "--id", g.Samples[0], "--reason", "WHY") + "."
+		})
+}

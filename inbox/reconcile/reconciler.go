@@ -1,0 +1,222 @@
+package reconcile
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/turn"
+	"github.com/postern/postern/ops"
+)
+
+const maxSamples = 5
+
+// Reconciler checks one database.
+type Reconciler struct {
+	cfg    Config
+	db     *opsdb.DB
+	client *ops.Client
+	checks []check
+}
+
+type check struct {
+	name string
+	run  func(context.Context, *pass) ([]ops.Finding, error)
+}
+
+// pass is one run of the checks, and the reports that they share.
+type pass struct {
+	*Reconciler
+	status  ops.Status
+	trouble []ops.Trouble
+}
+
+// Report is the result of one run.
+type Report struct {
+	// Checks names the checks that ran.
+	Checks []string `json:"checks"`
+	// Findings is empty if all is well. A check that fails is a finding too.
+	Findings []ops.Finding `json:"findings"`
+}
+
+// New returns a Reconciler, or an error that names the bad field. It connects
+// when first used.
+func New(databaseURL string, cfg Config) (*Reconciler, error) {
+	cfg = cfg.withDefaults()
+	if err := cfg.validate(); err != nil {
+		return nil, fmt.Errorf("postern: reconcile.Config: %w", err)
+	}
+	client, err := ops.New(databaseURL, ops.Config{Schema: cfg.Schema, Timeout: cfg.Timeout})
+	if err != nil {
+		return nil, err
+	}
+	db, err := opsdb.Open(databaseURL, cfg.Schema, cfg.Timeout)
+	if err != nil {
+		client.Close()
+		return nil, fmt.Errorf("postern: reconcile: %w", err)
+	}
+	r := &Reconciler{cfg: cfg, db: db, client: client, checks: []check{
+		{"pending_events", pendingEvents},
+		{"failing_events", failingEvents},
+		{"dead_events", deadEvents},
+		{"unserved_route", unservedRoutes},
+		{"open_gaps", openGaps},
+		{"bloat", bloat},
+		{"stuck_consumer", stuckConsumers},
+		{"excess_duplicates", excessDuplicates},
+		{"version_gaps", versionGaps},
+		{"reused_ids", reusedIDs},
+		{"workflow_not_started", unstartedCommands},
+		{"workflow_started_twice", doubledCommands},
+	}}
+	for _, m := range cfg.MissingEvents {
+		r.checks = append(r.checks, check{m.checkName(), m.check})
+	}
+	for _, m := range cfg.ReadModels {
+		r.checks = append(r.checks, check{"read_model:" + m.Name, m.check})
+	}
+	return r, nil
+}
+
+// Close closes the connections.
+func (r *Reconciler) Close() {
+	r.db.Close()
+	r.client.Close()
+}
+
+// Once runs every check now. It stores the findings, unless its role or a
+// standby may only read.
+func (r *Reconciler) Once(ctx context.Context) (Report, error) {
+	p, report := &pass{Reconciler: r}, Report{Findings: []ops.Finding{}}
+	var err error
+	if p.status, err = r.client.Status(ctx); err != nil {
+		return report, err
+	}
+	if p.trouble, err = r.client.Trouble(ctx); err != nil {
+		return report, err
+	}
+	runs := make([]ops.CheckRun, len(r.checks))
+	for i, c := range r.checks {
+		findings, err := c.run(ctx, p)
+		if ctx.Err() != nil {
+			return report, ctx.Err()
+		}
+		if err != nil {
+			findings = append(findings, ops.Finding{
+				Summary: "the check could not run: " + text.Storable(err.Error(), 1000), Count: 1,
+				NextStep: "Mend the cause. If it timed out, give its query an index or the check more time.",
+			})
+		}
+		runs[i] = ops.CheckRun{Name: c.name, Findings: []ops.Finding{}}
+		for _, f := range findings {
+			f.Check, f.Samples = c.name, append([]string{}, f.Samples[:min(len(f.Samples), maxSamples)]...)
+			runs[i].Findings = append(runs[i].Findings, f)
+		}
+		report.Checks, report.Findings = append(report.Checks, c.name), append(report.Findings, runs[i].Findings...)
+	}
+	if err := r.store(ctx, runs); err != nil {
+		return report, fmt.Errorf("postern: reconcile: store the findings: %w", err)
+	}
+	return report, nil
+}
+
+func (r *Reconciler) store(ctx context.Context, runs []ops.CheckRun) error {
+	list, err := json.Marshal(runs)
+	if err != nil {
+		return err
+	}
+	// A check that has not run for a week has been taken out of the configuration.
+	return r.remember(ctx, `
+		WITH stored AS (
+			INSERT INTO @schema@.reconcile_check (name, checked_at, findings)
+			SELECT name, now(), findings FROM jsonb_to_recordset(@runs::jsonb) AS run (name text, findings jsonb) ORDER BY name
+			ON CONFLICT (name) DO UPDATE SET checked_at = excluded.checked_at, findings = excluded.findings RETURNING name)
+		DELETE FROM @schema@.reconcile_check WHERE checked_at < now() - interval '7 days' AND name NOT IN (SELECT name FROM stored)`,
+		opsdb.Args{"runs": string(list)})
+}
+
+// remember runs a statement that a reader goes without.
+func (r *Reconciler) remember(ctx context.Context, statement string, args opsdb.Args) error {
+	err := r.db.Retry(ctx, func(tx *opsdb.Tx) error {
+		_, err := tx.Exec(statement, args)
+		return err
+	})
+	if state := dbtx.SQLState(err); state == "42501" || state == "25006" {
+		return nil
+	}
+	return err
+}
+
+// Run runs the checks on a schedule and logs their findings, until ctx ends; then
+// it returns nil. Instances that have the same checks take turns. It outlasts
+// outages, and gives up only if the schema is missing or too old.
+func (r *Reconciler) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	names := make([]string, len(r.checks))
+	for i, c := range r.checks {
+		names[i] = c.name
+	}
+	var fatal error
+	turn.Job{
+		InTx: r.db.InTx, Schema: r.db.Schema, Name: turn.Name("reconcile", names), Every: r.cfg.Every,
+		Do: func(ctx context.Context) error {
+			report, err := r.Once(ctx)
+			for _, f := range report.Findings {
+				r.cfg.Logger.WarnContext(ctx, "postern: reconciliation finding",
+					"check", f.Check, "summary", f.Summary, "count", f.Count, "sample_ids", f.Samples, "next_step", f.NextStep)
+			}
+			return err
+		},
+		Failed: func(err error) {
+			if errors.Is(err, pgschema.ErrOutdated) {
+				fatal = fmt.Errorf("postern: reconcile: %w", err)
+				stop()
+				return
+			}
+			r.cfg.Logger.ErrorContext(ctx, "postern: reconciliation failed", "reason", err.Error())
+		},
+	}.Run(ctx)
+	return fatal
+}
+
+// group is what a check's query finds about one subject.
+type group struct {
+	Subject string
+	Count   int64
+	Samples []string
+	Detail  string
+}
+
+// query makes a finding of each group that a statement returns.
+func (p *pass) query(ctx context.Context, sql string, args opsdb.Args, describe func(group) (summary, next string)) ([]ops.Finding, error) {
+	var findings []ops.Finding
+	err := p.db.Read(ctx, func(tx *opsdb.Tx) error {
+		groups, err := opsdb.Structs[group](tx, sql, args)
+		for _, g := range groups {
+			summary, next := describe(g)
+			findings = append(findings, ops.Finding{Subject: g.Subject, Summary: summary, Count: g.Count, Samples: g.Samples, NextStep: next})
+		}
+		return err
+	})
+	return findings, err
+}
+
+// command returns a command line that is safe to paste into a shell.
+func (p *pass) command(words ...string) string {
+	if p.db.Schema != pgschema.Default {
+		words = append(words, "--schema", string(p.db.Schema))
+	}
+	for i, word := range words {
+		if word == "" || strings.Trim(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,/:") != "" {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return "`postern " + strings.Join(words, " ") + "`"
+}
