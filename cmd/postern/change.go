@@ -1,0 +1,199 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/postern/postern/ops"
+)
+
+// repairFunc is a method of ops.Client such as Retry.
+type repairFunc func(*ops.Client, context.Context, ops.Change) (ops.Result, error)
+
+// eventCommands returns the commands for one kind of event. With no kind, they
+// work on the outbox, or on the inbox if given a consumer.
+func (a *app) eventCommands(kind ops.Kind) []*cobra.Command {
+	commands := []*cobra.Command{
+		a.listCommand(kind), a.showCommand(kind),
+		a.repairCommand(kind, "retry", "Try failed or dead events again now", (*ops.Client).Retry),
+		a.repairCommand(kind, "discard", "Give up on parked events, and release those held behind them", (*ops.Client).Discard),
+		a.pauseCommand(kind, "pause", "Stop a route or a consumer until it is resumed", (*ops.Client).Pause),
+		a.pauseCommand(kind, "resume", "Undo a pause", (*ops.Client).Resume),
+	}
+	if kind != ops.Inbox {
+		return append(commands, a.repairCommand(kind, "replay", "Send published or discarded events again, with the same ids", (*ops.Client).Replay))
+	}
+	return append(commands,
+		a.repairCommand(kind, "forget", "Let a consumer process an event again if it arrives again", (*ops.Client).Forget),
+		a.repairCommand(kind, "skip-gap", "Give up on the missing versions that messages wait for", (*ops.Client).SkipGap),
+		a.repairCommand(kind, "dismiss", "Delete the stored messages that reused an event's id", (*ops.Client).Dismiss),
+	)
+}
+
+func (a *app) repairCommand(kind ops.Kind, name, short string, repair repairFunc) *cobra.Command {
+	change := &ops.Change{Filter: ops.Filter{Kind: kind}}
+	cmd := a.changeCommand(name, short, change, repair)
+	filterFlags(cmd.Flags(), &change.Filter)
+	if name == "retry" || name == "replay" {
+		cmd.Flags().Float64Var(&change.Rate, "rate", 0, "the most `events` to send per second (default no limit)")
+	}
+	if kind != ops.Inbox {
+		change.Wait = 10 * time.Second
+		nonEmpty(cmd.Flags(), "wait", "the `duration` to wait for a relay to take the change up (default 10s)", func(text string) (err error) {
+			change.Wait, err = ops.ParseDuration(text)
+			return err
+		})
+	}
+	return cmd
+}
+
+func (a *app) eraseCommand() *cobra.Command {
+	var change ops.Change
+	cmd := a.changeCommand("erase", "Remove the stored payloads and headers of an aggregate or a tenant", &change, (*ops.Client).Erase)
+	subjectFlags(cmd.Flags(), &change.Filter.AggregateID, &change.Filter.AggregateType, &change.Filter.Tenant)
+	return cmd
+}
+
+func (a *app) changeCommand(name, short string, change *ops.Change, repair repairFunc) *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.NoArgs,
+		RunE: a.withClient(func(ctx context.Context, c *ops.Client, _ []string) error {
+			change.Confirm, change.Progress = a.confirmer(ctx, yes), a.changeProgress()
+			return a.result(repair(c, ctx, *change))
+		}),
+	}
+	a.auditFlags(cmd, &change.Audit)
+	yesFlag(cmd.Flags(), &yes)
+	return cmd
+}
+
+func (a *app) pauseCommand(kind ops.Kind, name, short string, set func(*ops.Client, context.Context, ops.Target, ops.Audit) (ops.Result, error)) *cobra.Command {
+	var target ops.Target
+	var audit ops.Audit
+	cmd := &cobra.Command{
+		Use: name, Short: short, Args: cobra.NoArgs,
+		RunE: a.withClient(func(ctx context.Context, c *ops.Client, _ []string) error {
+			return a.result(set(c, ctx, target, audit))
+		}),
+	}
+	ownerFlags(cmd.Flags(), kind, &target.Route, &target.Consumer)
+	a.auditFlags(cmd, &audit)
+	yesFlag(cmd.Flags(), new(bool))
+	return cmd
+}
+
+func yesFlag(flags *pflag.FlagSet, yes *bool) {
+	flags.BoolVarP(yes, "yes", "y", false, "do not ask for confirmation")
+}
+
+func (a *app) auditFlags(cmd *cobra.Command, audit *ops.Audit) {
+	cmd.Flags().StringVar(&audit.Reason, "reason", "", "why, for the record (required)")
+	cmd.Flags().StringVar(&audit.Actor, "actor", "", "who, for the record (default $POSTERN_ACTOR, or user@host)")
+	cmd.Flags().BoolVar(&audit.DryRun, "dry-run", false, "say what would change, and change nothing")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !audit.DryRun && strings.TrimSpace(audit.Reason) == "" {
+			return usagef("a change needs --reason")
+		}
+		audit.Actor = cmp.Or(audit.Actor, a.getenv("POSTERN_ACTOR"), localUser())
+		return nil
+	}
+}
+
+func localUser() string {
+	name := "uid " + number(os.Getuid()) // A container's user may have no name.
+	if u, err := user.Current(); err == nil {
+		name = u.Username
+	}
+	host, _ := os.Hostname() // Only a label.
+	return name + "@" + host
+}
+
+// confirmer shows a change's count and, unless yes, asks whether to go on.
+func (a *app) confirmer(ctx context.Context, yes bool) func(ops.Result) bool {
+	return func(r ops.Result) bool {
+		a.notef("%s: %s selected%s.", r.Action, counted(r.Matched, "event"), examples(r))
+		if yes {
+			return true
+		}
+		fmt.Fprint(a.stderr, "Go on? [y/N] ")
+		answer := make(chan string, 1)
+		go func() {
+			line, _ := bufio.NewReader(a.stdin).ReadString('\n') // No answer means no.
+			answer <- line
+		}()
+		var line string
+		select {
+		case line = <-answer:
+		case <-ctx.Done():
+		}
+		if !strings.HasSuffix(line, "\n") {
+			fmt.Fprintln(a.stderr)
+		}
+		line = strings.ToLower(strings.TrimSpace(line))
+		return line == "y" || line == "yes"
+	}
+}
+
+func examples(r ops.Result) string {
+	if len(r.Samples) == 0 {
+		return ""
+	}
+	list := strings.Join(r.Samples, ", ")
+	if r.Matched > int64(len(r.Samples)) {
+		list += ", ..."
+	}
+	return " (" + list + ")"
+}
+
+func (a *app) changeProgress() func(ops.Result) {
+	notef := a.progress()
+	return func(r ops.Result) { notef("%s: %d of %d (operation %d)", r.Action, r.Changed, r.Matched, r.Operation) }
+}
+
+// result reports a change.
+func (a *app) result(r ops.Result, err error) error {
+	if errors.Is(err, ops.ErrUnconfirmed) {
+		return fmt.Errorf("%w; add --yes to go on without being asked", err)
+	} else if err != nil {
+		return err
+	}
+	return a.report(r, func(p *page) {
+		what := counted(r.Changed, "event")
+		if r.DryRun {
+			what = counted(r.Matched, "event") + examples(r)
+		} else if r.Changed != r.Matched {
+			what += " of the " + number(r.Matched) + " selected"
+		}
+		if r.Action == "pause" || r.Action == "resume" {
+			what = "done"
+			if r.DryRun {
+				what = "possible"
+			}
+		}
+		switch {
+		case r.DryRun:
+			p.linef("%s (dry run): %s. Nothing has changed.", r.Action, what)
+		case r.Operation == 0:
+			p.linef("%s: 0 events match. Nothing has changed.", r.Action)
+		default:
+			p.linef("%s: %s. Recorded as operation %d.", r.Action, what, r.Operation)
+		}
+		if r.Waiting > 0 {
+			p.linef("Still to be taken up by a relay: %d.", r.Waiting)
+		}
+		for _, note := range r.Notes {
+			p.row(note)
+		}
+	})
+}

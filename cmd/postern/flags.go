@@ -1,0 +1,95 @@
+package main
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/postern/postern/ops"
+)
+
+// duration is a flag such as 30d or 90m. Zero is stored as the least duration
+// that the database can hold, since to the library it would mean the default.
+type duration struct{ time.Duration }
+
+func (d *duration) Set(text string) error {
+	parsed, err := ops.ParseDuration(text)
+	d.Duration = max(parsed, time.Microsecond)
+	return err
+}
+
+func (d *duration) String() string {
+	if d.Duration == 0 {
+		return ""
+	}
+	return d.Duration.String()
+}
+
+func (*duration) Type() string { return "duration" }
+
+// nonEmpty calls set with a flag's value. An empty one, as an unset shell
+// variable gives, would otherwise widen a selection to everything.
+func nonEmpty(flags *pflag.FlagSet, name, usage string, set func(string) error) {
+	flags.Func(name, usage, func(text string) error {
+		if strings.TrimSpace(text) == "" {
+			return errors.New("it is empty")
+		}
+		return set(text)
+	})
+}
+
+// textFlag takes one value: a second would silently replace the first.
+func textFlag(flags *pflag.FlagSet, target *string, name, usage string) {
+	nonEmpty(flags, name, usage, func(text string) error {
+		if *target != "" && *target != text {
+			return errors.New("it takes one value, and already has one")
+		}
+		*target = text
+		return nil
+	})
+}
+
+func timeFlag(flags *pflag.FlagSet, target *time.Time, name, usage string) {
+	nonEmpty(flags, name, usage, func(text string) (err error) {
+		*target, err = ops.ParseTime(text, time.Now())
+		return err
+	})
+}
+
+func subjectFlags(flags *pflag.FlagSet, aggregateID, aggregateType, tenant *string) {
+	textFlag(flags, aggregateID, "aggregate", "the aggregate's `id`, or a command's business key")
+	textFlag(flags, aggregateType, "aggregate-type", "the aggregate's `type`")
+	textFlag(flags, tenant, "tenant", "the tenant's `id`")
+}
+
+// ownerFlags offers a route, a consumer or, for no kind, both.
+func ownerFlags(flags *pflag.FlagSet, kind ops.Kind, route, consumer *string) {
+	if kind != ops.Inbox {
+		textFlag(flags, route, "route", "the route's `name`")
+	}
+	if kind == ops.Inbox || kind == "" {
+		textFlag(flags, consumer, "consumer", "the inbox consumer's `name`")
+	}
+}
+
+func filterFlags(flags *pflag.FlagSet, f *ops.Filter) {
+	nonEmpty(flags, "id", "an event's `id`; repeat it for several", func(id string) error {
+		f.IDs = append(f.IDs, id)
+		return nil
+	})
+	nonEmpty(flags, "status", "a `list` of "+strings.ToLower(strings.Join(f.Kind.Statuses(), ", ")), func(list string) error {
+		f.Statuses = append(f.Statuses, strings.Split(list, ",")...)
+		return nil
+	})
+	ownerFlags(flags, f.Kind, &f.Route, &f.Consumer)
+	subjectFlags(flags, &f.AggregateID, &f.AggregateType, &f.Tenant)
+	textFlag(flags, &f.Type, "type", "the event's `type`")
+	textFlag(flags, &f.Topic, "topic", "the `topic`, or a command's process or message")
+	textFlag(flags, &f.Source, "source", "the producer's `name`")
+	textFlag(flags, &f.CorrelationID, "correlation", "the correlation `id`")
+	textFlag(flags, &f.ErrorCode, "error-code", "the last error's `code`")
+	timeFlag(flags, &f.Since, "since", "created at or after this `time`: a date, RFC 3339, or a duration such as 90m")
+	timeFlag(flags, &f.Until, "until", "created before this `time`")
+}

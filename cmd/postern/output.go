@@ -1,0 +1,156 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/postern/postern/ops"
+)
+
+// printable escapes what a terminal would obey or hide rather than show.
+func printable(text string) string {
+	var out strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+			out.WriteRune(r)
+		} else {
+			quoted := strconv.QuoteToASCII(text[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// terminalJSON escapes the control characters that JSON allows as they are. Each
+// write must hold whole characters.
+type terminalJSON struct{ io.Writer }
+
+func (w terminalJSON) Write(data []byte) (int, error) {
+	out := make([]byte, 0, len(data))
+	for _, r := range string(data) {
+		if r == '\n' || unicode.IsGraphic(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	_, err := w.Writer.Write(out)
+	return len(data), err
+}
+
+// report prints a value as JSON, or else as the function lays it out.
+func (a *app) report(value any, layout func(*page)) error {
+	if a.json {
+		encoder := json.NewEncoder(terminalJSON{a.stdout})
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	p := &page{out: tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)}
+	layout(p)
+	return p.out.Flush()
+}
+
+// page is a report for people. All text passes through printable.
+type page struct {
+	out  *tabwriter.Writer
+	used bool
+}
+
+func (p *page) row(cells ...string) {
+	for i, cell := range cells {
+		if cells[i] = printable(cell); cell == "" && len(cells) > 1 {
+			cells[i] = "-"
+		}
+	}
+	p.used = true
+	fmt.Fprintln(p.out, strings.Join(cells, "\t"))
+}
+
+func (p *page) linef(format string, args ...any) { p.row(fmt.Sprintf(format, args...)) }
+
+// field prints a named value, unless it is empty.
+func (p *page) field(name, value string) {
+	if value != "" {
+		p.row(name+":", value)
+	}
+}
+
+// section leaves a blank line after what came before.
+func (p *page) section() {
+	if p.used {
+		p.row()
+	}
+}
+
+// notef tells the user something that is no part of the report.
+func (a *app) notef(format string, args ...any) {
+	fmt.Fprintln(a.stderr, printable(fmt.Sprintf(format, args...)))
+}
+
+// progress returns a notef that speaks once a second, after the first.
+func (a *app) progress() func(format string, args ...any) {
+	last := time.Now()
+	return func(format string, args ...any) {
+		if time.Since(last) >= time.Second {
+			last = time.Now()
+			a.notef(format, args...)
+		}
+	}
+}
+
+// logger writes to standard error.
+func (a *app) logger(level slog.Level) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if a.json {
+		return slog.New(slog.NewJSONHandler(terminalJSON{a.stderr}, options))
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, options))
+}
+
+func number[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+
+// nonZero is the empty text for zero.
+func nonZero[N int | int64](n N) string { return strings.TrimPrefix(number(n), "0") }
+
+func counted(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
+func age(a ops.Age) string {
+	if a == 0 {
+		return ""
+	}
+	return a.String()
+}
+
+func moment(t *time.Time) string {
+	if t == nil {
+		return ""
+	}
+	return t.UTC().Format("2006-01-02T15:04:05.000Z")
+}
+
+// brief cuts a text down for a table's cell.
+func brief(text string) string {
+	if runes := []rune(text); len(runes) > 100 {
+		return string(runes[:97]) + "..."
+	}
+	return text
+}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/ops"
+)
+
+const relayHelp = `Deliver enqueued events until interrupted. Run as many instances as you like.
+
+A route's URL is one of:
+
+  kafka://host:9092,other:9092      ?tls=true&sasl=scram-sha-512 with user:password@
+  amqp://user:password@host/vhost   or amqps://
+  https://host/path                 a webhook; #secret=whsec_... signs it
+  redis://host:6379/0               or rediss://; cache invalidation
+  camunda+https://host/engine-rest  or camunda+http://; workflow commands
+
+${NAME} in a URL is read from the environment. Routes may also be given in
+POSTERN_ROUTES, with spaces between.`
+
+// relayOptions are the relay command's flags.
+type relayOptions struct {
+	routes                    []string
+	config                    core.RelayConfig
+	retry                     core.RetryPolicy
+	timeout, outbox, workflow duration
+	level                     slog.Level
+}
+
+func (a *app) relayCommand() *cobra.Command {
+	var o relayOptions
+	cmd := &cobra.Command{
+		Use:     "relay --route NAME=URL ...",
+		Short:   "Deliver enqueued events",
+		Long:    relayHelp,
+		Example: "  postern relay --route quotes=kafka://broker:9092 --route 'mail=amqp://app:${AMQP_PASSWORD}@rabbit/'",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			url, err := a.url()
+			if err != nil {
+				return err
+			}
+			config := o.config
+			config.Schema, config.Logger = a.schema, a.logger(o.level)
+			config.Retention.Outbox, config.Retention.Workflow = o.outbox.Duration, o.workflow.Duration
+			destinations := destinations{app: a, databaseURL: url, logger: config.Logger}
+			defer destinations.close()
+			if config.Routes, err = o.openRoutes(&destinations); err != nil {
+				return usageError{err}
+			}
+			relay, err := core.NewRelay(url, config)
+			if err != nil {
+				return usageError{err}
+			}
+			config.Logger.Info("postern: relay starting", "routes", len(config.Routes))
+			return relay.Run(cmd.Context())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&o.routes, "route", nil, "a route to serve, as `NAME=URL`; repeat it for several")
+	flags.StringVar(&o.config.Name, "name", "", "this instance's name in logs and in status (default the host's)")
+	flags.IntVar(&o.retry.MaxAttempts, "max-attempts", 0, "the failures that make an event dead (default no limit)")
+	nonEmpty(flags, "backoff", "a `list` of the waits between attempts (default 5s,15s,1m,5m,15m,1h)", func(list string) error {
+		for text := range strings.SplitSeq(list, ",") {
+			wait, err := ops.ParseDuration(text)
+			if err != nil {
+				return err
+			}
+			o.retry.Backoff = append(o.retry.Backoff, wait)
+		}
+		return nil
+	})
+	flags.Var(&o.timeout, "publish-timeout", "the deadline of each call to a broker or webhook (default 30s)")
+	flags.IntVar(&o.config.MaxBufferBytes, "max-buffer-bytes", 0, "the most `bytes` of messages to hold in memory (default 64 MiB)")
+	flags.Var(&o.outbox, "retain-outbox", "how long to keep published events (default 30d)")
+	flags.Var(&o.workflow, "retain-workflow", "how long to remember finished commands (default 60d)")
+	flags.BoolVar(&o.config.Retention.Disabled, "no-retention", false, "delete nothing")
+	flags.TextVar(&o.level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
+	return cmd
+}
+
+// openRoutes returns errors that quote no part of a URL.
+func (o *relayOptions) openRoutes(d *destinations) ([]core.Route, error) {
+	specs := o.routes
+	if len(specs) == 0 {
+		specs = strings.Fields(d.app.getenv("POSTERN_ROUTES"))
+	}
+	if len(specs) == 0 {
+		return nil, errors.New("name a route to serve, as in --route quotes=kafka://localhost:9092")
+	}
+	routes := make([]core.Route, len(specs))
+	for i, spec := range specs {
+		name, template, found := strings.Cut(spec, "=")
+		if name = strings.TrimSpace(name); !found || name == "" || strings.Contains(name, "://") {
+			return nil, fmt.Errorf("route number %d is not of the form NAME=URL", i+1)
+		}
+		route, err := d.open(name, template)
+		if err != nil {
+			return nil, fmt.Errorf("route %q: %w", name, err)
+		}
+		if route.Timeout == 0 {
+			route.Timeout = o.timeout.Duration
+		}
+		if route.Retry.MaxAttempts = o.retry.MaxAttempts; o.retry.Backoff != nil {
+			route.Retry.Backoff = o.retry.Backoff
+		}
+		routes[i] = route
+	}
+	return routes, nil
+}

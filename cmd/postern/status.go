@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postern/postern/ops"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	var backlog bool
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show every route and consumer, and the errors that hold them up",
+		Long:  "Show every route and consumer, and the errors that hold them up.\nIt exits with 0 whatever it shows; for a verdict, use reconcile.",
+		Args:  cobra.NoArgs,
+		RunE: a.withClient(func(ctx context.Context, c *ops.Client, _ []string) error {
+			status, err := c.Status(ctx)
+			if err != nil {
+				return err
+			}
+			trouble, err := c.Trouble(ctx)
+			if err != nil {
+				return err
+			}
+			return a.report(struct {
+				ops.Status
+				Trouble []ops.Trouble `json:"trouble"`
+			}{status, trouble}, func(p *page) {
+				p.routes(status.Routes)
+				p.consumers(status.Consumers)
+				if backlog {
+					p.backlog(status)
+				}
+				p.trouble(trouble)
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&backlog, "backlog", false, "show the backlog by topic and by tenant too")
+	return cmd
+}
+
+var countHeadings = []string{"PENDING", "OLDEST", "FAILED", "DEAD", "HELD", "SCHEDULED"}
+
+func countCells(c ops.Counts) []string {
+	return []string{number(c.Pending), age(c.OldestPending), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled)}
+}
+
+func (p *page) routes(routes []ops.Route) {
+	if len(routes) == 0 {
+		p.linef("No routes yet: nothing has been enqueued, and no relay has run.")
+		return
+	}
+	p.row(slices.Concat([]string{"ROUTE", "STATE"}, countHeadings, []string{"HOLDER"})...)
+	for _, r := range routes {
+		p.row(slices.Concat([]string{r.Name, r.State()}, countCells(r.Counts), []string{r.Holder})...)
+	}
+	for _, r := range routes {
+		if r.Outage != "" {
+			p.section()
+			p.linef("%s: the destination is unavailable: %s", r.Name, r.Outage)
+		}
+		if r.Requests > 0 {
+			p.section()
+			p.linef("%s: %s for a relay to carry out", r.Name, counted(r.Requests, "repair"))
+		}
+	}
+}
+
+func (p *page) consumers(consumers []ops.Consumer) {
+	if len(consumers) == 0 {
+		return
+	}
+	p.section()
+	p.row("CONSUMER", "STATE", "FAILED", "DEAD", "HELD", "SCHEDULED", "LAST PROCESSED")
+	for _, c := range consumers {
+		p.row(c.Name, c.State(), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled), moment(c.LastProcessedAt))
+	}
+}
+
+func (p *page) backlog(status ops.Status) {
+	p.section()
+	p.row(slices.Concat([]string{"ROUTE", "TOPIC"}, countHeadings)...)
+	for _, b := range status.Topics {
+		p.row(slices.Concat([]string{b.Route, b.Topic}, countCells(b.Counts))...)
+	}
+	p.section()
+	p.row(slices.Concat([]string{"TENANT"}, countHeadings)...)
+	for _, b := range append(status.Tenants, ops.Backlog{Tenant: "(others, or none)", Counts: status.OtherTenants}) {
+		p.row(slices.Concat([]string{b.Tenant}, countCells(b.Counts))...)
+	}
+}
+
+func (p *page) trouble(groups []ops.Trouble) {
+	if len(groups) == 0 {
+		return
+	}
+	p.section()
+	p.row("TROUBLE IN", "STATUS", "EVENTS", "ERROR CODE", "FIRST EVENT", "ITS ERROR")
+	for _, t := range groups {
+		var first string
+		if len(t.Samples) > 0 {
+			first = t.Samples[0]
+		}
+		p.row(t.Route+t.Consumer, t.Status, number(t.Count), t.ErrorCode, first, brief(t.ErrorMessage))
+	}
+}
