@@ -73,13 +73,13 @@ func (m *Message) validate(payloadLimit int) error {
 	case len(m.Payload) > payloadLimit:
 		return tooLong("Payload", len(m.Payload), payloadLimit)
 	case m.Version < 1 || m.Version > math.MaxInt32:
-		return fmt.Errorf("Version is %d; it must be from 1 to %d", m.Version, math.MaxInt32)
+		return fmt.Errorf("the Version is %d; it must be from 1 to %d", m.Version, math.MaxInt32)
 	case m.AggregateVersion < 0:
 		return fmt.Errorf("AggregateVersion is %d; it must not be negative", m.AggregateVersion)
 	case m.AggregateVersion > 0 && m.AggregateID == "":
 		return errors.New("AggregateVersion needs an AggregateID")
 	case m.Unordered && m.Key != "":
-		return errors.New("Key and Unordered are both set; choose one")
+		return errors.New("both Key and Unordered are set; choose one")
 	}
 	return cmp.Or(checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkHeaders(m.Headers))
 }
@@ -104,7 +104,7 @@ func checkHeaders(headers map[string]string) error {
 			return err
 		}
 		if reservedHeader.MatchString(name) {
-			return fmt.Errorf("Headers[%q] would replace a header that Postern sets", name)
+			return fmt.Errorf("the entry Headers[%q] would replace a header that Postern sets", name)
 		}
 	}
 	return nil

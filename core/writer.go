@@ -56,7 +56,7 @@ type Writer struct {
 func NewWriter(cfg WriterConfig) (*Writer, error) {
 	schema, err := pgschema.Parse(cfg.Schema)
 	if cfg.Source == "" {
-		err = errors.New("Source is empty; name this service")
+		err = errors.New("the Source is empty; name this service")
 	}
 	if err := cmp.Or(err, checkText("Source", cfg.Source, maxNameBytes), validateRoutes(cfg.Routes)); err != nil {
 		return nil, fmt.Errorf("postern: WriterConfig: %w", err)

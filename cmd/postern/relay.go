@@ -28,6 +28,7 @@ POSTERN_ROUTES, with spaces between.`
 // relayOptions are the relay command's flags.
 type relayOptions struct {
 	routes                    []string
+	listen                    string
 	config                    core.RelayConfig
 	retry                     core.RetryPolicy
 	timeout, outbox, workflow duration
@@ -55,6 +56,9 @@ func (a *app) relayCommand() *cobra.Command {
 			if config.Routes, err = o.openRoutes(&destinations); err != nil {
 				return usageError{err}
 			}
+			if o.listen != "" {
+				return a.runMonitored(cmd.Context(), o.listen, url, config)
+			}
 			relay, err := core.NewRelay(url, config)
 			if err != nil {
 				return usageError{err}
@@ -66,6 +70,7 @@ func (a *app) relayCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&o.routes, "route", nil, "a route to serve, as `NAME=URL`; repeat it for several")
 	flags.StringVar(&o.config.Name, "name", "", "this instance's name in logs and in status (default the host's)")
+	flags.StringVar(&o.listen, "listen", "", "serve /metrics, /readyz and /livez on this `address`, such as 127.0.0.1:9464")
 	flags.IntVar(&o.retry.MaxAttempts, "max-attempts", 0, "the failures that make an event dead (default no limit)")
 	nonEmpty(flags, "backoff", "a `list` of the waits between attempts (default 5s,15s,1m,5m,15m,1h)", func(list string) error {
 		for text := range strings.SplitSeq(list, ",") {

@@ -26,24 +26,12 @@ func (a *app) traceCommand() *cobra.Command {
 				return usagef("give one event id")
 			}
 			query.EventID += strings.Join(args, "")
-			databases := []*ops.Client{c}
-			for _, url := range also {
-				var name string
-				if parts := labelled.FindStringSubmatch(url); parts != nil {
-					name, url = parts[1], parts[2]
-				}
-				url, err := a.expand(url)
-				if err != nil {
-					return usagef("--also: %w", err)
-				}
-				other, err := a.client(url, name)
-				if err != nil {
-					return err
-				}
-				defer other.Close()
-				databases = append(databases, other)
+			others, closeOthers, err := a.otherClients(also)
+			defer closeOthers()
+			if err != nil {
+				return err
 			}
-			timeline, err := ops.Trace(ctx, query, databases...)
+			timeline, err := ops.Trace(ctx, query, append([]*ops.Client{c}, others...)...)
 			if err != nil {
 				return err
 			}
@@ -55,6 +43,30 @@ func (a *app) traceCommand() *cobra.Command {
 	subjectFlags(cmd.Flags(), &query.AggregateID, &query.AggregateType, &query.Tenant)
 	cmd.Flags().StringArrayVar(&also, "also", nil, "another database to look in, as `[NAME=]URL`; repeat it for several")
 	return cmd
+}
+
+// otherClients opens the databases of --also. Call closeAll even after an error.
+func (a *app) otherClients(also []string) (clients []*ops.Client, closeAll func(), err error) {
+	closeAll = func() {
+		for _, c := range clients {
+			c.Close()
+		}
+	}
+	for _, url := range also {
+		var name string
+		if parts := labelled.FindStringSubmatch(url); parts != nil {
+			name, url = parts[1], parts[2]
+		}
+		if url, err = a.expand(url); err != nil {
+			return clients, closeAll, usagef("--also: %w", err)
+		}
+		other, err := a.client(url, name)
+		if err != nil {
+			return clients, closeAll, err
+		}
+		clients = append(clients, other)
+	}
+	return clients, closeAll, nil
 }
 
 func (p *page) timeline(timeline ops.Timeline) {

@@ -56,11 +56,11 @@ func newChart(points []ops.Point, measures ...measure) chart {
 		c.Lines = append(c.Lines, line{m.name, path.String()})
 	}
 	for i, p := range points {
-		tip := p.Start.UTC().Format("Jan 2 15:04")
+		tip := []string{p.Start.UTC().Format("Jan 2 15:04")}
 		for _, m := range measures {
-			tip += fmt.Sprintf("\n%s %s", short(m.value(p)), m.name)
+			tip = append(tip, short(m.value(p))+" "+m.name)
 		}
-		c.Columns = append(c.Columns, mark{x(i), tip})
+		c.Columns = append(c.Columns, mark{x(i), strings.Join(tip, "\n")})
 		if (len(points)-1-i)%12 == 0 {
 			c.Times = append(c.Times, mark{x(i), p.Start.UTC().Format("15:04")})
 		}

@@ -97,7 +97,7 @@ func (d *dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusFound)
 	case name == "style.css" || name == "icon.svg":
 		h.Set("Cache-Control", "private, max-age=300")
-		http.ServeFileFS(w, r, files, "assets/"+name)
+		http.ServeFileFS(w, r, files, "assets/"+name) //nolint:gosec // It is one of two names.
 	default:
 		r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 		d.servePage(w, r, cmp.Or(name, "overview"), access)

@@ -39,7 +39,6 @@ func (t *Telemetry) InboxHooks() inbox.Hooks {
 
 func (t *Telemetry) handle(ctx context.Context, h inbox.Handling, next func(context.Context) error) error {
 	destination := label("", cmp.Or(h.Receipt.Topic, h.Consumer)).Value.AsString()
-	//nolint:spancheck // end ends it.
 	ctx, span := t.tracer.Start(ctx, "process "+destination, trace.WithSpanKind(trace.SpanKindConsumer),
 		spanAttributes("process", h.Receipt.System, destination, &h.Event, h.Attempt, label("postern.consumer", h.Consumer)))
 	began, failure := time.Now(), error(errUnfinished)
@@ -51,7 +50,7 @@ func (t *Telemetry) handle(ctx context.Context, h inbox.Handling, next func(cont
 	if failure = err; errors.Is(err, inbox.ErrSkip) {
 		failure = nil
 	}
-	return err //nolint:spancheck // as above
+	return err
 }
 
 func (t *Telemetry) settled(h inbox.Handling, outcome inbox.Outcome, code string) {

@@ -109,12 +109,11 @@ func (p *publisher) startSpans(ctx context.Context, batch []*core.Message) []mes
 		if !trace.SpanContextFromContext(parent).IsRemote() {
 			continue
 		}
-		//nolint:spancheck // publish ends it.
 		_, span := p.tracer.Start(parent, "send "+m.Topic, trace.WithSpanKind(trace.SpanKindProducer),
 			spanAttributes("send", "", m.Topic, &m.Event, m.Attempt, label("postern.route", m.Route)))
 		spans = append(spans, messageSpan{span, i})
 	}
-	return spans //nolint:spancheck // as above
+	return spans
 }
 
 // maybeSampled reads the lowest bit of a traceparent's flags, to spare most
