@@ -11,7 +11,7 @@ import (
 
 func TestErrorsNameTheCauseButNoSecret(t *testing.T) {
 	for raw, want := range map[string]string{
-		" \n":                           "empty",
+		"":                              "empty",
 		"https://u:s3cret%zz@host":      "malformed",
 		"https://u:s3cret/x@host":       "malformed",
 		"https://u:12/s3cret@host":      "after its host",

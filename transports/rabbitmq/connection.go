@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -21,6 +23,12 @@ const (
 	// closeTimeout is how long a broker gets to answer a goodbye.
 	closeTimeout = time.Second
 )
+
+// parameters are those of a URL's query. The client would ignore a misspelt one.
+var parameters = []string{
+	"exchange", "heartbeat", "connection_timeout", "channel_max",
+	"cacertfile", "certfile", "keyfile", "server_name_indication", "auth_mechanism",
+}
 
 // broker is what it takes to connect.
 type broker struct {
@@ -39,6 +47,11 @@ func newBroker(rawURL string, tlsConfig *tls.Config, topology Topology) (*broker
 	uri, err := amqp.ParseURI(u.String())
 	if err != nil { // Its text may quote the URL.
 		return nil, errors.New("URL holds a space, or a port, heartbeat, connection_timeout or channel_max that is not a number in range")
+	}
+	for name := range u.Query() {
+		if !slices.Contains(parameters, name) {
+			return nil, fmt.Errorf("URL has an unknown query parameter; the known ones are %s", strings.Join(parameters, ", "))
+		}
 	}
 	if u.Scheme != "amqps" && (tlsConfig != nil || uri.CACertFile != "" || uri.CertFile != "") {
 		return nil, errors.New("TLS is configured, but URL does not start with amqps://")
@@ -92,6 +105,8 @@ func (b *broker) open(c *connection, name string) error {
 		Dial:            func(string, string) (net.Conn, error) { return c.socket, nil },
 		TLSClientConfig: b.tls.Clone(), // The client writes to it.
 		Properties:      properties,
+		// A consumer must take any frame that the broker took from a producer.
+		FrameSize: amqp.FrameSizeUnlimited,
 	})
 	if err != nil {
 		return err

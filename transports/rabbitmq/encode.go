@@ -14,6 +14,9 @@ const (
 	// maxShortString bounds names and properties. The client drops the whole
 	// connection over a longer one.
 	maxShortString = 255
+	// maxHeaders leaves room for ours and the broker's below 8,192, past which
+	// Go consumers cannot read the message and lose their connection.
+	maxHeaders = 8000
 	// fieldOverhead is what a string in a table costs beyond its name and value.
 	fieldOverhead = 6
 	// frameReserve covers a header frame's fixed fields, and the headers that
@@ -34,6 +37,9 @@ func (t *Transport) encode(m *core.Message) (*outgoing, error) {
 	if len(m.Payload) > t.maxMessageBytes {
 		return nil, failure(core.KindPermanent, codeTooLarge,
 			fmt.Errorf("the payload is %d bytes; MaxMessageBytes is %d", len(m.Payload), t.maxMessageBytes))
+	}
+	if len(m.Headers) > maxHeaders {
+		return nil, failure(core.KindPermanent, codeTooLarge, fmt.Errorf("there are %d headers; the limit is %d", len(m.Headers), maxHeaders))
 	}
 	out := &outgoing{Publishing: amqp.Publishing{
 		DeliveryMode:  amqp.Persistent,

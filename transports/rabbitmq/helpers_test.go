@@ -3,6 +3,7 @@ package rabbitmq_test
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -122,4 +123,36 @@ func publish(t *testing.T, transport core.Transport, batch []*core.Message) []st
 		}
 	}
 	return outcomes
+}
+
+// watched is a transport that reports each call's outcomes.
+type watched struct {
+	*rabbitmq.Transport
+	report func(outcomes []error)
+}
+
+func (w watched) Publish(ctx context.Context, batch []*core.Message) []error {
+	outcomes := w.Transport.Publish(ctx, batch)
+	w.report(outcomes)
+	return outcomes
+}
+
+// failures counts the calls that end with a certain code.
+type failures struct {
+	watched
+	calls atomic.Int32
+}
+
+func watchFailures(transport *rabbitmq.Transport, code string) *failures {
+	f := &failures{}
+	f.watched = watched{transport, func(outcomes []error) {
+		if outcomes[0] != nil && core.Classify(outcomes[0]).Code == code {
+			f.calls.Add(1)
+		}
+	}}
+	return f
+}
+
+func (f *failures) wait(t *testing.T, calls int32) {
+	testenv.Eventually(t, "calls to fail", func() bool { return f.calls.Load() >= calls })
 }

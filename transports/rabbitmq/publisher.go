@@ -77,7 +77,7 @@ func (p *publisher) fitting(batch []*outgoing) []*outgoing {
 	limit := p.conn.Config.FrameSize
 	fit := make([]*outgoing, 0, len(batch))
 	for _, m := range batch {
-		if m.frameBytes > limit {
+		if limit > 0 && m.frameBytes > limit {
 			*m.outcome = failure(core.KindPermanent, codeTooLarge,
 				fmt.Errorf("the headers need a frame of %d bytes; the limit is %d", m.frameBytes, limit))
 			continue

@@ -58,7 +58,7 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 	b, err := newBroker(cfg.URL, cfg.TLS, cfg.Topology)
 	err = cmp.Or(err, checkName("Queue", cfg.Queue))
 	if cfg.Prefetch < 0 || cfg.Prefetch > math.MaxUint16 {
-		err = fmt.Errorf("Prefetch is %d; it must be from 0 to %d", cfg.Prefetch, math.MaxUint16)
+		err = fmt.Errorf("SourceConfig.Prefetch is %d; it must be from 0 to %d", cfg.Prefetch, math.MaxUint16)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("rabbitmq: %w", err)

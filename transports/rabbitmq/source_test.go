@@ -75,9 +75,13 @@ func (tp *tap) next() delivered {
 // put publishes as a bare client does.
 func (p *place) put(messages ...amqp.Publishing) {
 	require.NoError(p.t, p.channel().Confirm(false))
-	for _, m := range messages {
-		confirm, err := p.channel().PublishWithDeferredConfirm(p.name, "bare", false, false, m)
+	confirms := make([]*amqp.DeferredConfirmation, len(messages))
+	for i, m := range messages {
+		var err error
+		confirms[i], err = p.channel().PublishWithDeferredConfirm(p.name, "bare", false, false, m)
 		require.NoError(p.t, err)
+	}
+	for _, confirm := range confirms {
 		require.True(p.t, confirm.Wait())
 	}
 }

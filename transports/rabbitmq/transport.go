@@ -71,9 +71,9 @@ func New(cfg Config) (*Transport, error) {
 func (cfg *Config) complete(b *broker) error {
 	switch query := b.url.Query(); {
 	case cfg.MaxMessageBytes < 0:
-		return fmt.Errorf("MaxMessageBytes is %d; it must not be negative", cfg.MaxMessageBytes)
+		return fmt.Errorf("Config.MaxMessageBytes is %d; it must not be negative", cfg.MaxMessageBytes)
 	case cfg.Concurrency < 0:
-		return fmt.Errorf("Concurrency is %d; it must not be negative", cfg.Concurrency)
+		return fmt.Errorf("Config.Concurrency is %d; it must not be negative", cfg.Concurrency)
 	case query.Has("exchange") && cfg.Address != nil:
 		return errors.New("URL names an exchange and Address is set; choose one")
 	case query.Has("exchange"):

@@ -97,7 +97,7 @@ func TestFullQueueRejectsInsteadOfDropping(t *testing.T) {
 func TestMessageThatAMQPCannotCarryFailsAlone(t *testing.T) {
 	t.Parallel()
 	long, many := strings.Repeat("x", 256), map[string]string{}
-	for i := range 14_000 { // within the outbox's 64 KiB, but not within a frame
+	for i := range 8001 {
 		many[fmt.Sprintf("%04x", i)] = ""
 	}
 	p := newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
@@ -113,7 +113,8 @@ func TestMessageThatAMQPCannotCarryFailsAlone(t *testing.T) {
 		"content type":   {func(m *core.Message) { m.ContentType = long }, "amqp_invalid_message"},
 		"header name":    {func(m *core.Message) { m.Headers = map[string]string{long: ""} }, "amqp_invalid_message"},
 		"BCC":            {func(m *core.Message) { m.Headers = map[string]string{"BCC": "a"} }, "amqp_invalid_message"},
-		"headers":        {func(m *core.Message) { m.Headers = many }, "amqp_too_large"},
+		"many headers":   {func(m *core.Message) { m.Headers = many }, "amqp_too_large"},
+		"long headers":   {func(m *core.Message) { m.Headers = map[string]string{"a": strings.Repeat(long, 512)} }, "amqp_too_large"},
 		"payload":        {func(m *core.Message) { m.Payload = []byte(long) }, "amqp_too_large"},
 	} {
 		batch := p.messages(3)
@@ -203,6 +204,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 		"amqp:// or amqps://": {URL: "http://app:s3cret@127.0.0.1/"},
 		"malformed":           {URL: "amqp://app:s3cret%@127.0.0.1/"},
 		"heartbeat":           {URL: good + "?heartbeat=s3cret"},
+		"unknown query":       {URL: good + "?s3cret=1"},
 		"TLS is configured":   {URL: good, TLS: &tls.Config{}},
 		"choose one":          {URL: good + "?exchange=a", Address: rabbitmq.ToExchange("b")},
 		"Concurrency":         {URL: good, Concurrency: -1},

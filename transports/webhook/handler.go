@@ -63,9 +63,9 @@ func NewHandler(consumer *inbox.Consumer, cfg HandlerConfig) (http.Handler, erro
 	case cfg.TrustHeaders && cfg.Sender == "":
 		err = errors.New("TrustHeaders needs Sender")
 	case cfg.MaxBodyBytes < 0:
-		err = fmt.Errorf("MaxBodyBytes is %d; it must not be negative", cfg.MaxBodyBytes)
+		err = fmt.Errorf("HandlerConfig.MaxBodyBytes is %d; it must not be negative", cfg.MaxBodyBytes)
 	case cfg.Timeout < 0:
-		err = fmt.Errorf("Timeout is %s; it must not be negative", cfg.Timeout)
+		err = fmt.Errorf("HandlerConfig.Timeout is %s; it must not be negative", cfg.Timeout)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)

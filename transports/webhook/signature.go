@@ -71,7 +71,7 @@ func parseSecret(text string) (s secret, err error) {
 }
 
 func secretError(problem string) error {
-	return fmt.Errorf("Secret %s; make one with: echo whsec_$(openssl rand -base64 32)", problem)
+	return fmt.Errorf("the Secret %s; make one with: echo whsec_$(openssl rand -base64 32)", problem)
 }
 
 // sign adds each secret's signature of the body and of the covered headers.

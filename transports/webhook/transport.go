@@ -76,7 +76,7 @@ func newTransport(cfg Config) (*Transport, error) {
 	case err != nil:
 		return nil, err
 	case cfg.Concurrency < 0:
-		return nil, fmt.Errorf("Concurrency is %d; it must not be negative", cfg.Concurrency)
+		return nil, fmt.Errorf("Config.Concurrency is %d; it must not be negative", cfg.Concurrency)
 	case cfg.TLS != nil && u.Scheme != "https":
 		return nil, errors.New("TLS is set, but URL does not start with https://")
 	}
