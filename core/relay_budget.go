@@ -18,3 +18,6 @@ func (b *budget) allows(size int64) bool { return b.window.Load() < b.limit/2 ||
 
 // allowsFetch reports whether this many more bytes may be fetched.
 func (b *budget) allowsFetch(size int64) bool { return b.fetched.Load()+size <= b.limit/4 }
+
+// page returns the most bytes of messages to keep from one read.
+func (b *budget) page() int { return int(b.limit / 6) }

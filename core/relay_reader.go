@@ -47,6 +47,7 @@ type reader struct {
 // readState is the reader's own note on a term.
 type readState struct {
 	behind bool // its last page did not reach the log's end
+	bulk   bool // and was worth reading in bulk
 	at     time.Time
 	xmax   uint64
 }
@@ -184,7 +185,7 @@ func (r *reader) listSuspects(ctx context.Context, terms []*term) error {
 
 // read makes one pass for a group, which is sorted by position.
 func (r *reader) read(ctx context.Context, group []*term) error {
-	pass := outboxdb.Pass{High: group[0].cursor.High()}
+	pass := outboxdb.Pass{High: group[0].cursor.High(), Bulk: group[0].read.bulk}
 	arrivals := make(map[string]*[]arrival, len(group))
 	for _, t := range group {
 		pass.Routes = append(pass.Routes, t.route.Name)
@@ -195,9 +196,11 @@ func (r *reader) read(ctx context.Context, group []*term) error {
 		arrivals[t.route.Name] = new([]arrival)
 	}
 	pass.Gaps = cursor.Normalize(pass.Gaps, pass.High)
+	count, size := 0, 0
 	page, newest, err := r.in.db.Read(ctx, pass, func(row *outboxdb.Row) {
+		count, size = count+1, size+min(row.Size, outboxdb.InlineBytes)+row.TextSize+messageBytes
 		list := arrivals[row.Route]
-		*list = append(*list, newArrival(row))
+		*list = append(*list, newArrival(row, size < r.in.budget.page()))
 	})
 	if outboxdb.Stale(err) {
 		for _, t := range group {
@@ -207,18 +210,21 @@ func (r *reader) read(ctx context.Context, group []*term) error {
 	} else if err != nil {
 		return err
 	}
-	now := time.Now()
+	now, behind := time.Now(), page.Through != cursor.End
+	bulk := behind && count > outboxdb.PageRows/2 && size/count*outboxdb.BulkRows < r.in.budget.page()
 	for _, t := range group {
 		if page.Snapshot.Xmax < t.read.xmax {
 			t.cancel(errWentBack) // Its suspects would never be seen to end.
 			continue
 		}
 		rows := *arrivals[t.route.Name]
+		rows = slices.DeleteFunc(rows, func(a arrival) bool { return a.position > page.Through })
+		slices.SortFunc(rows, func(a, b arrival) int { return cmp.Compare(a.position, b.position) })
 		if len(rows) > 0 {
 			r.active, r.found = now, r.found+len(rows)
 		}
 		accepted := t.receive(page, newest, rows)
-		t.read = readState{behind: !accepted || page.Through != cursor.End, at: now, xmax: page.Snapshot.Xmax}
+		t.read = readState{behind: behind || !accepted, bulk: bulk, at: now, xmax: page.Snapshot.Xmax}
 	}
 	return nil
 }

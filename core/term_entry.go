@@ -43,12 +43,13 @@ type arrival struct {
 	delayedUntil time.Time
 }
 
-func newArrival(row *outboxdb.Row) arrival {
+// newArrival keeps the row's message only if it may, and the page has it.
+func newArrival(row *outboxdb.Row, keep bool) arrival {
 	e := &entry{position: row.Position, size: int32(row.Size), weight: messageBytes}
 	a := arrival{entry: e}
 	if row.AvailableAt.After(row.CreatedAt) {
 		a.delayedUntil = row.AvailableAt
-	} else if row.Payload != nil {
+	} else if keep && row.Payload != nil {
 		e.message, _ = newMessage(row) // The fetch meets any error again, and reports it.
 	}
 	if e.message == nil {

@@ -3,10 +3,13 @@
 package outboxdb
 
 import (
+	"bufio"
 	"context"
+	"io"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/pgdb"
@@ -23,9 +26,9 @@ const (
 // DB is one relay's connections. Leases have their own, so that they never wait
 // for a payload.
 type DB struct {
-	schema                pgschema.Name
-	control, pages, loads *pgdb.Pool
-	readSQL, fetchSQL     string
+	schema                     pgschema.Name
+	control, pages, loads      *pgdb.Pool
+	readSQL, bulkSQL, fetchSQL string
 }
 
 // Open returns a DB, which connects when first used.
@@ -35,10 +38,15 @@ func Open(config *pgx.ConnConfig, schema pgschema.Name) *DB {
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "postern relay"
 	}
+	// The server writes 8 kB at a time, and pgx would make a system call for each.
+	frontend := config.BuildFrontend
+	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return frontend(bufio.NewReaderSize(r, 256<<10), w)
+	}
 	return &DB{
 		schema:  schema,
 		control: pgdb.NewPool(config, 2), pages: pgdb.NewPool(config, 1), loads: pgdb.NewPool(config, 2),
-		readSQL: schema.SQL(readSQL), fetchSQL: schema.SQL(fetchSQL),
+		readSQL: schema.SQL(pageSQL + readSQL), bulkSQL: schema.SQL(pageSQL + bulkSQL), fetchSQL: schema.SQL(fetchSQL),
 	}
 }
 

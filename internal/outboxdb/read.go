@@ -16,14 +16,21 @@ import (
 )
 
 const (
-	// PageRows is the most positions that one read finds.
+	// PageRows is the most positions that a read finds, or BulkRows a bulk one.
 	PageRows = 2000
+	BulkRows = 6000
 	// InlineBytes is the largest body that a page carries.
 	InlineBytes = 4 << 10
 
 	// The last column is null except in the header, where it lists the positions.
-	readSQL = `SELECT ` + columns + `, CASE WHEN route IS NULL THEN payload END
-FROM @schema@.outbox_read($2::text[], $3::bigint[], $4::bigint[], $5::bigint, $6::integer, $7::bigint[], $8::timestamptz[])`
+	pageSQL = `SELECT ` + columns + `, CASE WHEN route IS NULL THEN payload END FROM `
+	readSQL = `@schema@.outbox_read(
+		$2::text[], $3::bigint[], $4::bigint[], $5::bigint, $6::integer, $7::bigint[], $8::timestamptz[], $9::boolean)`
+	// Both halves share the statement's snapshot. It is planned for each call, so
+	// it needs none of the function's settings.
+	bulkSQL = `(SELECT * FROM ` + readSQL + ` UNION ALL SELECT * FROM (
+		SELECT * FROM @schema@.outbox WHERE position > $5::bigint ORDER BY position LIMIT $6::integer
+	) page WHERE route = ANY ($2::text[])) outbox`
 	fetchSQL = `SELECT ` + columns + ` FROM @schema@.outbox_fetch($2::bigint[], $3::bigint, $4::timestamptz)`
 )
 
@@ -33,24 +40,30 @@ type Pass struct {
 	Gaps    []cursor.Range // normalized, and at most High
 	High    int64
 	Anchors []Anchor
+	// Bulk suits a backlog that is mostly these routes' rows.
+	Bulk bool
 }
 
-// Read passes the routes' rows to visit in position order, and returns the page
-// with the log's newest row.
+// Read passes the routes' rows to visit, and returns the page with the log's
+// newest row. The caller orders the rows, and ignores any past the page's end.
 func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page cursor.Page, newest Anchor, err error) {
 	firsts, lasts := bounds(pass.Gaps)
 	anchors, times := make([]int64, len(pass.Anchors)), make([]time.Time, len(pass.Anchors))
 	for i, a := range pass.Anchors {
 		anchors[i], times[i] = a.Position, a.CreatedAt
 	}
-	timeout := callTimeout + time.Duration(len(firsts))*rowTimeout
+	sql, limit := db.readSQL, PageRows
+	if pass.Bulk {
+		sql, limit = db.bulkSQL, BulkRows
+	}
+	timeout := callTimeout + time.Duration(len(firsts)+limit)*rowTimeout
 	err = db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
-		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, PageRows, anchors, times}
-		return stream(ctx, conn, db.readSQL, args, func(values [][]byte) error {
+		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times, pass.Bulk}
+		return stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
 			if present := values[len(values)-1]; present != nil {
 				newest = Anchor{bigint(values[colPosition]), timestamp(values[colCreatedAt])}
-				page, err = decodePage(conn.TypeMap(), string(values[colID]), present)
+				page, err = decodePage(conn.TypeMap(), string(values[colID]), present, limit)
 				return err
 			}
 			row.decode(values[:len(values)-1])
@@ -68,7 +81,7 @@ func (db *DB) Fetch(ctx context.Context, positions []int64, size int, anchor Anc
 	return db.loads.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
 		args := []any{math.MaxInt32, positions, anchor.Position, anchor.CreatedAt}
-		return stream(ctx, conn, db.fetchSQL, args, func(values [][]byte) error {
+		return stream(ctx, conn, db.fetchSQL, args, pageFormats[:columnCount], func(values [][]byte) error {
 			row.decode(values)
 			visit(&row)
 			return nil
@@ -102,12 +115,12 @@ func widen(xid uint32, near uint64) uint64 {
 
 // stream runs an unprepared query for binary values, which pgx's own call for
 // one cannot ask for.
-func stream(ctx context.Context, conn *pgx.Conn, sql string, args []any, visit func([][]byte) error) error {
+func stream(ctx context.Context, conn *pgx.Conn, sql string, args []any, formats []int16, visit func([][]byte) error) error {
 	var query pgx.ExtendedQueryBuilder
 	if err := query.Build(conn.TypeMap(), nil, args); err != nil {
 		return err
 	}
-	result := conn.PgConn().ExecParams(ctx, sql, query.ParamValues, nil, query.ParamFormats, []int16{pgx.BinaryFormatCode})
+	result := conn.PgConn().ExecParams(ctx, sql, query.ParamValues, nil, query.ParamFormats, formats)
 	var failed error
 	for failed == nil && result.NextRow() {
 		failed = visit(result.Values())
@@ -118,7 +131,7 @@ func stream(ctx context.Context, conn *pgx.Conn, sql string, args []any, visit f
 	return failed
 }
 
-func decodePage(types *pgtype.Map, snapshot string, present []byte) (cursor.Page, error) {
+func decodePage(types *pgtype.Map, snapshot string, present []byte, limit int) (cursor.Page, error) {
 	page := cursor.Page{Through: cursor.End}
 	var positions []int64
 	err := types.Scan(pgtype.Int8ArrayOID, pgx.BinaryFormatCode, present, &positions)
@@ -128,8 +141,8 @@ func decodePage(types *pgtype.Map, snapshot string, present []byte) (cursor.Page
 	for _, p := range positions {
 		page.Present = cursor.Extend(page.Present, p)
 	}
-	if len(positions) == PageRows {
-		page.Through = positions[PageRows-1]
+	if len(positions) == limit {
+		page.Through = positions[limit-1]
 	}
 	page.Snapshot, err = parseSnapshot(snapshot)
 	return page, err

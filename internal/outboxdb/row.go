@@ -2,8 +2,11 @@ package outboxdb
 
 import (
 	"encoding/binary"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // columns is what decode reads. A body over $1 bytes is left out.
@@ -24,8 +27,15 @@ const (
 	colSize
 	colPayload
 	colHeaders
-	colID // the first of the text columns
+	colID       // the first of the text columns
+	columnCount = colID + 14
 )
+
+// pageFormats asks for text columns as text: the same bytes, for less of the server's time.
+var pageFormats = slices.Concat(
+	slices.Repeat([]int16{pgx.BinaryFormatCode}, colID),
+	slices.Repeat([]int16{pgx.TextFormatCode}, columnCount-colID),
+	[]int16{pgx.BinaryFormatCode})
 
 // Row is a row of the log. Payload and Headers are valid only during the call
 // that it is passed to.

@@ -29,8 +29,11 @@ END $$;
 -- and above high, and returns those of the given routes. A header comes first, in
 -- a row's shape: position and created_at are the log's newest row's, id is the
 -- snapshot, and payload lists the positions found, those of other routes too.
+-- With streamed, the caller's own statement selects the rows above high, which
+-- spares a large page the copy that a function makes of its result.
 CREATE FUNCTION @schema@.outbox_read(
-    routes text[], firsts bigint[], lasts bigint[], high bigint, most integer, anchors bigint[], anchors_at timestamptz[]
+    routes text[], firsts bigint[], lasts bigint[], high bigint, most integer,
+    anchors bigint[], anchors_at timestamptz[], streamed boolean
 ) RETURNS SETOF @schema@.outbox LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET work_mem = '32MB' AS $$
@@ -62,7 +65,7 @@ BEGIN
         RETURN QUERY SELECT * FROM @schema@.outbox
         WHERE position = ANY (late) AND (route = ANY (routes)) IS TRUE ORDER BY position;
     END IF;
-    IF cardinality(fresh) > 0 THEN
+    IF cardinality(fresh) > 0 AND NOT streamed THEN
         RETURN QUERY SELECT * FROM @schema@.outbox
         WHERE position > high AND position <= fresh[cardinality(fresh)] AND (route = ANY (routes)) IS TRUE ORDER BY position;
     END IF;
