@@ -99,7 +99,7 @@ func TestEventTakesItsNameFromTheDefinition(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, core.Event{Type: "Paid", Version: 3, Tenant: "acme", Payload: []byte(`{"cents":5}`)}, e)
 
-	for _, e := range []core.Event{{Type: "Payed"}, {Version: 2}, {Payload: []byte(`{}`)}} {
+	for _, e := range []core.Event{{Type: "Settled"}, {Version: 2}, {Payload: []byte(`{}`)}} {
 		_, err = paidV3.Event(paid{Cents: 5}, e)
 		require.ErrorIs(t, err, core.ErrInvalid)
 	}
@@ -118,7 +118,7 @@ func TestCheckNamesTheBrokenRuleAndNoValue(t *testing.T) {
 		event core.Event
 		want  string
 	}{
-		{event("Payed", 3, `{"cents":1}`), "not among the definitions"},
+		{event("Settled", 3, `{"cents":1}`), "not among the definitions"},
 		{event("Paid", 1, `"1"`), "not among the definitions"},
 		{event("Paid", 2, `"secret"`), "does not fit a int64"},
 		{event("Paid", 3, `{}`), "#/required (cents missing)"},

@@ -54,9 +54,9 @@ func (c Command) validate() error {
 		text.Check("Type", c.Type, maxNameBytes))
 	switch {
 	case c.Key == "":
-		err = errors.New("Key is empty")
+		err = errors.New("the Key is empty")
 	case c.Type == "":
-		err = errors.New("Type is empty")
+		err = errors.New("the Type is empty")
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)

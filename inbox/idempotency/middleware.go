@@ -48,7 +48,7 @@ func Middleware[Tx any](s *Store, begin func(context.Context) (Tx, error), cfg H
 	case s == nil || begin == nil:
 		err = errors.New("the store or the begin function is nil")
 	case cfg.Scope == nil:
-		err = errors.New("Scope is nil; without it, one caller could be given another's response")
+		err = errors.New("HTTPConfig.Scope is nil; without it, one caller could be given another's response")
 	case cfg.MaxBodyBytes < 0:
 		err = fmt.Errorf("MaxBodyBytes is %d; it must not be negative", cfg.MaxBodyBytes)
 	}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"io"
+	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -110,6 +111,12 @@ func TestOuterHandlersHideNoDifference(t *testing.T) {
 	assert.Equal(t, 201, post(h, "ann", "k", "/a/pay", "amount=1").Code)
 	assert.Equal(t, 422, post(h, "ann", "k", "/a/pay", "amount=2").Code)
 	assert.Equal(t, 422, post(h, "ann", "k", "/b/pay", "amount=1").Code)
+
+	parsedUpload := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.MultipartForm = &multipart.Form{File: map[string][]*multipart.FileHeader{"invoice": {{}}}}
+		inner.ServeHTTP(w, r)
+	})
+	assert.Equal(t, 500, post(parsedUpload, "ann", "upload", "/pay", "").Code)
 }
 
 func TestBadRequestsNeverReachTheHandler(t *testing.T) {

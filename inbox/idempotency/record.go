@@ -48,7 +48,7 @@ type records struct {
 func newRecords(schemaName string, retention time.Duration) (records, error) {
 	schema, err := pgschema.Parse(schemaName)
 	if retention < 0 {
-		err = fmt.Errorf("Retention is %s; it must not be negative", retention)
+		err = fmt.Errorf("the Retention is %s; it must not be negative", retention)
 	}
 	return records{schema, cmp.Or(retention, defaultRetention), schema.SQL(claimSQL), schema.SQL(completeSQL)}, err
 }

@@ -90,6 +90,18 @@ func TestParkedMessageIsRetriedWithoutTheBroker(t *testing.T) {
 	}
 }
 
+func TestReturnedMessagesAreNeverDropped(t *testing.T) {
+	t.Parallel()
+	url := migrated(t, testenv.Database(t))
+	once := must(watermill.NewMiddleware(inbox.SQL(open(t, url)), watermill.MiddlewareConfig{Inbox: inbox.Config{Name: "c", Logger: testenv.Logger(t)}}))
+	handler := once.Wrap(bill)
+	start(t, once.Run)
+	assert.Empty(t, must(handler(newMessage("1", `{}`))))
+	assert.Empty(t, column(t, url, `SELECT id FROM effect`))
+	assert.Equal(t, []string{"the handler returned messages, but MiddlewareConfig has no Outbox"},
+		column(t, url, `SELECT last_error_message FROM postern.inbox_parked`))
+}
+
 func TestMiddlewareRefusesASecondHandler(t *testing.T) {
 	t.Parallel()
 	once := newMiddleware(t, migrated(t, testenv.Database(t)))
