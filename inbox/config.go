@@ -121,7 +121,7 @@ func (c Config) validate() error {
 		limit /= 2
 	}
 	if c.BatchSize > limit/c.Workers {
-		return fmt.Errorf("Workers (%d) times BatchSize (%d) is over %d, which could fill the server's lock table", c.Workers, c.BatchSize, limit)
+		return fmt.Errorf("BatchSize (%d) times Workers (%d) is over %d, which could fill the server's lock table", c.BatchSize, c.Workers, limit)
 	}
 	return cmp.Or(c.Retry.Validate(), retention.Policy(c.Retention).Validate())
 }

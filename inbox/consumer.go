@@ -23,7 +23,7 @@ import (
 // or secret. Only what a handler does in tx happens once.
 type Handler[Tx any] func(ctx context.Context, tx Tx, e core.Event) error
 
-// ErrSkip, returned by a handler, says that the event is of no interest. The
+// ErrSkip is what a handler returns for an event that is of no interest. The
 // transaction commits, with the event as SKIPPED, and its aggregate version
 // counts as handled. It is [core.ErrSkip].
 var ErrSkip = core.ErrSkip

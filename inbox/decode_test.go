@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -114,7 +115,7 @@ func TestDecodeReadsTheSDKsStructuredEvents(t *testing.T) {
 // Whatever arrives must be fit to store, and come back the same.
 func FuzzDecode(f *testing.F) {
 	for _, tt := range decodings {
-		h := append(tt.m.Headers[:len(tt.m.Headers):len(tt.m.Headers)], Header{}, Header{})
+		h := slices.Concat(tt.m.Headers, make([]Header, 2))
 		f.Add(h[0].Name, h[0].Value, h[1].Name, h[1].Value, tt.m.ContentType, tt.m.Body)
 	}
 	f.Add("ce_id", strings.Repeat("é", 5000), "ce_partitionkey", "\x00\xff%", "", []byte{})

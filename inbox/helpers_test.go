@@ -65,8 +65,8 @@ func listOf(messages ...inbox.Message) *list { return &list{messages: slices.Clo
 
 func (l *list) Consume(ctx context.Context, deliver inbox.Deliver) error {
 	for _, m := range l.messages {
-		if deliver(ctx, m, func() { l.acked.Add(1) }) != nil {
-			break
+		if err := deliver(ctx, m, func() { l.acked.Add(1) }); err != nil {
+			return err
 		}
 		l.delivered.Add(1)
 	}
