@@ -15,8 +15,10 @@ import (
 const (
 	minBuffer     = 4096
 	maxBatchBytes = 16 << 20
-	firstProbe    = 100 * time.Millisecond
-	maxProbe      = 5 * time.Second
+	// smallBatch is where a transaction's own cost outweighs what a failure wastes.
+	smallBatch = 32
+	firstProbe = 100 * time.Millisecond
+	maxProbe   = 5 * time.Second
 )
 
 var errStarting = errors.New("the database has not answered yet")
@@ -191,7 +193,7 @@ func (q *queue) finish(batch []*task, probe bool, r report) {
 // resize keeps batches small while they fail, as each failure wastes half of one.
 func (q *queue) resize(size int, split bool) {
 	if split {
-		q.batchSize = max(q.batchSize-q.batchSize/8, min(q.maxBatch, 16))
+		q.batchSize = max(q.batchSize-q.batchSize/8, min(q.maxBatch, smallBatch))
 	} else if size >= q.batchSize {
 		q.batchSize = min(q.batchSize+1, q.maxBatch)
 	}

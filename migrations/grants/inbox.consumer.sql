@@ -7,4 +7,4 @@ GRANT USAGE ON TYPE @schema@.inbox_arrival TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_lock_id, @schema@.inbox_lock, @schema@.inbox_limit_idle, @schema@.inbox_head,
     @schema@.inbox_wake, @schema@.inbox_judge, @schema@.inbox_advance, @schema@.inbox_repeat, @schema@.inbox_admit,
     @schema@.inbox_refuse_commit, @schema@.inbox_admit_batch, @schema@.inbox_set, @schema@.inbox_park,
-    @schema@.inbox_unpark, @schema@.inbox_resume, @schema@.inbox_note TO @role@;
+    @schema@.inbox_unpark, @schema@.inbox_resume, @schema@.inbox_note, @schema@.inbox_place, @schema@.inbox_blocked TO @role@;

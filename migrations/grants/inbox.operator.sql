@@ -3,4 +3,4 @@ GRANT INSERT, UPDATE, DELETE ON @schema@.inbox_version, @schema@.inbox_pause TO 
 GRANT USAGE ON SEQUENCE @schema@.inbox_line TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_retry, @schema@.inbox_discard, @schema@.inbox_skip_gap, @schema@.inbox_lock_id,
     @schema@.inbox_lock, @schema@.inbox_head, @schema@.inbox_wake, @schema@.inbox_judge, @schema@.inbox_advance,
-    @schema@.inbox_set, @schema@.inbox_unpark TO @role@;
+    @schema@.inbox_set, @schema@.inbox_unpark, @schema@.inbox_place TO @role@;

@@ -141,6 +141,7 @@ CREATE TYPE @schema@.inbox_arrival AS (
 -- The functions are VOLATILE and run under READ COMMITTED, so each statement
 -- after a lock sees what the lock's last holder wrote. Sequential scans are off
 -- because a plan made while a table was empty would be kept as it grows.
+-- Plans are generic where a known argument would tempt the planner on each call.
 
 CREATE FUNCTION @schema@.inbox_lock_id(consumer text, key text) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended(key, hashtextextended(consumer, 0)) $$;
@@ -166,6 +167,19 @@ BEGIN
     RETURN (SELECT id FROM @schema@.inbox_parked
             WHERE partition_key = p_key AND consumer = p_consumer AND line IS NOT NULL
             ORDER BY line, aggregate_version, id LIMIT 1);
+END $$;
+
+-- Whether a message must wait behind its key's line. A version passes the higher
+-- ones of its own aggregate.
+CREATE FUNCTION @schema@.inbox_blocked(m @schema@.inbox_arrival) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    head bigint := @schema@.inbox_head(m.consumer, m.key);
+BEGIN
+    IF head IS NULL OR m.aggregate IS NULL THEN
+        RETURN head IS NOT NULL;
+    END IF;
+    RETURN NOT EXISTS (SELECT FROM @schema@.inbox_parked WHERE id = head AND aggregate = m.aggregate AND aggregate_version > m.version);
 END $$;
 
 -- Makes the head of a key's line due if only the line held it.
@@ -226,7 +240,6 @@ CREATE FUNCTION @schema@.inbox_admit(m @schema@.inbox_arrival, skip_stale boolea
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' AS $$
 DECLARE
     verdict text := 'run';
-    head bigint;
 BEGIN
     idle := @schema@.inbox_limit_idle(idle);
     IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(m.consumer, m.key)) THEN
@@ -234,10 +247,7 @@ BEGIN
     END IF;
     IF m.aggregate IS NOT NULL THEN
         verdict := @schema@.inbox_judge(m.consumer, m.aggregate, m.version, skip_stale, hold_early);
-        head := @schema@.inbox_head(m.consumer, m.key);
-        -- A version passes the higher ones of its own aggregate.
-        IF verdict = 'early' OR EXISTS (SELECT FROM @schema@.inbox_parked WHERE id = head
-                AND (aggregate = m.aggregate AND aggregate_version > m.version) IS NOT TRUE) THEN
+        IF verdict = 'early' OR @schema@.inbox_blocked(m) THEN
             RETURN coalesce(@schema@.inbox_repeat(m), 'held');
         END IF;
     END IF;
@@ -269,6 +279,7 @@ CREATE FUNCTION @schema@.inbox_admit_batch(p_consumer text, batch @schema@.inbox
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     verdicts text;
+    refused integer;
 BEGIN
     idle := @schema@.inbox_limit_idle(idle);
     -- A handler that committed would record its batch's later messages without
@@ -296,31 +307,46 @@ BEGIN
         WHEN (m.id, m.source) IN (SELECT * FROM admitted) THEN 'r'
         ELSE 'x' END, '' ORDER BY m.ordinality)
     INTO verdicts FROM unnest(batch) WITH ORDINALITY m;
-    FOR i IN 1 .. length(verdicts) LOOP
-        IF substr(verdicts, i, 1) = 'x' THEN
-            verdicts := overlay(verdicts PLACING left(coalesce(@schema@.inbox_repeat(batch[i]), 'held'), 1) FROM i);
-        END IF;
+    LOOP
+        refused := strpos(verdicts, 'x');
+        EXIT WHEN refused = 0;
+        verdicts := overlay(verdicts PLACING left(coalesce(@schema@.inbox_repeat(batch[refused]), 'held'), 1) FROM refused);
     END LOOP;
     RETURN verdicts;
+END $$;
+
+-- A new place in a key's line: the back, or that of the first higher version of
+-- the same aggregate, before which the lower one sorts.
+CREATE FUNCTION @schema@.inbox_place(p_consumer text, p_key text, p_aggregate text, p_version bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    place bigint;
+BEGIN
+    IF p_key IS NULL THEN
+        RETURN NULL;
+    ELSIF p_aggregate IS NOT NULL THEN
+        SELECT line INTO place FROM @schema@.inbox_parked
+        WHERE aggregate = p_aggregate AND consumer = p_consumer AND aggregate_version > p_version
+          AND partition_key = p_key AND status <> 'SCHEDULED'
+        ORDER BY aggregate_version, line LIMIT 1;
+    END IF;
+    RETURN coalesce(place, nextval('@schema@.inbox_line'));
 END $$;
 
 -- Gives a parked message a status, and the place in line that goes with it.
 -- Returns false if it is parked no longer.
 CREATE FUNCTION @schema@.inbox_set(p_id bigint, p_status text, wait interval, attempts integer, code text, message text)
-RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     p record;
 BEGIN
     PERFORM @schema@.inbox_lock(consumer, partition_key) FROM @schema@.inbox_parked WHERE id = p_id;
-    UPDATE @schema@.inbox_parked s SET
+    UPDATE @schema@.inbox_parked SET
         status = p_status, next_attempt_at = clock_timestamp() + wait, attempt_count = attempt_count + attempts,
         early_since = CASE WHEN p_status = 'HELD' AND code = 'early_version' THEN clock_timestamp() END,
         last_error_code = coalesce(code, last_error_code), last_error_message = coalesce(message, last_error_message),
-        line = CASE WHEN p_status <> 'SCHEDULED' AND partition_key IS NOT NULL THEN coalesce(line, (
-            SELECT min(h.line + 0) FROM @schema@.inbox_parked h
-            WHERE h.aggregate = s.aggregate AND h.consumer = s.consumer AND h.aggregate_version > s.aggregate_version
-              AND h.partition_key = s.partition_key
-        ), nextval('@schema@.inbox_line')) END
+        line = CASE WHEN p_status <> 'SCHEDULED' THEN
+            coalesce(line, @schema@.inbox_place(consumer, partition_key, aggregate, aggregate_version)) END
     WHERE id = p_id
     RETURNING consumer, source_service, event_id, partition_key, attempt_count, last_error_message INTO p;
     IF NOT FOUND THEN
@@ -335,42 +361,39 @@ END $$;
 -- Stores a message whole. Returns 'parked', or else what inbox_repeat does.
 CREATE FUNCTION @schema@.inbox_park(m @schema@.inbox_arrival, p_envelope jsonb, p_payload bytea,
     p_status text, wait interval, attempts integer, code text, message text, hold_early boolean)
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    parked bigint;
+    verdict text;
 BEGIN
     PERFORM @schema@.inbox_lock(m.consumer, m.key);
+    -- Retention may take a row between the conflict and the count.
     LOOP
-        INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, payload_hash,
-            tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset)
-        VALUES (m.consumer, m.source, m.id, m.type, p_status, m.hash,
-            m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset)
+        INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, attempt_count, last_error,
+            payload_hash, tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset)
+        VALUES (m.consumer, m.source, m.id, m.type, p_status, attempts, message,
+            m.hash, m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset)
         ON CONFLICT DO NOTHING;
         EXIT WHEN FOUND;
-        DECLARE
-            verdict text := @schema@.inbox_repeat(m);
-        BEGIN
-            -- Retention may have taken the row in between.
-            IF verdict IS NOT NULL THEN
-                RETURN verdict;
-            END IF;
-        END;
+        verdict := @schema@.inbox_repeat(m);
+        IF verdict IS NOT NULL THEN
+            RETURN verdict;
+        END IF;
     END LOOP;
-    INSERT INTO @schema@.inbox_parked (consumer, source_service, event_id, event_type, partition_key, tenant_id,
-        aggregate_id, aggregate, aggregate_version, status, envelope, payload)
-    VALUES (m.consumer, m.source, m.id, m.type, m.key, m.tenant,
-        m.aggregate_id, m.aggregate, m.version, p_status, p_envelope, p_payload)
-    RETURNING id INTO parked;
-    IF p_status = 'HELD' THEN
-        -- One that is behind others is judged when its turn comes.
-        IF @schema@.inbox_head(m.consumer, m.key) IS NULL
-           AND @schema@.inbox_judge(m.consumer, m.aggregate, m.version, false, hold_early) = 'early' THEN
+    -- One that is behind others is judged when its turn comes.
+    IF p_status = 'HELD' AND NOT @schema@.inbox_blocked(m) THEN
+        IF @schema@.inbox_judge(m.consumer, m.aggregate, m.version, false, hold_early) = 'early' THEN
             code := 'early_version';
-        ELSIF m.key IS NULL THEN
+        ELSE
             wait := '0';
         END IF;
     END IF;
-    PERFORM @schema@.inbox_set(parked, p_status, wait, attempts, code, message);
+    INSERT INTO @schema@.inbox_parked (consumer, source_service, event_id, event_type, partition_key, tenant_id,
+        aggregate_id, aggregate, aggregate_version, status, line, early_since, attempt_count, next_attempt_at,
+        last_error_code, last_error_message, envelope, payload)
+    VALUES (m.consumer, m.source, m.id, m.type, m.key, m.tenant, m.aggregate_id, m.aggregate, m.version, p_status,
+        CASE WHEN p_status <> 'SCHEDULED' THEN @schema@.inbox_place(m.consumer, m.key, m.aggregate, m.version) END,
+        CASE WHEN p_status = 'HELD' AND code = 'early_version' THEN clock_timestamp() END,
+        attempts, clock_timestamp() + wait, code, message, p_envelope, p_payload);
     RETURN 'parked';
 END $$;
 
@@ -393,7 +416,7 @@ END $$;
 -- There is no lease to run out: the locks last as long as the transaction.
 CREATE FUNCTION @schema@.inbox_resume(p_id bigint, skip_stale boolean, hold_early boolean, idle text,
     OUT verdict text, OUT next_id bigint)
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     p record;
 BEGIN
@@ -432,7 +455,7 @@ END $$;
 -- crash counted against it. A note made since this process started proves
 -- nothing, as its writer may be alive.
 CREATE FUNCTION @schema@.inbox_note(p_consumer text, p_source text, p_id text, parked boolean, alone boolean, uptime interval)
-RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off AS $$
+RETURNS integer LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     a record;
 BEGIN
