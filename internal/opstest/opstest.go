@@ -47,7 +47,13 @@ type Rig struct {
 // New returns a Rig on a new database.
 func New(t *testing.T) *Rig {
 	t.Helper()
-	db := inboxtest.New(t)
+	return At(t, testenv.Database(t))
+}
+
+// At returns a Rig on the given database.
+func At(t *testing.T, url string) *Rig {
+	t.Helper()
+	db := inboxtest.At(t, url)
 	return &Rig{Outbox: outboxtest.At(t, db.URL), Inbox: db, Client: Client(t, db.URL, ops.Config{}), t: t, faults: map[string]error{}}
 }
 
