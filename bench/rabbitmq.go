@@ -25,7 +25,7 @@ func init() {
 		{"drain-rabbitmq/quorum", "quorum", backlog{events: 20_000}, 700},
 		{"drain-rabbitmq/50-keys", "classic", backlog{events: 15_000, keys: 50}, 1500},
 		{"drain-rabbitmq/1-key", "classic", backlog{events: 1500, keys: 1}, 1500},
-		{"drain-rabbitmq/100-kB", "classic", backlog{events: 1500, payload: 100_000}, 300},
+		{"drain-rabbitmq/100-kb", "classic", backlog{events: 1500, payload: 100_000}, 300},
 	} {
 		register(scenario{
 			name: v.name, servers: []string{"rabbitmq"},

@@ -24,7 +24,7 @@ func init() {
 		"drain-webhook":         {events: 3000},
 		"drain-webhook/50-keys": {events: 3000, keys: 50},
 		"drain-webhook/1-key":   {events: 60, keys: 1},
-		"drain-webhook/100-kB":  {events: 1500, payload: 100_000},
+		"drain-webhook/100-kb":  {events: 1500, payload: 100_000},
 	} {
 		register(scenario{name: name, targets: []target{{atLeast: 0.8, against: bareClient}}, systems: systems{
 			postern:    func(r *run) { r.drainPostern(b, r.webhookTransport(r.slowEndpoint())) },
