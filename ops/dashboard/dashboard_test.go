@@ -21,6 +21,7 @@ import (
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/outboxtest"
 	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/migrations"
 	"github.com/postern/postern/ops"
 	"github.com/postern/postern/ops/dashboard"
 )
@@ -186,6 +187,30 @@ func TestEmptyDatabaseUnderStripPrefix(t *testing.T) {
 	require.NoError(t, err)
 	defer response.Body.Close()
 	assert.Equal(t, root, response.Request.URL.String())
+}
+
+func TestReaderRoleThroughPgBouncerInAnOddSchema(t *testing.T) {
+	t.Parallel()
+	const schema = `It's "odd" @start $1`
+	db, role := testenv.Database(t), testenv.Name("reader")
+	_, err := migrations.Up(t.Context(), db, schema)
+	require.NoError(t, err)
+	grants, err := migrations.Grants(schema, migrations.Reader, role)
+	require.NoError(t, err)
+	testenv.Exec(t, db, "CREATE ROLE "+role+";"+grants+"SELECT "+pgx.Identifier{schema}.Sanitize()+".enqueue('r', 't', 'T', '', id => 'e1', aggregate_id => '1')")
+	name := testenv.Value[string](t, db, "SELECT current_database()")
+	testenv.Exec(t, db, "ALTER DATABASE "+name+" SET role = "+role)
+	t.Cleanup(func() {
+		testenv.Exec(t, db, "SET ROLE NONE; ALTER DATABASE "+name+" RESET role; DROP OWNED BY "+role+"; DROP ROLE "+role)
+	})
+	pooled := testenv.ViaPgBouncer(t, db)
+	require.Equal(t, role, testenv.Value[string](t, pooled, "SELECT current_user::text"))
+	client, err := ops.New(pooled, ops.Config{Schema: schema})
+	require.NoError(t, err)
+	t.Cleanup(client.Close)
+
+	root := serve(t, operator, client)
+	assert.Contains(t, crawl(t, root)[root+"trace?id=e1"], "no relay serves the route")
 }
 
 func TestNobodyGetsInByDefault(t *testing.T) {
