@@ -135,7 +135,7 @@ func (c *Client) change(ctx context.Context, r *repair, ch Change) (Result, erro
 		return result, wrap(r.name, err)
 	}
 	if len(f.IDs) == 0 && (ch.Confirm == nil || !ch.Confirm(result)) {
-		return result, wrap(r.name, errorf(ErrUnconfirmed, "%d events match, and the change was not confirmed; nothing has changed", result.Matched))
+		return result, wrap(r.name, errorf(ErrUnconfirmed, "the selection of %d was not confirmed, so nothing has changed", result.Matched))
 	}
 	j.Matched = result.Matched
 	err = c.db.Write(ctx, func(tx *opsdb.Tx) (err error) {

@@ -14,6 +14,7 @@ type Consumer struct {
 	// Running is true if an instance has been seen in the last half minute.
 	Running         bool       `json:"running"`
 	Paused          bool       `json:"paused"`
+	PausedAt        *time.Time `json:"paused_at,omitempty"`
 	SeenAt          time.Time  `json:"seen_at"`
 	LastProcessedAt *time.Time `json:"last_processed_at,omitempty"`
 	// Counts are of its parked messages. Pending is zero: those are in the broker.
@@ -38,8 +39,10 @@ func (c Consumer) State() string {
 
 func listConsumers(tx *opsdb.Tx) ([]Consumer, error) {
 	return opsdb.Structs[Consumer](tx, `
-		SELECT consumer AS name, seen_at > now() - interval '30 seconds' AS running, paused, seen_at, last_processed_at
-		FROM @schema@.inbox_progress ORDER BY consumer`, nil)
+		SELECT consumer AS name, seen_at > now() - interval '30 seconds' AS running, paused, seen_at, last_processed_at,
+		       (SELECT o.created_at FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id
+		        WHERE p.consumer = c.consumer) AS paused_at
+		FROM @schema@.inbox_progress c ORDER BY consumer`, nil)
 }
 
 // consumerNames returns the given name if it exists, and all names for an empty one.

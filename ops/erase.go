@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/postern/postern/internal/opsdb"
@@ -42,7 +43,17 @@ var erase = repair{
 		}
 		err = tx.Row(`SELECT (SELECT count(*) FROM @schema@.inbox_conflict WHERE `+conflictsSQL+`) +
 			(SELECT count(*) FROM @schema@.idempotency_record WHERE `+responsesSQL+`)`, subjectArgs(f)).Scan(&others)
-		return others, err
+		if err != nil || others > 0 {
+			return others, err
+		}
+		// A mistyped subject must not pass for an erased one.
+		for _, f := range []Filter{f, {Kind: Inbox, Tenant: f.Tenant, AggregateID: f.AggregateID}} {
+			if events, err := find(tx, f, walk{limit: 1}); err != nil || len(events) > 0 {
+				return 0, err
+			}
+		}
+		return 0, errorf(ErrNotFound, "nothing is stored about %q: check the spelling with `postern list`, unless retention has removed it all",
+			cmp.Or(f.AggregateID, f.Tenant))
 	},
 	apply: func(tx *opsdb.Tx, _ int64, _ *job, batch []Event) (int64, error) {
 		args := opsdb.Args{"positions": positionsOf(batch), "erased": erasedType}

@@ -90,8 +90,6 @@ func candidates(c *cursors, f Filter, w *where) []string {
 		return []string{log + `WHERE aggregate_id = ` + w.arg(f.AggregateID) + ` OFFSET 0`}
 	case f.CorrelationID != "":
 		return []string{log + `WHERE correlation_id = ` + w.arg(f.CorrelationID) + ` OFFSET 0`}
-	case len(f.Statuses) == 0 || slices.Contains(f.Statuses, published):
-		return []string{log}
 	}
 	// The position comes from the small table, so that its index gives the order.
 	through := func(table, condition string) string {
@@ -99,12 +97,29 @@ func candidates(c *cursors, f Filter, w *where) []string {
 			       o.aggregate_id, o.correlation_id, o.created_at
 			FROM @schema@.` + table + ` p CROSS JOIN LATERAL (` + log + `o WHERE o.position = p.position OFFSET 0) o WHERE ` + condition
 	}
+	if len(f.Statuses) == 0 && f.ErrorCode == "" {
+		return []string{log}
+	}
+	statuses := f.Statuses
+	if len(statuses) == 0 {
+		statuses = Outbox.Statuses()
+	}
 	var queries []string
 	var unsettled bool
-	for _, status := range f.Statuses {
-		unsettled = unsettled || status == pending || status == publishing || status == scheduled
+	for _, status := range statuses {
+		unsettled = unsettled || f.ErrorCode == "" && (status == pending || status == publishing || status == scheduled)
 		switch status {
 		case pending:
+		case published:
+			if f.ErrorCode != "" {
+				queries = append(queries, through("outbox_outcome", "p.last_error_code IS NOT NULL"))
+				break
+			}
+			var mark int64
+			for _, r := range c.routes {
+				mark = max(mark, r.HighWater)
+			}
+			queries = append(queries, log+"WHERE position <= "+w.arg(mark)+"::bigint")
 		case publishing:
 			queries = append(queries, through("outbox_parked", `p.position = ANY(ARRAY(
 				SELECT generate_series(lower(span), upper(span) - 1) FROM @schema@.outbox_route r, unnest(r.in_flight) span))`))

@@ -89,7 +89,7 @@ func TestWrongChangesChangeNothing(t *testing.T) {
 		want   string
 	}{
 		{c.Retry, ops.Change{Filter: dead, Audit: ops.Audit{Actor: "me", Reason: " "}}, ops.ErrInvalid, "reason"},
-		{c.Retry, ops.Change{Filter: dead, Audit: opstest.Audit}, ops.ErrUnconfirmed, "2 events match"},
+		{c.Retry, ops.Change{Filter: dead, Audit: opstest.Audit}, ops.ErrUnconfirmed, "selection of 2"},
 		{c.Retry, ops.Change{Filter: dead, Audit: opstest.Audit, Confirm: func(ops.Result) bool { return false }}, ops.ErrUnconfirmed, "nothing has changed"},
 		{c.Discard, byFilter(ops.Filter{}), ops.ErrInvalid, "select some events"},
 		{c.Discard, byFilter(ops.Filter{Statuses: []string{"published"}}), ops.ErrInvalid, "not PUBLISHED"},
@@ -105,6 +105,7 @@ func TestWrongChangesChangeNothing(t *testing.T) {
 		{c.Forget, byFilter(ops.Filter{Consumer: "test", IDs: []string{"d1"}}), ops.ErrRefused, "is DEAD"},
 		{c.Erase, byFilter(ops.Filter{AggregateType: "QUOTE"}), ops.ErrInvalid, "aggregate by its id"},
 		{c.Erase, byFilter(ops.Filter{Tenant: "acme", Route: "q"}), ops.ErrInvalid, "nothing else"},
+		{c.Erase, byFilter(ops.Filter{Tenant: "ACME"}), ops.ErrNotFound, "spelling"},
 		{c.Erase, byFilter(ops.Filter{Tenant: "acme"}), ops.ErrRefused, "undelivered"},
 	} {
 		_, err := tt.repair(t.Context(), tt.change)
@@ -297,6 +298,7 @@ func TestEraseRemovesOnlyItsSubjectOnceAllIsDelivered(t *testing.T) {
 	changes(t, 1, r.Client.Discard, byID(ops.Inbox, "a2"))
 
 	changes(t, 2, r.Client.Erase, erase)
+	changes(t, 0, r.Client.Erase, erase)
 	assert.Equal(t, []string{"a1"}, r.Inbox.Strings(`SELECT id FROM postern.outbox_event WHERE payload = '' AND headers = '{}'`))
 	assert.Equal(t, 1, r.Inbox.Count("postern.inbox_conflict WHERE payload IS NULL AND envelope = '{}'"))
 	_, err := r.Client.Replay(t.Context(), byID(ops.Outbox, "a1"))

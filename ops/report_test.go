@@ -111,6 +111,8 @@ func TestReports(t *testing.T) {
 			{ops.Filter{Statuses: of("scheduled", "discarded", "publishing")}, of("x1", "s1")},
 			{ops.Filter{Statuses: of("published"), Tenant: "acme"}, of("a2", "a1")},
 			{ops.Filter{AggregateID: "d", AggregateType: "QUOTE", Type: "Changed"}, of("d3", "d2", "d1")},
+			{ops.Filter{ErrorCode: "refused", Route: "q"}, of("x1", "d1")},
+			{ops.Filter{Statuses: of("published", "failed"), Route: "q"}, of("f1", "a2", "a1")},
 			{ops.Filter{IDs: of("a1", "i1")}, of("i1", "a1")},
 			{ops.Filter{Topic: "idle", Since: time.Now().Add(-time.Hour), Until: time.Now().Add(time.Hour)}, of("i1")},
 			{ops.Filter{Until: time.Now().Add(-time.Hour)}, []string{}},

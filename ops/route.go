@@ -70,7 +70,7 @@ func (c *Client) RetireRoute(ctx context.Context, name string, audit Audit, conf
 		return counted, err
 	case counted.Matched > 0 && confirm == nil:
 		return counted, wrap("retire", errorf(ErrRefused,
-			"the route %q has %d undelivered events; let a relay deliver them, rename the route, or retire it with --discard", name, counted.Matched))
+			"the route %q has undelivered events (%d); let a relay deliver them, rename the route, or retire it with --discard", name, counted.Matched))
 	case audit.DryRun:
 		return counted, nil
 	}
@@ -78,7 +78,7 @@ func (c *Client) RetireRoute(ctx context.Context, name string, audit Audit, conf
 		return Result{}, wrap("retire", err)
 	}
 	if counted.DryRun = false; counted.Matched > 0 && !confirm(counted) {
-		return counted, wrap("retire", errorf(ErrUnconfirmed, "%d events would be discarded, and that was not confirmed; nothing has changed", counted.Matched))
+		return counted, wrap("retire", errorf(ErrUnconfirmed, "the discard of %d was not confirmed, so nothing has changed", counted.Matched))
 	}
 	return c.retire(ctx, name, audit, counted.Matched)
 }

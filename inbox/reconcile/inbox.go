@@ -47,6 +47,9 @@ func (p *pass) whyStuck(c ops.Consumer) (why, next string) {
 	since := func(t time.Time) ops.Age { return ops.Age(p.status.At.Sub(t)) }
 	quiet, expected := p.cfg.ExpectProgress[c.Name]
 	switch {
+	case c.Running && c.PausedAt != nil && since(*c.PausedAt) > ops.Age(p.cfg.StuckAfter):
+		return fmt.Sprintf("has been paused for %s", since(*c.PausedAt)),
+			"Run " + p.command("resume", "--consumer", c.Name, "--reason", "WHY") + "."
 	case c.Paused:
 	case !c.Running && since(c.SeenAt) > ops.Age(p.cfg.StuckAfter):
 		return fmt.Sprintf("has not run for %s", since(c.SeenAt)),

@@ -95,6 +95,15 @@ func TestEachFaultIsReported(t *testing.T) {
 			stop()
 			r.Inbox.Exec(`UPDATE postern.inbox_consumer SET seen_at = ` + earlier)
 		}},
+		{name: "a forgotten pause, but not a consumer that is gone for good", want: []string{"stuck_consumer 1 []"}, stage: func(t *testing.T, r *opstest.Rig) {
+			r.Consume(inbox.Config{})
+			r.Inbox.Exec(`INSERT INTO postern.inbox_consumer VALUES ('gone', ` + earlier + `)`)
+			for _, name := range []string{"test", "gone"} {
+				_, err := r.Client.Pause(t.Context(), ops.Target{Consumer: name}, opstest.Audit)
+				require.NoError(t, err)
+			}
+			r.Inbox.Exec(`UPDATE postern.operation SET created_at = ` + earlier)
+		}},
 		{name: "a consumer that is late with a retry", want: []string{"stuck_consumer 1 [a1]"}, stage: func(_ *testing.T, r *opstest.Rig) {
 			c, stop := r.Consume(inbox.Config{})
 			r.Fail(opstest.ErrFlaky, "a1")
