@@ -6,6 +6,7 @@ package kafkawire
 import (
 	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -15,21 +16,21 @@ import (
 // AttributePrefix precedes the name of each CloudEvents attribute.
 const AttributePrefix = "ce_"
 
-// maxKeptBytes stops one batch with huge headers from pinning its buffer.
-const maxKeptBytes = 4 << 20
+// maxKeptHeaders stops one batch with very many headers from pinning its buffer.
+const maxKeptHeaders = 1 << 16
 
 // Encoder turns messages into records. It reuses its buffers from one batch to
 // the next. The zero value is ready to use, by one goroutine at a time.
 type Encoder struct {
 	records []kgo.Record
 	headers []kgo.RecordHeader
-	text    []byte
 	// prefixed[i] is the header for attributes[i], so that each is built once.
 	attributes, prefixed []string
 }
 
 // Encode returns a record for each message. The records share the messages'
-// payloads, and are valid until the next Encode or Reset.
+// memory, so nothing may write into their keys, values or header values. They are
+// valid until the next Encode or Reset.
 func (e *Encoder) Encode(batch []*core.Message) []kgo.Record {
 	e.Reset()
 	e.records = slices.Grow(e.records, len(batch))
@@ -38,7 +39,7 @@ func (e *Encoder) Encode(batch []*core.Message) []kgo.Record {
 	for _, m := range batch {
 		r := kgo.Record{Topic: m.Topic, Value: m.Payload, Headers: e.encodeHeaders(m), Timestamp: now}
 		if m.Key != "" { // An empty key would be hashed, to one partition.
-			r.Key = e.bytes(m.Key)
+			r.Key = view(m.Key)
 		}
 		if r.Value == nil { // A nil value is a tombstone.
 			r.Value = []byte{}
@@ -48,19 +49,20 @@ func (e *Encoder) Encode(batch []*core.Message) []kgo.Record {
 	return e.records
 }
 
-// Reset lets go of the last batch's payloads.
+// Reset lets go of the last batch.
 func (e *Encoder) Reset() {
 	clear(e.records)
-	e.records, e.headers, e.text = e.records[:0], e.headers[:0], e.text[:0]
-	if cap(e.text) > maxKeptBytes {
-		e.headers, e.text = nil, nil
+	clear(e.headers)
+	e.records, e.headers = e.records[:0], e.headers[:0]
+	if cap(e.headers) > maxKeptHeaders {
+		e.headers = nil
 	}
 }
 
 func (e *Encoder) encodeHeaders(m *core.Message) []kgo.RecordHeader {
-	start := len(e.headers)
+	headers, start := e.headers, len(e.headers)
 	for name, value := range m.Attributes {
-		e.add(e.prefix(name), value)
+		headers = append(headers, kgo.RecordHeader{Key: e.prefix(name), Value: view(value)})
 	}
 	for _, h := range [...]struct{ name, value string }{
 		{"content-type", m.ContentType},
@@ -69,23 +71,22 @@ func (e *Encoder) encodeHeaders(m *core.Message) []kgo.RecordHeader {
 		{"tracestate", m.TraceState},
 	} {
 		if h.value != "" {
-			e.add(h.name, h.value)
+			headers = append(headers, kgo.RecordHeader{Key: h.name, Value: view(h.value)})
 		}
 	}
 	for name, value := range m.Headers {
-		e.add(name, value)
+		headers = append(headers, kgo.RecordHeader{Key: name, Value: view(value)})
 	}
-	return slices.Clip(e.headers[start:])
+	e.headers = headers
+	return slices.Clip(headers[start:])
 }
 
-func (e *Encoder) add(name, value string) {
-	e.headers = append(e.headers, kgo.RecordHeader{Key: name, Value: e.bytes(value)})
-}
-
-func (e *Encoder) bytes(s string) []byte {
-	start := len(e.text)
-	e.text = append(e.text, s...)
-	return slices.Clip(e.text[start:])
+// view returns the bytes of s without copying them. It is never nil.
+func view(s string) []byte {
+	if s == "" {
+		return []byte{}
+	}
+	return unsafe.Slice(unsafe.StringData(s), len(s)) //nolint:gosec // franz-go only reads records.
 }
 
 func (e *Encoder) prefix(attribute string) string {
