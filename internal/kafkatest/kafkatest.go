@@ -65,18 +65,31 @@ func (p *Topic) Len() (n int) {
 // topic must hold no transaction markers.
 func (p *Topic) Records() []*kgo.Record {
 	p.t.Helper()
-	want := p.Len()
+	next, stop := p.Tail()
+	defer stop()
+	return next()
+}
+
+// Tail reads the topic in parts. Each call of next returns the records that the
+// topic has gained since the last.
+func (p *Topic) Tail() (next func() []*kgo.Record, stop func()) {
+	p.t.Helper()
 	client, err := kgo.NewClient(kgo.SeedBrokers(p.Brokers...), kgo.ConsumeTopics(p.Name), kgo.DisableClientMetrics())
 	must(p.t, err)
-	defer client.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
-	defer cancel()
-	var records []*kgo.Record
-	for len(records) < want {
-		records = append(records, client.PollFetches(ctx).Records()...)
-		must(p.t, ctx.Err())
-	}
-	return records
+	read := map[int32]int64{}
+	return func() (records []*kgo.Record) {
+		ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+		defer cancel()
+		for partition, end := range p.ends() {
+			for read[partition] < end.Offset {
+				for r := range client.PollFetches(ctx).RecordsAll() {
+					records, read[r.Partition] = append(records, r), r.Offset+1
+				}
+				must(p.t, ctx.Err())
+			}
+		}
+		return records
+	}, client.Close
 }
 
 // ends waits until every partition has a leader, and returns the end offsets.

@@ -27,7 +27,7 @@ import (
 const (
 	accounts = 50
 	// The writers leave most of a small machine to the servers.
-	transactionsPerSecond = 300
+	transactionsPerSecond = 150
 	mostTransactions      = 100_000
 )
 
@@ -82,7 +82,7 @@ func (l *Ledger) Write(routes []core.Route, writers int) (stop func() int) {
 	l.t.Cleanup(halt)
 	return func() int {
 		halt()
-		return l.committed()
+		return l.Committed()
 	}
 }
 
@@ -122,7 +122,7 @@ func (l *Ledger) Consume(sources ...inbox.Source) {
 // AwaitMore waits until the consumer is n events past what has been committed so far.
 func (l *Ledger) AwaitMore(n int) {
 	l.t.Helper()
-	want := l.committed() + n
+	want := l.Committed() + n
 	testenv.Eventually(l.t, strconv.Itoa(want)+" effects", func() bool { return l.Count(`SELECT count(*) FROM effect`) >= want })
 }
 
@@ -135,7 +135,7 @@ func (l *Ledger) RequireExact() {
 		FULL JOIN (SELECT account AS id, array_agg(version ORDER BY n) AS versions FROM effect GROUP BY account) e USING (id)
 		WHERE e.versions IS DISTINCT FROM ARRAY(SELECT generate_series(1, a.version))`), "accounts with wrong effects")
 	l.t.Logf("%d events took effect; %d duplicates were absorbed",
-		l.committed(), l.Count(`SELECT sum(duplicate_count)::bigint FROM postern.inbox_event`))
+		l.Committed(), l.Count(`SELECT sum(duplicate_count)::bigint FROM postern.inbox_event`))
 }
 
 // Count runs a query for one number.
@@ -145,7 +145,8 @@ func (l *Ledger) Count(sql string, args ...any) (n int) {
 	return n
 }
 
-func (l *Ledger) committed() int {
+// Committed returns how many events the writers have committed so far.
+func (l *Ledger) Committed() int {
 	l.t.Helper()
 	return l.Count(`SELECT coalesce(sum(version), 0)::bigint FROM account`)
 }

@@ -76,11 +76,11 @@ func TestBrokerKilledTwiceInMidStream(t *testing.T) {
 
 	stop := ledger.Write(routes, 4)
 	for range 2 {
-		ledger.AwaitMore(200)
+		ledger.AwaitMore(100)
 		broker.Kill()
 		broker.Start()
 	}
-	ledger.AwaitMore(200)
+	ledger.AwaitMore(100)
 	committed := stop()
 
 	ledger.RequireExact()
