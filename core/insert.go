@@ -11,13 +11,12 @@ import (
 	"github.com/postern/postern/internal/wake"
 )
 
-// Each statement counts one row if it stored the messages and none if it met a
-// duplicate, so a transaction needs no method but ExecContext.
+// Each call is true if it stored the messages, and false if it met a duplicate.
 const (
-	insertOneSQL = `SELECT WHERE @schema@.enqueue_row($1::text, $2::text, $3::text, $4::text, $5::text, $6::integer,
+	insertOneSQL = `@schema@.enqueue_row($1::text, $2::text, $3::text, $4::text, $5::text, $6::integer,
 	$7::text, $8::text, $9::text, $10::text, $11::bigint, $12::text, $13::text, $14::text, $15::text, $16::text,
 	$17::timestamptz, $18::timestamptz, $19::text, $20::bytea)`
-	insertManySQL = `SELECT WHERE @schema@.enqueue_rows($1::text::json, $2::bytea)`
+	insertManySQL = `@schema@.enqueue_rows($1::text::json, $2::bytea)`
 )
 
 // recorder is the transaction of package coretest.
@@ -27,11 +26,11 @@ type recorder interface {
 
 type inserter struct {
 	schema    pgschema.Name
-	one, many string
+	one, many insertCall
 }
 
 func newInserter(schema pgschema.Name) inserter {
-	return inserter{schema: schema, one: schema.SQL(insertOneSQL), many: schema.SQL(insertManySQL)}
+	return inserter{schema: schema, one: newInsertCall(schema, insertOneSQL), many: newInsertCall(schema, insertManySQL)}
 }
 
 func (in inserter) store(ctx context.Context, tx Tx, messages []Message) error {
@@ -44,7 +43,7 @@ func (in inserter) store(ctx context.Context, tx Tx, messages []Message) error {
 	case 0:
 		return nil
 	case 1:
-		result, err = in.storeOne(ctx, tx, &messages[0])
+		result, err = in.storeOne(ctx, tx, &messages[0], cdcSuspects(messages))
 	default:
 		result, err = in.storeMany(ctx, tx, messages)
 	}
@@ -55,12 +54,14 @@ func (in inserter) store(ctx context.Context, tx Tx, messages []Message) error {
 		return err
 	} else if stored == 0 {
 		return fmt.Errorf("%w: its route already has that id, or that type at that aggregate version", ErrDuplicate)
+	} else if stored >= firstRefusal {
+		return cdcRefusal(&messages[stored-firstRefusal])
 	}
 	wake.All()
 	return nil
 }
 
-func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message) (sql.Result, error) {
+func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message, suspects string) (sql.Result, error) {
 	payload := m.Payload
 	if payload == nil {
 		payload = []byte{} // nil would be NULL
@@ -69,7 +70,7 @@ func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message) (sql.Result,
 	if !m.AvailableAt.IsZero() {
 		available = storedTime(m.AvailableAt)
 	}
-	return tx.ExecContext(ctx, in.one,
+	return in.one.exec(ctx, tx, suspects,
 		m.Route, m.ID, m.Source, m.Topic, m.Type, int64(m.Version), null(m.Key), null(m.Tenant), null(m.AggregateType),
 		null(m.AggregateID), null(m.AggregateVersion), m.ContentType, null(m.CorrelationID), null(m.CausationID),
 		null(m.TraceParent), null(m.TraceState), storedTime(m.OccurredAt), available, null(encodeHeaders(m.Headers)), payload)
@@ -120,7 +121,7 @@ func (in inserter) storeMany(ctx context.Context, tx Tx, messages []Message) (sq
 	for i := range messages {
 		payloads = append(payloads, messages[i].Payload...)
 	}
-	return tx.ExecContext(ctx, in.many, string(list), payloads)
+	return in.many.exec(ctx, tx, cdcSuspects(messages), string(list), payloads)
 }
 
 // storedTime cuts a time as PostgreSQL stores it, since drivers round unalike.

@@ -98,9 +98,14 @@ func yesFlag(flags *pflag.FlagSet, yes *bool) {
 }
 
 func (a *app) auditFlags(cmd *cobra.Command, audit *ops.Audit) {
+	a.recordFlags(cmd, audit)
+	cmd.Flags().BoolVar(&audit.DryRun, "dry-run", false, "say what would change, and change nothing")
+}
+
+// recordFlags asks who makes a change, and why.
+func (a *app) recordFlags(cmd *cobra.Command, audit *ops.Audit) {
 	cmd.Flags().StringVar(&audit.Reason, "reason", "", "why, for the record (required)")
 	cmd.Flags().StringVar(&audit.Actor, "actor", "", "who, for the record (default $POSTERN_ACTOR, or user@host)")
-	cmd.Flags().BoolVar(&audit.DryRun, "dry-run", false, "say what would change, and change nothing")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !audit.DryRun && strings.TrimSpace(audit.Reason) == "" {
 			return usagef("a change needs --reason")

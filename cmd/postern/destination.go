@@ -43,6 +43,8 @@ func (d *destinations) open(name, template string) (core.Route, error) {
 	switch scheme, _, _ := strings.Cut(strings.ToLower(raw), "://"); scheme {
 	case "kafka":
 		transport, err = openKafka(raw)
+	case "debezium+kafka":
+		return d.openDebezium(name, raw[len("debezium+"):])
 	case "amqp", "amqps":
 		transport, err = rabbitmq.New(rabbitmq.Config{URL: raw})
 	case "http", "https":
@@ -52,7 +54,7 @@ func (d *destinations) open(name, template string) (core.Route, error) {
 	case "camunda+http", "camunda+https":
 		return d.openCamunda(name, raw[len("camunda+"):])
 	default:
-		err = errors.New("the URL must start with kafka://, amqp(s)://, http(s)://, redis(s):// or camunda+http(s)://")
+		err = errors.New("the URL must start with kafka://, debezium+kafka://, amqp(s)://, http(s)://, redis(s):// or camunda+http(s)://")
 	}
 	if err != nil {
 		return core.Route{}, err

@@ -21,31 +21,39 @@ import (
 )
 
 func openKafka(raw string) (closingTransport, error) {
-	u, err := endpoint.Parse(raw, "kafka")
+	cfg, err := kafkaConfig(raw)
 	if err != nil {
 		return nil, err
 	}
+	return kafka.NewProducer(cfg)
+}
+
+func kafkaConfig(raw string) (cfg kafka.ProducerConfig, err error) {
+	u, err := endpoint.Parse(raw, "kafka")
+	if err != nil {
+		return cfg, err
+	}
 	if strings.Trim(u.Path, "/") != "" || u.Fragment != "" {
-		return nil, errors.New("a kafka:// URL has no path: each event names its own topic")
+		return cfg, errors.New("a kafka:// URL has no path: each event names its own topic")
 	}
 	query, err := parameters(u.RawQuery, "tls", "cacertfile", "certfile", "keyfile", "sasl", "partitioner", "create-topics", "max-batch-bytes")
 	if err != nil {
-		return nil, err
+		return cfg, err
 	}
-	cfg := kafka.ProducerConfig{Brokers: strings.Split(u.Host, ",")}
+	cfg.Brokers = strings.Split(u.Host, ",")
 	switch strings.ToLower(query.Get("partitioner")) {
 	case "", "java":
 	case "sarama":
 		cfg.SaramaPartitioning = true
 	default:
-		return nil, errors.New("the option partitioner must be java or sarama")
+		return cfg, errors.New("the option partitioner must be java or sarama")
 	}
 	create, createErr := boolParameter(query, "create-topics")
 	batchBytes, bytesErr := numberParameter(query, "max-batch-bytes")
 	secure, tlsErr := kafkaTLS(query)
 	mechanism, saslErr := kafkaSASL(u.User, query.Get("sasl"))
 	if err := cmp.Or(createErr, bytesErr, tlsErr, saslErr); err != nil {
-		return nil, err
+		return cfg, err
 	}
 	if create {
 		cfg.Options = append(cfg.Options, kgo.AllowAutoTopicCreation())
@@ -59,7 +67,7 @@ func openKafka(raw string) (closingTransport, error) {
 	if mechanism != nil {
 		cfg.Options = append(cfg.Options, kgo.SASL(mechanism))
 	}
-	return kafka.NewProducer(cfg)
+	return cfg, nil
 }
 
 func boolParameter(values url.Values, name string) (bool, error) {

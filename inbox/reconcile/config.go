@@ -47,6 +47,9 @@ type Config struct {
 	// MaxBloatBytes is how much space a table or index may waste, if that is
 	// also three quarters of it. The default is 32 MiB.
 	MaxBloatBytes int64
+	// MaxSlotLagBytes is how much WAL the slot of a route that is handed to
+	// Debezium may be behind. The default is 1 GiB.
+	MaxSlotLagBytes int64
 
 	// MissingEvents and ReadModels are checks of your own tables.
 	MissingEvents []MissingEvents
@@ -63,6 +66,7 @@ func (c Config) withDefaults() Config {
 	c.MaxGaps = cmp.Or(c.MaxGaps, 1000)
 	c.MaxDuplicates = cmp.Or(c.MaxDuplicates, 0.5)
 	c.MaxBloatBytes = cmp.Or(c.MaxBloatBytes, 32<<20)
+	c.MaxSlotLagBytes = cmp.Or(c.MaxSlotLagBytes, 1<<30)
 	c.ExpectProgress = maps.Clone(c.ExpectProgress)
 	c.MissingEvents, c.ReadModels = slices.Clone(c.MissingEvents), slices.Clone(c.ReadModels)
 	return c
@@ -72,6 +76,7 @@ func (c Config) validate() error {
 	numbers := map[string]float64{
 		"PendingAfter": c.PendingAfter.Seconds(), "StuckAfter": c.StuckAfter.Seconds(), "Lookback": c.Lookback.Seconds(),
 		"MaxGaps": float64(c.MaxGaps), "MaxDuplicates": c.MaxDuplicates, "MaxBloatBytes": float64(c.MaxBloatBytes),
+		"MaxSlotLagBytes": float64(c.MaxSlotLagBytes),
 	}
 	for name, quiet := range c.ExpectProgress {
 		numbers[fmt.Sprintf("ExpectProgress[%q]", name)] = quiet.Seconds()

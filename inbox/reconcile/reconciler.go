@@ -68,6 +68,7 @@ func New(databaseURL string, cfg Config) (*Reconciler, error) {
 		{"unserved_route", unservedRoutes},
 		{"open_gaps", openGaps},
 		{"bloat", bloat},
+		{"debezium_slot", debeziumSlots},
 		{"stuck_consumer", stuckConsumers},
 		{"excess_duplicates", excessDuplicates},
 		{"version_gaps", versionGaps},

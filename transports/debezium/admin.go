@@ -1,0 +1,178 @@
+package debezium
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pgdb"
+)
+
+// State is how far a hand-over has got. In all but Active, the relay sends.
+type State string
+
+// The states of a hand-over.
+const (
+	// Starting lasts until the relay has delivered what is older than the slot.
+	Starting State = "starting"
+	// Active leaves the route's events to the connector.
+	Active State = "active"
+	// Stopping lasts until the connector has let go of the slot.
+	Stopping State = "stopping"
+	// Lost means that the slot was dropped, invalidated or left behind by a failover.
+	Lost State = "lost"
+)
+
+// Handover is a route that is handed to Debezium.
+type Handover struct {
+	Route string `json:"route"`
+	// Slot names the replication slot, the publication and the connector.
+	Slot  string `json:"slot"`
+	State State  `json:"state"`
+	// Health is "ok", "inactive" (no connector is reading the slot), "lost" or,
+	// on a standby, "unknown".
+	Health string `json:"health"`
+	// LagBytes is the WAL that has been written since the slot's confirmed position.
+	LagBytes int64 `json:"lag_bytes"`
+}
+
+// Change is a request to start or stop a hand-over.
+type Change struct {
+	Route string
+	// Actor and Reason are recorded with the operation. Both are required.
+	Actor, Reason string
+	// MaxPayload, for Start, is the largest payload that the route will take at
+	// enqueue, since one record that Kafka refuses stops the connector. The
+	// default, and the least, is 990,000 bytes. To raise it, first raise the
+	// connector's producer.override.max.request.size and the topic's limit.
+	MaxPayload int
+	// Waiting, if set, is told what the change is waiting for.
+	Waiting func(what string)
+}
+
+// Admin starts and stops hand-overs. Its role must own Postern's tables, and have
+// REPLICATION and CREATE on the database.
+type Admin struct {
+	db   *opsdb.DB
+	conn *pgx.ConnConfig
+}
+
+// NewAdmin returns an Admin. An empty schema means "postern".
+func NewAdmin(databaseURL, schema string) (*Admin, error) {
+	conn, err := pgdb.ParseURL(databaseURL)
+	if err != nil {
+		return nil, fmt.Errorf("debezium: %w", err)
+	}
+	// Making a slot waits for open transactions. Callers' contexts set the real limit.
+	db, err := opsdb.Open(databaseURL, schema, time.Hour)
+	if err != nil {
+		return nil, fmt.Errorf("debezium: %w", err)
+	}
+	return &Admin{db: db, conn: conn}, nil
+}
+
+// Close closes the connections.
+func (a *Admin) Close() { a.db.Close() }
+
+const handoversSQL = `SELECT route, slot, state, health, coalesce(lag_bytes, 0) AS lag_bytes FROM @schema@.outbox_cdc_slot `
+
+// Handovers returns the routes that are handed to Debezium, by name.
+func (a *Admin) Handovers(ctx context.Context) (list []Handover, err error) {
+	err = a.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+		list, err = opsdb.Structs[Handover](tx, handoversSQL+`ORDER BY route`, nil)
+		return err
+	})
+	return list, a.explain("list hand-overs", err)
+}
+
+// find returns a route's hand-over, or errNotHandedOver.
+func find(tx *opsdb.Tx, route string) (Handover, error) {
+	list, err := opsdb.Structs[Handover](tx, handoversSQL+`WHERE route = @route`, opsdb.Args{"route": route})
+	if err != nil {
+		return Handover{}, err
+	} else if len(list) == 0 {
+		return Handover{}, errNotHandedOver
+	}
+	return list[0], nil
+}
+
+func (a *Admin) explain(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("debezium: %s: %w", action, a.db.Schema.Explain(err))
+}
+
+// until repeats a transaction for as long as it names something to wait for.
+func (a *Admin) until(ctx context.Context, c Change, try func(*opsdb.Tx) (waitingFor string, err error)) error {
+	var told string
+	var toldAt time.Time
+	for {
+		var what string
+		err := a.db.Write(ctx, func(tx *opsdb.Tx) (err error) {
+			what, err = try(tx)
+			return err
+		})
+		switch dbtx.SQLState(err) {
+		case "55P03", "40P01":
+			what, err = "open transactions to let go of the outbox table", nil
+		case "55006":
+			what, err = "the connector to let go of the slot", nil
+		}
+		if ctx.Err() != nil && told != "" {
+			return fmt.Errorf("gave up waiting for %s; run it again to continue: %w", told, ctx.Err())
+		} else if err != nil || what == "" {
+			return err
+		}
+		if what != told && time.Since(toldAt) > time.Second {
+			told, toldAt = what, time.Now()
+			c.wait(what)
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (c Change) wait(what string) {
+	if c.Waiting != nil {
+		c.Waiting(what)
+	}
+}
+
+func (c Change) validate() error {
+	switch {
+	case c.Route == "":
+		return errors.New("a change needs a route")
+	case strings.TrimSpace(c.Reason) == "":
+		return errors.New("a change needs a reason")
+	case strings.TrimSpace(c.Actor) == "":
+		return errors.New("a change needs an actor")
+	}
+	return nil
+}
+
+func (c Change) record(tx *opsdb.Tx, action string) error {
+	_, err := tx.Exec(`INSERT INTO @schema@.operation (action, actor, reason, detail)
+		VALUES (@action, @actor, @reason, jsonb_build_object('filter', jsonb_build_object('route', @route::text)))`,
+		opsdb.Args{"action": action, "actor": c.Actor, "reason": c.Reason, "route": c.Route})
+	return err
+}
+
+// alter runs DDL on the outbox table, and fills in the arguments as PostgreSQL's
+// format does. Writers queue behind its lock, so it gives up quickly.
+func alter(tx *opsdb.Tx, ddl string, args ...string) error {
+	var statements string
+	if err := tx.Row(`SELECT format(@ddl, VARIADIC @args::text[])`, opsdb.Args{"ddl": ddl, "args": args}).Scan(&statements); err != nil {
+		return err
+	}
+	_, err := tx.Raw.Exec(tx.Context(), "SET LOCAL lock_timeout = '200ms'; "+statements)
+	return err
+}

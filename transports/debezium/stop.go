@@ -1,0 +1,60 @@
+package debezium
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// The arguments are the schema and the slot.
+const removeDDL = `
+DROP TRIGGER IF EXISTS %2$I ON %1$I.outbox;
+DROP TRIGGER IF EXISTS %2$s_move ON %1$I.outbox;
+DROP PUBLICATION IF EXISTS %2$I`
+
+// Stop takes a route back. The relay at once sends all that the slot has not
+// confirmed. Stop then waits for you to delete the connector, and drops the slot
+// and the publication. If it is interrupted, call it again.
+func (a *Admin) Stop(ctx context.Context, c Change) error {
+	return a.explain(fmt.Sprintf("stop %q", c.Route), a.stop(ctx, c))
+}
+
+func (a *Admin) stop(ctx context.Context, c Change) error {
+	if err := c.validate(); err != nil {
+		return err
+	}
+	var args opsdb.Args
+	var h Handover
+	err := a.db.Write(ctx, func(tx *opsdb.Tx) (err error) {
+		if h, err = find(tx, c.Route); err != nil {
+			return err
+		}
+		args = opsdb.Args{"slot": h.Slot}
+		n, err := tx.Exec(`UPDATE @schema@.outbox_cdc SET state = 'stopping' WHERE slot = @slot AND state <> 'stopping'`, args)
+		if n == 0 {
+			return err
+		}
+		return c.record(tx, "debezium stop")
+	})
+	if err != nil {
+		return err
+	}
+	err = a.until(ctx, c, func(tx *opsdb.Tx) (string, error) {
+		if busy, err := tx.Exec(`SELECT FROM pg_replication_slots WHERE slot_name = @slot AND active`, args); err != nil || busy > 0 {
+			return "connector " + h.Slot + " to be deleted", err
+		}
+		_, err := tx.Exec(`SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = @slot`, args)
+		return "", err
+	})
+	if err != nil {
+		return err
+	}
+	// Only now may writers enqueue what the connector would have sent wrongly.
+	return a.until(ctx, c, func(tx *opsdb.Tx) (string, error) {
+		if _, err := tx.Exec(`DELETE FROM @schema@.outbox_cdc WHERE slot = @slot`, args); err != nil {
+			return "", err
+		}
+		return "", alter(tx, removeDDL, string(a.db.Schema), h.Slot)
+	})
+}
