@@ -87,7 +87,11 @@ const (
 	stale      = "STALE"
 )
 
-var parkedStatuses = []string{failed, dead, held, scheduled}
+var (
+	parkedStatuses = []string{failed, dead, held, scheduled}
+	// stuckStatuses are those that only a parked event has.
+	stuckStatuses = []string{failed, dead, held}
+)
 
 // Statuses returns the statuses that the kind's events can have.
 func (k Kind) Statuses() []string {

@@ -38,13 +38,14 @@ func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	w.equal("o.route", f.Route)
 	w.equal("o.event_type", f.Type)
 	w.equal("o.source", f.Source)
-	w.equal("coalesce(o.tenant_id, '')", f.Tenant)
+	w.equal("o.tenant_id", f.Tenant)
 	w.equal("o.aggregate_type", f.AggregateType)
 	w.equal("o.aggregate_id", f.AggregateID)
 	w.equal("o.correlation_id", f.CorrelationID)
 	w.between("o.created_at", f.Since, f.Until)
-	w.among("e.status", f.Statuses)
-	w.equal("left(e.last_error_code, 255)", f.ErrorCode)
+	if len(f.Statuses) > 0 && !slices.ContainsFunc(f.Statuses, func(s string) bool { return !slices.Contains(stuckStatuses, s) }) {
+		w.and(`EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position OFFSET 0)`)
+	}
 	if f.Kind == Workflow {
 		w.and(`EXISTS (SELECT FROM @schema@.workflow_record c WHERE c.id = o.id AND c.route = o.route
 			AND ` + w.arg(f.Topic) + ` IN ('', c.name) OFFSET 0)`)
@@ -55,17 +56,9 @@ func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 		w.and(`EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position
 			AND p.parked_at <= ` + w.arg(step.parkedBy) + `::timestamptz OFFSET 0)`)
 	}
-	direction, after := step.order()
-	if step.after != nil {
-		w.and("o.position" + after + w.arg(step.after.Position) + "::bigint")
-	}
-
 	events := []Event{}
 	for _, source := range candidates(c, f, w) {
-		found, err := opsdb.Structs[Event](tx, `
-			SELECT `+outboxColumnsSQL+` FROM (`+source+`) o
-			CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_event e WHERE e.position = o.position OFFSET 0) e
-			WHERE `+w.String()+` ORDER BY o.position`+direction+` LIMIT `+strconv.Itoa(step.limit), w.args)
+		found, err := takeFrom(tx, source, w, f, step)
 		if err != nil {
 			return nil, err
 		}
@@ -77,6 +70,36 @@ func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 		slices.Reverse(events)
 	}
 	return events[:min(len(events), step.limit)], nil
+}
+
+// takeFrom returns at least a step's worth of a source's events, if it has them.
+// The view is dear, so it is asked about a bounded stretch at a time.
+func takeFrom(tx *opsdb.Tx, source string, w *where, f Filter, step walk) (events []Event, err error) {
+	direction, after := step.order()
+	for stretch := step.limit; len(events) < step.limit; stretch = max(stretch, min(4*stretch, maxPage)) {
+		condition := w.String()
+		if step.after != nil {
+			condition += " AND o.position" + after + w.arg(step.after.Position) + "::bigint"
+		}
+		found, err := opsdb.Structs[Event](tx, `
+			SELECT `+outboxColumnsSQL+`
+			FROM (SELECT o.position FROM (`+source+`) o WHERE `+condition+` ORDER BY 1`+direction+` LIMIT `+strconv.Itoa(stretch)+`) o
+			CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_event e WHERE e.position = o.position OFFSET 0) e
+			ORDER BY o.position`+direction, w.args)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range found {
+			if (len(f.Statuses) == 0 || slices.Contains(f.Statuses, e.Status)) && cmp.Or(f.ErrorCode, e.ErrorCode) == e.ErrorCode {
+				events = append(events, e)
+			}
+		}
+		if len(found) < stretch {
+			break
+		}
+		step.after = placeOf(found[stretch-1])
+	}
+	return events, nil
 }
 
 // candidates returns queries that together give every outbox row that the filter

@@ -111,7 +111,7 @@ func (t *tracer) matching(filters ...Filter) func(*opsdb.Tx) ([]Event, error) {
 				return nil, err
 			}
 			if len(events) > maxTraced {
-				t.truncated, f.Statuses = true, parkedStatuses
+				t.truncated, f.Statuses = true, stuckStatuses
 				stuck, err := find(tx, f, walk{limit: maxTraced / 10, ascending: true})
 				if err != nil {
 					return nil, err
