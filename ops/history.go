@@ -9,7 +9,7 @@ import (
 
 const (
 	historySteps = 60
-	// historySample is how many rows History reads from each part of the log.
+	// historySample is the most rows that History reads from each part of the log.
 	historySample = 1500
 )
 
@@ -66,7 +66,7 @@ const historySQL = `
 	), drawn AS (
 		SELECT p + abs(hashint8(p)::bigint) % least(stride, part.high - p) AS position, least(stride, part.high - p) AS weight
 		FROM bounds b, LATERAL (VALUES (b.behind, b.first), (b.first, b.high)) part (low, high),
-		     LATERAL (SELECT (part.high - part.low) / @sample::bigint + 1 AS stride) s,
+		     LATERAL (SELECT greatest(part.high - part.low, b.high - b.first) / @sample::bigint + 1 AS stride) s,
 		     generate_series(part.low, part.high - 1, stride) p
 		UNION ALL
 		SELECT position, 1 FROM (
@@ -93,6 +93,10 @@ func (c *Client) History(ctx context.Context, status Status, hours int) (History
 	start := status.At.Truncate(step).Add(-(historySteps - 1) * step)
 	var events []sampled
 	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+		// The view would otherwise build a hash table for each row drawn.
+		if _, err := tx.Exec(`SET LOCAL enable_hashjoin = off`, nil); err != nil {
+			return err
+		}
 		events, err = opsdb.Structs[sampled](tx, historySQL, opsdb.Args{"start": start, "sample": historySample})
 		return err
 	})
