@@ -34,5 +34,7 @@ bench:
 	cd bench && servers=$$(go run . -scenario "$(SCENARIO)" $(BENCHFLAGS) -servers) && \
 		../$(SERVICES) run $$servers -- go run . -scenario "$(SCENARIO)" $(BENCHFLAGS)
 
+# It starts servers of its own, to break them. See docs/chaos.md.
+chaos: export POSTERN_TEST_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 chaos:
-	$(SERVICES) run -- go run ./internal/chaos $(CHAOS)
+	go run ./internal/chaos $(CHAOS)

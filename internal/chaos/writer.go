@@ -1,0 +1,208 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/postern/postern/cache"
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox/idempotency"
+)
+
+const (
+	writerThreads = 3
+	// commandEvents is the mean number of events in a command.
+	commandEvents  = 21
+	commandTimeout = 30 * time.Second
+	plantedHeader  = "planted"
+)
+
+var errChangedMind = errors.New("rolled back on purpose")
+
+// writer runs commands, each of which changes some keys and enqueues their events.
+type writer struct {
+	*child
+	db       *pgxpool.Pool
+	cache    *redis.Client
+	outbox   *core.Writer
+	commands *idempotency.Store
+	pace     *rate.Limiter
+}
+
+func runWriter(ctx context.Context, c *child) error {
+	w := &writer{
+		child: c,
+		// A retried SET could land after the invalidation.
+		cache: redis.NewClient(&redis.Options{Addr: c.Redis, MaxRetries: -1, DialerRetries: 1, ReadTimeout: 300 * time.Millisecond}),
+		// A writer makes up for up to 20 s that it has lost, but starts with nothing in hand.
+		pace: rate.NewLimiter(rate.Limit(c.Rate/commandEvents), 1),
+	}
+	w.pace.Allow()
+	w.pace.SetBurst(1 + int(20*c.Rate/commandEvents))
+	var errs [3]error
+	w.db, errs[0] = c.pool(ctx, writerThreads)
+	w.outbox, errs[1] = core.NewWriter(core.WriterConfig{Source: "chaos", Routes: c.writerRoutes()})
+	w.commands, errs[2] = idempotency.New(idempotency.Config{Retention: keepDedup})
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for thread := range writerThreads {
+		group.Go(func() error { return w.work(ctx, fmt.Sprintf("%s/%d/%d", c.Name, c.Life, thread)) })
+	}
+	return group.Wait()
+}
+
+func (c *child) writerRoutes() []core.Route {
+	on := func(r route, topic string) core.Route {
+		return core.Route{Name: routeNames[r], Topic: topic, Match: func(e core.Event) bool {
+			key, _ := strconv.Atoi(e.AggregateID)
+			return routesOf(key)&r != 0
+		}}
+	}
+	return []core.Route{
+		on(kafkaRoute, c.Topic), on(rabbitRoute, c.Queue), on(webhookRoute, ""),
+		cache.Route(routeNames[redisRoute], nil, func(e core.Event) []string { return strings.Fields(e.Headers[plantedHeader]) }),
+	}
+}
+
+// work sends commands as a careless client would: again after an error, now and
+// then again after success, and sometimes the same one as other writers.
+func (w *writer) work(ctx context.Context, thread string) error {
+	random := rand.New(rand.NewPCG(w.Seed, uint64(fingerprint(thread, nil))))
+	for n := 0; w.pace.Wait(ctx) == nil; n++ {
+		key := fmt.Sprintf("%s/%d", thread, n)
+		if random.IntN(10) == 0 {
+			key = fmt.Sprintf("shared/%d", time.Now().UnixMilli()/250)
+		}
+		for range 3 {
+			err := w.send(ctx, key, random)
+			if errors.Is(err, core.ErrInvalid) || errors.Is(err, core.ErrDuplicate) || errors.Is(err, idempotency.ErrConflict) {
+				return err // No fault explains these.
+			}
+			if err == nil && random.IntN(10) > 0 || !sleep(ctx, 50*time.Millisecond) {
+				break
+			}
+		}
+	}
+	return nil
+}
+
+func (w *writer) send(ctx context.Context, key string, random *rand.Rand) error {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	begin := pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = '300ms'"}
+	err := pgx.BeginTxFunc(ctx, w.db, begin, func(tx pgx.Tx) error {
+		_, err := w.commands.Do(ctx, core.Pgx(tx), idempotency.Command{Key: key, Type: "Change"},
+			func(ctx context.Context) ([]byte, error) { return nil, w.change(ctx, tx, key, random) })
+		if err != nil {
+			return err
+		}
+		w.reach(beforeCommit)
+		if random.IntN(20) == 0 {
+			// Others commit later positions meanwhile.
+			sleep(ctx, time.Duration(random.IntN(400))*time.Millisecond)
+		}
+		if random.IntN(20) == 0 {
+			return errChangedMind
+		}
+		return nil
+	})
+	if err == nil {
+		w.reach(afterCommit)
+	}
+	return err
+}
+
+// change locks a few keys, which is what orders their events, and writes those
+// events to both the ledger and the outbox.
+func (w *writer) change(ctx context.Context, tx pgx.Tx, command string, random *rand.Rand) error {
+	counts := map[int]int{}
+	for range 1 + random.IntN(6) {
+		among := keys
+		if random.IntN(10) == 0 {
+			among = hotKeys
+		}
+		counts[random.IntN(among)] = 1 + random.IntN(11)
+	}
+	var events []core.Event
+	var entries []entry
+	for _, key := range slices.Sorted(maps.Keys(counts)) {
+		var version int64
+		err := tx.QueryRow(ctx, `UPDATE aggregate SET version = version + $2::bigint WHERE key = $1 RETURNING version - $2::bigint`,
+			key, counts[key]).Scan(&version)
+		if err != nil {
+			return err
+		}
+		for range counts[key] {
+			version++
+			e, record := newEvent(key, version, random)
+			events, entries = append(events, e), append(entries, record)
+		}
+	}
+	w.plant(ctx, events, entries)
+
+	var columns [4][]int64
+	for _, e := range entries {
+		for i, value := range [...]int64{e.Fingerprint, int64(e.Key), e.Place, int64(e.Routes)} {
+			columns[i] = append(columns[i], value)
+		}
+	}
+	_, err := tx.Exec(ctx, `WITH ran AS (INSERT INTO command VALUES ($1))
+		INSERT INTO ledger SELECT * FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[])`,
+		command, columns[0], columns[1], columns[2], columns[3])
+	if err != nil {
+		return err
+	}
+	return w.outbox.Enqueue(ctx, core.Pgx(tx), events...)
+}
+
+// plant sets the cache keys that the events are to unlink. While Redis is away,
+// the events do without that route.
+func (w *writer) plant(ctx context.Context, events []core.Event, entries []entry) {
+	pipe := w.cache.TxPipeline()
+	for _, e := range entries {
+		if e.Routes&redisRoute != 0 {
+			pipe.Set(ctx, cacheKey(e.Fingerprint), "", 0)
+			pipe.RPush(ctx, plantedList, cacheKey(e.Fingerprint))
+		}
+	}
+	_, err := pipe.Exec(ctx)
+	for i, e := range entries {
+		if err != nil {
+			entries[i].Routes &^= redisRoute
+		} else if e.Routes&redisRoute != 0 {
+			events[i].Headers = map[string]string{plantedHeader: cacheKey(e.Fingerprint)}
+		}
+	}
+}
+
+func newEvent(key int, version int64, random *rand.Rand) (core.Event, entry) {
+	e := core.Event{ID: core.NewID(), Type: harmless, AggregateType: "KEY", AggregateID: strconv.Itoa(key), AggregateVersion: version}
+	place, padding := version, random.IntN(200)
+	switch n := random.IntN(2000); {
+	case n < len(poisons):
+		e.Type = poisons[n]
+	case n < 10:
+		padding = 40_000 // The relay fetches a large payload apart.
+	case n < 20:
+		e.AvailableAt, place = time.Now().Add(time.Duration(random.IntN(3000))*time.Millisecond), 0
+	case n < 40:
+		e.Unordered, place = true, 0
+	}
+	e.Payload = fmt.Appendf(nil, `{"key":%d,"version":%d,"padding":"%*s"}`, key, version, padding, "")
+	return e, entry{Fingerprint: fingerprint(e.ID, e.Payload), Key: key, Place: place, Routes: routesOf(key)}
+}
