@@ -16,7 +16,7 @@ import (
 type database struct {
 	t       *folders
 	primary atomic.Pointer[testenv.Postgres]
-	bouncer *testenv.PgBouncer
+	bouncer pooler
 	links   []*link
 }
 
@@ -33,7 +33,7 @@ func startDatabase(ctx context.Context, t testenv.TB) *database {
 	testenv.Exec(t, d.url(), ledgerSQL)
 	testenv.Exec(t, d.url(), "INSERT INTO aggregate SELECT generate_series(0, $1::integer)", keys)
 	_, url := d.link("pgbouncer")
-	d.bouncer = testenv.StartPgBouncer(t, url)
+	d.bouncer.PgBouncer = testenv.StartPgBouncer(t, url)
 	return d
 }
 

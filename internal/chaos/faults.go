@@ -116,7 +116,7 @@ func (w *world) databaseFault(random *rand.Rand) fault {
 			return true
 		}}
 	case n < 6:
-		return fault{"kill pgbouncer", "pgbouncer", "", around(db.bouncer.Kill, db.bouncer.Start)}
+		return fault{"kill pgbouncer", "pgbouncer", "", around(db.bouncer.kill, db.bouncer.allow)}
 	case n < 8:
 		// Ending a wait for the standby would reveal a commit that it may lack, so
 		// this takes turns with a promotion.

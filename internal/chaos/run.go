@@ -33,6 +33,7 @@ func run(ctx context.Context, t testenv.TB, o options, out *log.Logger) (*verdic
 
 	samples := make(chan series, 1)
 	background.Go(func() { samples <- w.sample(breaking) })
+	background.Go(func() { w.database.bouncer.supervise(operating, t) })
 	operator := w.newOperator()
 	background.Go(func() { operator.run(operating, breaking) })
 	faults := w.injectFaults(breaking)
