@@ -3,8 +3,6 @@
 // clock, no lock and no goroutine.
 package keyed
 
-import "iter"
-
 // Item is a value's place in a [Queue]. It is in one queue at a time.
 type Item[T any] struct {
 	Value T
@@ -13,9 +11,6 @@ type Item[T any] struct {
 	next *Item[T]
 	lane *lane[T]
 }
-
-// Key returns the key under which the item was pushed, until it is done.
-func (it *Item[T]) Key() string { return it.lane.key }
 
 // Behind yields the waiting items of this item's key, in order.
 func (it *Item[T]) Behind(yield func(*Item[T]) bool) {
@@ -99,13 +94,14 @@ func (q *Queue[T]) Take(batch []*Item[T], limit int, runs bool, fits func(*Item[
 // among equals, or returns nil. It looks at every key, so it suits rare calls.
 func (q *Queue[T]) TakeLeast(score func(*Item[T]) int) *Item[T] {
 	var best *Item[T]
+	var least int
 	for _, slot := range q.ready {
 		it := slot.lane.head
 		if it == nil || slot.lane.taken > 0 {
 			continue
 		}
-		if best == nil || score(it) < score(best) || score(it) == score(best) && it.seq > best.seq {
-			best = it
+		if s := score(it); best == nil || s < least || s == least && it.seq > best.seq {
+			best, least = it, s
 		}
 	}
 	if best == nil {
@@ -153,20 +149,6 @@ func (q *Queue[T]) Drain(key string) []*Item[T] {
 	q.waiting -= len(items)
 	q.settle(l)
 	return items
-}
-
-// Deep yields the waiting items that have at least depth others before them in
-// their line.
-func (q *Queue[T]) Deep(depth int) iter.Seq[*Item[T]] {
-	return func(yield func(*Item[T]) bool) {
-		for _, l := range q.lanes {
-			for i, it := 0, l.head; it != nil; i, it = i+1, it.next {
-				if i >= depth && !yield(it) {
-					return
-				}
-			}
-		}
-	}
 }
 
 func (q *Queue[T]) pop(l *lane[T]) *Item[T] {
