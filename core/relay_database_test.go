@@ -182,3 +182,20 @@ func TestStopInTheMiddleOfAPublish(t *testing.T) {
 	require.Zero(t, r.count("outbox_route WHERE holder IS NOT NULL"))
 	require.Zero(t, r.count("relay_instance"))
 }
+
+func TestCheckpointsDoNotConflictInASerializableDatabase(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.exec(`DO $$ BEGIN
+			EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database());
+		END $$;
+		ALTER TABLE postern.outbox_checkpoint ADD isolation text DEFAULT current_setting('transaction_isolation');
+		ALTER TABLE postern.relay_instance ADD isolation text DEFAULT current_setting('transaction_isolation')`)
+	pooled := testenv.ViaPgBouncer(t, r.URL)
+	outboxtest.StartRelay(t, pooled, r.config())
+	r.add("a1")
+	r.WaitStatus("a1", "PUBLISHED")
+	require.Zero(t, r.count("outbox_checkpoint WHERE isolation <> 'read committed'"))
+	require.Zero(t, r.count("relay_instance WHERE isolation <> 'read committed'"))
+	require.Equal(t, "serializable", testenv.Value[string](t, pooled, "SHOW transaction_isolation"), "the pooler's other clients keep the default")
+}

@@ -39,8 +39,8 @@ func (db *DB) Load(ctx context.Context, route string, timeout time.Duration) (St
 	var firsts, lasts []int64
 	var anchorAt int64 // a number, because the server's DateStyle shapes a time's text
 	err := db.loads.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, db.schema.SQL(loadSQL), route).Scan(&s.Head.N, &s.Head.Token, &s.Holder, &s.High,
-			&s.LastLine, &s.Anchor.Position, &anchorAt, &firsts, &lasts, &s.Blocked, &s.Freed)
+		return query(ctx, conn, into(&s.Head.N, &s.Head.Token, &s.Holder, &s.High, &s.LastLine,
+			&s.Anchor.Position, &anchorAt, &firsts, &lasts, &s.Blocked, &s.Freed), db.schema.SQL(loadSQL), route)
 	})
 	if err != nil {
 		return State{}, err
@@ -122,11 +122,10 @@ func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 	}
 	rows := len(closed) + len(firsts) + len(c.Parks) + len(c.Delivered) + len(c.Late)
 	err = db.control.Do(ctx, callTimeout+time.Duration(rows)*rowTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, db.schema.SQL(appendSQL),
+		return query(ctx, conn, into(&r.ThinFrom, &r.Freed, &r.More, &r.Contended), db.schema.SQL(appendSQL),
 			c.Route, c.Previous.N, c.Previous.Token, r.Head.Token, c.Instance, c.Lease, c.High, c.LastLine,
 			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,
-			string(parks), c.Delivered, c.Late, c.Obey, c.Busy, c.ThinFrom,
-		).Scan(&r.ThinFrom, &r.Freed, &r.More, &r.Contended)
+			string(parks), c.Delivered, c.Late, c.Obey, c.Busy, c.ThinFrom)
 	})
 	return r, err
 }

@@ -50,15 +50,12 @@ func (db *DB) Lines(ctx context.Context, route string, keys []string, limit int)
 
 func (db *DB) parked(ctx context.Context, from string, args ...any) (parked []Parked, err error) {
 	err = db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		rows, _ := conn.Query(ctx, db.schema.SQL(parkedSQL+from), args...) // ForEachRow returns the error.
-		var p Parked
-		_, err := pgx.ForEachRow(rows, []any{
-			&p.Position, &p.Key, &p.Line, &p.Attempts, &p.Size, (*int64)(&p.Wait), &p.Newest,
-		}, func() error {
+		return query(ctx, conn, func(row pgx.CollectableRow) error {
+			var p Parked
+			err := row.Scan(&p.Position, &p.Key, &p.Line, &p.Attempts, &p.Size, (*int64)(&p.Wait), &p.Newest)
 			parked = append(parked, p)
-			return nil
-		})
-		return err
+			return err
+		}, db.schema.SQL(parkedSQL+from), args...)
 	})
 	return parked, err
 }
