@@ -81,7 +81,8 @@ BEGIN
 END $$;
 
 -- Lists the transactions that may own a position given out before this call: each
--- has locked the sequence until it ends. A prepared transaction has no pid to match.
+-- has locked the sequence until it ends. PREPARE takes the pid off a transaction's
+-- locks one at a time, so they are matched by virtual id; prepared ones all count.
 CREATE FUNCTION @schema@.outbox_suspects(OUT snapshot text, OUT xids bigint[])
 LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
@@ -89,8 +90,9 @@ BEGIN
     WITH locks AS MATERIALIZED (SELECT * FROM pg_locks)
     SELECT pg_current_snapshot()::text, ARRAY(
         SELECT transactionid::text::bigint FROM locks
-        WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND (pid IS NULL OR pid IN (
-            SELECT pid FROM locks WHERE relation = '@schema@.outbox_position'::regclass AND mode = 'RowExclusiveLock')))
+        WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND (pid IS NULL OR virtualtransaction IN (
+            SELECT virtualtransaction FROM locks
+            WHERE relation = '@schema@.outbox_position'::regclass AND mode = 'RowExclusiveLock')))
     INTO snapshot, xids;
 END $$;
 
