@@ -16,8 +16,14 @@ func (b *budget) guarantees(size int64) bool { return size < b.limit/4/max(b.rou
 // allows reports whether a window of this size may grow.
 func (b *budget) allows(size int64) bool { return b.window.Load() < b.limit/2 || b.guarantees(size) }
 
-// allowsFetch reports whether this many more bytes may be fetched.
-func (b *budget) allowsFetch(size int64) bool { return b.fetched.Load()+size <= b.limit/4 }
+// allowsFetch reports whether a route that holds own fetched bytes may fetch size
+// more. One of several leaves as much free as it holds, for it may get stuck.
+func (b *budget) allowsFetch(own, size int64) bool {
+	if b.routes.Load() > 1 {
+		size += own + size
+	}
+	return b.fetched.Load()+size <= b.limit/4
+}
 
 // page returns the most bytes of messages to keep from one read.
 func (b *budget) page() int { return int(b.limit / 6) }

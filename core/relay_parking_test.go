@@ -237,3 +237,18 @@ func TestRandomFailuresAndRestartsKeepOrder(t *testing.T) {
 		})
 	}
 }
+
+func TestDiscardOfALongLineSendsNoneOfIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.refuse(core.Permanent(errRefused), "n1")
+	r.bulk("n", 6500, "'a'", 1)
+	r.start()
+	r.awaitCount(6500, "outbox_parked")
+	r.exec(`WITH op AS (INSERT INTO postern.operation (action, actor, reason) VALUES ('discard', 'test', 'test') RETURNING id)
+		INSERT INTO postern.outbox_request (route, position, action, operation_id)
+		SELECT route, position, 'discard', op.id FROM postern.outbox_parked, op ORDER BY position`)
+	r.add("a1")
+	r.WaitStatus("a1", "PUBLISHED")
+	require.Len(t, r.ids(), 1)
+}

@@ -88,12 +88,15 @@ func (t *term) checkpoint(ctx context.Context) error {
 	}
 	t.extendLease(began.Add(sendFor))
 	t.resumable = append(t.resumable, resumable...)
-	for _, key := range receipt.Freed {
-		t.resume(key)
-	}
+	t.freed = append(t.freed, receipt.Freed...)
 	if receipt.More {
 		t.requested = true
 		t.note(true)
+	} else {
+		for _, key := range t.freed {
+			t.resume(key)
+		}
+		t.freed = nil
 	}
 	t.account()
 	t.dispatch()

@@ -23,6 +23,7 @@ type setback struct {
 	Failure
 	entry   *entry
 	message *Message
+	excused bool // it counts no attempt
 }
 
 // finish acts on a flight's outcomes, unless it has already been given up.
@@ -51,7 +52,7 @@ func (t *term) finish(f *flight, outcomes []error) {
 		case cancelled || errors.Is(err, errUnsent):
 			unsent = append(unsent, e)
 		default:
-			setbacks = append(setbacks, setback{Classify(err), e, f.batch[i]})
+			setbacks = append(setbacks, setback{Failure: Classify(err), entry: e, message: f.batch[i]})
 		}
 		if stopped == nil {
 			stopped = map[string]bool{}
@@ -77,29 +78,33 @@ func (t *term) finish(f *flight, outcomes []error) {
 	t.mu.Unlock()
 
 	for i, s := range counted {
-		t.logSetback(s, parks[i])
+		if !s.excused {
+			t.logSetback(s, parks[i])
+		}
 	}
 }
 
 func (t *term) land(f *flight) {
 	delete(t.flights, f)
-	t.in.budget.fetched.Add(-f.fetched)
+	t.chargeFetch(-f.fetched)
 	for _, e := range f.entries {
 		e.flying = false
 	}
 }
 
-// verdict says how to park a message whose failure counts.
+// verdict says how to park a message that has failed.
 func (t *term) verdict(s setback) outboxdb.Park {
 	p := outboxdb.Park{
 		Status: outboxdb.Dead, Attempts: int(s.entry.attempts) + 1,
 		Code: text.Storable(s.Code, maxNameBytes), Message: reason(s.Err),
 	}
-	switch s.Kind {
-	case KindPermanent:
+	switch {
+	case s.excused:
+		p.Status, p.Attempts, p.Wait = outboxdb.Failed, p.Attempts-1, defaultBackoff[0]
+	case s.Kind == KindPermanent:
 		p.Aside = s.HoldsNothing
-	case KindDeferred:
-		p.Status, p.Attempts, p.Until = outboxdb.Scheduled, p.Attempts-1, s.Until
+	case s.Kind == KindDeferred:
+		p.Status, p.Attempts, p.Until = outboxdb.Scheduled, p.Attempts-1, s.Until.UTC()
 		if checkTime("", s.Until) != nil || s.Until.IsZero() {
 			p.Until, p.Wait = time.Time{}, defaultBackoff[0]
 		}

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/outboxdb"
@@ -15,6 +16,9 @@ type parking struct {
 	changes []change
 	// busy holds the parked rows that are in memory, or have a change waiting.
 	busy map[int64]struct{}
+	// freed lists the keys whose blocker has gone. They stay blocked while requests
+	// wait, since those may discard the rest of their lines.
+	freed []string
 	// resumable lists the resuming keys whose lines are stored whole.
 	resumable []string
 	// due holds scheduled rows until the log has been read as far as it went when
@@ -47,13 +51,10 @@ type dueEntry struct {
 
 func (t *term) restoreLines(state outboxdb.State) {
 	t.lastLine = state.LastLine
-	for _, key := range state.Blocked {
+	for _, key := range slices.Concat(state.Blocked, state.Freed) {
 		t.lines[key] = &line{}
 	}
-	for _, key := range state.Freed {
-		t.lines[key] = &line{resuming: true}
-	}
-	t.resumable = state.Freed
+	t.freed = state.Freed
 }
 
 // admit puts an entry at the back of its key's line.

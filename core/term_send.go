@@ -25,6 +25,7 @@ var errUnsent = errors.New("not sent")
 // sending is a term's calls to its transport.
 type sending struct {
 	flights map[*flight]struct{}
+	fetched int64 // by them all
 	// sendUntil is the end of the lease, by this process's monotonic clock.
 	sendUntil time.Time
 	// notBefore holds back flights after a fetch has failed.
@@ -41,6 +42,7 @@ type flight struct {
 	fetched int64      // the bytes of missing
 	epoch   int        // see outage
 	probe   bool
+	spill   bool // a probe of a whole batch
 }
 
 // dispatch starts as many flights as the route allows.
@@ -50,19 +52,28 @@ func (t *term) dispatch() {
 		if t.paused || !t.stopBy.IsZero() || t.ctx.Err() != nil || now.After(t.sendUntil) {
 			return
 		}
-		if wait := max(t.notBefore.Sub(now), t.outage.probeAt.Sub(now)); wait > 0 {
+		wait, spill := t.notBefore.Sub(now), t.spills(now)
+		if !spill {
+			wait = max(wait, t.outage.probeAt.Sub(now))
+		}
+		if wait > 0 {
 			t.dispatchAfter(wait)
 			return
 		}
-		f := t.take(now)
+		f := t.take(now, spill)
 		if f == nil {
 			return
 		}
 		t.flights[f] = struct{}{}
-		t.in.budget.fetched.Add(f.fetched)
+		t.chargeFetch(f.fetched)
 		t.note(false)
 		go t.fly(f)
 	}
+}
+
+func (t *term) chargeFetch(size int64) {
+	t.fetched += size
+	t.in.budget.fetched.Add(size)
 }
 
 func (t *term) dispatchAfter(wait time.Duration) {
@@ -96,12 +107,11 @@ func (t *term) stopTimers() {
 }
 
 // take forms the next flight, or returns nil if no key is free.
-func (t *term) take(now time.Time) *flight {
+func (t *term) take(now time.Time, spill bool) *flight {
 	items := t.taken[:0]
-	if t.outage.on() {
-		if it := t.queue.TakeLeast(func(it *keyed.Item[*entry]) int { return int(it.Value.misses) }); it != nil {
+	if t.outage.on() && !spill {
+		if it := t.takeProbe(now); it != nil {
 			items = append(items, it)
-			t.outage.probing(now)
 		}
 	} else {
 		items = t.queue.Take(items, t.route.traits.BatchSize, t.route.traits.Ordered, t.fits())
@@ -109,7 +119,10 @@ func (t *term) take(now time.Time) *flight {
 	if len(items) == 0 {
 		return nil
 	}
-	f := &flight{entries: make([]*entry, len(items)), batch: make([]*Message, len(items)), epoch: t.outage.epoch, probe: t.outage.on()}
+	f := &flight{
+		entries: make([]*entry, len(items)), batch: make([]*Message, len(items)),
+		epoch: t.outage.epoch, probe: t.outage.on(), spill: spill,
+	}
 	for i, it := range items {
 		e := it.Value
 		e.flying, f.entries[i], f.batch[i] = true, e, e.message
@@ -136,7 +149,7 @@ func (t *term) fits() func(*keyed.Item[*entry]) bool {
 		count, size = count+1, size+int64(e.size)
 		if e.message == nil {
 			fetch += int64(e.size) + messageBytes
-			if !t.in.budget.allowsFetch(fetch) && (count > 1 || len(t.flights) > 0) {
+			if !t.in.budget.allowsFetch(t.fetched, fetch) && (count > 1 || len(t.flights) > 0) {
 				return false
 			}
 		}
@@ -194,6 +207,11 @@ func (t *term) publish(ctx context.Context, f *flight) (outcomes []error) {
 	if len(outcomes) != len(f.batch) {
 		return f.all(&Failure{Kind: KindRetryable, Code: "bad_outcomes",
 			Err: fmt.Errorf("the transport returned %d outcomes for %d messages", len(outcomes), len(f.batch))})
+	}
+	for _, err := range outcomes {
+		if err != nil && !errors.Is(err, errUnsent) {
+			_ = Classify(err) // An error that holds a nil pointer panics here, not under the lock.
+		}
 	}
 	return outcomes
 }

@@ -59,8 +59,13 @@ func (t *term) wantsPage(now time.Time) bool {
 
 func (t *term) stalled() bool { return t.paused || t.outage.on() }
 
+// crowded reports whether the window holds all that a stalled route may.
+func (t *term) crowded() bool {
+	return len(t.open) >= outageEntries || !t.in.budget.guarantees(t.charged)
+}
+
 func (t *term) hasRoom() bool {
-	if t.stalled() && (len(t.open) >= outageEntries || !t.in.budget.guarantees(t.charged)) {
+	if t.stalled() && t.crowded() {
 		return false
 	}
 	return t.ahead < min(readAhead, t.in.budget.limit/4) && t.in.budget.allows(t.charged) && len(t.changes) < 2*changesPerCheckpoint
