@@ -57,7 +57,7 @@ func ExampleReader() {
 		log.Fatal(err)
 	}
 
-	rdb := redis.NewClient(&redis.Options{Addr: os.Getenv("REDIS_ADDR"), ContextTimeoutEnabled: true})
+	rdb := redis.NewClient(&redis.Options{Addr: os.Getenv("REDIS_ADDR")})
 	quotes, err := cache.NewReader[Quote](rdb, cache.ReaderConfig{TTL: 10 * time.Minute})
 	if err != nil {
 		log.Fatal(err)

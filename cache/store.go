@@ -52,7 +52,7 @@ func newStore(client redis.UniversalClient, cfg ReaderConfig) (*store, error) {
 	case nil:
 		return nil, errors.New("the client is nil")
 	case *redis.Client:
-		s.obeysDeadlines = client.Options().ContextTimeoutEnabled
+		s.client, s.obeysDeadlines = client.WithTimeout(cfg.Timeout), true
 	case *redis.ClusterClient:
 		if client.Options().ReadOnly {
 			return nil, errors.New("the client reads from replicas, which keep a value after its invalidation; " +

@@ -2,9 +2,7 @@ package cache
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -46,10 +44,11 @@ var (
 func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error {
 	outcomes := make([]error, len(batch))
 	pipe := t.client.Pipeline()
-	var owners []int // for each command, its message
+	owners := make([]int, 0, len(batch)) // for each command, its message
+	var keys []string
 	for i, m := range batch {
-		var keys []string
-		if json.Unmarshal(m.Payload, &keys) != nil || keys == nil || slices.Contains(keys, "") {
+		var ok bool
+		if keys, ok = decodeKeys(keys, m.Payload); !ok {
 			outcomes[i] = errNotKeys
 			continue
 		}

@@ -210,7 +210,7 @@ func TestDuplicateThroughTheOpenWindowIsReported(t *testing.T) {
 		c = r.command(id)
 		return len(c.Duplicates) > 0 && len(c.Duplicates) == len(r.engine.Instances(r.process))-1
 	})
-	recorded := append(c.Duplicates, c.Instance)
+	recorded := append([]string{c.Instance}, c.Duplicates...)
 	for _, instance := range r.engine.Instances(r.process) {
 		assert.Contains(t, recorded, instance.ID)
 	}

@@ -117,10 +117,10 @@ func (vs Variables) validate() error {
 			return err
 		}
 		if v.err != nil {
-			return fmt.Errorf("Variables[%q]: %w", name, v.err)
+			return fmt.Errorf("variable %q: %w", name, v.err)
 		}
 		if v.Type == "" {
-			return fmt.Errorf("Variables[%q] has no type; use workflow.String, workflow.Int or the like", name)
+			return fmt.Errorf("variable %q has no type; use workflow.String, workflow.Int or the like", name)
 		}
 	}
 	return nil

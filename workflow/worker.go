@@ -39,7 +39,7 @@ func (cfg *WorkerConfig) prepare() error {
 	case cfg.Engine == nil:
 		return errors.New("Engine is nil")
 	case cfg.Concurrency < 0 || cfg.Timeout < 0 || cfg.Grace < 0:
-		return errors.New("Concurrency, Timeout and Grace must not be negative")
+		return errors.New("one of Concurrency, Timeout and Grace is negative")
 	}
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, 8)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 10*time.Second)

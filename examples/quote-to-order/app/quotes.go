@@ -52,7 +52,6 @@ func runQuotes(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	options.ContextTimeoutEnabled = true
 	rdb := redis.NewClient(options)
 	defer rdb.Close()
 

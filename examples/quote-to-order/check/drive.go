@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -35,10 +34,8 @@ func (s *system) drive(ctx context.Context, quotes int, interrupt func(*testenv.
 		group.Go(func() error { return s.accept(ctx, quoteID(i)) })
 		for ; restarted < len(services) && i >= quotes*(restarted+1)/4; restarted++ {
 			service := services[restarted]
-			// A service is worth interrupting only once it is at work.
-			if err := retry(ctx, func() error { return s.atWork(service) }); err != nil {
-				return errors.Join(err, group.Wait())
-			}
+			// It is interrupted at work, in the middle of the last quarter sent.
+			s.awaitProgress(service, quotes*(2*restarted+1)/8)
 			interrupt(s.running[service])
 			s.start(service)
 			fmt.Printf("restarted %s after %d quotes\n", service, i+1)
@@ -47,13 +44,12 @@ func (s *system) drive(ctx context.Context, quotes int, interrupt func(*testenv.
 	return group.Wait()
 }
 
-func (s *system) atWork(service string) error {
+func (s *system) awaitProgress(service string, quotes int) {
 	database := s.databases[service]
-	if !testenv.Value[bool](s.t, database, "SELECT to_regclass('postern.outbox') IS NOT NULL") ||
-		!testenv.Value[bool](s.t, database, "SELECT EXISTS (SELECT FROM postern.outbox)") {
-		return fmt.Errorf("%s has enqueued nothing", service)
-	}
-	return nil
+	testenv.Eventually(s.t, service+" to get to work", func() bool {
+		return testenv.Value[bool](s.t, database, "SELECT to_regclass('postern.outbox') IS NOT NULL") &&
+			testenv.Value[int](s.t, database, "SELECT count(DISTINCT correlation_id) FROM postern.outbox") > quotes
+	})
 }
 
 // accept fills the cache, and then sends one request twice while a reader races

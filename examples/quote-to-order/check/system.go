@@ -63,7 +63,7 @@ func startSystem(t testenv.TB) *system {
 func (s *system) start(service string) {
 	cfg := s.cfg
 	cfg.DatabaseURL = s.databases[service]
-	encoded, _ := json.Marshal(cfg) //nolint:gosec // The secret is this run's own.
+	encoded, _ := json.Marshal(cfg) // Strings always encode.
 	s.running[service] = testenv.StartChild(s.t, "service", service, string(encoded))
 }
 
