@@ -39,7 +39,7 @@ func (j Job) Run(ctx context.Context) {
 	policy := j.Policy.WithDefaults()
 	owners, tasks := j.Routes, []task{{Outbox, policy.Outbox}, {Workflow, policy.Workflow}}
 	if j.Consumer != "" {
-		owners, tasks = []string{j.Consumer}, []task{{Inbox, policy.Inbox}, {attempts, defaultOutbox}}
+		owners, tasks = []string{j.Consumer}, []task{{Inbox, policy.Inbox}, {attempts, min(policy.Inbox, defaultOutbox)}}
 	}
 	turn.Job{
 		InTx: j.InTx, Schema: j.Schema,

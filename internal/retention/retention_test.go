@@ -223,6 +223,17 @@ func TestConsumerAloneCleansItsInboxByDefault(t *testing.T) {
 	assert.Equal(t, 4, r.Inbox.Count("postern.inbox_event WHERE consumer = 'theirs'"))
 }
 
+// A crash leaves its note behind if another instance finishes the message.
+func TestCrashNoteDoesNotOutliveTheInbox(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Inbox.Exec(`INSERT INTO postern.inbox_attempt (consumer, source_service, event_id, began_at)
+		VALUES ('mine', 's', 'old', now() - interval '25 hours'), ('mine', 's', 'young', now() - interval '23 hours')`)
+	r.Consume(inbox.Config{Name: "mine", Retention: core.Retention{Inbox: day}})
+	testenv.Eventually(t, "the old note to go", func() bool { return r.Inbox.Count("postern.inbox_attempt") < 2 })
+	assert.Equal(t, []string{"young"}, r.Inbox.Strings(`SELECT event_id FROM postern.inbox_attempt`))
+}
+
 func TestCommandOutlivesItsEvent(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)
