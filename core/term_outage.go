@@ -53,7 +53,7 @@ func (t *term) takeProbe(now time.Time) *keyed.Item[*entry] {
 		if it.Value.parked {
 			score += shuffle
 		}
-		return score + o.probes%2*rand.IntN(shuffle) //nolint:gosec // The order is no secret.
+		return score + o.probes%2*rand.IntN(shuffle)
 	})
 	if it != nil {
 		o.probes++
