@@ -23,9 +23,7 @@ func (w *world) injectFaults(ctx context.Context) (total int) {
 		counts  = map[string]int{}
 	)
 	for sleep(ctx, time.Duration(random.ExpFloat64()*float64(w.every))) {
-		// Most faults are brief, and some outlast a lease.
-		share := random.Float64()
-		d := time.Duration(share * share * float64(w.longest)).Round(time.Millisecond)
+		d := upTo(random, w.longest)
 		f := w.draw(random, d)
 		if _, taken := busy.LoadOrStore(f.target, true); taken {
 			continue
@@ -49,4 +47,10 @@ func (w *world) injectFaults(ctx context.Context) (total int) {
 	}
 	w.out.Printf("faults: %s", strings.Join(summary, ", "))
 	return total
+}
+
+// upTo returns a duration that is mostly brief, and now and then near the limit.
+func upTo(random *rand.Rand, limit time.Duration) time.Duration {
+	share := random.Float64()
+	return time.Duration(share * share * float64(limit)).Round(time.Millisecond)
 }

@@ -23,10 +23,11 @@ import (
 )
 
 const (
-	writerThreads = 3
+	writerThreads = 4
 	// commandEvents is the mean number of events in a command.
 	commandEvents  = 21
 	commandTimeout = 30 * time.Second
+	lateCommit     = 3 * time.Second
 	plantedHeader  = "planted"
 )
 
@@ -112,9 +113,9 @@ func (w *writer) send(ctx context.Context, key string, random *rand.Rand) error 
 			return err
 		}
 		w.reach(beforeCommit)
-		if random.IntN(20) == 0 {
-			// Others commit later positions meanwhile.
-			sleep(ctx, time.Duration(random.IntN(400))*time.Millisecond)
+		if random.IntN(25) == 0 {
+			// Others commit later positions meanwhile, which leaves the relay a gap.
+			sleep(ctx, upTo(random, lateCommit))
 		}
 		if random.IntN(20) == 0 {
 			return errChangedMind
