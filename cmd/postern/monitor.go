@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel"
 	exporter "go.opentelemetry.io/otel/exporters/prometheus"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/trace/noop"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/postern/postern/core"
@@ -64,7 +65,10 @@ func newMetrics(client *ops.Client) (*telemetry.Telemetry, http.Handler, error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	tel, err := telemetry.New(telemetry.Config{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))})
+	tel, err := telemetry.New(telemetry.Config{
+		MeterProvider:  sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)),
+		TracerProvider: noop.NewTracerProvider(),
+	})
 	if err == nil {
 		_, err = tel.Observe(client)
 	}

@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/postern/postern/core"
 )
@@ -100,6 +101,9 @@ type messageSpan struct {
 
 // startSpans continues each message's own trace, if that is sampled.
 func (p *publisher) startSpans(ctx context.Context, batch []*core.Message) []messageSpan {
+	if _, off := p.tracer.(noop.Tracer); off {
+		return nil
+	}
 	var spans []messageSpan
 	for i, m := range batch {
 		if !maybeSampled(m.TraceParent) {

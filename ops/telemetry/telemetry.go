@@ -20,7 +20,9 @@ const scope = "github.com/postern/postern/ops/telemetry"
 // Config configures a [Telemetry]. The defaults are OpenTelemetry's global
 // providers.
 type Config struct {
-	MeterProvider  metric.MeterProvider
+	MeterProvider metric.MeterProvider
+	// TracerProvider gets a span for each message whose trace is sampled, which
+	// costs a relay far more than the metrics do. Package noop's costs nothing.
 	TracerProvider trace.TracerProvider
 }
 
