@@ -199,3 +199,23 @@ func TestCheckpointsDoNotConflictInASerializableDatabase(t *testing.T) {
 	require.Zero(t, r.count("relay_instance WHERE isolation <> 'read committed'"))
 	require.Equal(t, "serializable", testenv.Value[string](t, pooled, "SHOW transaction_isolation"), "the pooler's other clients keep the default")
 }
+
+func TestRelayFailsNoSerializableTransaction(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.exec(`DO $$ BEGIN
+			EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database());
+		END $$;
+		CREATE TABLE price AS SELECT 1 AS cents`)
+	r.start()
+	order := r.begin()
+	_, err := order.Exec(t.Context(), "SELECT * FROM price")
+	require.NoError(t, err)
+	testenv.Exec(t, r.URL, "UPDATE price SET cents = 2")
+	r.add("b1")
+	r.WaitStatus("b1", "PUBLISHED")
+	// A serializable reader that saw the new price and not this event would fail it.
+	r.addIn(order, "a1")
+	require.NoError(t, order.Commit(t.Context()))
+	r.WaitStatus("a1", "PUBLISHED")
+}

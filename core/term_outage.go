@@ -109,7 +109,7 @@ func (t *term) judge(f *flight, acknowledged bool, setbacks []setback) []setback
 	switch {
 	case cause != nil && (!stale || !until.IsZero()):
 		t.beginOutage(cause, until)
-	case o.on() && f.probe && !stale && (acknowledged || slices.ContainsFunc(setbacks, answered)):
+	case o.on() && f.probe && !stale && (acknowledged || slices.ContainsFunc(setbacks, o.answered)):
 		t.log.Info("postern: the destination is available again")
 		*o = outage{epoch: o.epoch + 1}
 	}
@@ -145,7 +145,10 @@ func (t *term) judge(f *flight, acknowledged bool, setbacks []setback) []setback
 }
 
 // answered reports whether a failure shows that the destination is there.
-func answered(s setback) bool { return s.Kind == KindPermanent || s.Kind == KindDeferred }
+func (o *outage) answered(s setback) bool {
+	// A transport that declares its outages would have declared this one.
+	return s.Kind == KindPermanent || s.Kind == KindDeferred || s.Kind == KindRetryable && o.guessedAt.IsZero()
+}
 
 func (t *term) beginOutage(cause *setback, until time.Time) {
 	o, now := &t.outage, time.Now()

@@ -11,10 +11,28 @@ import (
 // otherwise abort each other's checkpoints, and reads would abort the writers.
 const isolateSQL = `SET transaction_isolation = 'read committed'`
 
+// mustIsolate reports whether a connection needs isolateSQL. It asks the server once.
+func mustIsolate(ctx context.Context, conn *pgx.Conn) (bool, error) {
+	const key = "postern/isolate"
+	data := conn.PgConn().CustomData()
+	must, known := data[key].(bool)
+	if !known {
+		if err := conn.QueryRow(ctx, `SELECT current_setting('transaction_isolation') <> 'read committed'`).Scan(&must); err != nil {
+			return false, err
+		}
+		data[key] = must
+	}
+	return must, nil
+}
+
 // query runs one statement under READ COMMITTED, and passes its rows to visit.
 func query(ctx context.Context, conn *pgx.Conn, visit func(pgx.CollectableRow) error, sql string, args ...any) error {
 	var batch pgx.Batch
-	batch.Queue(isolateSQL)
+	if must, err := mustIsolate(ctx, conn); err != nil {
+		return err
+	} else if must {
+		batch.Queue(isolateSQL)
+	}
 	batch.Queue(sql, args...).Query(func(rows pgx.Rows) error {
 		for rows.Next() {
 			if err := visit(rows); err != nil {

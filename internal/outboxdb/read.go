@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/postern/postern/internal/cursor"
@@ -120,12 +121,23 @@ func stream(ctx context.Context, conn *pgx.Conn, sql string, args []any, formats
 	if err := query.Build(conn.TypeMap(), nil, args); err != nil {
 		return err
 	}
-	result := conn.PgConn().ExecParams(ctx, sql, query.ParamValues, nil, query.ParamFormats, formats)
-	var failed error
-	for failed == nil && result.NextRow() {
-		failed = visit(result.Values())
+	var batch pgconn.Batch
+	if must, err := mustIsolate(ctx, conn); err != nil {
+		return err
+	} else if must {
+		batch.ExecParams(isolateSQL, nil, nil, nil, nil)
 	}
-	if _, err := result.Close(); err != nil {
+	batch.ExecParams(sql, query.ParamValues, nil, query.ParamFormats, formats)
+	results := conn.PgConn().ExecBatch(ctx, &batch)
+	var failed error
+	for results.NextResult() {
+		result := results.ResultReader()
+		for failed == nil && result.NextRow() {
+			failed = visit(result.Values())
+		}
+		_, _ = result.Close() // results keeps the error.
+	}
+	if err := results.Close(); err != nil {
 		return err
 	}
 	return failed
