@@ -126,7 +126,7 @@ func (l *Ledger) AwaitMore(n int) {
 	testenv.Eventually(l.t, strconv.Itoa(want)+" effects", func() bool { return l.Count(`SELECT count(*) FROM effect`) >= want })
 }
 
-// RequireExact, once the writers have stopped, waits for the consumer. Each
+// RequireExact waits for the consumer, once the writers have stopped. Each
 // account's effects must then be its versions, once each and in order.
 func (l *Ledger) RequireExact() {
 	l.t.Helper()

@@ -119,7 +119,7 @@ func TestStalledRouteDelaysNoOther(t *testing.T) {
 	producer := newProducer(t, cluster.ListenAddrs())
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	stalled, outcome := make(chan struct{}), make(chan error)
+	stalled, returned := make(chan struct{}), make(chan struct{})
 	cluster.ControlKey(kmsg.Produce.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.DropControl()
 		select {
@@ -130,14 +130,14 @@ func TestStalledRouteDelaysNoOther(t *testing.T) {
 		}
 		return nil, nil, false
 	})
-	go func() { outcome <- producer.Publish(ctx, messages("events", "a1"))[0] }()
+	go func() { producer.Publish(ctx, messages("events", "a1")); close(returned) }()
 	<-stalled
 
 	other := messages("events", "a1")
 	other[0].Route = "other"
 	require.NoError(t, publish(t, producer, other)[0])
 	cancel()
-	<-outcome
+	<-returned
 }
 
 func TestTLSAndSASL(t *testing.T) {
