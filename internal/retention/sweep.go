@@ -11,12 +11,12 @@ import (
 	"github.com/postern/postern/internal/text"
 )
 
-const (
-	// BatchTimeout bounds a batch, its archiving included.
-	BatchTimeout = 30 * time.Second
-	// While others write, a batch is followed by a rest this many times as long.
-	restFactor = 12
-)
+// BatchTimeout bounds a batch, its archiving included.
+const BatchTimeout = 30 * time.Second
+
+// rest is the pause after a batch while others write. It does not grow twelvefold
+// with a slow batch, or a busy server would add rows faster than it lost them.
+func rest(batch time.Duration) time.Duration { return min(12*batch, batch+150*time.Millisecond) }
 
 // Sweep deletes a table's rows that have been settled for longer than keep, and
 // returns how many. Owners are routes, where nil means all, or one consumer.
@@ -48,7 +48,7 @@ func (j Job) Sweep(ctx context.Context, table string, owners []string, keep time
 			select {
 			case <-ctx.Done():
 				return total, ctx.Err()
-			case <-time.After(restFactor * (time.Since(began) - b.archiving)):
+			case <-time.After(rest(time.Since(began) - b.archiving)):
 			}
 		}
 	}
