@@ -43,9 +43,9 @@ func unknown(what, name string, known []string) error {
 
 func quoted(names []string) string {
 	const most = 50
-	list := make([]string, min(len(names), most))
-	for i := range list {
-		list[i] = strconv.Quote(names[i])
+	var list []string
+	for _, name := range names[:min(len(names), most)] {
+		list = append(list, strconv.Quote(name))
 	}
 	if len(names) > most {
 		list = append(list, fmt.Sprintf("and %d more", len(names)-most))

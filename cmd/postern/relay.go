@@ -18,7 +18,7 @@ A route's URL is one of:
 
   kafka://host:9092,other:9092      ?tls=true&sasl=scram-sha-512 with user:password@
   debezium+kafka://host:9092        the same, for a route that may be handed to Debezium
-  amqp://user:password@host/vhost   or amqps://
+  amqp://host/vhost                 or amqps://; with user:password@
   https://host/path                 a webhook; #secret=whsec_... signs it
   redis://host:6379/0               or rediss://; cache invalidation
   camunda+https://host/engine-rest  or camunda+http://; workflow commands

@@ -30,7 +30,7 @@ type DB struct {
 // Open checks its arguments. The timeout bounds each transaction.
 func Open(databaseURL, schema string, timeout time.Duration) (*DB, error) {
 	if timeout < time.Millisecond {
-		return nil, fmt.Errorf("Timeout is %s; it must be at least 1ms", timeout)
+		return nil, fmt.Errorf("Timeout is %s; it must be at least 1ms", timeout) //nolint:staticcheck // A field's name.
 	}
 	name, err := pgschema.Parse(schema)
 	if err != nil {
@@ -44,6 +44,8 @@ func Open(databaseURL, schema string, timeout time.Duration) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Each statement is planned for its values, and works through any pooler.
+	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
 	config.ConnConfig = conn
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	return &DB{Schema: name, Name: conn.Database, pool: pool, timeout: timeout}, err
@@ -85,7 +87,7 @@ func (db *DB) run(ctx context.Context, mode string, fn func(*Tx) error) error {
 	defer cancel()
 	// The queries are written for indexes, which stale statistics would forgo.
 	begin := fmt.Sprintf(`BEGIN ISOLATION LEVEL %s; SET LOCAL jit = off; SET LOCAL enable_seqscan = off;
-		SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL plan_cache_mode = force_custom_plan;
+		SET LOCAL max_parallel_workers_per_gather = 0;
 		SET LOCAL statement_timeout = %[2]d; SET LOCAL idle_in_transaction_session_timeout = %[2]d`,
 		mode, db.timeout.Milliseconds())
 	err := pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{BeginQuery: begin}, func(raw pgx.Tx) error {
