@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -60,6 +61,8 @@ func (r run) deliver(deliver inbox.Deliver) {
 	}
 }
 
+// received copies the record's bytes. They are part of a whole fetch, which one
+// waiting message would keep in memory, beyond the consumer's limit.
 func received(r *kgo.Record) inbox.Message {
 	// The key and the header values share one allocation.
 	size := len(r.Key)
@@ -77,7 +80,7 @@ func received(r *kgo.Record) inbox.Message {
 		headers[i] = inbox.Header{Name: h.Key, Value: intern(h.Value)}
 	}
 	return inbox.Message{
-		Key: intern(r.Key), Headers: headers, Body: r.Value,
+		Key: intern(r.Key), Headers: headers, Body: bytes.Clone(r.Value),
 		Receipt: inbox.Receipt{System: "kafka", Topic: r.Topic, Partition: r.Partition, Offset: r.Offset, HasOffset: true},
 	}
 }
