@@ -13,8 +13,14 @@ import (
 )
 
 // placeholderMark begins the id that a message without one is parked under.
-// indexable never leaves a real id in this form.
 const placeholderMark = "no-id" + digestMark + "-"
+
+// isPlaceholder is false for a real id that begins like one, since indexable has
+// added a digest to it.
+func isPlaceholder(id string) bool {
+	rest, marked := strings.CutPrefix(id, placeholderMark)
+	return marked && !strings.Contains(rest, digestMark)
+}
 
 // arrival is the SQL type inbox_arrival: what the database needs to know of a
 // message, fit to store. The empty string stands for null where that is allowed.

@@ -29,7 +29,7 @@ type Config struct {
 	Schema string
 
 	// Workers is the most transactions at a time, each on a connection from
-	// your pool. The default is 16.
+	// your pool. The default is 16. A smaller pool lowers it to its own size.
 	Workers int
 	// BatchSize lets up to this many messages share a transaction, which is
 	// several times faster. The consumer never waits to fill a batch. When one

@@ -37,9 +37,10 @@ const startPatience = 5 * time.Second
 // Consumer hands each message to its handler once. Run any number of instances
 // under one name. It is safe for concurrent use.
 type Consumer struct {
-	cfg     Config
-	store   *store
-	created time.Time
+	cfg      Config
+	store    *store
+	poolSize func() int
+	created  time.Time
 
 	mu      sync.Mutex
 	current *run
@@ -62,7 +63,10 @@ func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, e
 		return nil, fmt.Errorf("postern: inbox.Config: %w", err)
 	}
 	cfg.Logger = cfg.Logger.With("consumer", cfg.Name)
-	return &Consumer{cfg: cfg, store: newStore(schema, cfg, newBeginner(pool, handler)), created: time.Now(), started: make(chan struct{})}, nil
+	return &Consumer{
+		cfg: cfg, store: newStore(schema, cfg, newBeginner(pool, handler)), poolSize: pool.Size,
+		created: time.Now(), started: make(chan struct{}),
+	}, nil
 }
 
 // Name returns the consumer's name.

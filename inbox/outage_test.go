@@ -141,3 +141,30 @@ func TestOutcomesDoNotDependOnTheServersLanguage(t *testing.T) {
 	db := inboxtest.At(t, testenv.StartPostgres(t, testenv.GermanMessages).URL)
 	tour(t, db, inbox.Pgx(db.Pool), "postern")
 }
+
+// A transaction that writes holds locks, and only the server can free those of
+// an instance that has frozen or vanished.
+func TestEveryWritingTransactionHasAnIdleLimit(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	db.Exec(`CREATE TABLE write (what text, idle text);
+		CREATE FUNCTION observe() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			INSERT INTO write VALUES (TG_OP || ' ' || TG_TABLE_NAME, current_setting('idle_in_transaction_session_timeout'));
+			RETURN NULL;
+		END $$`)
+	for _, table := range []string{"inbox_consumer", "inbox_attempt", "inbox_event", "inbox_parked"} {
+		db.Exec(`CREATE TRIGGER observe AFTER INSERT OR UPDATE OR DELETE ON postern.` + table + ` EXECUTE FUNCTION observe()`)
+	}
+	var f faults
+	f.set("1", errPoison)
+	c, stop := db.Start(inbox.Config{Retry: core.RetryPolicy{Backoff: []time.Duration{time.Millisecond}}}, f.handle)
+	assert.Equal(t, inbox.Failed, handle(t, c, message("1", "a")))
+	db.WaitCount(1, "postern.inbox_parked WHERE attempt_count > 1")
+	f.mend("1")
+	db.WaitStatus("1", "PROCESSED")
+	stop()
+
+	assert.Empty(t, db.Strings(`SELECT DISTINCT what FROM write WHERE idle = '0'`))
+	assert.Equal(t, []string{"20s"}, db.Strings(`SELECT DISTINCT idle FROM write WHERE what = 'INSERT inbox_consumer'`))
+	assert.Equal(t, []string{"80s"}, db.Strings(`SELECT DISTINCT idle FROM write WHERE what = 'DELETE inbox_parked'`), "a retry's handler needs its Timeout")
+}

@@ -220,3 +220,48 @@ func TestMoreRetriesAreDueThanOnePollTakes(t *testing.T) {
 	db.WaitCount(300, `postern.inbox_event WHERE status = 'PROCESSED'`)
 	assert.Len(t, db.Effects(), 300)
 }
+
+func TestIDThatLooksLikeAPlaceholderIsRetried(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	const id = "no-id#sha256:-1"
+	var f faults
+	f.set(id, core.Permanent(errPoison))
+	c, _ := db.Start(inbox.Config{}, f.handle)
+	assert.Equal(t, inbox.Dead, handle(t, c, message(id, "a")))
+	f.mend(id)
+	db.Exec(`SELECT postern.inbox_retry(id) FROM postern.inbox_parked`)
+	testenv.Eventually(t, "the retry", func() bool { return db.Count("postern.inbox_parked") == 0 })
+	assert.Equal(t, []string{id}, db.Effects())
+}
+
+// If other handlers got the connection first, and kept it for long, the failure
+// would be taken for an outage and never be parked.
+func TestFailureIsParkedBeforeOtherHandlersTakeASmallPool(t *testing.T) {
+	t.Parallel()
+	t.Run("pgx", func(t *testing.T) {
+		t.Parallel()
+		db := inboxtest.New(t)
+		parksInTurn(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL, 1)))
+	})
+	t.Run("database/sql", func(t *testing.T) {
+		t.Parallel()
+		db := inboxtest.New(t)
+		pool := openSQL(t, "pgx", db.URL)
+		pool.SetMaxOpenConns(1)
+		parksInTurn(t, db, inbox.SQL(pool.DB))
+	})
+}
+
+func parksInTurn[Tx any](t *testing.T, db *inboxtest.DB, pool inbox.Database[Tx]) {
+	source := listOf()
+	for i := range 8 {
+		source.messages = append(source.messages, message(fmt.Sprint(i), fmt.Sprint(i)))
+	}
+	var calls atomic.Int32
+	inboxtest.Start(t, pool, inbox.Config{}, func(context.Context, Tx, core.Event) error {
+		assert.EqualValues(t, calls.Add(1)-1, db.Count("postern.inbox_parked"))
+		return core.Permanent(errPoison)
+	}, source)
+	source.waitAcked(t)
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"strings"
 )
 
 // retry handles a parked message. If its key's next message is then due, the task
@@ -14,7 +13,8 @@ func (r *run) retry(ctx context.Context, t *task) error {
 		outcome Outcome
 		next    int64
 	)
-	err := r.store.inTx(ctx, func(tx *transaction) error {
+	// resume sets an idle limit that leaves time for the handler.
+	err := r.store.inTxAfter(ctx, nil, func(tx *transaction) error {
 		sealed, body, err := r.store.load(tx, t)
 		if err != nil {
 			return err
@@ -23,7 +23,7 @@ func (r *run) retry(ctx context.Context, t *task) error {
 		if r.read(t, m); err != nil {
 			t.undecodable = errors.New("the stored envelope cannot be read")
 		}
-		if t.undecodable == nil && strings.HasPrefix(t.arrival.ID, placeholderMark) {
+		if t.undecodable == nil && isPlaceholder(t.arrival.ID) {
 			t.arrival = newArrival(r.cfg, &t.message, &t.event)
 			t.parked, t.replaces = 0, t.parked
 			return nil

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -34,7 +35,9 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 	group, ctx := errgroup.WithContext(ctx)
 
 	var workers sync.WaitGroup
-	for range r.cfg.Workers {
+	// Workers beyond the pool's size would wait behind slow handlers, take that
+	// for an outage, and get the connection that a failure needs to be parked.
+	for range min(r.cfg.Workers, cmp.Or(r.poolSize(), r.cfg.Workers)) {
 		workers.Go(func() { r.work(working) })
 	}
 	workers.Go(func() { r.retain(ctx) })

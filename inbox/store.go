@@ -35,15 +35,17 @@ type store struct {
 	guarded  bool
 	begin    beginner
 
-	admitSQL, admitBatchSQL, parkSQL, resumeSQL string
+	admitSQL, admitBatchSQL, parkSQL, resumeSQL, limitIdleSQL string
 }
 
 func newStore(schema pgschema.Name, cfg Config, begin beginner) *store {
-	idle := min(cfg.Timeout.Milliseconds()+2*statementTimeout.Milliseconds(), math.MaxInt32)
+	ownIdle := 2 * statementTimeout.Milliseconds()
+	idle := min(cfg.Timeout.Milliseconds()+ownIdle, math.MaxInt32)
 	settings := fmt.Sprintf("%t, %t, '%d'", cfg.SkipStale, cfg.HoldEarly, idle)
 	return &store{
 		schema: schema, consumer: cfg.Name, guarded: cfg.guarded(), begin: begin,
 
+		limitIdleSQL:  schema.SQL(fmt.Sprintf(`SELECT coalesce(@schema@.inbox_limit_idle('%d'), '')`, ownIdle)),
 		admitSQL:      schema.SQL(`SELECT @schema@.inbox_admit($1::text::@schema@.inbox_arrival, ` + settings + `)`),
 		admitBatchSQL: schema.SQL(fmt.Sprintf(`SELECT @schema@.inbox_admit_batch($1::text, $2::text::@schema@.inbox_arrival[], '%d')`, idle)),
 		resumeSQL:     schema.SQL(`SELECT verdict, coalesce(next_id, 0) FROM @schema@.inbox_resume($1::bigint, ` + settings + `)`),

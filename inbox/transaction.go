@@ -74,13 +74,15 @@ type handlerError struct {
 func (e *handlerError) Error() string { return e.err.Error() }
 func (e *handlerError) Unwrap() error { return e.err }
 
-// inTx runs fn in a transaction, and commits unless it fails. It is the only way
-// to a connection, so nothing holds one while it waits for another.
+// inTx is inTxAfter for a transaction without a handler. The server ends it if
+// this instance freezes or vanishes, since its locks would stop the others.
 func (s *store) inTx(ctx context.Context, fn func(*transaction) error) error {
-	return s.inTxAfter(ctx, nil, fn)
+	return s.inTxAfter(ctx, &txpool.Query{SQL: s.limitIdleSQL, Result: new(string)}, fn)
 }
 
-// inTxAfter is inTx with a first query, which pgx sends together with BEGIN.
+// inTxAfter runs fn in a transaction, and commits unless it fails. pgx sends the
+// first query, if there is one, together with BEGIN. It is the only way to a
+// connection, so nothing holds one while it waits for another.
 func (s *store) inTxAfter(ctx context.Context, first *txpool.Query, fn func(*transaction) error) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -18,6 +18,7 @@ func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
 	}
 	return Pool[pgx.Tx]{
 		adapt: core.Pgx,
+		size:  func() int { return int(pool.Stat().MaxConns()) },
 		begin: func(ctx context.Context) (pgx.Tx, Session, error) {
 			conn, err := pool.Acquire(ctx)
 			if err != nil {

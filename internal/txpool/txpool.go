@@ -19,6 +19,7 @@ import (
 type Pool[T any] struct {
 	begin func(context.Context) (T, Session, error)
 	adapt func(T) core.Tx
+	size  func() int
 	// pipeline, where the driver has one, does BeginWith in one round trip.
 	pipeline func(context.Context, Query) (T, Session, error)
 }
@@ -34,6 +35,9 @@ type Session interface {
 
 // IsZero reports whether p was made from a nil pool, or not made at all.
 func (p Pool[T]) IsZero() bool { return p.begin == nil }
+
+// Size returns the most connections that the pool opens, or 0 if it has no limit.
+func (p Pool[T]) Size() int { return p.size() }
 
 // Begin opens a transaction that lasts no longer than ctx. The caller ends it,
 // and then releases the session.
@@ -71,6 +75,7 @@ func SQL(db *sql.DB) Pool[*sql.Tx] {
 	}
 	return Pool[*sql.Tx]{
 		adapt: func(tx *sql.Tx) core.Tx { return tx },
+		size:  func() int { return db.Stats().MaxOpenConnections },
 		begin: func(ctx context.Context) (*sql.Tx, Session, error) {
 			conn, err := db.Conn(ctx)
 			if err != nil {
@@ -93,6 +98,7 @@ func SQLX(db *sqlx.DB) Pool[*sqlx.Tx] {
 	}
 	return Pool[*sqlx.Tx]{
 		adapt: func(tx *sqlx.Tx) core.Tx { return tx },
+		size:  func() int { return db.Stats().MaxOpenConnections },
 		begin: func(ctx context.Context) (*sqlx.Tx, Session, error) {
 			conn, err := db.Connx(ctx)
 			if err != nil {
