@@ -59,6 +59,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      # An error may start with the name of a field.
+      - text: "ST1005: error strings should not be capitalized"
+        linters: [staticcheck]
       - path: _test\.go$
         linters: [bodyclose, gosec, noctx, unparam]
       # These run programs and read files of their own choosing.

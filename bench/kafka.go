@@ -113,7 +113,7 @@ func (c *cluster) ends() kadm.ListedOffsets {
 // producer returns Postern's transport. The peers that send batches use it too,
 // so their client settings and headers are ours.
 func (c *cluster) producer() core.Transport {
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: c.brokers, Options: c.options})
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: c.brokers, Options: c.options})
 	c.r.must(err)
 	c.r.Cleanup(func() { _ = producer.Close() })
 	return producer

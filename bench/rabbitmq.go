@@ -33,7 +33,7 @@ func init() {
 			systems: systems{
 				postern: func(r *run) {
 					exchange := r.rabbitQueue(v.queueType, v.backlog.events)
-					transport, err := rabbitmq.New(rabbitmq.Config{URL: testenv.AMQPURL(r), Address: rabbitmq.ToExchange(exchange)})
+					transport, err := rabbitmq.NewTransport(rabbitmq.TransportConfig{URL: testenv.AMQPURL(r), Address: rabbitmq.ToExchange(exchange)})
 					r.must(err)
 					r.Cleanup(func() { _ = transport.Close() })
 					r.drainPostern(v.backlog, transport)

@@ -43,7 +43,7 @@ func (r *run) slowEndpoint() string {
 }
 
 func (r *run) webhookTransport(url string) *webhook.Transport {
-	transport, err := webhook.New(webhook.Config{URL: url, Secret: webhookSecret})
+	transport, err := webhook.NewTransport(webhook.TransportConfig{URL: url, Secret: webhookSecret})
 	r.must(err)
 	r.Cleanup(func() { _ = transport.Close() })
 	return transport

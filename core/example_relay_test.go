@@ -14,7 +14,7 @@ import (
 )
 
 func ExampleRelay() {
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: []string{"localhost:9092"}})
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: []string{"localhost:9092"}})
 	if err != nil {
 		log.Print(err)
 		return

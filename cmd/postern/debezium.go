@@ -144,7 +144,7 @@ func (d *destinations) openDebezium(name, raw string) (core.Route, error) {
 	if err != nil {
 		return core.Route{}, err
 	}
-	transport, err := debezium.New(d.databaseURL, debezium.Config{Kafka: producer, Schema: d.app.schema})
+	transport, err := debezium.NewTransport(d.databaseURL, debezium.TransportConfig{Kafka: producer, Schema: d.app.schema})
 	if err != nil {
 		return core.Route{}, err
 	}

@@ -46,7 +46,7 @@ func (d *destinations) open(name, template string) (core.Route, error) {
 	case "debezium+kafka":
 		return d.openDebezium(name, raw[len("debezium+"):])
 	case "amqp", "amqps":
-		transport, err = rabbitmq.New(rabbitmq.Config{URL: raw})
+		transport, err = rabbitmq.NewTransport(rabbitmq.TransportConfig{URL: raw})
 	case "http", "https":
 		transport, err = d.openWebhook(raw)
 	case "redis", "rediss":
@@ -111,11 +111,11 @@ func (d *destinations) openWebhook(raw string) (closingTransport, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg := webhook.Config{URL: address, Concurrency: concurrency, Secret: cmp.Or(options.Get("secret"), d.app.getenv("POSTERN_WEBHOOK_SECRET"))}
+	cfg := webhook.TransportConfig{URL: address, Concurrency: concurrency, Secret: cmp.Or(options.Get("secret"), d.app.getenv("POSTERN_WEBHOOK_SECRET"))}
 	if token := options.Get("token"); token != "" {
 		cfg.Header = http.Header{"Authorization": {"Bearer " + token}}
 	}
-	return webhook.New(cfg)
+	return webhook.NewTransport(cfg)
 }
 
 func (d *destinations) openCamunda(name, raw string) (core.Route, error) {

@@ -25,10 +25,10 @@ func openKafka(raw string) (closingTransport, error) {
 	if err != nil {
 		return nil, err
 	}
-	return kafka.NewProducer(cfg)
+	return kafka.NewTransport(cfg)
 }
 
-func kafkaConfig(raw string) (cfg kafka.ProducerConfig, err error) {
+func kafkaConfig(raw string) (cfg kafka.TransportConfig, err error) {
 	u, err := endpoint.Parse(raw, "kafka")
 	if err != nil {
 		return cfg, err

@@ -76,7 +76,7 @@ func accept(ctx context.Context, tx pgx.Tx, outbox *core.Writer, quote string) e
 
 // relay runs a relay, and another whenever one is interrupted.
 func (d *demo) relay(ctx context.Context) error {
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: d.broker.addrs})
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: d.broker.addrs})
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (d *demo) relay(ctx context.Context) error {
 	return nil
 }
 
-func (d *demo) relayUntilInterrupted(ctx context.Context, producer *kafka.Producer) error {
+func (d *demo) relayUntilInterrupted(ctx context.Context, producer *kafka.Transport) error {
 	ctx, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	// The worst moment: Kafka has a batch, and the relay never learns of it.

@@ -20,9 +20,9 @@ const publishTimeout = 5 * time.Second
 func runRelay(ctx context.Context, c *child) error {
 	var transports [4]core.Transport
 	var errs [4]error
-	transports[0], errs[0] = kafka.NewProducer(kafka.ProducerConfig{Brokers: []string{c.Kafka}, Options: []kgo.Opt{c.kafkaLink()}})
-	transports[1], errs[1] = rabbitmq.New(rabbitmq.Config{URL: c.AMQP})
-	transports[2], errs[2] = webhook.New(webhook.Config{URL: c.Webhook, Secret: webhookSecret})
+	transports[0], errs[0] = kafka.NewTransport(kafka.TransportConfig{Brokers: []string{c.Kafka}, Options: []kgo.Opt{c.kafkaLink()}})
+	transports[1], errs[1] = rabbitmq.NewTransport(rabbitmq.TransportConfig{URL: c.AMQP})
+	transports[2], errs[2] = webhook.NewTransport(webhook.TransportConfig{URL: c.Webhook, Secret: webhookSecret})
 	transports[3], errs[3] = cache.Open("redis://" + c.Redis)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err

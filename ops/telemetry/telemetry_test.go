@@ -184,7 +184,7 @@ func TestOneTraceFromRequestThroughKafkaToConsumer(t *testing.T) {
 	t.Parallel()
 	o, w, brokers := outboxtest.New(t), watch(t), testenv.KafkaBrokers(t)
 	topic := kafkatest.NewTopic(t, brokers, 1).Name
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: brokers})
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: brokers})
 	require.NoError(t, err)
 	t.Cleanup(func() { producer.Close() })
 	source, err := kafka.NewSource(kafka.SourceConfig{Brokers: brokers, Group: topic, Topics: []string{topic}})

@@ -11,10 +11,10 @@ import (
 	"github.com/postern/postern/transports/kafka"
 )
 
-func ExampleNew() {
+func ExampleNewTransport() {
 	databaseURL := os.Getenv("POSTERN_DATABASE_URL")
-	cdc, err := debezium.New(databaseURL, debezium.Config{
-		Kafka: kafka.ProducerConfig{Brokers: []string{"localhost:9092"}},
+	cdc, err := debezium.NewTransport(databaseURL, debezium.TransportConfig{
+		Kafka: kafka.TransportConfig{Brokers: []string{"localhost:9092"}},
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -210,7 +210,7 @@ func badRequestsAreExplained(t *testing.T, server *testenv.Postgres) {
 		require.NotContains(t, value, "secret")
 	}
 
-	_, err = debezium.New(f.URL, debezium.Config{Kafka: kafka.ProducerConfig{Brokers: f.topic.Brokers, SaramaPartitioning: true}})
+	_, err = debezium.NewTransport(f.URL, debezium.TransportConfig{Kafka: kafka.TransportConfig{Brokers: f.topic.Brokers, SaramaPartitioning: true}})
 	require.ErrorContains(t, err, "SaramaPartitioning")
 	f.connect(f.URL, "absent")
 	_, err = f.admin.Handovers(t.Context())

@@ -53,7 +53,7 @@ func newFixture(t *testing.T, server *testenv.Postgres, topicSettings ...string)
 
 // connect points the fixture's transport and admin at a database.
 func (f *fixture) connect(databaseURL, schema string) {
-	transport, err := debezium.New(databaseURL, debezium.Config{Schema: schema, Kafka: kafka.ProducerConfig{Brokers: f.topic.Brokers}})
+	transport, err := debezium.NewTransport(databaseURL, debezium.TransportConfig{Schema: schema, Kafka: kafka.TransportConfig{Brokers: f.topic.Brokers}})
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { transport.Close() })
 	f.routes = []core.Route{transport.Route(core.Route{Name: routeName, Topic: f.topic.Name})}

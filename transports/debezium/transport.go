@@ -18,11 +18,11 @@ import (
 // routeTimeout outlasts two of Kafka Connect's default offset flushes.
 const routeTimeout = 3 * time.Minute
 
-// Config configures a [Transport].
-type Config struct {
+// TransportConfig configures a [Transport].
+type TransportConfig struct {
 	// Kafka is the cluster that the connector writes to. The relay sends there
 	// itself before and after a hand-over, and for replays.
-	Kafka kafka.ProducerConfig
+	Kafka kafka.TransportConfig
 	// Schema holds Postern's tables. The default is "postern".
 	Schema string
 }
@@ -30,7 +30,7 @@ type Config struct {
 // Transport is a [core.Transport] for Kafka routes that may be handed to Debezium.
 // It follows each hand-over in the database, so the relay needs no restart.
 type Transport struct {
-	producer *kafka.Producer
+	producer *kafka.Transport
 	pool     *pgdb.Pool
 	schema   pgschema.Name
 
@@ -38,9 +38,9 @@ type Transport struct {
 	watchers map[string]*watcher
 }
 
-// New returns a Transport for the outbox in the given database. It does not
+// NewTransport returns a Transport for the outbox in the given database. It does not
 // connect, and will use two connections at most.
-func New(databaseURL string, cfg Config) (*Transport, error) {
+func NewTransport(databaseURL string, cfg TransportConfig) (*Transport, error) {
 	conn, urlErr := pgdb.ParseURL(databaseURL)
 	schema, err := pgschema.Parse(cfg.Schema)
 	if cfg.Kafka.SaramaPartitioning {
@@ -49,7 +49,7 @@ func New(databaseURL string, cfg Config) (*Transport, error) {
 	if err := cmp.Or(urlErr, err); err != nil {
 		return nil, fmt.Errorf("debezium: Config: %w", err)
 	}
-	producer, err := kafka.NewProducer(cfg.Kafka)
+	producer, err := kafka.NewTransport(cfg.Kafka)
 	if err != nil {
 		return nil, fmt.Errorf("debezium: %w", err)
 	}

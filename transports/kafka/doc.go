@@ -1,6 +1,6 @@
 // Package kafka connects Postern to Apache Kafka, through franz-go.
 //
-// A [Producer] is a route's transport. It sends each event as one record in
+// A [Transport] sends each event as one record in
 // CloudEvents binary mode, and reports it acknowledged once all in-sync replicas
 // have it.
 //

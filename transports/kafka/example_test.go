@@ -15,8 +15,8 @@ import (
 	"github.com/postern/postern/transports/kafka"
 )
 
-func ExampleNewProducer() {
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: []string{"localhost:9092"}})
+func ExampleNewTransport() {
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: []string{"localhost:9092"}})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -29,8 +29,8 @@ func ExampleNewProducer() {
 	_ = routes
 }
 
-func ExampleNewProducer_secured() {
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{
+func ExampleNewTransport_secured() {
+	producer, err := kafka.NewTransport(kafka.TransportConfig{
 		Brokers: []string{"kafka.example.com:9093"},
 		Options: []kgo.Opt{
 			kgo.DialTLS(),

@@ -16,8 +16,8 @@ import (
 	"github.com/postern/postern/transports/kafka"
 )
 
-func newProducer(t testing.TB, brokers []string, options ...kgo.Opt) *kafka.Producer {
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: brokers, Options: options})
+func newProducer(t testing.TB, brokers []string, options ...kgo.Opt) *kafka.Transport {
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: brokers, Options: options})
 	require.NoError(t, err)
 	t.Cleanup(func() { producer.Close() })
 	return producer
@@ -50,7 +50,7 @@ func messages(topic string, ids ...string) []*core.Message {
 	return batch
 }
 
-func publish(t testing.TB, producer *kafka.Producer, batch []*core.Message) []error {
+func publish(t testing.TB, producer *kafka.Transport, batch []*core.Message) []error {
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
 	outcomes := producer.Publish(ctx, batch)

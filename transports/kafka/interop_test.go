@@ -93,7 +93,7 @@ func TestSaramaPartitioningAgreesWithSarama(t *testing.T) {
 	t.Parallel()
 	const partitions = 7
 	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), partitions)
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: topic.Brokers, SaramaPartitioning: true})
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: topic.Brokers, SaramaPartitioning: true})
 	require.NoError(t, err)
 	defer producer.Close()
 	batch := messages(topic.Name, slices.Repeat([]string{"id"}, 200)...)

@@ -14,8 +14,8 @@ import (
 	"github.com/postern/postern/transports/rabbitmq"
 )
 
-func ExampleNew() {
-	transport, err := rabbitmq.New(rabbitmq.Config{URL: os.Getenv("AMQP_URL")})
+func ExampleNewTransport() {
+	transport, err := rabbitmq.NewTransport(rabbitmq.TransportConfig{URL: os.Getenv("AMQP_URL")})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -28,7 +28,7 @@ func ExampleNew() {
 }
 
 func ExampleAddress() {
-	transport, err := rabbitmq.New(rabbitmq.Config{
+	transport, err := rabbitmq.NewTransport(rabbitmq.TransportConfig{
 		URL: os.Getenv("AMQP_URL"),
 		Address: func(m *core.Message) (exchange, routingKey string) {
 			return m.Topic, m.Tenant + "." + m.Type

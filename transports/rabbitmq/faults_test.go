@@ -50,11 +50,11 @@ func TestOnAPrivateBroker(t *testing.T) {
 
 func testTLS(t *testing.T, broker *testenv.RabbitMQ) {
 	o, p := outboxtest.New(t), newPlace(t, broker.URL).withQueue(nil)
-	err := newTransport(t, rabbitmq.Config{URL: broker.TLSURL}).Publish(t.Context(), p.messages(1))[0]
+	err := newTransport(t, rabbitmq.TransportConfig{URL: broker.TLSURL}).Publish(t.Context(), p.messages(1))[0]
 	require.ErrorContains(t, err, "certificate")
 	assert.Equal(t, core.KindUnavailable, core.Classify(err).Kind)
 
-	routes := []core.Route{p.route(newTransport(t, rabbitmq.Config{URL: broker.TLSURL, TLS: broker.TLS}))}
+	routes := []core.Route{p.route(newTransport(t, rabbitmq.TransportConfig{URL: broker.TLSURL, TLS: broker.TLS}))}
 	ids := o.Enqueue(routes, events(1, 1)...)
 	o.StartRelay(core.RelayConfig{Routes: routes})
 	assert.Equal(t, ids[0], newTap(t, rabbitmq.SourceConfig{URL: broker.TLSURL, TLS: broker.TLS, Queue: p.name}).next().ID)
@@ -62,7 +62,7 @@ func testTLS(t *testing.T, broker *testenv.RabbitMQ) {
 
 func testOversized(t *testing.T, broker *testenv.RabbitMQ) {
 	o, p := outboxtest.New(t), newPlace(t, broker.URL).withQueue(nil)
-	routes := []core.Route{p.route(newTransport(t, rabbitmq.Config{URL: p.url}))}
+	routes := []core.Route{p.route(newTransport(t, rabbitmq.TransportConfig{URL: p.url}))}
 	all := events(101, 101)
 	all[50].Payload = make([]byte, brokerLimit+1)
 	ids := o.Enqueue(routes, all...)
@@ -76,7 +76,7 @@ func testOversized(t *testing.T, broker *testenv.RabbitMQ) {
 func testPermissions(t *testing.T, broker *testenv.RabbitMQ) {
 	p := newPlace(t, broker.URL).withQueue(nil)
 	broker.Ctl("set_topic_permissions", "guest", p.name, "^Placed$", ".*")
-	transport := newTransport(t, rabbitmq.Config{URL: p.url})
+	transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url})
 	batch := p.messages(3)
 	batch[1].Type = "Forbidden"
 	assert.Equal(t, []string{"", "retryable amqp_access_refused", ""}, publish(t, transport, batch))
@@ -90,7 +90,7 @@ func testMemoryAlarm(t *testing.T, broker *testenv.RabbitMQ) {
 	o, p, read := outboxtest.New(t), newPlace(t, broker.URL).withQueue(nil), newPlace(t, broker.URL).withQueue(nil)
 	read.putIDs("1", "2")
 	start := func() (routes []core.Route, blocked *failures, stop func()) {
-		transport := newTransport(t, rabbitmq.Config{URL: p.url})
+		transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url})
 		blocked = watchFailures(transport, "amqp_blocked")
 		routes = []core.Route{p.route(blocked)}
 		routes[0].Retry.MaxAttempts, routes[0].Timeout = 1, time.Hour
@@ -132,7 +132,7 @@ func testKilledTwice(t *testing.T, broker *testenv.RabbitMQ) {
 	o := outboxtest.New(t)
 	var acknowledged, victim atomic.Int64
 	killed := make(chan error, 2)
-	transport := watched{newTransport(t, rabbitmq.Config{URL: broker.URL}), func(outcomes []error) {
+	transport := watched{newTransport(t, rabbitmq.TransportConfig{URL: broker.URL}), func(outcomes []error) {
 		if outcomes[0] == nil && acknowledged.Add(int64(len(outcomes))) > total/2 {
 			if pid := victim.Swap(0); pid != 0 {
 				killed <- syscall.Kill(int(pid), syscall.SIGKILL)
@@ -189,16 +189,16 @@ func byKey(ids, sent []string, keys int) map[int][]string {
 func testThreeRoutes(t *testing.T, broker *testenv.RabbitMQ) {
 	o, p := outboxtest.New(t), newPlace(t, broker.URL).withQueue(nil)
 	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 1)
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: testenv.KafkaBrokers(t)})
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: testenv.KafkaBrokers(t)})
 	require.NoError(t, err)
 	t.Cleanup(func() { producer.Close() })
 	var posts atomic.Int64
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { posts.Add(1) }))
 	t.Cleanup(server.Close)
-	partner, err := webhook.New(webhook.Config{URL: server.URL})
+	partner, err := webhook.NewTransport(webhook.TransportConfig{URL: server.URL})
 	require.NoError(t, err)
 
-	outage := watchFailures(newTransport(t, rabbitmq.Config{URL: p.url}), "amqp_unreachable")
+	outage := watchFailures(newTransport(t, rabbitmq.TransportConfig{URL: p.url}), "amqp_unreachable")
 	routes := []core.Route{p.route(outage), {Name: "kafka", Topic: topic.Name, Transport: producer}, {Name: "partner", Transport: partner}}
 	routes[0].Retry.MaxAttempts = 1
 	o.StartRelay(core.RelayConfig{Routes: routes})

@@ -104,8 +104,8 @@ func (p *place) messages(n int) []*core.Message {
 
 var queueTypes = map[string]amqp.Table{"classic": nil, "quorum": {"x-queue-type": "quorum"}}
 
-func newTransport(t *testing.T, cfg rabbitmq.Config) *rabbitmq.Transport {
-	transport, err := rabbitmq.New(cfg)
+func newTransport(t *testing.T, cfg rabbitmq.TransportConfig) *rabbitmq.Transport {
+	transport, err := rabbitmq.NewTransport(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, transport.Close()) })
 	return transport

@@ -48,7 +48,7 @@ func TestExchangeWithoutABindingFailsUntilAQueueIsBound(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			o, p := outboxtest.New(t), newPlace(t, testenv.AMQPURL(t)).withExchange()
-			routes := []core.Route{p.route(newTransport(t, rabbitmq.Config{URL: p.url}))}
+			routes := []core.Route{p.route(newTransport(t, rabbitmq.TransportConfig{URL: p.url}))}
 			ids := o.Enqueue(routes, events(3, 1)...)
 			o.StartRelay(core.RelayConfig{Routes: routes})
 
@@ -65,7 +65,7 @@ func TestMissingExchangeHarmsNoOtherRouteAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	o := outboxtest.New(t)
 	missing, sound := newPlace(t, testenv.AMQPURL(t)), newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
-	transport := newTransport(t, rabbitmq.Config{URL: sound.url})
+	transport := newTransport(t, rabbitmq.TransportConfig{URL: sound.url})
 	refusals := watchFailures(transport, "amqp_no_exchange")
 	routes := []core.Route{missing.route(refusals), sound.route(transport)}
 	ids := o.Enqueue(routes, events(200, 20)...)

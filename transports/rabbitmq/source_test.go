@@ -131,7 +131,7 @@ func TestLostConnectionRedeliversInOrder(t *testing.T) {
 			p := newPlace(t, testenv.AMQPURL(t))
 			network, proxied := proxy.ForURL(t, p.url)
 			batch := p.messages(3)
-			publish(t, newTransport(t, rabbitmq.Config{URL: p.url, Topology: p.topology(q)}), batch)
+			publish(t, newTransport(t, rabbitmq.TransportConfig{URL: p.url, Topology: p.topology(q)}), batch)
 			tp := newTap(t, rabbitmq.SourceConfig{URL: proxied, Queue: p.name, Prefetch: 2})
 
 			lost := tp.next()

@@ -18,8 +18,8 @@ const (
 	defaultMaxMessageBytes = 16 << 20
 )
 
-// Config configures a [Transport]. Only URL is required.
-type Config struct {
+// TransportConfig configures a [Transport]. Only URL is required.
+type TransportConfig struct {
 	// URL is the broker's amqp:// or amqps:// address. Beside RabbitMQ's own
 	// query parameters it takes "exchange", which stands for [ToExchange].
 	URL string
@@ -51,8 +51,8 @@ type Transport struct {
 	working sync.Map
 }
 
-// New returns a transport. It does not connect, so the broker may be down.
-func New(cfg Config) (*Transport, error) {
+// NewTransport returns a transport. It does not connect, so the broker may be down.
+func NewTransport(cfg TransportConfig) (*Transport, error) {
 	b, err := newBroker(cfg.URL, cfg.TLS, cfg.Topology)
 	if err == nil {
 		err = cfg.complete(b)
@@ -68,12 +68,12 @@ func New(cfg Config) (*Transport, error) {
 	}, nil
 }
 
-func (cfg *Config) complete(b *broker) error {
+func (cfg *TransportConfig) complete(b *broker) error {
 	switch query := b.url.Query(); {
 	case cfg.MaxMessageBytes < 0:
-		return fmt.Errorf("Config.MaxMessageBytes is %d; it must not be negative", cfg.MaxMessageBytes)
+		return fmt.Errorf("TransportConfig.MaxMessageBytes is %d; it must not be negative", cfg.MaxMessageBytes)
 	case cfg.Concurrency < 0:
-		return fmt.Errorf("Config.Concurrency is %d; it must not be negative", cfg.Concurrency)
+		return fmt.Errorf("TransportConfig.Concurrency is %d; it must not be negative", cfg.Concurrency)
 	case query.Has("exchange") && cfg.Address != nil:
 		return errors.New("URL names an exchange and Address is set; choose one")
 	case query.Has("exchange"):

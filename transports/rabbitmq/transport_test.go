@@ -29,7 +29,7 @@ func TestConformance(t *testing.T) {
 				p := newPlace(t, testenv.AMQPURL(t)).withQueue(args)
 				network, proxied := proxy.ForURL(t, p.url)
 				return transporttest.Destination{
-					Transport:       newTransport(t, rabbitmq.Config{URL: proxied}),
+					Transport:       newTransport(t, rabbitmq.TransportConfig{URL: proxied}),
 					Topic:           p.name,
 					AttributePrefix: "cloudEvents_",
 					Received:        func() []transporttest.Delivery { return deliveries(p.received()) },
@@ -62,7 +62,7 @@ func TestNativePropertiesAreSet(t *testing.T) {
 	batch := p.messages(1)
 	m := batch[0]
 	m.CorrelationID, m.TraceParent, m.OccurredAt = "chain", "00-trace", time.Unix(1_800_000_000, 0)
-	require.Equal(t, []string{""}, publish(t, newTransport(t, rabbitmq.Config{URL: p.url}), batch))
+	require.Equal(t, []string{""}, publish(t, newTransport(t, rabbitmq.TransportConfig{URL: p.url}), batch))
 
 	d := p.received()[0]
 	assert.Equal(t, amqp.Persistent, d.DeliveryMode)
@@ -80,13 +80,13 @@ func TestEveryReturnIsSeen(t *testing.T) {
 			m.Type, want[i] = "not.bound", "retryable amqp_unroutable"
 		}
 	}
-	assert.Equal(t, want, publish(t, newTransport(t, rabbitmq.Config{URL: p.url}), batch))
+	assert.Equal(t, want, publish(t, newTransport(t, rabbitmq.TransportConfig{URL: p.url}), batch))
 }
 
 func TestFullQueueRejectsInsteadOfDropping(t *testing.T) {
 	t.Parallel()
 	p := newPlace(t, testenv.AMQPURL(t))
-	transport := newTransport(t, rabbitmq.Config{
+	transport := newTransport(t, rabbitmq.TransportConfig{
 		URL: p.url, Topology: p.topology(rabbitmq.Queue{Classic: true, Args: amqp.Table{"x-max-length": 1}}),
 	})
 	batch := p.messages(2)
@@ -101,7 +101,7 @@ func TestMessageThatAMQPCannotCarryFailsAlone(t *testing.T) {
 		many[fmt.Sprintf("%04x", i)] = ""
 	}
 	p := newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
-	transport := newTransport(t, rabbitmq.Config{URL: p.url, MaxMessageBytes: 255})
+	transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url, MaxMessageBytes: 255})
 	for name, test := range map[string]struct {
 		spoil func(*core.Message)
 		code  string
@@ -126,7 +126,7 @@ func TestMessageThatAMQPCannotCarryFailsAlone(t *testing.T) {
 func TestOneMissingExchangeOfSeveralFailsOnlyItsMessages(t *testing.T) {
 	t.Parallel()
 	p := newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
-	transport := newTransport(t, rabbitmq.Config{URL: p.url})
+	transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url})
 	batch := p.messages(3)
 	batch[1].Topic += "_missing"
 	assert.Equal(t, []string{"unavailable amqp_no_exchange"}, publish(t, transport, batch[1:2]), "no exchange is known to work")
@@ -138,12 +138,12 @@ func TestAddresses(t *testing.T) {
 	t.Parallel()
 	p := newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
 	for _, test := range []struct {
-		cfg                  rabbitmq.Config
+		cfg                  rabbitmq.TransportConfig
 		exchange, routingKey string
 	}{
-		{rabbitmq.Config{URL: p.url + "?exchange="}, "", p.name},
-		{rabbitmq.Config{URL: p.url + "?exchange=" + p.name}, p.name, p.name},
-		{rabbitmq.Config{URL: p.url, Address: func(m *core.Message) (string, string) { return m.Topic, m.Source }}, p.name, "shop"},
+		{rabbitmq.TransportConfig{URL: p.url + "?exchange="}, "", p.name},
+		{rabbitmq.TransportConfig{URL: p.url + "?exchange=" + p.name}, p.name, p.name},
+		{rabbitmq.TransportConfig{URL: p.url, Address: func(m *core.Message) (string, string) { return m.Topic, m.Source }}, p.name, "shop"},
 	} {
 		require.Equal(t, []string{""}, publish(t, newTransport(t, test.cfg), p.messages(1)))
 		all := p.received()
@@ -155,7 +155,7 @@ func TestAddresses(t *testing.T) {
 func TestTopologyIsDeclaredAgainAfterDeletion(t *testing.T) {
 	t.Parallel()
 	p := newPlace(t, testenv.AMQPURL(t))
-	transport := newTransport(t, rabbitmq.Config{URL: p.url, Topology: p.topology(rabbitmq.Queue{Competing: true})})
+	transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url, Topology: p.topology(rabbitmq.Queue{Competing: true})})
 	require.Equal(t, []string{""}, publish(t, transport, p.messages(1)))
 
 	_, err := p.channel().QueueDelete(p.name, false, false, false)
@@ -169,7 +169,7 @@ func TestTopologyIsDeclaredAgainAfterDeletion(t *testing.T) {
 func TestConflictingTopologyIsAnOutageThatNamesTheQueue(t *testing.T) {
 	t.Parallel()
 	p := newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
-	transport := newTransport(t, rabbitmq.Config{URL: p.url, Topology: p.topology(rabbitmq.Queue{})})
+	transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url, Topology: p.topology(rabbitmq.Queue{})})
 	err := transport.Publish(t.Context(), p.messages(1))[0]
 	require.ErrorContains(t, err, `declare queue "`+p.name)
 	assert.Equal(t, core.KindUnavailable, core.Classify(err).Kind)
@@ -181,7 +181,7 @@ func TestWrongPasswordIsAnOutageAndIsNotQuoted(t *testing.T) {
 	u, err := url.Parse(p.url)
 	require.NoError(t, err)
 	u.User = url.UserPassword("guest", "s3cret")
-	err = newTransport(t, rabbitmq.Config{URL: u.String()}).Publish(t.Context(), p.messages(1))[0]
+	err = newTransport(t, rabbitmq.TransportConfig{URL: u.String()}).Publish(t.Context(), p.messages(1))[0]
 	require.ErrorContains(t, err, "username or password")
 	assert.NotContains(t, err.Error(), "s3cret")
 	assert.Equal(t, core.KindUnavailable, core.Classify(err).Kind)
@@ -190,7 +190,7 @@ func TestWrongPasswordIsAnOutageAndIsNotQuoted(t *testing.T) {
 func TestClosedTransportIsUnavailable(t *testing.T) {
 	t.Parallel()
 	p := newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
-	transport := newTransport(t, rabbitmq.Config{URL: p.url})
+	transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url})
 	require.Equal(t, []string{""}, publish(t, transport, p.messages(1)))
 	require.NoError(t, transport.Close())
 	assert.Equal(t, slices.Repeat([]string{"unavailable amqp_unreachable"}, 2), publish(t, transport, p.messages(2)))
@@ -199,7 +199,7 @@ func TestClosedTransportIsUnavailable(t *testing.T) {
 func TestBadConfigIsRefused(t *testing.T) {
 	t.Parallel()
 	const good = "amqp://app:s3cret@127.0.0.1/"
-	for want, cfg := range map[string]rabbitmq.Config{
+	for want, cfg := range map[string]rabbitmq.TransportConfig{
 		"URL is empty":        {},
 		"amqp:// or amqps://": {URL: "http://app:s3cret@127.0.0.1/"},
 		"malformed":           {URL: "amqp://app:s3cret%@127.0.0.1/"},
@@ -211,7 +211,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 		"MaxMessageBytes":     {URL: good, MaxMessageBytes: -1},
 		"Queues[0]: Name":     {URL: good, Topology: rabbitmq.Topology{Queues: []rabbitmq.Queue{{}}}},
 	} {
-		_, err := rabbitmq.New(cfg)
+		_, err := rabbitmq.NewTransport(cfg)
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "s3cret")
 	}

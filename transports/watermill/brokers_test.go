@@ -49,7 +49,7 @@ func onKafka(t *testing.T, topic *kafkatest.Topic) broker {
 		subscriber: closing(t, must(wmkafka.NewSubscriber(wmkafka.SubscriberConfig{
 			Brokers: topic.Brokers, Unmarshaler: wmkafka.DefaultMarshaler{}, OverwriteSaramaConfig: config,
 		}, wm.NopLogger{}))),
-		transport: closing(t, must(kafka.NewProducer(kafka.ProducerConfig{Brokers: topic.Brokers, SaramaPartitioning: true}))),
+		transport: closing(t, must(kafka.NewTransport(kafka.TransportConfig{Brokers: topic.Brokers, SaramaPartitioning: true}))),
 		source:    must(kafka.NewSource(kafka.SourceConfig{Brokers: topic.Brokers, Group: topic.Name, Topics: []string{topic.Name}})),
 	}
 }
@@ -73,7 +73,7 @@ func onRabbitMQ(t *testing.T) broker {
 	return broker{
 		topic: topic, subscriber: declare(t, config, topic),
 		publisher: closing(t, must(wmamqp.NewPublisher(config, wm.NopLogger{}))),
-		transport: closing(t, must(rabbitmq.New(rabbitmq.Config{URL: url}))),
+		transport: closing(t, must(rabbitmq.NewTransport(rabbitmq.TransportConfig{URL: url}))),
 		source:    must(rabbitmq.NewSource(rabbitmq.SourceConfig{URL: url, Queue: topic})),
 	}
 }

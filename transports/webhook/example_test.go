@@ -16,8 +16,8 @@ import (
 	"github.com/postern/postern/transports/webhook"
 )
 
-func ExampleNew() {
-	partner, err := webhook.New(webhook.Config{
+func ExampleNewTransport() {
+	partner, err := webhook.NewTransport(webhook.TransportConfig{
 		URL:    "https://partner.example/hooks/orders",
 		Secret: os.Getenv("PARTNER_WEBHOOK_SECRET"),
 	})

@@ -108,7 +108,7 @@ func signed(t *testing.T, id string, at time.Time, header http.Header, body []by
 func TestEventArrivesWholeAndOnce(t *testing.T) {
 	t.Parallel()
 	rc := newReceiver(t)
-	cfg := webhook.Config{
+	cfg := webhook.TransportConfig{
 		URL:    serve(t, rc.handler(webhook.HandlerConfig{Secret: otherSecret + " " + secret}).ServeHTTP),
 		Secret: secret, Header: http.Header{"Authorization": {"Bearer s3cret"}},
 	}
@@ -128,7 +128,7 @@ func TestChangedRequestIsRefused(t *testing.T) {
 	t.Parallel()
 	rc := newReceiver(t)
 	h := rc.handler(webhook.HandlerConfig{MaxBodyBytes: 100})
-	original := capture(t, webhook.Config{Secret: secret}, message())
+	original := capture(t, webhook.TransportConfig{Secret: secret}, message())
 	set := func(name, value string) func(*http.Request) {
 		return func(r *http.Request) { r.Header.Set(name, value) }
 	}
@@ -161,7 +161,7 @@ func TestChangedRequestIsRefused(t *testing.T) {
 		test.change(req)
 		assert.Equal(t, test.want, status(h, req), name)
 	}
-	assert.Equal(t, 401, status(h, capture(t, webhook.Config{Secret: otherSecret}, message()).build()))
+	assert.Equal(t, 401, status(h, capture(t, webhook.TransportConfig{Secret: otherSecret}, message()).build()))
 	assert.Empty(t, rc.take())
 
 	req := original.build()
@@ -237,7 +237,7 @@ func TestFailingEventIsParkedAndOutageIsNotAcknowledged(t *testing.T) {
 	send := func(eventType string, timeout time.Duration) int {
 		m := message()
 		m.Type, m.Key = eventType, eventType
-		req := capture(t, webhook.Config{URL: "/?token=s3cret", Secret: secret}, m).build()
+		req := capture(t, webhook.TransportConfig{URL: "/?token=s3cret", Secret: secret}, m).build()
 		return status(rc.handler(webhook.HandlerConfig{Timeout: timeout, Logger: logger}), req)
 	}
 	assert.Equal(t, 204, send("Poison", 0))

@@ -63,8 +63,8 @@ func serve(t *testing.T, handler http.HandlerFunc) string {
 	return server.URL
 }
 
-func newTransport(t *testing.T, cfg webhook.Config) *webhook.Transport {
-	transport, err := webhook.New(cfg)
+func newTransport(t *testing.T, cfg webhook.TransportConfig) *webhook.Transport {
+	transport, err := webhook.NewTransport(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, transport.Close()) })
 	return transport
@@ -79,12 +79,12 @@ func message() *core.Message {
 	}}
 }
 
-func post(t *testing.T, cfg webhook.Config, m *core.Message) error {
+func post(t *testing.T, cfg webhook.TransportConfig, m *core.Message) error {
 	return newTransport(t, cfg).Publish(t.Context(), []*core.Message{m})[0]
 }
 
 // capture returns the request that a transport makes for m.
-func capture(t *testing.T, cfg webhook.Config, m *core.Message) request {
+func capture(t *testing.T, cfg webhook.TransportConfig, m *core.Message) request {
 	var rec recorder
 	cfg.URL = serve(t, rec.ServeHTTP) + cfg.URL
 	require.NoError(t, post(t, cfg, m))

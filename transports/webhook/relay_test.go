@@ -32,7 +32,7 @@ func TestOutboxToInboxWithLostReplies(t *testing.T) {
 		}
 	})
 	routes := []core.Route{{
-		Name: "partner", Transport: newTransport(t, webhook.Config{URL: address, Secret: secret}),
+		Name: "partner", Transport: newTransport(t, webhook.TransportConfig{URL: address, Secret: secret}),
 		Retry: core.RetryPolicy{Backoff: []time.Duration{10 * time.Millisecond}},
 	}}
 	events := make([]core.Event, 60)
@@ -67,7 +67,7 @@ func TestRelayHonoursRetryAfter(t *testing.T) {
 		}
 	})
 	o := outboxtest.New(t)
-	routes := []core.Route{{Name: "partner", Transport: newTransport(t, webhook.Config{URL: address}), Retry: core.RetryPolicy{MaxAttempts: 1}}}
+	routes := []core.Route{{Name: "partner", Transport: newTransport(t, webhook.TransportConfig{URL: address}), Retry: core.RetryPolicy{MaxAttempts: 1}}}
 	ids := o.Enqueue(routes, core.Event{Type: "Placed"})
 	o.StartRelay(core.RelayConfig{Routes: routes})
 	o.WaitStatus(ids[0], "PUBLISHED")
@@ -87,7 +87,7 @@ func TestRefusalsAreStoredAndLoggedWithoutSecrets(t *testing.T) {
 	})
 	address = strings.Replace(address, "//", "//app:s3cret@", 1) + "/s3cret?token=s3cret"
 	o := outboxtest.New(t)
-	routes := []core.Route{{Name: "partner", Transport: newTransport(t, webhook.Config{URL: address, Secret: secret})}}
+	routes := []core.Route{{Name: "partner", Transport: newTransport(t, webhook.TransportConfig{URL: address, Secret: secret})}}
 	event := func(eventType, key string) core.Event {
 		return core.Event{Type: eventType, Key: key, Payload: []byte(`"s3cret"`)}
 	}

@@ -32,10 +32,10 @@ func routeHeader(given http.Header, user *url.Userinfo) (http.Header, error) {
 		for _, value := range values {
 			value = strings.TrimSpace(value)
 			if isAttribute(name) {
-				return nil, fmt.Errorf("Config.Header %q would replace an attribute of the event", name)
+				return nil, fmt.Errorf("TransportConfig.Header %q would replace an attribute of the event", name)
 			}
 			if err := checkHeader(name, value); err != nil {
-				return nil, fmt.Errorf("Config.Header: %w", err)
+				return nil, fmt.Errorf("TransportConfig.Header: %w", err)
 			}
 			header.Add(name, value)
 		}

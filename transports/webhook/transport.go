@@ -28,8 +28,8 @@ const (
 	maxReplyTime  = time.Second
 )
 
-// Config configures a [Transport]. Only URL is required.
-type Config struct {
+// TransportConfig configures a [Transport]. Only URL is required.
+type TransportConfig struct {
 	// URL is the http:// or https:// endpoint. A user name and password in it
 	// are sent as basic authentication. Errors name only its host.
 	URL string
@@ -61,8 +61,8 @@ type Transport struct {
 	roundTripper http.RoundTripper
 }
 
-// New returns a transport. It does not connect, so the endpoint may be down.
-func New(cfg Config) (*Transport, error) {
+// NewTransport returns a transport. It does not connect, so the endpoint may be down.
+func NewTransport(cfg TransportConfig) (*Transport, error) {
 	t, err := newTransport(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
@@ -70,13 +70,13 @@ func New(cfg Config) (*Transport, error) {
 	return t, nil
 }
 
-func newTransport(cfg Config) (*Transport, error) {
+func newTransport(cfg TransportConfig) (*Transport, error) {
 	u, err := endpoint.Parse(cfg.URL, "http", "https")
 	switch {
 	case err != nil:
 		return nil, err
 	case cfg.Concurrency < 0:
-		return nil, fmt.Errorf("Config.Concurrency is %d; it must not be negative", cfg.Concurrency)
+		return nil, fmt.Errorf("TransportConfig.Concurrency is %d; it must not be negative", cfg.Concurrency)
 	case cfg.TLS != nil && u.Scheme != "https":
 		return nil, errors.New("TLS is set, but URL does not start with https://")
 	}

@@ -42,7 +42,7 @@ func TestConformance(t *testing.T) {
 			rec.ServeHTTP(w, r)
 		}))
 		return transporttest.Destination{
-			Transport:       newTransport(t, webhook.Config{URL: proxied, Secret: secret}),
+			Transport:       newTransport(t, webhook.TransportConfig{URL: proxied, Secret: secret}),
 			AttributePrefix: "ce-",
 			Received:        func() []transporttest.Delivery { return deliveries(rec.requests()) },
 			Refuse: map[core.FailureKind]func(*core.Message){
@@ -85,7 +85,7 @@ func TestStatusesAreClassedAndRepliesNotQuoted(t *testing.T) {
 		core.KindRetryable:   {301, 302, 303, 304, 307, 308, 404, 405, 408, 409, 500, 501, 599},
 	} {
 		for _, status := range statuses {
-			err := post(t, webhook.Config{URL: fmt.Sprintf("%s/s3cret?token=s3cret&status=%d", address, status)}, message())
+			err := post(t, webhook.TransportConfig{URL: fmt.Sprintf("%s/s3cret?token=s3cret&status=%d", address, status)}, message())
 			assert.EqualValues(t, 1, requests.Swap(0), "no redirect is followed")
 			if kind == "" {
 				assert.NoError(t, err)
@@ -107,7 +107,7 @@ func TestRetryAfter(t *testing.T) {
 		w.WriteHeader(http.StatusTooManyRequests)
 	})
 	until := func(value string) time.Time {
-		return core.Classify(post(t, webhook.Config{URL: address + "?after=" + url.QueryEscape(value)}, message())).Until
+		return core.Classify(post(t, webhook.TransportConfig{URL: address + "?after=" + url.QueryEscape(value)}, message())).Until
 	}
 	for value, wait := range map[string]time.Duration{"120": 2 * time.Minute, "99999999999999999999999": time.Hour} {
 		before := time.Now()
@@ -142,7 +142,7 @@ func TestFailureWithoutAStatusQuotesNoSecret(t *testing.T) {
 		raw("HTTP/1.1 500 s3cret\r\n\r\n"): core.KindRetryable,
 	} {
 		address = strings.Replace(address, "//", "//s3cret:s3cret@", 1) + "/s3cret?token=s3cret"
-		err := post(t, webhook.Config{URL: address}, message())
+		err := post(t, webhook.TransportConfig{URL: address}, message())
 		require.Error(t, err)
 		assert.Equal(t, kind, core.Classify(err).Kind, err)
 		assert.NotContains(t, err.Error(), "s3cret")
@@ -158,7 +158,7 @@ func TestReplyThatNeverEndsStillAcknowledges(t *testing.T) {
 			_ = http.NewResponseController(w).Flush()
 			<-r.Context().Done()
 		})
-		assert.NoError(t, post(t, webhook.Config{URL: address}, message()))
+		assert.NoError(t, post(t, webhook.TransportConfig{URL: address}, message()))
 	}
 }
 
@@ -172,7 +172,7 @@ func TestEventCannotSteerTheRequest(t *testing.T) {
 	} {
 		m := message()
 		m.Headers = headers
-		err := post(t, webhook.Config{URL: address}, m)
+		err := post(t, webhook.TransportConfig{URL: address}, m)
 		require.Error(t, err, headers)
 		assert.Equal(t, core.KindPermanent, core.Classify(err).Kind)
 		assert.NotContains(t, err.Error(), "s3cret")
@@ -181,7 +181,7 @@ func TestEventCannotSteerTheRequest(t *testing.T) {
 
 	m := message()
 	m.Topic, m.Headers = "/elsewhere", map[string]string{"authorization": "event"}
-	got := capture(t, webhook.Config{URL: "/hook?a=b", Header: http.Header{"authorization": {"Bearer route\n"}}}, m)
+	got := capture(t, webhook.TransportConfig{URL: "/hook?a=b", Header: http.Header{"authorization": {"Bearer route\n"}}}, m)
 	assert.Equal(t, "/hook?a=b", got.uri)
 	assert.Equal(t, []string{"Bearer route"}, got.header.Values("Authorization"))
 	assert.NotContains(t, got.header, "Idempotency-Key")
@@ -192,7 +192,7 @@ func TestAttributesAreEncodedAsTheBindingSays(t *testing.T) {
 	t.Parallel()
 	m := message()
 	m.CorrelationID, m.Headers = "a \"b\" 5% é\n+/:", map[string]string{"ce-subject": "x y"}
-	got := capture(t, webhook.Config{}, m)
+	got := capture(t, webhook.TransportConfig{}, m)
 	assert.Equal(t, "a%20%22b%22%205%25%20%C3%A9%0A+/:", got.header.Get("ce-correlationid"))
 	assert.Equal(t, "x%20y", got.header.Get("ce-subject"))
 }
@@ -200,7 +200,7 @@ func TestAttributesAreEncodedAsTheBindingSays(t *testing.T) {
 func TestCloudEventsSDKReadsOurRequests(t *testing.T) {
 	t.Parallel()
 	m := message()
-	e, err := cehttp.NewEventFromHTTPRequest(capture(t, webhook.Config{Secret: secret}, m).build())
+	e, err := cehttp.NewEventFromHTTPRequest(capture(t, webhook.TransportConfig{Secret: secret}, m).build())
 	require.NoError(t, err)
 	require.NoError(t, e.Validate())
 	assert.Equal(t, []string{m.ID, m.Source, m.Type, m.ContentType}, []string{e.ID(), e.Source(), e.Type(), e.DataContentType()})
@@ -213,7 +213,7 @@ func TestStandardWebhooksLibraryVerifiesWithEitherSecret(t *testing.T) {
 	t.Parallel()
 	m := message()
 	m.ID = "order.7 é"
-	got := capture(t, webhook.Config{Secret: secret + ", " + strings.TrimRight(otherSecret, "=") + "\r\n"}, m)
+	got := capture(t, webhook.TransportConfig{Secret: secret + ", " + strings.TrimRight(otherSecret, "=") + "\r\n"}, m)
 	assert.Equal(t, "order%2E7%20%C3%A9", got.header.Get("webhook-id"))
 	for _, s := range []string{secret, otherSecret} {
 		verifier, err := standardwebhooks.NewWebhook(s)
@@ -234,11 +234,11 @@ func TestTLSAndBasicAuthentication(t *testing.T) {
 	t.Cleanup(server.Close)
 	address := strings.Replace(server.URL, "//", "//app:p%40ss@", 1)
 
-	err := post(t, webhook.Config{URL: address}, message())
+	err := post(t, webhook.TransportConfig{URL: address}, message())
 	require.ErrorContains(t, err, "certificate")
 	assert.Equal(t, core.KindUnavailable, core.Classify(err).Kind)
 
-	require.NoError(t, post(t, webhook.Config{URL: address, TLS: cert.Client}, message()))
+	require.NoError(t, post(t, webhook.TransportConfig{URL: address, TLS: cert.Client}, message()))
 	user, password, _ := rec.requests()[0].build().BasicAuth()
 	assert.Equal(t, "app:p@ss", user+":"+password)
 }
@@ -247,7 +247,7 @@ func TestBatchIsPostedSideBySide(t *testing.T) {
 	t.Parallel()
 	var arrived atomic.Int32
 	all := make(chan struct{})
-	transport := newTransport(t, webhook.Config{URL: serve(t, func(_ http.ResponseWriter, r *http.Request) {
+	transport := newTransport(t, webhook.TransportConfig{URL: serve(t, func(_ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		if arrived.Add(1) == 3 {
 			close(all)
@@ -265,7 +265,7 @@ func TestBatchIsPostedSideBySide(t *testing.T) {
 func TestBadConfigIsRefused(t *testing.T) {
 	t.Parallel()
 	const good = "http://127.0.0.1/s3cret"
-	for want, cfg := range map[string]webhook.Config{
+	for want, cfg := range map[string]webhook.TransportConfig{
 		"URL is empty":        {},
 		"http:// or https://": {URL: "127.0.0.1/s3cret"},
 		"not base64":          {URL: good, Secret: "whsec_s3cret!"},
@@ -277,7 +277,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 		"attribute":           {URL: good, Header: http.Header{"Ce-Id": {"1"}}},
 		"choose one":          {URL: "http://a:s3cret@127.0.0.1/", Header: http.Header{"Authorization": {"x"}}},
 	} {
-		_, err := webhook.New(cfg)
+		_, err := webhook.NewTransport(cfg)
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "s3cret")
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func runNotifications(ctx context.Context, db *sqlx.DB, cfg Config) error {
-	endpoint, err := webhook.New(webhook.Config{URL: cfg.WebhookURL, Secret: cfg.WebhookSecret})
+	endpoint, err := webhook.NewTransport(webhook.TransportConfig{URL: cfg.WebhookURL, Secret: cfg.WebhookSecret})
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func runOrders(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if _, err := db.ExecContext(ctx, orderTables); err != nil {
 		return err
 	}
-	rabbit, err := rabbitmq.New(rabbitmq.Config{URL: cfg.AMQPURL, Topology: topology(cfg)})
+	rabbit, err := rabbitmq.NewTransport(rabbitmq.TransportConfig{URL: cfg.AMQPURL, Topology: topology(cfg)})
 	if err != nil {
 		return err
 	}

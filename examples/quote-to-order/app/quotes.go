@@ -43,7 +43,7 @@ func runQuotes(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if _, err := db.ExecContext(ctx, quoteTables); err != nil {
 		return err
 	}
-	producer, err := kafka.NewProducer(kafka.ProducerConfig{Brokers: strings.Split(cfg.Kafka, ",")})
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: strings.Split(cfg.Kafka, ",")})
 	if err != nil {
 		return err
 	}

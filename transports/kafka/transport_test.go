@@ -177,13 +177,13 @@ func TestClosedProducerIsUnavailable(t *testing.T) {
 	require.Equal(t, core.KindUnavailable, core.Classify(publish(t, producer, messages("events", "a1"))[0]).Kind)
 }
 
-func TestUnsafeProducerConfigIsRefused(t *testing.T) {
+func TestUnsafeTransportConfigIsRefused(t *testing.T) {
 	t.Parallel()
 	brokers := newFake(t).ListenAddrs()
-	with := func(options ...kgo.Opt) kafka.ProducerConfig {
-		return kafka.ProducerConfig{Brokers: brokers, Options: options}
+	with := func(options ...kgo.Opt) kafka.TransportConfig {
+		return kafka.TransportConfig{Brokers: brokers, Options: options}
 	}
-	for want, cfg := range map[string]kafka.ProducerConfig{
+	for want, cfg := range map[string]kafka.TransportConfig{
 		"Brokers is empty":          {},
 		"Brokers[0] must be one":    {Brokers: []string{"kafka://user:secret@" + brokers[0]}},
 		"nil option":                with(nil),
@@ -199,7 +199,7 @@ func TestUnsafeProducerConfigIsRefused(t *testing.T) {
 			Options: []kgo.Opt{kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil))},
 		},
 	} {
-		_, err := kafka.NewProducer(cfg)
+		_, err := kafka.NewTransport(cfg)
 		if assert.ErrorContains(t, err, want) {
 			assert.NotContains(t, err.Error(), "secret")
 		}

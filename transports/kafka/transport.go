@@ -12,9 +12,9 @@ import (
 
 var errClosed = core.Unavailable(errors.New("kafka: the producer is closed"))
 
-// Producer is a [core.Transport] to one Kafka cluster. Routes may share it: each
+// Transport is a [core.Transport] to one Kafka cluster. Routes may share it: each
 // gets clients of its own, so that one route's trouble does not delay another.
-type Producer struct {
+type Transport struct {
 	config clientConfig
 
 	mu     sync.Mutex
@@ -30,24 +30,24 @@ type route struct {
 	severalTopics bool
 }
 
-// NewProducer checks the configuration. It does not connect, so it succeeds
+// NewTransport checks the configuration. It does not connect, so it succeeds
 // while the cluster is down.
-func NewProducer(cfg ProducerConfig) (*Producer, error) {
+func NewTransport(cfg TransportConfig) (*Transport, error) {
 	config, err := cfg.resolve()
 	if err != nil {
-		return nil, fmt.Errorf("kafka: ProducerConfig: %w", err)
+		return nil, fmt.Errorf("kafka: TransportConfig: %w", err)
 	}
-	return &Producer{config: config, routes: map[string]*route{}}, nil
+	return &Transport{config: config, routes: map[string]*route{}}, nil
 }
 
 // Traits tells the relay that a batch may hold a run of one key's messages.
-func (p *Producer) Traits() core.Traits {
+func (p *Transport) Traits() core.Traits {
 	return core.Traits{BatchSize: 1000, Concurrency: 4, Ordered: true}
 }
 
 // Publish implements [core.Transport]. After a message fails, the later ones of
 // its key fail too, and Kafka has accepted none of them ahead of it.
-func (p *Producer) Publish(ctx context.Context, batch []*core.Message) []error {
+func (p *Transport) Publish(ctx context.Context, batch []*core.Message) []error {
 	if len(batch) == 0 {
 		return nil
 	}
@@ -67,7 +67,7 @@ func (p *Producer) Publish(ctx context.Context, batch []*core.Message) []error {
 }
 
 // Close closes the connections. Call it after the relay has stopped.
-func (p *Producer) Close() error {
+func (p *Transport) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
@@ -82,7 +82,7 @@ func (p *Producer) Close() error {
 
 // borrow returns a lane, or nil after Close. It takes the one used last, so a
 // quiet route keeps to one client.
-func (p *Producer) borrow(name, topic string, mixed bool) (l *lane, severalTopics bool) {
+func (p *Transport) borrow(name, topic string, mixed bool) (l *lane, severalTopics bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
@@ -101,7 +101,7 @@ func (p *Producer) borrow(name, topic string, mixed bool) (l *lane, severalTopic
 	return &lane{config: p.config}, r.severalTopics
 }
 
-func (p *Producer) giveBack(name string, l *lane) {
+func (p *Transport) giveBack(name string, l *lane) {
 	l.encoder.Reset()
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// ProducerConfig configures a [Producer].
-type ProducerConfig struct {
+// TransportConfig configures a [Transport].
+type TransportConfig struct {
 	// Brokers lists the host:port of one or more of the cluster's brokers.
 	Brokers []string
 	// SaramaPartitioning sends each key to the partition that Sarama, and so
@@ -25,14 +25,14 @@ type ProducerConfig struct {
 	Options []kgo.Opt
 }
 
-// clientConfig is a checked [ProducerConfig].
+// clientConfig is a checked [TransportConfig].
 type clientConfig struct {
 	options []kgo.Opt
 	// batchBytes is the size limit of a topic's record batches.
 	batchBytes func(topic string) int32
 }
 
-func (c ProducerConfig) resolve() (clientConfig, error) {
+func (c TransportConfig) resolve() (clientConfig, error) {
 	options, err := connection(c.Brokers)
 	if err != nil {
 		return clientConfig{}, err
@@ -58,7 +58,7 @@ func (c ProducerConfig) resolve() (clientConfig, error) {
 	return resolved, err
 }
 
-func (c ProducerConfig) check(s settings) error {
+func (c TransportConfig) check(s settings) error {
 	chosen := setting[kgo.Partitioner](s, "RecordPartitioner")
 	switch {
 	case setting[kgo.Acks](s, "RequiredAcks") != kgo.AllISRAcks():
