@@ -13,7 +13,7 @@ import (
 
 const (
 	webhookDelay  = 20 * time.Millisecond
-	webhookSecret = "whsec_dGhlIHNlY3JldCBvZiB0aGUgYmVuY2htYXJrcw==" //nolint:gosec // It guards nothing.
+	webhookSecret = "whsec_dGhlIHNlY3JldCBvZiB0aGUgYmVuY2htYXJrcw=="
 )
 
 // The endpoint takes 20 ms, and Postern signs each request. bare-client measures

@@ -32,7 +32,7 @@ func (p RetryPolicy) Next(failures int) (time.Duration, bool) {
 		steps = defaultBackoff
 	}
 	wait := steps[min(max(failures, 1), len(steps))-1]
-	return wait - wait/10 + rand.N(wait/5+1), true //nolint:gosec // Jitter is no secret.
+	return wait - wait/10 + rand.N(wait/5+1), true
 }
 
 // Validate returns an error that names the first bad field.

@@ -44,7 +44,7 @@ type Route struct {
 	Timeout time.Duration
 }
 
-// ErrSkip, returned by [Route.Reshape], leaves the event off that route.
+// ErrSkip is what [Route.Reshape] returns to leave the event off that route.
 var ErrSkip = errors.New("postern: skip this route")
 
 // Aggregate matches events about any of the given aggregate types.

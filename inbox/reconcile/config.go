@@ -87,7 +87,7 @@ func (c Config) validate() error {
 		}
 	}
 	if c.Every < 100*time.Millisecond {
-		return errors.New("Every must be at least 100ms") //nolint:staticcheck // A field's name.
+		return errors.New("Every must be at least 100ms")
 	}
 	var failures []error
 	seen := map[string]bool{}

@@ -30,7 +30,7 @@ type DB struct {
 // Open checks its arguments. The timeout bounds each transaction.
 func Open(databaseURL, schema string, timeout time.Duration) (*DB, error) {
 	if timeout < time.Millisecond {
-		return nil, fmt.Errorf("Timeout is %s; it must be at least 1ms", timeout) //nolint:staticcheck // A field's name.
+		return nil, fmt.Errorf("Timeout is %s; it must be at least 1ms", timeout)
 	}
 	name, err := pgschema.Parse(schema)
 	if err != nil {

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// PageRows is the most positions that a read finds, or BulkRows a bulk one.
+	// PageRows is the most positions that a read finds.
 	PageRows = 2000
+	// BulkRows is the most that a bulk one does.
 	BulkRows = 6000
 	// InlineBytes is the largest body that a page carries.
 	InlineBytes = 4 << 10

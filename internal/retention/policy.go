@@ -31,7 +31,7 @@ func (p Policy) Validate() error {
 		keep time.Duration
 	}{{"Outbox", p.Outbox}, {"Inbox", p.Inbox}, {"Workflow", p.Workflow}} {
 		if field.keep < 0 {
-			return fmt.Errorf("Retention.%s is %s; it must not be negative", field.name, field.keep) //nolint:staticcheck // A field's name.
+			return fmt.Errorf("Retention.%s is %s; it must not be negative", field.name, field.keep)
 		}
 	}
 	return nil
