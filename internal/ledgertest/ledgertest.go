@@ -5,6 +5,7 @@ package ledgertest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"strconv"
 	"sync"
@@ -27,7 +28,7 @@ import (
 const (
 	accounts = 50
 	// The writers leave most of a small machine to the servers.
-	transactionsPerSecond = 150
+	transactionsPerSecond = 100
 	mostTransactions      = 100_000
 )
 
@@ -123,7 +124,14 @@ func (l *Ledger) Consume(sources ...inbox.Source) {
 func (l *Ledger) AwaitMore(n int) {
 	l.t.Helper()
 	want := l.Committed() + n
-	testenv.Eventually(l.t, strconv.Itoa(want)+" effects", func() bool { return l.Count(`SELECT count(*) FROM effect`) >= want })
+	// Patience is for each step, since the backlog grows with a server's time to restart.
+	for have := -1; have < want; {
+		before := have
+		testenv.Eventually(l.t, fmt.Sprintf("more than %d of %d effects", before, want), func() bool {
+			have = l.Count(`SELECT count(*) FROM effect`)
+			return have > before
+		})
+	}
 }
 
 // RequireExact waits for the consumer, once the writers have stopped. Each

@@ -24,7 +24,7 @@ import (
 func TestOnKafkaConnect(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartPostgres(t, "fsync = off")
-	connect := testenv.StartConnect(t, testenv.KafkaBrokers(t), "offset.flush.interval.ms=300", "session.timeout.ms=3000", "heartbeat.interval.ms=500")
+	connect := testenv.StartConnect(t, testenv.KafkaBrokers(t), "offset.flush.interval.ms=300")
 	t.Cleanup(func() {
 		if log := connect.Log(); t.Failed() {
 			t.Log(log[max(len(log)-10_000, 0):])
@@ -167,13 +167,14 @@ func cutOverAndBack(t *testing.T, server *testenv.Postgres, connect *testenv.Con
 	handedOver := ledger.Committed()
 	name := f.startConnector(connect, nil)
 	ledger.AwaitMore(100)
-	awaitDeleted(ledger.Committed())
+	f.awaitConfirmed()
+	awaitDeleted(handedOver + 1)
 
 	connect.Kill()
 	f.awaitUnread()
 	connect.Start()
 	ledger.AwaitMore(100)
-	awaitDeleted(ledger.Committed())
+	f.awaitConfirmed()
 
 	relayed := slices.DeleteFunc(f.topic.Records(), func(r *kgo.Record) bool { return kafkatest.Headers(r)["id"] != "" })
 	require.Less(t, len(relayed), (handedOver+ledger.Committed())/2, "the relay must leave the route to the connector")

@@ -100,6 +100,17 @@ func (f *fixture) awaitUnread() {
 	})
 }
 
+// awaitConfirmed waits until all that has been committed so far is published.
+func (f *fixture) awaitConfirmed() {
+	last := testenv.Value[int64](f.t, f.URL, `SELECT max(position) FROM postern.outbox`)
+	testenv.Eventually(f.t, "the slot to confirm the backlog", func() bool {
+		var waiting bool
+		require.NoError(f.t, f.Pool.QueryRow(f.t.Context(),
+			`SELECT EXISTS (SELECT FROM postern.outbox_event WHERE position <= $1 AND status <> 'PUBLISHED')`, last).Scan(&waiting))
+		return !waiting
+	})
+}
+
 // startConnector posts the route's connector as it is given.
 func (f *fixture) startConnector(connect *testenv.Connect, settings map[string]string) (name string) {
 	connector, err := f.admin.Connector(f.t.Context(), routeName, settings)
