@@ -11,7 +11,7 @@ const ledgerSQL = `
 	CREATE TABLE aggregate (key integer PRIMARY KEY, version bigint NOT NULL DEFAULT 0);
 	CREATE TABLE ledger (fingerprint bigint, key integer, place bigint, routes integer);
 	CREATE TABLE command (key text);
-	CREATE TABLE effect (n bigint GENERATED ALWAYS AS IDENTITY, route integer, fingerprint bigint)`
+	CREATE TABLE effect (n bigint GENERATED ALWAYS AS IDENTITY, route integer, fingerprint bigint, at timestamptz DEFAULT now())`
 
 const (
 	keys    = 2000

@@ -24,8 +24,7 @@ func (w *world) check(ctx context.Context) *verdict {
 		{name: "Redis", route: redisRoute, seen: w.goneFromRedis(ctx), unordered: true},
 	}
 	for _, r := range []route{kafkaRoute, rabbitRoute, webhookRoute} {
-		witnesses = append(witnesses, witness{name: routeNames[r] + " effects", route: r, once: true,
-			seen: collect(ctx, w, pgx.RowTo[int64], `SELECT fingerprint FROM effect WHERE route = $1 ORDER BY n`, int(r))})
+		witnesses = append(witnesses, witness{name: routeNames[r] + " effects", route: r, once: true, seen: w.effects(ctx, r)})
 	}
 	for _, witness := range witnesses {
 		repeats := v.judge(ledger, witness)
@@ -49,6 +48,24 @@ func collect[T any](ctx context.Context, w *world, row pgx.RowToFunc[T], sql str
 		return err
 	}))
 	return all
+}
+
+// effects leaves out a repeat that came after the inbox's retention had ended,
+// of which nothing is promised. That takes a consumer that is far behind.
+func (w *world) effects(ctx context.Context, r route) (seen []int64) {
+	type effect struct {
+		Fingerprint int64
+		Forgotten   bool
+	}
+	for _, e := range collect(ctx, w, pgx.RowToStructByPos[effect], `SELECT fingerprint,
+		(at - lag(at) OVER (PARTITION BY fingerprint ORDER BY n) > $2) IS TRUE FROM effect WHERE route = $1 ORDER BY n`, int(r), keepDedup) {
+		if e.Forgotten {
+			w.out.Printf("%s effects: %d came again after the inbox's retention; lower -rate", routeNames[r], e.Fingerprint)
+		} else {
+			seen = append(seen, e.Fingerprint)
+		}
+	}
+	return seen
 }
 
 // inKafka also catches a key that has changed partition, since it reads the
