@@ -18,7 +18,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testenv.RunRole(testenv.Roles{"relay": relayIntoTable})
+	testenv.RunRole(testenv.Roles{"relay": relayIntoTable, "idle": idleRelay})
 	os.Exit(m.Run())
 }
 
