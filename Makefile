@@ -16,9 +16,8 @@ test: export POSTERN_TEST_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1 -XX:+UseSerial
 test:
 	$(SERVICES) run -- go test -count=1 $(TESTFLAGS) $(PACKAGES)
 
-# golangci-lint runs go vet's analyzers too, on tests as well.
 lint: $(LINT)
-	for module in $(MODULES); do (cd $$module && $(LINT) run ./...) || exit; done
+	for module in $(MODULES); do (cd $$module && go vet ./... && $(LINT) run ./...) || exit; done
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
