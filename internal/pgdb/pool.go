@@ -2,6 +2,8 @@ package pgdb
 
 import (
 	"context"
+	"errors"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -21,13 +23,15 @@ type Pool struct {
 type slot struct {
 	conn   *pgx.Conn
 	errors uint64
+	// caller is the context of the connection's last call.
+	caller *atomic.Pointer[context.Context]
 }
 
 // NewPool returns a pool of at most size connections.
 func NewPool(config *pgx.ConnConfig, size int) *Pool {
 	p := &Pool{config: config, slots: make(chan slot, size)}
 	for range size {
-		p.slots <- slot{}
+		p.slots <- slot{caller: new(atomic.Pointer[context.Context])}
 	}
 	return p
 }
@@ -48,12 +52,13 @@ func (p *Pool) Do(ctx context.Context, timeout time.Duration, fn func(context.Co
 		}
 		p.slots <- s
 	}()
+	s.caller.Store(new(ctx))
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if seen := p.errors.Load(); s.conn == nil || s.errors != seen {
 		s.close()
 		s.errors = seen
-		if s.conn, err = pgx.ConnectConfig(ctx, p.config); err != nil {
+		if s.conn, err = s.connect(ctx, p.config); err != nil {
 			return err
 		}
 	}
@@ -66,6 +71,20 @@ func (p *Pool) Close() {
 		s := <-p.slots
 		s.close()
 	}
+}
+
+// connect keeps pgx from dialling again, to cancel a statement, once the caller is
+// stopping. The process may exit in the middle of that, and PgBouncer 1.18 with it.
+func (s *slot) connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
+	dial, caller := config.DialFunc, s.caller
+	config = config.Copy()
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if err := (*caller.Load()).Err(); errors.Is(err, context.Canceled) {
+			return nil, err
+		}
+		return dial(ctx, network, address)
+	}
+	return pgx.ConnectConfig(ctx, config)
 }
 
 func (s *slot) close() {
