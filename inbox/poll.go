@@ -95,7 +95,7 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 }
 
 func (s *store) heartbeat(tx *transaction, holdEarly bool) error {
-	if err := s.schema.Require(tx.queryRow(s.schema.VersionSQL()), migration); err != nil {
+	if err := s.schema.Require(tx.queryRow(s.schema.VersionSQL())); err != nil {
 		return err
 	}
 	if !holdEarly {

@@ -9,9 +9,6 @@ import (
 	"github.com/postern/postern/internal/txpool"
 )
 
-// migration is the last one that a consumer needs.
-const migration = 4
-
 // verdict is what the database says of a message.
 type verdict string
 

@@ -2,74 +2,152 @@ package migrations
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
-	"github.com/pressly/goose/v3"
-	"github.com/pressly/goose/v3/database"
 
 	"github.com/postern/postern/internal/pgdb"
 	"github.com/postern/postern/internal/pgschema"
 )
 
-// A lock on the transaction, unlike goose's on the session, works through a
-// pooler and ends with a killed process. The statements after it must see what
-// its last holder did, whatever the database's default isolation.
-const lockSQL = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-SELECT pg_advisory_xact_lock(hashtextextended('postern migrations', 0));`
+// Locks are on the transaction, so they work through a pooler and end with a
+// killed process. The statements after one must see what its last holder did,
+// whatever the database's default isolation.
+const (
+	lockSQL = `SELECT pg_advisory_xact_lock(hashtextextended('postern migrations', 0))`
+	// An index build waits for every older snapshot, so nobody may wait for its
+	// lock inside a statement.
+	tryIndexLockSQL = `SELECT pg_try_advisory_xact_lock(hashtextextended('postern index builds', 0))
+		FROM set_config('idle_in_transaction_session_timeout', '0', true)`
+)
 
-// Up applies the migrations that a schema lacks, each in a transaction, and
-// returns their names. An empty schema name means "postern". Any number of
-// processes may call it at once, directly or through PgBouncer.
+// Up applies the migrations that a schema lacks, and returns their names. An
+// empty schema name means "postern". Any number of processes may call it at once,
+// directly or through PgBouncer, and an interrupted call can be made again.
+//
+// It holds writers up for less than a second at a time. While a long transaction
+// is in its way it tells [log/slog.Default] which, and tries again for up to five
+// minutes.
 func Up(ctx context.Context, databaseURL, schema string) ([]string, error) {
-	scripts, err := Scripts(schema)
+	applied, err := up(ctx, databaseURL, schema)
 	if err != nil {
-		return nil, err
-	}
-	config, err := pgdb.ParseURL(databaseURL)
-	if err != nil {
-		return nil, fmt.Errorf("postern: migrate: %w", err)
-	}
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	db := stdlib.OpenDB(*config)
-	name, _ := pgschema.Parse(schema) // Scripts has checked it.
-	applied, err := up(ctx, db, versions{name}, scripts)
-	if err := errors.Join(err, db.Close()); err != nil {
 		return applied, fmt.Errorf("postern: migrate: %w", err)
 	}
 	return applied, nil
 }
 
-func up(ctx context.Context, db *sql.DB, store versions, scripts []Script) ([]string, error) {
-	var applied []string
-	steps := make([]*goose.Migration, len(scripts))
-	for i, script := range scripts {
-		steps[i] = goose.NewGoMigration(int64(script.Version), &goose.GoFunc{RunTx: func(ctx context.Context, tx *sql.Tx) error {
-			if _, err := tx.ExecContext(ctx, lockSQL); err != nil {
-				return err
-			}
-			// No error means that another process got here first.
-			if _, err := store.GetMigration(ctx, tx, int64(script.Version)); !errors.Is(err, database.ErrVersionNotFound) {
-				return err
-			}
-			if _, err := tx.ExecContext(ctx, script.SQL); err != nil {
-				return err
-			}
-			applied = append(applied, script.Name)
-			return nil
-		}}, nil)
-	}
-	provider, err := goose.NewProvider(goose.DialectCustom, db, nil,
-		goose.WithStore(store), goose.WithGoMigrations(steps...), goose.WithDisableGlobalRegistry(true))
+func up(ctx context.Context, databaseURL, schema string) ([]string, error) {
+	name, err := pgschema.Parse(schema)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := db.ExecContext(ctx, lockSQL+store.schema.SQL(versionTableSQL)); err != nil {
+	steps, err := loadSteps(name)
+	if err != nil {
 		return nil, err
 	}
-	_, err = provider.Up(ctx)
+	config, err := pgdb.ParseURL(databaseURL)
+	if err != nil {
+		return nil, err
+	}
+	return migrator{config, name}.run(ctx, steps)
+}
+
+type migrator struct {
+	config *pgx.ConnConfig
+	schema pgschema.Name
+}
+
+func (m migrator) run(ctx context.Context, steps []step) (applied []string, err error) {
+	err = m.connected(ctx, func(conn *pgx.Conn) error {
+		version := 0
+		err := readCommitted(ctx, conn, func(tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, lockSQL+";"+m.schema.SQL(versionTableSQL)); err != nil {
+				return err
+			}
+			return tx.QueryRow(ctx, m.schema.VersionSQL()).Scan(&version)
+		})
+		if err != nil {
+			return err
+		}
+		for _, s := range steps {
+			if s.Version <= version {
+				continue
+			}
+			var ran bool
+			if err := m.persist(ctx, conn, s.Name, func() (err error) {
+				ran, err = m.apply(ctx, conn, s)
+				return err
+			}); err != nil {
+				return fmt.Errorf("%s: %w", s.Name, err)
+			}
+			if ran {
+				applied = append(applied, s.Name)
+			}
+		}
+		return nil
+	})
 	return applied, err
+}
+
+// apply runs a step, unless another process got to it first.
+func (m migrator) apply(ctx context.Context, conn *pgx.Conn, s step) (ran bool, err error) {
+	err = readCommitted(ctx, conn, func(tx pgx.Tx) error {
+		if err := lock(ctx, tx, s); err != nil {
+			return err
+		}
+		// The simple protocol leaves no portal behind, whose snapshot an index build would wait for.
+		var version int
+		if err := tx.QueryRow(ctx, m.schema.VersionSQL(), pgx.QueryExecModeSimpleProtocol).Scan(&version); err != nil {
+			return err
+		}
+		if ran = version < s.Version; !ran {
+			return nil
+		}
+		if s.OutsideTransaction {
+			return m.runApart(ctx, s)
+		}
+		_, err := tx.Exec(ctx, s.SQL)
+		return err
+	})
+	return ran, err
+}
+
+func lock(ctx context.Context, tx pgx.Tx, s step) error {
+	if !s.OutsideTransaction {
+		_, err := tx.Exec(ctx, lockSQL)
+		return err
+	}
+	var locked bool
+	if err := tx.QueryRow(ctx, tryIndexLockSQL).Scan(&locked); err != nil || locked {
+		return err
+	}
+	return errBuilding
+}
+
+// runApart sends a step's statements on a second connection, while the first holds the lock.
+func (m migrator) runApart(ctx context.Context, s step) error {
+	defer m.watchBuild(ctx, s.Name)()
+	return m.connected(ctx, func(conn *pgx.Conn) error {
+		for _, statement := range s.statements {
+			if _, err := conn.Exec(ctx, statement); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (m migrator) connected(ctx context.Context, fn func(*pgx.Conn) error) error {
+	config := m.config.Copy()
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close(ctx) }() // The socket is closed whatever the error.
+	return fn(conn)
+}
+
+func readCommitted(ctx context.Context, conn *pgx.Conn, fn func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, fn)
 }

@@ -57,7 +57,11 @@ func (a *app) sqlCommand() *cobra.Command {
 			}
 			var sql strings.Builder
 			for _, script := range scripts {
-				fmt.Fprintf(&sql, "-- %s\nBEGIN;\n%sCOMMIT;\n\n", script.Name, script.SQL)
+				body := script.SQL
+				if !script.OutsideTransaction {
+					body = "BEGIN;\n" + body + "COMMIT;\n"
+				}
+				fmt.Fprintf(&sql, "-- %s\n%s\n", script.Name, body)
 			}
 			return a.printSQL(sql.String())
 		},

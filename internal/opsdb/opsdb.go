@@ -14,9 +14,6 @@ import (
 	"github.com/postern/postern/internal/pgschema"
 )
 
-// Migration is the last migration that these transactions rely on.
-const Migration = 7
-
 // DB is a small pool that connects when first used.
 type DB struct {
 	Schema pgschema.Name
@@ -91,7 +88,7 @@ func (db *DB) run(ctx context.Context, mode string, fn func(*Tx) error) error {
 		SET LOCAL statement_timeout = %[2]d; SET LOCAL idle_in_transaction_session_timeout = %[2]d`,
 		mode, db.timeout.Milliseconds())
 	err := pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{BeginQuery: begin}, func(raw pgx.Tx) error {
-		if err := db.Schema.Require(raw.QueryRow(ctx, db.Schema.VersionSQL()), Migration); err != nil {
+		if err := db.Schema.Require(raw.QueryRow(ctx, db.Schema.VersionSQL())); err != nil {
 			return err
 		}
 		return fn(&Tx{Raw: raw, ctx: ctx, schema: db.Schema})

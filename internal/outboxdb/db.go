@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	migration   = 3
 	callTimeout = 5 * time.Second
 	// rowTimeout is added for each row that a call is known to touch.
 	rowTimeout = 200 * time.Microsecond
@@ -60,7 +59,7 @@ func (db *DB) Close() {
 // RequireSchema returns [pgschema.ErrOutdated] if the relay's tables are missing.
 func (db *DB) RequireSchema(ctx context.Context) error {
 	return db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return db.schema.Require(conn.QueryRow(ctx, db.schema.VersionSQL()), migration)
+		return db.schema.Require(conn.QueryRow(ctx, db.schema.VersionSQL()))
 	})
 }
 

@@ -17,6 +17,9 @@ import (
 // Default is the schema's name unless one is configured.
 const Default = "postern"
 
+// Version is the last migration, which every part of Postern needs.
+const Version = 40
+
 // ErrOutdated means that the schema is missing or too old.
 var ErrOutdated = errors.New("the schema is missing or too old")
 
@@ -61,14 +64,14 @@ func (n Name) VersionSQL() string {
 }
 
 // Require reads the result of [Name.VersionSQL], and returns [ErrOutdated]
-// unless the given migration has been applied.
-func (n Name) Require(row dbtx.Row, migration int) error {
+// unless [Version] has been applied.
+func (n Name) Require(row dbtx.Row) error {
 	var version int
 	if err := row.Scan(&version); err != nil {
 		return n.Explain(err)
 	}
-	if version < migration {
-		return n.outdated(fmt.Errorf("it is at version %d and needs %d", version, migration))
+	if version < Version {
+		return n.outdated(fmt.Errorf("it is at version %d and needs %d", version, Version))
 	}
 	return nil
 }

@@ -1,0 +1,76 @@
+-- Enqueues one event on one route and returns its id. An empty partition_key
+-- means no order; a null one means the default.
+CREATE OR REPLACE FUNCTION @schema@.enqueue(
+    route text, topic text, event_type text, payload bytea,
+    id text DEFAULT NULL, source text DEFAULT NULL, partition_key text DEFAULT NULL, tenant_id text DEFAULT NULL,
+    aggregate_type text DEFAULT NULL, aggregate_id text DEFAULT NULL, aggregate_version bigint DEFAULT NULL,
+    event_version integer DEFAULT NULL, headers jsonb DEFAULT NULL, correlation_id text DEFAULT NULL,
+    causation_id text DEFAULT NULL, occurred_at timestamptz DEFAULT NULL, available_at timestamptz DEFAULT NULL,
+    content_type text DEFAULT NULL, traceparent text DEFAULT NULL, tracestate text DEFAULT NULL
+) RETURNS text LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    problem text;
+BEGIN
+    -- A UUIDv7 is a UUIDv4 with the time in milliseconds at its head and a 7 for its 4.
+    id := coalesce(nullif(id, ''), overlay(replace(gen_random_uuid()::text, '-', '') PLACING
+        lpad(to_hex(floor(date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0') || '7' FROM 1)::uuid::text);
+    tenant_id := nullif(tenant_id, '');
+    aggregate_id := nullif(aggregate_id, '');
+    partition_key := nullif(coalesce(partition_key, tenant_id || ':' || aggregate_id, aggregate_id), '');
+    headers := nullif(nullif(headers, '{}'), 'null');
+
+    problem := coalesce(
+        @schema@.size_problem('route', octet_length(route), 255, true),
+        @schema@.size_problem('topic', octet_length(topic), 255, true),
+        @schema@.size_problem('event_type', octet_length(event_type), 255, true),
+        @schema@.size_problem('id', octet_length(id), 255),
+        @schema@.size_problem('source', octet_length(source), 255),
+        @schema@.size_problem('tenant_id', octet_length(tenant_id), 255),
+        @schema@.size_problem('aggregate_type', octet_length(aggregate_type), 255),
+        @schema@.size_problem('aggregate_id', octet_length(aggregate_id), 255),
+        @schema@.size_problem('partition_key', octet_length(partition_key), 1024),
+        @schema@.size_problem('content_type', octet_length(content_type), 255),
+        @schema@.size_problem('correlation_id', octet_length(correlation_id), 255),
+        @schema@.size_problem('causation_id', octet_length(causation_id), 255),
+        @schema@.size_problem('traceparent', octet_length(traceparent), 255),
+        @schema@.size_problem('tracestate', octet_length(tracestate), 1024),
+        @schema@.size_problem('payload', octet_length(payload), 8388608),
+        CASE
+            WHEN payload IS NULL THEN 'payload is null; pass an empty one to send none'
+            WHEN event_version < 0 THEN 'event_version must not be negative'
+            WHEN aggregate_version < 0 THEN 'aggregate_version must not be negative'
+            WHEN aggregate_version > 0 AND aggregate_id IS NULL THEN 'aggregate_version needs an aggregate_id'
+            WHEN occurred_at < '0001-01-01Z' OR occurred_at >= '10000-01-01Z' THEN 'occurred_at must be in a year from 1 to 9999'
+            WHEN available_at < '0001-01-01Z' OR available_at >= '10000-01-01Z' THEN 'available_at must be in a year from 1 to 9999'
+            WHEN jsonb_typeof(headers) <> 'object' THEN 'headers must be an object of strings'
+        END);
+    IF problem IS NULL AND headers IS NOT NULL THEN
+        SELECT coalesce(
+            @schema@.size_problem('headers', sum(octet_length(h.key) + octet_length(h.value #>> '{}')), 65536),
+            min(coalesce(@schema@.size_problem('a name in headers', octet_length(h.key), 255, true), CASE
+                WHEN jsonb_typeof(h.value) <> 'string' THEN 'headers must be an object of strings'
+                WHEN h.key COLLATE "C" ~* ('^((ce[_-]|cloudevents[_:])(specversion|id|source|type|time|datacontenttype|partitionkey|'
+                    'eventversion|tenantid|aggregatetype|aggregateid|aggregateversion|correlationid|causationid|'
+                    'traceparent|tracestate)|content-type|traceparent|tracestate|_watermill_message_uuid|'
+                    'webhook-(id|timestamp|signature))$')
+                THEN format('headers[%L] would replace a header that Postern sets', h.key)
+            END)))
+        INTO problem FROM jsonb_each(headers) h;
+    END IF;
+    IF problem IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'postern: enqueue: ' || problem;
+    END IF;
+
+    INSERT INTO @schema@.outbox (
+        route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
+        aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
+        occurred_at, available_at, headers, payload)
+    VALUES (
+        route, id, coalesce(nullif(source, ''), current_database()), topic, event_type,
+        coalesce(nullif(event_version, 0), 1), partition_key, tenant_id, nullif(aggregate_type, ''), aggregate_id,
+        nullif(aggregate_version, 0), coalesce(nullif(content_type, ''), 'application/json'),
+        nullif(correlation_id, ''), nullif(causation_id, ''), nullif(traceparent, ''), nullif(tracestate, ''),
+        coalesce(occurred_at, clock_timestamp()), available_at, headers::text, payload);
+    RETURN id;
+END $$;

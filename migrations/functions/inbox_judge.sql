@@ -1,0 +1,15 @@
+-- Locks an aggregate and says whether a version is stale, early or fit to run.
+CREATE OR REPLACE FUNCTION @schema@.inbox_judge(p_consumer text, p_aggregate text, p_version bigint, skip_stale boolean, hold_early boolean)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    handled bigint;
+BEGIN
+    IF p_aggregate IS NULL THEN
+        RETURN 'run';
+    END IF;
+    PERFORM @schema@.inbox_lock(p_consumer, p_aggregate);
+    handled := coalesce((SELECT version FROM @schema@.inbox_version WHERE aggregate = p_aggregate AND consumer = p_consumer), 0);
+    RETURN CASE WHEN skip_stale AND p_version < handled THEN 'stale'
+                WHEN hold_early AND p_version - 1 > handled THEN 'early'
+                ELSE 'run' END;
+END $$;

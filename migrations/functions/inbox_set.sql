@@ -1,0 +1,24 @@
+-- Gives a parked message a status, and the place in line that goes with it.
+-- Returns false if it is parked no longer.
+CREATE OR REPLACE FUNCTION @schema@.inbox_set(p_id bigint, p_status text, wait interval, attempts integer, code text, message text)
+RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    p record;
+BEGIN
+    PERFORM @schema@.inbox_lock(consumer, partition_key) FROM @schema@.inbox_parked WHERE id = p_id;
+    UPDATE @schema@.inbox_parked SET
+        status = p_status, next_attempt_at = clock_timestamp() + wait, attempt_count = attempt_count + attempts,
+        early_since = CASE WHEN p_status = 'HELD' AND code = 'early_version' THEN clock_timestamp() END,
+        last_error_code = coalesce(code, last_error_code), last_error_message = coalesce(message, last_error_message),
+        line = CASE WHEN p_status <> 'SCHEDULED' THEN
+            coalesce(line, @schema@.inbox_place(consumer, partition_key, aggregate, aggregate_version)) END
+    WHERE id = p_id
+    RETURNING consumer, source_service, event_id, partition_key, attempt_count, last_error_message INTO p;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    UPDATE @schema@.inbox_event SET status = p_status, attempt_count = p.attempt_count, last_error = p.last_error_message
+    WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service;
+    PERFORM @schema@.inbox_wake(p.consumer, p.partition_key);
+    RETURN true;
+END $$;

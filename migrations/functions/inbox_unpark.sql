@@ -1,0 +1,12 @@
+-- Takes a message out of inbox_parked. The caller has the key's lock.
+CREATE OR REPLACE FUNCTION @schema@.inbox_unpark(p_id bigint, p_status text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    p record;
+BEGIN
+    DELETE FROM @schema@.inbox_parked WHERE id = p_id RETURNING consumer, source_service, event_id, partition_key INTO p;
+    UPDATE @schema@.inbox_event
+    SET status = p_status, processed_at = clock_timestamp(), attempt_count = attempt_count + (p_status = 'PROCESSED')::integer
+    WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service;
+    PERFORM @schema@.inbox_wake(p.consumer, p.partition_key);
+END $$;

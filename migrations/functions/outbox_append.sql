@@ -1,0 +1,65 @@
+-- Appends a checkpoint with its changes, if the route's latest is the caller's
+-- (previous, previous_token) and nobody else holds the lease. A lease of zero releases it.
+CREATE OR REPLACE FUNCTION @schema@.outbox_append(
+    name text, previous bigint, previous_token bigint, new_token bigint, instance text, lease interval,
+    mark bigint, lines bigint, flying int8multirange, trouble text, anchor bigint, anchor_at timestamptz,
+    closed bigint[], firsts bigint[], lasts bigint[], parks json, delivered bigint[], late bigint[],
+    obey boolean, busy bigint[], INOUT thinned bigint, OUT freed text[], OUT more boolean, OUT contended boolean
+) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET work_mem = '32MB' AS $$
+DECLARE
+    latest @schema@.outbox_checkpoint;
+BEGIN
+    PERFORM @schema@.outbox_verify(anchor, anchor_at, mark);
+    SELECT * INTO latest FROM @schema@.outbox_checkpoint WHERE route = name ORDER BY n DESC LIMIT 1;
+    INSERT INTO @schema@.outbox_checkpoint (route, n, token, holder, lease_until, high_water, last_line, in_flight, outage)
+    SELECT name, previous + 1, new_token, CASE WHEN lease > '0' THEN instance END, clock_timestamp() + lease,
+           mark, lines, flying, nullif(trouble, '')
+    WHERE coalesce(latest.n, 0) = previous AND coalesce(latest.token, 0) = previous_token
+      AND (coalesce(latest.holder, instance) = instance OR latest.lease_until <= clock_timestamp())
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RAISE SQLSTATE 'PO004' USING MESSAGE = 'another relay has the lease';
+    END IF;
+
+    IF cardinality(closed) > 0 THEN
+        DELETE FROM @schema@.outbox_gap WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT ctid FROM @schema@.outbox_gap WHERE route = name AND first = c) FROM unnest(closed) c));
+    END IF;
+    IF cardinality(firsts) > 0 THEN
+        INSERT INTO @schema@.outbox_gap (route, first, last) SELECT name, * FROM unnest(firsts, lasts);
+    END IF;
+    IF parks IS NOT NULL THEN
+        INSERT INTO @schema@.outbox_parked AS old (
+            position, route, partition_key, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
+        SELECT p.position, name, (SELECT o.partition_key FROM @schema@.outbox o WHERE o.position = p.position),
+               p.status, p.line, coalesce(p.attempts, 0),
+               coalesce(p.until, clock_timestamp() + p.wait / 1000 * interval '1 microsecond'), p.code, p.message
+        FROM json_to_recordset(parks) AS p (
+            position bigint, status text, line bigint, attempts integer, until timestamptz, wait bigint, code text, message text)
+        ON CONFLICT (position) DO UPDATE SET
+            status = excluded.status, line = excluded.line, attempt_count = excluded.attempt_count,
+            next_attempt_at = excluded.next_attempt_at, updated_at = excluded.updated_at,
+            last_error_code = coalesce(excluded.last_error_code, old.last_error_code),
+            last_error_message = coalesce(excluded.last_error_message, old.last_error_message);
+    END IF;
+    IF cardinality(delivered) > 0 THEN
+        WITH gone AS (DELETE FROM @schema@.outbox_parked WHERE position = ANY (delivered) RETURNING *)
+        INSERT INTO @schema@.outbox_outcome (position, attempt_count, last_error_code, last_error_message)
+        SELECT position, attempt_count + 1, last_error_code, last_error_message FROM gone
+        ON CONFLICT (position) DO UPDATE SET
+            settled_at = excluded.settled_at, discarded_by = NULL, attempt_count = excluded.attempt_count,
+            last_error_code = excluded.last_error_code, last_error_message = excluded.last_error_message;
+    END IF;
+    IF cardinality(late) > 0 THEN
+        INSERT INTO @schema@.outbox_outcome (position, attempt_count) SELECT unnest(late), 1 ON CONFLICT DO NOTHING;
+    END IF;
+
+    IF obey THEN
+        SELECT * INTO freed, more FROM @schema@.outbox_obey(name, mark, busy);
+        contended := EXISTS (SELECT FROM @schema@.outbox_request WHERE position = ANY (busy) AND action = 'discard');
+    END IF;
+    IF thinned IS NOT NULL THEN
+        thinned := @schema@.outbox_thin(name, thinned, previous + 1);
+    END IF;
+END $$;

@@ -1,0 +1,41 @@
+-- Carries out a route's oldest requests. One about a row that the holder is busy
+-- with waits. freed lists the keys whose blocker was discarded.
+CREATE OR REPLACE FUNCTION @schema@.outbox_obey(name text, high_water bigint, busy bigint[], OUT freed text[], OUT more boolean)
+LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    most  CONSTANT integer := 2000;
+    taken @schema@.outbox_request[];
+BEGIN
+    WITH gone AS (
+        DELETE FROM @schema@.outbox_request q WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM @schema@.outbox_request
+            WHERE route = name AND (action = 'replay' OR position NOT IN (SELECT unnest(busy)))
+            ORDER BY id LIMIT most FOR UPDATE SKIP LOCKED))
+        RETURNING q)
+    SELECT array_agg(q), count(*) = most INTO taken, more FROM gone;
+    IF taken IS NULL THEN
+        RETURN;
+    END IF;
+
+    UPDATE @schema@.outbox_parked p
+    SET status = replace(p.status, 'DEAD', 'FAILED'), next_attempt_at = r.due_at, updated_at = clock_timestamp()
+    FROM unnest(taken) r
+    WHERE r.action = 'retry' AND p.position = r.position AND (p.status <> 'HELD' AND p.route = name) IS TRUE;
+
+    WITH gone AS (
+        DELETE FROM @schema@.outbox_parked p USING unnest(taken) r
+        WHERE r.action = 'discard' AND p.position = r.position AND (p.route = name) IS TRUE
+        RETURNING p.*, r.operation_id
+    ), recorded AS (
+        INSERT INTO @schema@.outbox_outcome (position, discarded_by, attempt_count, last_error_code, last_error_message)
+        SELECT position, operation_id, attempt_count, last_error_code, last_error_message FROM gone
+        ON CONFLICT (position) DO UPDATE SET settled_at = excluded.settled_at, discarded_by = excluded.discarded_by)
+    SELECT array_agg(partition_key) INTO freed FROM gone WHERE line IS NOT NULL AND status <> 'HELD';
+
+    INSERT INTO @schema@.outbox_parked (position, route, partition_key, status, next_attempt_at)
+    SELECT o.position, o.route, o.partition_key, 'SCHEDULED', r.due_at
+    FROM unnest(taken) r, LATERAL (SELECT * FROM @schema@.outbox WHERE position = r.position OFFSET 0) o
+    WHERE r.action = 'replay' AND o.route = name AND r.position <= high_water AND r.position > coalesce((
+        SELECT last FROM @schema@.outbox_gap WHERE route = name AND first <= r.position ORDER BY first DESC LIMIT 1), 0)
+    ON CONFLICT DO NOTHING;
+END $$;

@@ -1,0 +1,119 @@
+package migrations
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/postern/postern/internal/pgschema"
+)
+
+// IF NOT EXISTS would need the right to create even what is there already. The
+// catalog is queried because to_regnamespace reads a cache, which waiting for
+// the migration lock does not refresh.
+const versionTableSQL = `DO $$ BEGIN
+    IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = (parse_ident('@schema@'))[1]) THEN
+        CREATE SCHEMA @schema@;
+    END IF;
+    IF to_regclass('@schema@.schema_version') IS NULL THEN
+        CREATE TABLE @schema@.schema_version (
+            version    integer PRIMARY KEY,
+            applied_at timestamptz NOT NULL DEFAULT now()
+        );
+    END IF;
+END $$;
+`
+
+// outsideMark is the first line of a script that builds an index concurrently.
+const outsideMark = "-- Run outside a transaction, one statement at a time.\n"
+
+// lockLine names the existing tables that a script changes, as in "@lock a, b@".
+var lockLine = regexp.MustCompile(`(?m)^@lock (.+)@$`)
+
+// lockWaitMillis is how long a script waits for all its tables, while writers
+// queue behind it. It is below deadlock_timeout, so the script yields and they do not.
+const lockWaitMillis = 750
+
+// Script is one migration as plain SQL.
+type Script struct {
+	// Version orders the scripts.
+	Version int
+	// Name is a file name that sorts by version.
+	Name string
+	// SQL is to be run once, in one transaction unless OutsideTransaction is set.
+	// It records its own version, so that the relay and [Up] know of it. Rather
+	// than hold writers up, it fails with SQLSTATE 55P03 when a table stays in use;
+	// run it again then.
+	SQL string
+	// OutsideTransaction marks a script that builds an index concurrently. Send
+	// its statements one at a time, in no transaction. If it is interrupted, run
+	// all of it again.
+	OutsideTransaction bool
+}
+
+// step is a script with the statements that are sent apart.
+type step struct {
+	Script
+	statements []string
+}
+
+// Scripts returns the migrations for a schema, in order, for use with your own
+// migration tool. An empty schema name means "postern".
+func Scripts(schema string) ([]Script, error) {
+	name, err := pgschema.Parse(schema)
+	if err != nil {
+		return nil, fmt.Errorf("postern: migrations: %w", err)
+	}
+	steps, err := loadSteps(name)
+	scripts := make([]Script, len(steps))
+	for i, s := range steps {
+		scripts[i] = s.Script
+	}
+	return scripts, err
+}
+
+func loadSteps(schema pgschema.Name) ([]step, error) {
+	var functions []string
+	err := eachFile("functions/*.sql", func(_, body string) error {
+		functions = append(functions, body)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	var steps []step
+	err = eachFile("sql/*.sql", func(file, body string) error {
+		if len(steps) == 0 {
+			body = versionTableSQL + "\n" + body
+		}
+		s, err := newStep(schema, file, strings.Replace(body, "@functions@\n", strings.Join(functions, "\n"), 1))
+		steps = append(steps, s)
+		return err
+	})
+	return steps, err
+}
+
+func newStep(schema pgschema.Name, file, body string) (step, error) {
+	number, _, _ := strings.Cut(file, "_")
+	version, err := strconv.Atoi(number)
+	s := step{Script: Script{Version: version, Name: file, OutsideTransaction: strings.HasPrefix(body, outsideMark)}}
+	body = lockLine.ReplaceAllStringFunc(body, lockTablesSQL)
+	body += fmt.Sprintf("\nINSERT INTO @schema@.schema_version (version) VALUES (%d);\n", version)
+	s.SQL = schema.SQL(body)
+	if s.OutsideTransaction {
+		// The name goes in last, since it may hold a semicolon.
+		for statement := range strings.SplitSeq(strings.TrimSuffix(body, ";\n"), ";\n") {
+			s.statements = append(s.statements, schema.SQL(statement))
+		}
+	}
+	return s, err
+}
+
+// lockTablesSQL first waits out autovacuum, which yields only after a second,
+// with a lock that stops no writer. Then it limits the wait for those that do.
+func lockTablesSQL(line string) string {
+	tables := strings.Split(lockLine.FindStringSubmatch(line)[1], ", ")
+	return fmt.Sprintf("SET LOCAL lock_timeout = '3s';\nLOCK TABLE @schema@.%s IN SHARE UPDATE EXCLUSIVE MODE;\nSET LOCAL lock_timeout = '%dms';",
+		strings.Join(tables, ", @schema@."), lockWaitMillis/len(tables))
+}

@@ -1,0 +1,93 @@
+package migrations
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/dbtx"
+)
+
+const (
+	// giveUpAfter bounds the tries at a table that stays in use.
+	giveUpAfter = 5 * time.Minute
+	// The pause between tries grows, since each holds writers up.
+	firstPause, longestPause = 250 * time.Millisecond, 5 * time.Second
+	remindEvery              = 10 * time.Second
+)
+
+var errBuilding = errors.New("another process is building the index")
+
+// oldestSQL names the oldest other transaction of this database that has used one
+// of Postern's tables or, with $2, that holds a snapshot. A role sees when only
+// its own sessions began.
+const oldestSQL = `SELECT coalesce((
+	SELECT coalesce('the transaction of process ' || l.pid, 'a prepared transaction')
+	       || coalesce(', open for ' || date_trunc('second', clock_timestamp() - a.xact_start), '')
+	FROM pg_locks l LEFT JOIN pg_stat_activity a ON a.pid = l.pid LEFT JOIN pg_class c ON c.oid = l.relation
+	WHERE l.granted AND l.pid IS DISTINCT FROM pg_backend_pid()
+	  AND NOT EXISTS (SELECT FROM pg_locks m WHERE m.pid = l.pid AND m.mode = 'ShareUpdateExclusiveLock')
+	  AND (c.relnamespace = to_regnamespace(quote_ident($1::text)) AND c.relname <> 'schema_version'
+	       AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+	       OR $2::boolean AND a.datname = current_database() AND a.backend_xmin IS NOT NULL)
+	ORDER BY a.xact_start, age(a.backend_xid) DESC NULLS LAST LIMIT 1), 'none')`
+
+// persist calls try until it no longer fails for want of a lock.
+func (m migrator) persist(ctx context.Context, conn *pgx.Conn, script string, try func() error) error {
+	deadline, reminder := time.Now().Add(giveUpAfter), time.Now().Add(remindEvery)
+	for pause := firstPause; ; {
+		err := try()
+		switch state := dbtx.SQLState(err); {
+		case errors.Is(err, errBuilding):
+			if time.Now().After(reminder) {
+				slog.InfoContext(ctx, "postern: migration waits for another process's index build", "script", script)
+				reminder = time.Now().Add(remindEvery)
+			}
+		case state == "55P03" || state == "40P01":
+			var oldest string
+			if err := conn.QueryRow(ctx, oldestSQL, m.schema, false).Scan(&oldest); err != nil {
+				return err
+			}
+			if err = fmt.Errorf("a table stays in use, longest by %s: %w", oldest, err); time.Now().After(deadline) {
+				return fmt.Errorf("%w; end that transaction and migrate again", err)
+			}
+			slog.WarnContext(ctx, "postern: migration let writers pass; trying again", "script", script, "reason", err.Error())
+			pause = min(2*pause, longestPause)
+		default:
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// watchBuild reports on a slow index build until stop is called.
+func (m migrator) watchBuild(ctx context.Context, script string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for {
+			select {
+			case <-time.After(remindEvery):
+			case <-ctx.Done():
+				return
+			}
+			oldest := "unknown"
+			// The build goes on whether or not this can be told.
+			_ = m.connected(ctx, func(conn *pgx.Conn) error { return conn.QueryRow(ctx, oldestSQL, m.schema, true).Scan(&oldest) })
+			slog.InfoContext(ctx, "postern: migration is building an index, which waits for older transactions", "script", script, "oldest", oldest)
+		}
+	})
+	return func() {
+		cancel()
+		watching.Wait()
+	}
+}
