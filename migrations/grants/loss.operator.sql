@@ -1,0 +1,1 @@
+GRANT UPDATE, DELETE ON @schema@.inbox_loss, @schema@.inbox_bookmark TO @role@;
