@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/postern/postern/internal/redact"
 )
 
 const (
@@ -65,7 +67,7 @@ func (h *health) report(ctx context.Context, task string, err error) {
 		h.log.InfoContext(ctx, "postern: recovered", "task", task)
 		state.logged = time.Time{}
 	case err != nil && time.Since(state.logged) > remindAfter:
-		h.log.ErrorContext(ctx, "postern: task failed; retrying", "task", task, "reason", err.Error())
+		h.log.ErrorContext(ctx, "postern: task failed; retrying", "task", task, "reason", redact.Text(err))
 		state.logged = state.at
 	}
 	h.tasks[task] = state
@@ -79,7 +81,7 @@ func (h *health) ready() error {
 	}
 	for _, task := range slices.Sorted(maps.Keys(h.tasks)) {
 		if err := h.tasks[task].err; err != nil {
-			return fmt.Errorf("postern: the relay cannot %s: %w", task, err)
+			return fmt.Errorf("postern: the relay cannot %s: %w", task, redact.Error(err))
 		}
 	}
 	return nil

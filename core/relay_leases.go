@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/share"
 )
 
@@ -150,7 +151,7 @@ func (l *leases) start(ctx, lasting context.Context, c *claim, r outboxdb.Route)
 
 func (l *leases) announce(t *term, change LeaseChange, cause error) {
 	if cause != nil {
-		t.log.Warn("postern: lease changed", "lease", string(change), "reason", cause.Error())
+		t.log.Warn("postern: lease changed", "lease", string(change), "reason", redact.Text(cause))
 	} else {
 		t.log.Info("postern: lease changed", "lease", string(change))
 	}

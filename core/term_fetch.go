@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/redact"
 )
 
 var errRowMissing = errors.New("an undelivered row is no longer in the outbox")
@@ -39,7 +40,7 @@ func (t *term) fetch(f *flight) []error {
 		if outboxdb.Stale(err) || errors.Is(err, errRowMissing) {
 			t.cancel(err)
 		} else if t.ctx.Err() == nil && time.Now().After(t.notBefore) {
-			t.log.Warn("postern: cannot fetch messages; retrying", "reason", err.Error())
+			t.log.Warn("postern: cannot fetch messages; retrying", "reason", redact.Text(err))
 			t.notBefore = time.Now().Add(surveyEvery)
 		}
 		return f.all(errUnsent)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -117,14 +118,7 @@ func (t *term) verdict(s setback) outboxdb.Park {
 }
 
 // reason is a transport's error as it is stored and logged.
-func reason(err error) (message string) {
-	defer func() {
-		if v := recover(); v != nil { // A nil pointer in an error, usually.
-			message = text.Panic(v)
-		}
-	}()
-	return text.Storable(err.Error(), maxErrorBytes)
-}
+func reason(err error) string { return text.Storable(redact.Text(err), maxErrorBytes) }
 
 func (t *term) logSetback(s setback, p outboxdb.Park) {
 	level := slog.LevelWarn

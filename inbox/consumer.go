@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/txpool"
 )
 
@@ -145,7 +146,7 @@ func (c *Consumer) Ready() error {
 		return ErrNotRunning
 	}
 	if err := r.queue.trouble(); err != nil {
-		return fmt.Errorf("postern: inbox %q: %w", c.cfg.Name, err)
+		return fmt.Errorf("postern: inbox %q: %w", c.cfg.Name, redact.Error(err))
 	}
 	return nil
 }

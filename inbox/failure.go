@@ -7,13 +7,13 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
 )
 
 const (
-	readOnly      = "25006"
-	lockTimeout   = "55P03"
-	maxErrorBytes = 2000
+	readOnly    = "25006"
+	lockTimeout = "55P03"
 )
 
 // quickRetries are the waits between a message's tries before it is parked.
@@ -42,7 +42,7 @@ func (f *failure) args() []any {
 }
 
 func undecodable(err error) *failure {
-	f := &failure{outcome: Dead, code: "undecodable", message: describe(err)}
+	f := &failure{outcome: Dead, code: "undecodable", message: redact.Text(err)}
 	if errors.Is(err, errNoID) {
 		f.code = "no_id"
 	}
@@ -52,7 +52,7 @@ func undecodable(err error) *failure {
 // decide returns how a handler's failure parks a message that has failed so many
 // times before.
 func decide(policy core.RetryPolicy, cause core.Failure, attempts int) *failure {
-	f := &failure{outcome: Dead, code: text.Storable(cause.Code, maxNameBytes), message: describe(cause.Err)}
+	f := &failure{outcome: Dead, code: text.Storable(cause.Code, maxNameBytes), message: redact.Text(cause.Err)}
 	switch cause.Kind {
 	case core.KindPermanent:
 	case core.KindDeferred:
@@ -64,15 +64,6 @@ func decide(policy core.RetryPolicy, cause core.Failure, attempts int) *failure 
 		}
 	}
 	return f
-}
-
-// describe makes an error fit to store and log.
-func describe(err error) string {
-	// The server quotes the value in a data exception, and it may be a payload's.
-	if state := dbtx.SQLState(err); strings.HasPrefix(state, "22") {
-		return "the database refused a value in a statement (SQLSTATE " + state + ")"
-	}
-	return text.Storable(err.Error(), maxErrorBytes)
 }
 
 // contended reports a deadlock or a serialization failure.

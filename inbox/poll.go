@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/redact"
 )
 
 const (
@@ -39,7 +40,7 @@ func (r *run) poll(ctx context.Context) error {
 		case errors.Is(err, core.ErrSchema) && heartbeat.IsZero():
 			return err
 		case err != nil && !failing:
-			r.cfg.Logger.Warn("inbox cannot use its database; it keeps trying", "reason", describe(err))
+			r.cfg.Logger.Warn("inbox cannot use its database; it keeps trying", "reason", redact.Text(err))
 		case err == nil && failing:
 			r.cfg.Logger.Info("inbox can use its database again")
 		}

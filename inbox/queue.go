@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/keyed"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/wake"
 )
 
@@ -228,7 +229,7 @@ func backoff(failures int) time.Duration { return min(firstProbe<<min(failures, 
 
 func (q *queue) beginOutage(cause error, until time.Time) {
 	first := q.outage == nil
-	q.outage = errors.New(describe(cause))
+	q.outage = errors.New(redact.Text(cause))
 	if first {
 		q.log.Warn("inbox pauses: something that it needs is unavailable", "reason", q.outage)
 		q.probes = 0

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/wake"
 )
 
@@ -47,7 +48,7 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 			if err := source.Consume(consuming, r.deliver); consuming.Err() == nil {
 				return err
 			} else if err != nil && err != consuming.Err() { //nolint:errorlint // Only the bare one says nothing.
-				r.cfg.Logger.Warn("inbox source did not stop cleanly; some messages may come again", "reason", err)
+				r.cfg.Logger.Warn("inbox source did not stop cleanly; some messages may come again", "reason", redact.Text(err))
 			}
 			return nil
 		})

@@ -4,6 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"time"
+
+	"github.com/postern/postern/internal/redact"
 )
 
 // recheckPeriod is how long after a repeat in doubt a second instance is
@@ -32,7 +34,7 @@ func (w *Worker) watch(ctx context.Context) {
 		}
 		for route := range w.routes.Range {
 			if err := w.recheck(ctx, route.(string)); err != nil && ctx.Err() == nil {
-				w.cfg.Logger.WarnContext(ctx, "postern: workflow: cannot look for duplicate instances", slog.Any("error", err))
+				w.cfg.Logger.WarnContext(ctx, "postern: workflow: cannot look for duplicate instances", slog.String("error", redact.Text(err)))
 			}
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/ops"
 	"github.com/postern/postern/ops/telemetry"
 )
@@ -31,7 +32,7 @@ func (a *app) runMonitored(ctx context.Context, address, url string, config core
 	}
 	defer client.Close()
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
-		config.Logger.Warn("postern: cannot collect some metrics", "reason", err.Error())
+		config.Logger.Warn("postern: cannot collect some metrics", "reason", redact.Text(err))
 	}))
 	tel, metrics, err := newMetrics(client)
 	if err != nil {

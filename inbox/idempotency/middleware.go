@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/redact"
 )
 
 // HTTPConfig configures a [Middleware].
@@ -84,7 +85,7 @@ func (g *guard[Tx]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		p := problemOf(err)
 		if p.Status >= http.StatusInternalServerError && r.Context().Err() == nil {
-			g.Logger.ErrorContext(r.Context(), "idempotent request failed", "method", r.Method, "error", err)
+			g.Logger.ErrorContext(r.Context(), "idempotent request failed", "method", r.Method, "error", redact.Text(err))
 		}
 		p.send(w)
 		return

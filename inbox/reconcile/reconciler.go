@@ -10,6 +10,7 @@ import (
 	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/opsdb"
 	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/turn"
 	"github.com/postern/postern/ops"
@@ -110,7 +111,7 @@ func (r *Reconciler) Once(ctx context.Context) (Report, error) {
 		}
 		if err != nil {
 			findings = append(findings, ops.Finding{
-				Summary: "the check could not run: " + text.Storable(err.Error(), 1000), Count: 1,
+				Summary: "the check could not run: " + text.Storable(redact.Text(err), 1000), Count: 1,
 				NextStep: "Mend the cause. If it timed out, give its query an index or the check more time.",
 			})
 		}
@@ -181,7 +182,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 				stop()
 				return
 			}
-			r.cfg.Logger.ErrorContext(ctx, "postern: reconciliation failed", "reason", err.Error())
+			r.cfg.Logger.ErrorContext(ctx, "postern: reconciliation failed", "reason", redact.Text(err))
 		},
 	}.Run(ctx)
 	return fatal

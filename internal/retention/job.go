@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/turn"
 )
 
@@ -55,6 +56,6 @@ func (j Job) Run(ctx context.Context) {
 			}
 			return errors.Join(failures...)
 		},
-		Failed: func(err error) { j.Logger.ErrorContext(ctx, "postern: retention failed", "reason", err.Error()) },
+		Failed: func(err error) { j.Logger.ErrorContext(ctx, "postern: retention failed", "reason", redact.Text(err)) },
 	}.Run(ctx)
 }

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/ops"
 )
 
@@ -68,7 +69,7 @@ func (t *Telemetry) Observe(client *ops.Client) (stop func() error, err error) {
 		err := o.read(ctx, client)
 		if o.set(o.up, oneIf(err == nil)); err != nil {
 			// Returned, it would make a periodic reader drop the whole collection.
-			otel.Handle(err)
+			otel.Handle(redact.Error(err))
 		}
 		return nil
 	}, t.gauges.all...)

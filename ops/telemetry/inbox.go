@@ -3,12 +3,12 @@ package telemetry
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
 )
 
@@ -47,7 +47,7 @@ func (t *Telemetry) handle(ctx context.Context, h inbox.Handling, next func(cont
 		end(span, failure)
 	}()
 	err := next(ctx)
-	if failure = err; errors.Is(err, inbox.ErrSkip) {
+	if failure = err; core.IsSkip(err) {
 		failure = nil
 	}
 	return err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/redact"
 )
 
 const (
@@ -89,7 +90,7 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 		failures++
 		wait, _ := resubscribe.Next(failures)
 		if ctx.Err() == nil {
-			s.logger.WarnContext(ctx, "rabbitmq: cannot consume; will try again", "error", err, "wait", wait)
+			s.logger.WarnContext(ctx, "rabbitmq: cannot consume; will try again", "error", redact.Text(err), "wait", wait)
 		}
 		select {
 		case <-ctx.Done():

@@ -2,7 +2,6 @@ package watermill
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -85,7 +84,7 @@ func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages
 	events := make([]core.Event, 0, len(messages))
 	for i, msg := range messages {
 		e, err := o.event(topic, msg)
-		if errors.Is(err, core.ErrSkip) {
+		if core.IsSkip(err) {
 			continue
 		} else if err != nil {
 			return fmt.Errorf("postern: enqueue Watermill message %d of %d: %w", i+1, len(messages), err)

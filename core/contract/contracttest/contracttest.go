@@ -46,7 +46,7 @@ func Check[Tx any](t testing.TB, consumer *contract.Mux[Tx], samples ...core.Eve
 
 func understand[Tx any](consumer *contract.Mux[Tx], sample core.Event) error {
 	payload, err := consumer.Try(sample)
-	if errors.Is(err, core.ErrSkip) {
+	if core.IsSkip(err) {
 		return nil
 	} else if err != nil {
 		return err
