@@ -127,5 +127,5 @@ func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,
 			string(parks), c.Delivered, c.Late, c.Obey, c.Busy, c.ThinFrom)
 	})
-	return r, err
+	return r, db.explainTimeout(ctx, err)
 }

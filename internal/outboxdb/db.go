@@ -42,6 +42,7 @@ func Open(config *pgx.ConnConfig, schema pgschema.Name) *DB {
 	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		return frontend(bufio.NewReaderSize(r, 256<<10), w)
 	}
+	config.OnNotice = watchNotices(config.OnNotice)
 	return &DB{
 		schema:  schema,
 		control: pgdb.NewPool(config, 2), pages: pgdb.NewPool(config, 1), loads: pgdb.NewPool(config, 2),

@@ -48,6 +48,7 @@ type Pass struct {
 
 // Read passes the routes' rows to visit, and returns the page with the log's
 // newest row. The caller orders the rows, and ignores any past the page's end.
+// After an error it must send none, since the standbys may lack them.
 func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page cursor.Page, newest Anchor, err error) {
 	firsts, lasts := bounds(pass.Gaps)
 	anchors, times := make([]int64, len(pass.Anchors)), make([]time.Time, len(pass.Anchors))
@@ -62,7 +63,7 @@ func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page curso
 	err = db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
 		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times, pass.Bulk}
-		return stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
+		return replicated(conn, stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
 			if present := values[len(values)-1]; present != nil {
 				newest = Anchor{bigint(values[colPosition]), timestamp(values[colCreatedAt])}
 				page, err = decodePage(conn.TypeMap(), string(values[colID]), present, limit)
@@ -71,9 +72,9 @@ func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page curso
 			row.decode(values[:len(values)-1])
 			visit(&row)
 			return nil
-		})
+		}))
 	})
-	return page, newest, err
+	return page, newest, db.explainTimeout(ctx, err)
 }
 
 // Fetch passes whole rows to visit, in any order. size is their total bytes.

@@ -28,7 +28,7 @@ func (db *DB) Survey(ctx context.Context, instance string, serves []string, life
 			return err
 		}, db.schema.SQL(surveySQL), instance, serves, lifetime)
 	})
-	return routes, db.schema.Explain(err)
+	return routes, db.schema.Explain(db.explainTimeout(ctx, err))
 }
 
 // Leave tells the other instances that this one will take no more routes.

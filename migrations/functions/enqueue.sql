@@ -62,15 +62,14 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'postern: enqueue: ' || problem;
     END IF;
 
-    INSERT INTO @schema@.outbox (
-        route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-        aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-        occurred_at, available_at, headers, payload)
-    VALUES (
+    IF NOT @schema@.enqueue_row(
         route, id, coalesce(nullif(source, ''), current_database()), topic, event_type,
         coalesce(nullif(event_version, 0), 1), partition_key, tenant_id, nullif(aggregate_type, ''), aggregate_id,
         nullif(aggregate_version, 0), coalesce(nullif(content_type, ''), 'application/json'),
         nullif(correlation_id, ''), nullif(causation_id, ''), nullif(traceparent, ''), nullif(tracestate, ''),
-        coalesce(occurred_at, clock_timestamp()), available_at, headers::text, payload);
+        coalesce(occurred_at, clock_timestamp()), available_at, headers::text, payload) THEN
+        RAISE unique_violation USING MESSAGE = format(
+            'postern: enqueue: duplicate event: route %L already has that id, or that type at that aggregate version', route);
+    END IF;
     RETURN id;
 END $$;

@@ -5,24 +5,34 @@ CREATE OR REPLACE FUNCTION @schema@.enqueue_row(
     text, text, text, text, text, integer, text, text, text, text, bigint, text, text, text, text, text,
     timestamptz, timestamptz, text, bytea
 ) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    violated text;
 BEGIN
-    IF current_setting('transaction_isolation') = 'read committed' THEN
-        INSERT INTO @schema@.outbox (
-            route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-            aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-            occurred_at, available_at, headers, payload)
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
-        ON CONFLICT DO NOTHING;
-        RETURN FOUND;
-    END IF;
-    BEGIN
-        INSERT INTO @schema@.outbox (
-            route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-            aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-            occurred_at, available_at, headers, payload)
-        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20);
-        RETURN true;
-    EXCEPTION WHEN unique_violation THEN
-        RETURN false;
-    END;
+    LOOP
+        IF current_setting('transaction_isolation') = 'read committed' THEN
+            INSERT INTO @schema@.outbox (
+                route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
+                aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
+                occurred_at, available_at, headers, payload)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+            ON CONFLICT DO NOTHING;
+            IF FOUND THEN
+                RETURN true;
+            END IF;
+        ELSE
+            BEGIN
+                INSERT INTO @schema@.outbox (
+                    route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
+                    aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
+                    occurred_at, available_at, headers, payload)
+                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20);
+                RETURN true;
+            EXCEPTION WHEN unique_violation THEN
+                GET STACKED DIAGNOSTICS violated = CONSTRAINT_NAME;
+            END;
+        END IF;
+        IF NOT @schema@.outbox_clashed(violated) THEN
+            RETURN false;
+        END IF;
+    END LOOP;
 END $$;

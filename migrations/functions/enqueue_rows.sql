@@ -3,21 +3,30 @@
 -- data capture never sees a refused row.
 CREATE OR REPLACE FUNCTION @schema@.enqueue_rows(list json, payloads bytea) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    violated text;
 BEGIN
-    INSERT INTO @schema@.outbox (
-        route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-        aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-        occurred_at, available_at, headers, payload)
-    SELECT route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-           aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-           occurred_at, available_at, headers, substring(payloads FROM start FOR size)
-    FROM ROWS FROM (json_to_recordset(list) AS (
-        route text, id text, source text, topic text, event_type text, event_version integer, partition_key text,
-        tenant_id text, aggregate_type text, aggregate_id text, aggregate_version bigint, content_type text,
-        correlation_id text, causation_id text, traceparent text, tracestate text, occurred_at timestamptz,
-        available_at timestamptz, headers text, start integer, size integer)) WITH ORDINALITY AS r
-    ORDER BY r.ordinality;
-    RETURN true;
-EXCEPTION WHEN unique_violation THEN
-    RETURN false;
+    LOOP
+        BEGIN
+            INSERT INTO @schema@.outbox (
+                route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
+                aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
+                occurred_at, available_at, headers, payload)
+            SELECT route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
+                   aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
+                   occurred_at, available_at, headers, substring(payloads FROM start FOR size)
+            FROM ROWS FROM (json_to_recordset(list) AS (
+                route text, id text, source text, topic text, event_type text, event_version integer, partition_key text,
+                tenant_id text, aggregate_type text, aggregate_id text, aggregate_version bigint, content_type text,
+                correlation_id text, causation_id text, traceparent text, tracestate text, occurred_at timestamptz,
+                available_at timestamptz, headers text, start integer, size integer)) WITH ORDINALITY AS r
+            ORDER BY r.ordinality;
+            RETURN true;
+        EXCEPTION WHEN unique_violation THEN
+            GET STACKED DIAGNOSTICS violated = CONSTRAINT_NAME;
+        END;
+        IF NOT @schema@.outbox_clashed(violated) THEN
+            RETURN false;
+        END IF;
+    END LOOP;
 END $$;

@@ -22,6 +22,9 @@ BEGIN
         RAISE SQLSTATE 'PO004' USING MESSAGE = 'another relay has the lease';
     END IF;
 
+    IF mark > coalesce(latest.high_water, 0) THEN
+        PERFORM @schema@.outbox_raise_floor(false);
+    END IF;
     IF cardinality(closed) > 0 THEN
         DELETE FROM @schema@.outbox_gap WHERE ctid = ANY (ARRAY(
             SELECT (SELECT ctid FROM @schema@.outbox_gap WHERE route = name AND first = c) FROM unnest(closed) c));

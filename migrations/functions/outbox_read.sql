@@ -2,6 +2,7 @@
 -- and above high, and returns those of the given routes. A header comes first, in
 -- a row's shape: position and created_at are the log's newest row's, id is the
 -- snapshot, and payload lists the positions found, those of other routes too.
+-- No row may be sent before the statement has committed: see await_standbys.
 -- With streamed, the caller's own statement selects the rows above high, which
 -- spares a large page the copy that a function makes of its result.
 CREATE OR REPLACE FUNCTION @schema@.outbox_read(
@@ -29,6 +30,9 @@ BEGIN
     IF header.position > high THEN
         fresh := ARRAY(
             SELECT position FROM @schema@.outbox WHERE position > high ORDER BY position LIMIT most - cardinality(late));
+    END IF;
+    IF cardinality(late || fresh) > 0 THEN
+        PERFORM @schema@.await_standbys();
     END IF;
     header.id := pg_current_snapshot()::text;
     header.payload := array_send(late || fresh);

@@ -5,6 +5,8 @@ CREATE OR REPLACE FUNCTION @schema@.outbox_suspects(OUT snapshot text, OUT xids 
 LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
     PERFORM @schema@.outbox_verify(0, NULL, 0);
+    -- Whoever locks the sequence after this takes a position above every gap.
+    PERFORM set_config('synchronous_commit', 'off', true), @schema@.outbox_raise_floor(false);
     WITH locks AS MATERIALIZED (SELECT * FROM pg_locks)
     SELECT pg_current_snapshot()::text, ARRAY(
         SELECT transactionid::text::bigint FROM locks

@@ -15,8 +15,7 @@ BEGIN
     SELECT last_value - (NOT is_called)::integer INTO issued FROM @schema@.outbox_position;
     IF issued < greatest(anchor, high_water) THEN
         RAISE SQLSTATE 'PO002' USING MESSAGE = format(
-            'the position sequence is at %s, behind the outbox at %s; run SELECT setval(%L, %2$s), '
-            'then replay the events enqueued since the sequence was reset',
+            'the position sequence is at %s, behind the outbox at %s; the next enqueue mends that, or run SELECT setval(%L, %2$s)',
             issued, greatest(anchor, high_water), '@schema@.outbox_position');
     END IF;
 END $$;

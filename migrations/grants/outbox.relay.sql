@@ -6,3 +6,4 @@ GRANT SELECT, UPDATE (due_at), DELETE ON @schema@.outbox_request TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_verify, @schema@.outbox_read, @schema@.outbox_fetch, @schema@.outbox_suspects,
     @schema@.outbox_load, @schema@.outbox_due, @schema@.outbox_lines, @schema@.outbox_obey, @schema@.outbox_thin,
     @schema@.outbox_append, @schema@.relay_survey TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_raise_floor, @schema@.await_standbys TO @role@;

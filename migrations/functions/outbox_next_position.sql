@@ -1,0 +1,20 @@
+-- Gives out a position above all before it. Its taker has a transaction id and the
+-- sequence's lock before it reads the floor. So a relay that raises the floor, and
+-- then lists the lock's holders, has named everyone who might still fill a gap.
+CREATE OR REPLACE FUNCTION @schema@.outbox_next_position() RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    issued bigint := CASE WHEN pg_current_xact_id() IS NOT NULL THEN pg_sequence_last_value('@schema@.outbox_position') END;
+    taken  bigint;
+BEGIN
+    IF (pg_sequence_last_value('@schema@.outbox_floor') - 2 BETWEEN 0 AND issued) IS NOT TRUE THEN
+        issued := @schema@.outbox_raise_floor(false);
+    END IF;
+    taken := nextval('@schema@.outbox_position');
+    IF taken <= issued THEN
+        RAISE SQLSTATE 'PO003' USING MESSAGE = format(
+            'postern: the position sequence gave %s after %s, which breaks order; run ALTER SEQUENCE %s CACHE 1 INCREMENT 1 NO CYCLE',
+            taken, issued, '@schema@.outbox_position');
+    END IF;
+    RETURN taken;
+END $$;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position TO PUBLIC;
