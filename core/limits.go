@@ -81,7 +81,8 @@ func (m *Message) validate(payloadLimit int) error {
 	case m.Unordered && m.Key != "":
 		return errors.New("both Key and Unordered are set; choose one")
 	}
-	return cmp.Or(checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkHeaders(m.Headers))
+	return cmp.Or(text.CheckEnds("Source", m.Source), text.CheckEnds("Type", m.Type), text.CheckEnds("Topic", m.Topic),
+		checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkHeaders(m.Headers))
 }
 
 func headerBytes(headers map[string]string) int {

@@ -64,11 +64,15 @@ func NewRelayWithConn(conn *pgx.ConnConfig, cfg RelayConfig) (*Relay, error) {
 	if conn == nil || conn.DialFunc == nil {
 		return nil, errors.New("postern: relay: the connection's config must come from pgx.ParseConfig")
 	}
+	conn, err := pgdb.Adopt(conn)
+	if err != nil {
+		return nil, fmt.Errorf("postern: relay: %w", err)
+	}
 	schema, err := pgschema.Parse(cfg.Schema)
 	if err := cmp.Or(err, cfg.validate()); err != nil {
 		return nil, fmt.Errorf("postern: RelayConfig: %w", err)
 	}
-	r := &Relay{cfg: cfg.withDefaults(), conn: conn.Copy(), schema: schema, routes: map[string]*servedRoute{}}
+	r := &Relay{cfg: cfg.withDefaults(), conn: conn, schema: schema, routes: map[string]*servedRoute{}}
 	for _, route := range r.cfg.Routes {
 		publish := TransportFunc(route.Transport.Publish)
 		if wrap := cfg.Hooks.Publish; wrap != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -197,11 +198,16 @@ func (r *reader) read(ctx context.Context, group []*term) error {
 	}
 	pass.Gaps = cursor.Normalize(pass.Gaps, pass.High)
 	count, size := 0, 0
+	var stray error
 	page, newest, err := r.in.db.Read(ctx, pass, func(row *outboxdb.Row) {
 		count, size = count+1, size+min(row.Size, outboxdb.InlineBytes)+row.TextSize+messageBytes
-		list := arrivals[row.Route]
-		*list = append(*list, newArrival(row, size < r.in.budget.page()))
+		if list := arrivals[row.Route]; list != nil {
+			*list = append(*list, newArrival(row, size < r.in.budget.page()))
+		} else {
+			stray = fmt.Errorf("the event at position %d came back under the route %+q, which was not asked for", row.Position, row.Route)
+		}
 	})
+	err = cmp.Or(err, stray)
 	if outboxdb.Stale(err) {
 		for _, t := range group {
 			t.cancel(err)

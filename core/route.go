@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/postern/postern/internal/text"
 )
 
 // Route sends the events that it matches to one destination. Each route keeps
@@ -83,5 +85,5 @@ func (r Route) validate() error {
 	case r.Timeout < 0:
 		return fmt.Errorf("Timeout is %s; it must not be negative", r.Timeout)
 	}
-	return errors.Join(checkText("Name", r.Name, maxNameBytes), checkText("Topic", r.Topic, maxNameBytes), r.Retry.Validate())
+	return errors.Join(text.CheckName("Name", r.Name, maxNameBytes), text.CheckName("Topic", r.Topic, maxNameBytes), r.Retry.Validate())
 }

@@ -144,6 +144,9 @@ func (t *term) leaveLine(e *entry) {
 
 // resume asks for a key's next HELD rows, once the changes so far are stored.
 func (t *term) resume(key string) {
+	if t.lines[key] == nil {
+		t.lines[key] = &line{} // Its rows were parked by someone else.
+	}
 	t.lines[key].resuming = true
 	t.record(change{resume: key})
 }

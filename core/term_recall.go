@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -100,13 +101,17 @@ func (t *term) recallLines(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, row := range rows {
+		l := t.lines[row.Key]
+		if l == nil {
+			return fmt.Errorf("the parked event at position %d came back under a key that was not asked for", row.Position)
+		}
 		t.busy[row.Position] = struct{}{}
-		t.lines[row.Key].active++
+		l.active++
 		t.enqueue(parkedEntry(row))
 	}
 	for _, key := range keys {
 		// With its whole line in the queue, a key is like any other.
-		if l := t.lines[key]; l.active < depth {
+		if l := t.lines[key]; l != nil && l.active < depth {
 			delete(t.lines, key)
 			for _, e := range l.waiting {
 				t.enqueue(e)

@@ -58,7 +58,7 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	if cfg.Source == "" {
 		err = errors.New("the Source is empty; name this service")
 	}
-	if err := cmp.Or(err, checkText("Source", cfg.Source, maxNameBytes), validateRoutes(cfg.Routes)); err != nil {
+	if err := cmp.Or(err, text.CheckName("Source", cfg.Source, maxNameBytes), validateRoutes(cfg.Routes)); err != nil {
 		return nil, fmt.Errorf("postern: WriterConfig: %w", err)
 	}
 	return &Writer{source: cfg.Source, routes: slices.Clone(cfg.Routes), check: cfg.Check, insert: newInserter(schema)}, nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/retention"
+	"github.com/postern/postern/internal/text"
 )
 
 // maxLocks keeps a consumer to half of a default server's lock table, which has
@@ -99,6 +100,9 @@ func (c Config) validate() error {
 	for _, f := range [...]struct{ name, value string }{{"Name", c.Name}, {"DefaultSource", c.DefaultSource}} {
 		if !storable(f.value, maxNameBytes) {
 			return fmt.Errorf("%s must be valid UTF-8 without NUL, of at most %d bytes", f.name, maxNameBytes)
+		}
+		if err := text.CheckEnds(f.name, f.value); err != nil {
+			return err
 		}
 	}
 	for _, f := range [...]struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/text"
 )
 
 // RenameRoute gives a route's undelivered events, and those that await a replay,
@@ -19,6 +20,9 @@ func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) 
 	const action = "rename"
 	if from == to || to == "" || len(to) > 255 {
 		return Result{}, wrap(action, errorf(ErrInvalid, "the new name must differ from the old, and have from 1 to 255 bytes"))
+	}
+	if err := text.CheckEnds("the new name", to); err != nil {
+		return Result{}, wrap(action, errorf(ErrInvalid, "%v", err))
 	}
 	if err := storable(from, to); err != nil {
 		return Result{}, wrap(action, err)

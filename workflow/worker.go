@@ -74,11 +74,15 @@ func NewWorkerWithConn(conn *pgx.ConnConfig, cfg WorkerConfig) (*Worker, error) 
 	if conn == nil {
 		return nil, errors.New("postern: workflow: the connection configuration is nil")
 	}
+	conn, err := pgdb.Adopt(conn)
+	if err != nil {
+		return nil, fmt.Errorf("postern: workflow: %w", err)
+	}
 	schema, err := pgschema.Parse(cfg.Schema)
 	if err := cmp.Or(err, cfg.prepare()); err != nil {
 		return nil, fmt.Errorf("postern: workflow: WorkerConfig: %w", err)
 	}
-	store := &store{pool: pgdb.NewPool(conn.Copy(), min(cfg.Concurrency, 4)), schema: schema}
+	store := &store{pool: pgdb.NewPool(conn, min(cfg.Concurrency, 4)), schema: schema}
 	ctx, stop := context.WithCancel(context.Background())
 	w := &Worker{cfg: cfg, store: store, stop: stop}
 	w.done.Go(func() { w.watch(ctx) })

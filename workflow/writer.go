@@ -81,7 +81,7 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 // nothing, if that process was already submitted for the business key. A bad
 // field gives [core.ErrInvalid], and leaves tx usable.
 func (w *Writer) Start(ctx context.Context, tx core.Tx, s Start) (submitted bool, err error) {
-	if err := checkName("Process", s.Process); err != nil {
+	if err := cmp.Or(checkName("Process", s.Process), text.CheckEnds("Process", s.Process)); err != nil {
 		return false, invalid(StartProcess, err)
 	}
 	c := Command{Type: StartProcess, Tenant: s.Tenant, Name: s.Process, BusinessKey: s.BusinessKey, Variables: s.Variables}
@@ -101,7 +101,7 @@ func (w *Writer) Correlate(ctx context.Context, tx core.Tx, m Message) (submitte
 	case source.ID == "":
 		err = errors.New("no event is being handled, so Key is required")
 	}
-	if err := cmp.Or(checkName("Name", m.Name), err); err != nil {
+	if err := cmp.Or(checkName("Name", m.Name), text.CheckEnds("Name", m.Name), err); err != nil {
 		return false, invalid(CorrelateMessage, err)
 	}
 	c := Command{Type: CorrelateMessage, Tenant: m.Tenant, Name: m.Name, BusinessKey: m.BusinessKey, Variables: m.Variables}

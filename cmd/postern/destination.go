@@ -15,6 +15,7 @@ import (
 	"github.com/postern/postern/cache"
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/endpoint"
+	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/transports/rabbitmq"
 	"github.com/postern/postern/transports/webhook"
 	"github.com/postern/postern/workflow"
@@ -112,7 +113,7 @@ func (d *destinations) openWebhook(raw string) (closingTransport, error) {
 		return nil, err
 	}
 	cfg := webhook.TransportConfig{URL: address, Concurrency: concurrency, Secret: cmp.Or(options.Get("secret"), d.app.getenv("POSTERN_WEBHOOK_SECRET"))}
-	if token := options.Get("token"); token != "" {
+	if token := text.Trim(options.Get("token")); token != "" {
 		cfg.Header = http.Header{"Authorization": {"Bearer " + token}}
 	}
 	return webhook.NewTransport(cfg)
@@ -124,7 +125,7 @@ func (d *destinations) openCamunda(name, raw string) (core.Route, error) {
 		return core.Route{}, err
 	}
 	cfg := camunda.Config{URL: address}
-	if token := options.Get("token"); token != "" {
+	if token := text.Trim(options.Get("token")); token != "" {
 		cfg.Client = &http.Client{Transport: bearer(token)}
 	}
 	engine, err := camunda.New(cfg)

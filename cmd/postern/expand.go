@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/postern/postern/internal/text"
 )
 
 var variable = regexp.MustCompile(`\$\{(\w+)\}`)
@@ -21,15 +23,17 @@ func (a *app) expand(template string) (string, error) {
 	done := 0
 	for _, at := range variable.FindAllStringSubmatchIndex(template, -1) {
 		name := template[at[2]:at[3]]
-		value := strings.TrimRight(a.getenv(name), "\r\n")
+		inUserinfo := at[0] >= hostStart && at[0] < userinfoEnd
+		// A password may well end in a space.
+		value := strings.TrimFunc(a.getenv(name), func(r rune) bool { return text.Invisible(r) && (r != ' ' || !inUserinfo) })
 		if value == "" {
 			return "", fmt.Errorf("the environment variable %s is not set", name)
 		}
-		if at[0] >= hostStart && at[0] < userinfoEnd || strings.ContainsAny(template[:at[0]], "?#") {
+		if inUserinfo || strings.ContainsAny(template[:at[0]], "?#") {
 			value = strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
 		}
 		out.WriteString(template[done:at[0]] + value)
 		done = at[1]
 	}
-	return strings.TrimSpace(out.String() + template[done:]), nil
+	return text.Trim(out.String() + template[done:]), nil
 }

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/ops"
 )
 
@@ -14,8 +16,8 @@ import (
 // that the database can hold, since to the library it would mean the default.
 type duration struct{ time.Duration }
 
-func (d *duration) Set(text string) error {
-	parsed, err := ops.ParseDuration(text)
+func (d *duration) Set(value string) error {
+	parsed, err := ops.ParseDuration(text.Trim(value))
 	d.Duration = max(parsed, time.Microsecond)
 	return err
 }
@@ -32,28 +34,38 @@ func (*duration) Type() string { return "duration" }
 // nonEmpty calls set with a flag's value. An empty one, as an unset shell
 // variable gives, would otherwise widen a selection to everything.
 func nonEmpty(flags *pflag.FlagSet, name, usage string, set func(string) error) {
-	flags.Func(name, usage, func(text string) error {
-		if strings.TrimSpace(text) == "" {
+	flags.Func(name, usage, func(value string) error {
+		if text.Trim(value) == "" {
 			return errors.New("it is empty")
 		}
-		return set(text)
+		return set(value)
 	})
 }
 
 // textFlag takes one value: a second would silently replace the first.
 func textFlag(flags *pflag.FlagSet, target *string, name, usage string) {
-	nonEmpty(flags, name, usage, func(text string) error {
-		if *target != "" && *target != text {
-			return errors.New("it takes one value, and already has one")
-		}
-		*target = text
-		return nil
+	nonEmpty(flags, name, usage, func(value string) error { return setOnce(target, value) })
+}
+
+// nameFlag is a textFlag for a name that nothing would report as unknown, so that
+// an invisible character would silently select no event.
+func nameFlag(flags *pflag.FlagSet, target *string, name, usage string) {
+	nonEmpty(flags, name, usage, func(value string) error {
+		return cmp.Or(text.CheckEnds("the name", value), setOnce(target, value))
 	})
 }
 
+func setOnce(target *string, value string) error {
+	if *target != "" && *target != value {
+		return errors.New("it takes one value, and already has one")
+	}
+	*target = value
+	return nil
+}
+
 func timeFlag(flags *pflag.FlagSet, target *time.Time, name, usage string) {
-	nonEmpty(flags, name, usage, func(text string) (err error) {
-		*target, err = ops.ParseTime(text, time.Now())
+	nonEmpty(flags, name, usage, func(value string) (err error) {
+		*target, err = ops.ParseTime(text.Trim(value), time.Now())
 		return err
 	})
 }
@@ -85,11 +97,11 @@ func filterFlags(flags *pflag.FlagSet, f *ops.Filter) {
 	})
 	ownerFlags(flags, f.Kind, &f.Route, &f.Consumer)
 	subjectFlags(flags, &f.AggregateID, &f.AggregateType, &f.Tenant)
-	textFlag(flags, &f.Type, "type", "the event's `type`")
-	textFlag(flags, &f.Topic, "topic", "the `topic`, or a command's process or message")
-	textFlag(flags, &f.Source, "source", "the producer's `name`")
+	nameFlag(flags, &f.Type, "type", "the event's `type`")
+	nameFlag(flags, &f.Topic, "topic", "the `topic`, or a command's process or message")
+	nameFlag(flags, &f.Source, "source", "the producer's `name`")
 	textFlag(flags, &f.CorrelationID, "correlation", "the correlation `id`")
-	textFlag(flags, &f.ErrorCode, "error-code", "the last error's `code`")
+	nameFlag(flags, &f.ErrorCode, "error-code", "the last error's `code`")
 	timeFlag(flags, &f.Since, "since", "created at or after this `time`: a date, RFC 3339, or a duration such as 90m")
 	timeFlag(flags, &f.Until, "until", "created before this `time`")
 }

@@ -39,6 +39,9 @@ func Define[P any](name string, version int) Type[P] {
 	if name == "" || version < 1 || version > math.MaxInt32 {
 		panic(fmt.Sprintf("postern: contract.Define of %s: it needs a name, and a version from 1 to %d", id, math.MaxInt32))
 	}
+	if err := text.CheckEnds("the name", name); err != nil {
+		panic(fmt.Sprintf("postern: contract.Define: %v", err))
+	}
 	return Type[P]{id: id}
 }
 

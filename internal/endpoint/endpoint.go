@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/text"
 )
 
 const escapeHint = `percent-encode any of "@/?#%" in a user name or password`
@@ -14,7 +16,7 @@ const escapeHint = `percent-encode any of "@/?#%" in a user name or password`
 // Parse parses a URL that has a host and one of the given schemes. Unlike those
 // of [url.Parse], its errors quote no part of the URL.
 func Parse(raw string, schemes ...string) (*url.URL, error) {
-	raw = strings.TrimSpace(raw)
+	raw = text.Trim(raw)
 	if raw == "" {
 		return nil, errors.New("URL is empty")
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/text"
 )
 
 // Default is the schema's name unless one is configured.
@@ -28,10 +29,15 @@ type Name string
 
 // Parse checks a configured name; the empty one means [Default].
 func Parse(name string) (Name, error) {
-	return Name(cmp.Or(name, Default)), CheckIdentifier("Schema", name)
+	err := CheckIdentifier("Schema", name)
+	if err != nil && text.Trim(name) != name {
+		err = fmt.Errorf("%w; remove it, and if a schema of that name exists, rename it with ALTER SCHEMA before you migrate", err)
+	}
+	return Name(cmp.Or(name, Default)), err
 }
 
-// CheckIdentifier refuses a name that PostgreSQL would cut short or not take.
+// CheckIdentifier refuses a name that PostgreSQL would cut short or not take,
+// or that only looks like another.
 func CheckIdentifier(field, name string) error {
 	switch {
 	case len(name) > 63:
@@ -39,7 +45,7 @@ func CheckIdentifier(field, name string) error {
 	case strings.ContainsRune(name, 0) || !utf8.ValidString(name):
 		return fmt.Errorf("%s holds a NUL byte or is not valid UTF-8", field)
 	}
-	return nil
+	return text.CheckEnds(field, name)
 }
 
 // SQL replaces each @schema@ in a statement with the quoted name. At the start

@@ -11,9 +11,20 @@ import (
 // dropped when the test ends, whatever is still connected.
 func Database(t TB) string {
 	t.Helper()
+	return createDatabase(t, "")
+}
+
+// EncodedDatabase is [Database] in an encoding such as "LATIN1".
+func EncodedDatabase(t TB, encoding string) string {
+	t.Helper()
+	return createDatabase(t, " ENCODING '"+encoding+"' LOCALE 'C' LOCALE_PROVIDER libc")
+}
+
+func createDatabase(t TB, options string) string {
+	t.Helper()
 	server := PostgresURL(t)
 	name := Name("test")
-	Exec(t, server, "CREATE DATABASE "+name+" TEMPLATE template0")
+	Exec(t, server, "CREATE DATABASE "+name+" TEMPLATE template0"+options)
 	t.Cleanup(func() { Exec(t, server, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)") })
 	u := parseURL(t, server)
 	u.Path = name

@@ -20,21 +20,23 @@ BEGIN
     partition_key := nullif(coalesce(partition_key, tenant_id || ':' || aggregate_id, aggregate_id), '');
     headers := nullif(nullif(headers, '{}'), 'null');
 
+    -- Limits count bytes as they are sent. convert_to also refuses the bytes that
+    -- a SQL_ASCII database would take although they are not UTF-8.
     problem := coalesce(
-        @schema@.size_problem('route', octet_length(route), 255, true),
-        @schema@.size_problem('topic', octet_length(topic), 255, true),
-        @schema@.size_problem('event_type', octet_length(event_type), 255, true),
-        @schema@.size_problem('id', octet_length(id), 255),
-        @schema@.size_problem('source', octet_length(source), 255),
-        @schema@.size_problem('tenant_id', octet_length(tenant_id), 255),
-        @schema@.size_problem('aggregate_type', octet_length(aggregate_type), 255),
-        @schema@.size_problem('aggregate_id', octet_length(aggregate_id), 255),
-        @schema@.size_problem('partition_key', octet_length(partition_key), 1024),
-        @schema@.size_problem('content_type', octet_length(content_type), 255),
-        @schema@.size_problem('correlation_id', octet_length(correlation_id), 255),
-        @schema@.size_problem('causation_id', octet_length(causation_id), 255),
-        @schema@.size_problem('traceparent', octet_length(traceparent), 255),
-        @schema@.size_problem('tracestate', octet_length(tracestate), 1024),
+        @schema@.size_problem('route', octet_length(convert_to(route, 'UTF8')), 255, true),
+        @schema@.size_problem('topic', octet_length(convert_to(topic, 'UTF8')), 255, true),
+        @schema@.size_problem('event_type', octet_length(convert_to(event_type, 'UTF8')), 255, true),
+        @schema@.size_problem('id', octet_length(convert_to(id, 'UTF8')), 255),
+        @schema@.size_problem('source', octet_length(convert_to(source, 'UTF8')), 255),
+        @schema@.size_problem('tenant_id', octet_length(convert_to(tenant_id, 'UTF8')), 255),
+        @schema@.size_problem('aggregate_type', octet_length(convert_to(aggregate_type, 'UTF8')), 255),
+        @schema@.size_problem('aggregate_id', octet_length(convert_to(aggregate_id, 'UTF8')), 255),
+        @schema@.size_problem('partition_key', octet_length(convert_to(partition_key, 'UTF8')), 1024),
+        @schema@.size_problem('content_type', octet_length(convert_to(content_type, 'UTF8')), 255),
+        @schema@.size_problem('correlation_id', octet_length(convert_to(correlation_id, 'UTF8')), 255),
+        @schema@.size_problem('causation_id', octet_length(convert_to(causation_id, 'UTF8')), 255),
+        @schema@.size_problem('traceparent', octet_length(convert_to(traceparent, 'UTF8')), 255),
+        @schema@.size_problem('tracestate', octet_length(convert_to(tracestate, 'UTF8')), 1024),
         @schema@.size_problem('payload', octet_length(payload), 8388608),
         CASE
             WHEN payload IS NULL THEN 'payload is null; pass an empty one to send none'
@@ -45,10 +47,15 @@ BEGIN
             WHEN available_at < '0001-01-01Z' OR available_at >= '10000-01-01Z' THEN 'available_at must be in a year from 1 to 9999'
             WHEN jsonb_typeof(headers) <> 'object' THEN 'headers must be an object of strings'
         END);
+    -- Names are nearly always printable ASCII, which needs no closer look.
+    IF problem IS NULL AND concat(route, topic, event_type, source) COLLATE "C" ~ '[^!-~]' THEN
+        problem := coalesce(@schema@.name_problem('route', route), @schema@.name_problem('topic', topic),
+            @schema@.name_problem('event_type', event_type), @schema@.name_problem('source', source));
+    END IF;
     IF problem IS NULL AND headers IS NOT NULL THEN
         SELECT coalesce(
-            @schema@.size_problem('headers', sum(octet_length(h.key) + octet_length(h.value #>> '{}')), 65536),
-            min(coalesce(@schema@.size_problem('a name in headers', octet_length(h.key), 255, true), CASE
+            @schema@.size_problem('headers', sum(octet_length(convert_to(h.key, 'UTF8')) + octet_length(convert_to(h.value #>> '{}', 'UTF8'))), 65536),
+            min(coalesce(@schema@.size_problem('a name in headers', octet_length(convert_to(h.key, 'UTF8')), 255, true), CASE
                 WHEN jsonb_typeof(h.value) <> 'string' THEN 'headers must be an object of strings'
                 WHEN h.key COLLATE "C" ~* ('^((ce[_-]|cloudevents[_:])(specversion|id|source|type|time|datacontenttype|partitionkey|'
                     'eventversion|tenantid|aggregatetype|aggregateid|aggregateversion|correlationid|causationid|'

@@ -3,6 +3,11 @@
 CREATE OR REPLACE FUNCTION @schema@.record_command(text, text, text, text, text, text, text, text, text)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
+    IF pg_client_encoding() <> 'UTF8' THEN
+        $1 := @schema@.as_utf8($1); $2 := @schema@.as_utf8($2); $3 := @schema@.as_utf8($3);
+        $5 := @schema@.as_utf8($5); $6 := @schema@.as_utf8($6); $7 := @schema@.as_utf8($7);
+        $8 := @schema@.as_utf8($8); $9 := @schema@.as_utf8($9);
+    END IF;
     IF current_setting('transaction_isolation') = 'read committed' THEN
         INSERT INTO @schema@.workflow_record (
             id, route, tenant_id, command_type, business_key, name, dedup_key, source_event_id, correlation_id)

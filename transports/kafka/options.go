@@ -9,6 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/postern/postern/internal/text"
 )
 
 // connection returns the options that every client starts from.
@@ -18,7 +20,7 @@ func connection(brokers []string) ([]kgo.Opt, error) {
 	}
 	seeds := make([]string, len(brokers))
 	for i, broker := range brokers {
-		seeds[i] = strings.TrimSpace(broker)
+		seeds[i] = text.Trim(broker)
 		// The value is not quoted: a URL may hold a password.
 		if seeds[i] == "" || strings.ContainsAny(seeds[i], "/@, ") {
 			return nil, fmt.Errorf("Brokers[%d] must be one host:port", i)

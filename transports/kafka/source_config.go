@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/postern/postern/internal/text"
 )
 
 // SourceConfig configures a [Source].
@@ -39,12 +40,15 @@ func (c SourceConfig) resolve() ([]kgo.Opt, error) {
 	if c.Group == "" {
 		return nil, errors.New("Group is empty; name the consumer group")
 	}
+	if err := text.CheckEnds("Group", c.Group); err != nil {
+		return nil, err
+	}
 	if len(c.Topics) == 0 {
 		return nil, errors.New("Topics is empty; give at least one")
 	}
 	topics := make([]string, len(c.Topics))
 	for i, topic := range c.Topics {
-		if topics[i] = strings.TrimSpace(topic); topics[i] == "" {
+		if topics[i] = text.Trim(topic); topics[i] == "" {
 			return nil, fmt.Errorf("Topics[%d] is empty", i)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/text"
 )
 
 const (
@@ -97,7 +98,7 @@ func checkName(what, value string) error {
 	if value == "" {
 		return fmt.Errorf("%s is empty", what)
 	}
-	return checkShort(what, value)
+	return cmp.Or(checkShort(what, value), text.CheckEnds(what, value))
 }
 
 func (o *outgoing) unroutable() bool {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/postern/postern/internal/text"
 )
 
 // Topology lists what to declare on each new connection. Everything is durable.
@@ -64,7 +66,8 @@ func (t Topology) validate() error {
 	for i, q := range t.Queues {
 		err := cmp.Or(checkName("Name", q.Name), q.Args.Validate())
 		for _, b := range q.Bindings {
-			err = cmp.Or(err, checkName("a binding's Exchange", b.Exchange), checkShort("a binding's Key", b.Key), b.Args.Validate())
+			err = cmp.Or(err, checkName("a binding's Exchange", b.Exchange), checkShort("a binding's Key", b.Key),
+				text.CheckEnds("a binding's Key", b.Key), b.Args.Validate())
 		}
 		if err != nil {
 			return fmt.Errorf("Topology.Queues[%d]: %w", i, err)

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/text"
 )
 
 const (
@@ -78,7 +79,7 @@ func (cfg *TransportConfig) complete(b *broker) error {
 		return errors.New("URL names an exchange and Address is set; choose one")
 	case query.Has("exchange"):
 		cfg.Address = ToExchange(query.Get("exchange"))
-		return checkShort("URL's exchange", query.Get("exchange"))
+		return cmp.Or(checkShort("URL's exchange", query.Get("exchange")), text.CheckEnds("URL's exchange", query.Get("exchange")))
 	case cfg.Address == nil:
 		cfg.Address = toTopic
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/text"
 )
 
 const resubscribeDelay = time.Second
@@ -40,6 +42,9 @@ func NewSource(subscriber message.Subscriber, cfg SourceConfig) (*Source, error)
 		return nil, errors.New("postern: watermill.NewSource: the subscriber is nil")
 	case len(cfg.Topics) == 0 || slices.Contains(cfg.Topics, ""):
 		return nil, errors.New("postern: watermill.SourceConfig: Topics is empty, or holds an empty name")
+	}
+	if err := text.CheckEnds("the topic", cfg.Topics...); err != nil {
+		return nil, fmt.Errorf("postern: watermill.SourceConfig: %w", err)
 	}
 	topics := slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
 	return &Source{subscriber, topics, cmp.Or(cfg.Logger, slog.Default())}, nil

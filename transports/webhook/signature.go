@@ -9,9 +9,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/postern/postern/internal/text"
 )
 
 const (
@@ -37,8 +38,8 @@ type secrets []secret
 
 func parseSecrets(list string) (secrets, error) {
 	var parsed secrets
-	for _, text := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		s, err := parseSecret(text)
+	for _, encoded := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || text.Invisible(r) }) {
+		s, err := parseSecret(encoded)
 		if err != nil {
 			return nil, err
 		}
@@ -50,8 +51,8 @@ func parseSecrets(list string) (secrets, error) {
 	return parsed, nil
 }
 
-func parseSecret(text string) (s secret, err error) {
-	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(text, "whsec_"), "="))
+func parseSecret(encoded string) (s secret, err error) {
+	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(encoded, "whsec_"), "="))
 	if err != nil {
 		return s, secretError("is not base64")
 	}
