@@ -110,10 +110,6 @@ const appendSQL = `SELECT coalesce(thinned, 0), freed, more IS TRUE, contended I
 // Append stores a checkpoint with all its changes, or nothing.
 func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 	r := Receipt{Head: Head{c.Previous.N + 1, rand.Int64()}}
-	parks, err := json.Marshal(c.Parks)
-	if err != nil {
-		return r, err
-	}
 	closed, _ := bounds(c.ClosedGaps)
 	firsts, lasts := bounds(c.NewGaps)
 	flying := make([]string, len(c.InFlight))
@@ -121,7 +117,12 @@ func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 		flying[i] = fmt.Sprintf("[%d,%d]", f.First, f.Last)
 	}
 	rows := len(closed) + len(firsts) + len(c.Parks) + len(c.Delivered) + len(c.Late)
-	err = db.control.Do(ctx, callTimeout+time.Duration(rows)*rowTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+	err := db.control.Do(ctx, callTimeout+time.Duration(rows)*rowTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		c := c.storableBy(conn)
+		parks, err := json.Marshal(c.Parks)
+		if err != nil {
+			return err
+		}
 		return query(ctx, conn, into(&r.ThinFrom, &r.Freed, &r.More, &r.Contended), db.schema.SQL(appendSQL),
 			c.Route, c.Previous.N, c.Previous.Token, r.Head.Token, c.Instance, c.Lease, c.High, c.LastLine,
 			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,

@@ -8,6 +8,13 @@ CREATE OR REPLACE FUNCTION @schema@.enqueue_row(
 DECLARE
     violated text;
 BEGIN
+    IF pg_client_encoding() <> 'UTF8' THEN
+        $1 := @schema@.as_utf8($1); $2 := @schema@.as_utf8($2); $3 := @schema@.as_utf8($3);
+        $4 := @schema@.as_utf8($4); $5 := @schema@.as_utf8($5); $7 := @schema@.as_utf8($7);
+        $8 := @schema@.as_utf8($8); $9 := @schema@.as_utf8($9); $10 := @schema@.as_utf8($10);
+        $12 := @schema@.as_utf8($12); $13 := @schema@.as_utf8($13); $14 := @schema@.as_utf8($14);
+        $15 := @schema@.as_utf8($15); $16 := @schema@.as_utf8($16); $19 := @schema@.as_utf8($19);
+    END IF;
     LOOP
         IF current_setting('transaction_isolation') = 'read committed' THEN
             INSERT INTO @schema@.outbox (

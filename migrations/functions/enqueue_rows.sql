@@ -6,6 +6,9 @@ LANGUAGE plpgsql AS $$
 DECLARE
     violated text;
 BEGIN
+    IF pg_client_encoding() <> 'UTF8' THEN
+        list := @schema@.as_utf8(list::text)::json;
+    END IF;
     LOOP
         BEGIN
             INSERT INTO @schema@.outbox (
