@@ -18,7 +18,7 @@ import (
 //
 // The route is auxiliary: see [core.Route.Auxiliary].
 func Route(name string, client redis.UniversalClient, keys func(core.Event) []string) core.Route {
-	route := core.Route{Name: name, Auxiliary: true, Reshape: func(m *core.Message) error {
+	route := core.Route{Name: name, Auxiliary: true, Idempotent: true, Reshape: func(m *core.Message) error {
 		if keys == nil {
 			return fmt.Errorf("%w: cache.Route has no keys function", core.ErrInvalid)
 		}

@@ -9,7 +9,8 @@ import (
 // Event is a fact that a service announces. Only Type is required.
 type Event struct {
 	// ID identifies the event within its Source, through every retry and
-	// replay. The default is a new UUIDv7.
+	// replay. The default is a new UUIDv7, or in an inbox handler one derived
+	// from the incoming event: see [Writer.Enqueue].
 	ID string
 	// Source names the producer. The default is the Writer's Source.
 	Source string

@@ -35,6 +35,10 @@ type Route struct {
 	// does. An event that matches no other route is refused with [ErrNoRoute],
 	// unless it is [Event.AuxiliaryOnly].
 	Auxiliary bool
+	// Idempotent says that the route's messages do no harm when repeated, and
+	// are needed whenever a handler runs, as cache invalidations are. A follow-up
+	// that it already has is then stored under a new id, instead of skipped.
+	Idempotent bool
 
 	// The Relay uses these fields.
 

@@ -70,6 +70,10 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 // A call that is refused, with [ErrInvalid], [ErrNoRoute], [ErrDuplicate] or an
 // error from a Check or Reshape function, stores none of its events and leaves
 // tx usable.
+//
+// Under the context of a running inbox handler, an event without an ID is a
+// follow-up: it gets the same id whenever that handler runs for the same message,
+// and is skipped on each route that already has it.
 func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 	if tx == nil {
 		return errors.New("postern: enqueue: the transaction is nil")
@@ -78,13 +82,16 @@ func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 		return nil
 	}
 	messages, size := make([]Message, 0, len(events)), 0
+	followUps := newFollowUps(ctx, w.source, events)
 	for i, e := range events {
+		e.ID = cmp.Or(e.ID, followUps.id(i))
 		w.fill(ctx, &e)
 		before := len(messages)
 		var err error
 		if messages, err = w.route(messages, e); err != nil {
 			return fmt.Errorf("postern: enqueue %s: %w", describe(events[i:i+1]), err)
 		}
+		followUps.routed(i, messages, before)
 		for j := before; j < len(messages); j++ {
 			size += messages[j].size()
 		}
@@ -93,7 +100,7 @@ func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 				describe(events), ErrInvalid, maxCallBytes)
 		}
 	}
-	if err := w.insert.store(ctx, tx, messages); err != nil {
+	if err := w.store(ctx, tx, messages, &followUps); err != nil {
 		return fmt.Errorf("postern: enqueue %s: %w", describe(events), err)
 	}
 	return nil

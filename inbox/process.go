@@ -34,6 +34,9 @@ func (r *run) process(ctx context.Context, batch []*task) report {
 	if err == nil && ready {
 		err = r.try(ctx, batch)
 	}
+	if r.stopBatching(batch, err) {
+		return report{split: true}
+	}
 	if failed, ok := errors.AsType[*handlerError](err); ok && ctx.Err() == nil {
 		next := r.blame(batch, failed)
 		if len(batch) > 1 || batch[0].failure == nil {
@@ -67,8 +70,11 @@ func (r *run) try(ctx context.Context, batch []*task) error {
 // apply admits and handles messages from a source, in one transaction.
 func (r *run) apply(ctx context.Context, batch []*task) error {
 	outcomes := make([]Outcome, len(batch))
-	admission := r.store.admission(batch)
+	admission := r.store.withLineage(r.store.admission(batch), batch)
 	err := r.store.inTxAfter(ctx, admission, func(tx *transaction) (err error) {
+		if err := r.store.readLineage(tx, admission, batch); err != nil {
+			return err
+		}
 		for i := 0; i < len(batch) && err == nil; i++ {
 			outcomes[i], err = r.applyOne(tx, batch[i], verdictByLetter[(*admission.Result)[i]])
 		}
@@ -130,15 +136,19 @@ func (r *run) park(tx *transaction, t *task, f *failure) (Outcome, error) {
 
 // call runs the handler.
 func (r *run) call(tx *transaction, t *task) (Outcome, error) {
+	followUps, err := r.followUps(tx, t)
+	if err != nil {
+		return "", err
+	}
+	defer followUps.End()
 	tx.allow(max(r.cfg.Timeout+statementTimeout, r.cfg.Timeout)) // The sum can overflow.
 	ctx, cancel := context.WithTimeout(tx.ctx, r.cfg.Timeout)
 	defer cancel()
-	ctx = context.WithValue(core.CausedBy(ctx, t.event), messageKey{}, &t.message)
+	ctx = context.WithValue(core.CausedBy(followUps.Begin(ctx), t.event), messageKey{}, &t.message)
 
 	handle := func(ctx context.Context) error {
 		return r.protect(t, func() error { return tx.handle(ctx, t.event) })
 	}
-	var err error
 	if hook := r.cfg.Hooks.Handle; hook != nil {
 		err = r.protect(t, func() error { return hook(ctx, r.handling(t), handle) })
 	} else {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,6 +19,8 @@ type run struct {
 	queue   *queue
 	watch   crashWatch
 	pollNow wake.Signal
+	// unbatched is set by stopBatching.
+	unbatched atomic.Bool
 }
 
 func newRun(c *Consumer) *run {

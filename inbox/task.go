@@ -28,6 +28,7 @@ type task struct {
 	event       core.Event
 	undecodable error
 	arrival     arrival
+	seed        string // of its follow-up ids
 
 	// parked is the message's id in inbox_parked, if it comes from there. It
 	// is then loaded only when its turn comes.
@@ -54,7 +55,7 @@ func (r *run) newTask(claim context.Context, m Message) *task {
 	t.item.Value = t
 	r.read(t, m)
 	t.arrival = newArrival(r.cfg, &t.message, &t.event)
-	if t.undecodable != nil {
+	if t.undecodable != nil || r.unbatched.Load() {
 		t.maxBatch = 1
 	}
 	// Without a key, an aggregate's versions must still reach the guard in the

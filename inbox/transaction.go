@@ -24,6 +24,7 @@ type transaction struct {
 	session  txpool.Session
 	handle   func(context.Context, core.Event) error
 	watchdog *time.Timer
+	seeded   bool // its tasks have their seeds
 }
 
 // beginner opens a transaction, and runs a first query if there is one. If that

@@ -29,6 +29,9 @@ type Change struct {
 	// Rate is the most events per second that a retry or replay makes due.
 	// The default is no limit.
 	Rate float64
+	// Anew, for [Client.Forget], gives the events that the handler enqueues new
+	// ids, so that they are sent, and take effect, a second time.
+	Anew bool
 	// Wait is how long to wait for the relays to take up an outbox change. They
 	// do so whether or not anyone waits.
 	Wait time.Duration
@@ -85,6 +88,8 @@ func (r *repair) validate(ch Change) (Filter, error) {
 		return f, errorf(ErrInvalid, "%s does not apply to the %s", r.name, f.Kind)
 	case f.empty():
 		return f, errorf(ErrInvalid, "select some events: by id, route, consumer, status, type, aggregate, tenant or time")
+	case ch.Anew && r.name != "forget":
+		return f, errorf(ErrInvalid, "%s cannot send follow-ups anew; only forget can", r.name)
 	case ch.Rate != 0 && !r.paced:
 		return f, errorf(ErrInvalid, "%s takes no rate", r.name)
 	case ch.Rate != 0 && (ch.Rate < 0.001 || ch.Rate > 1e9 || math.IsNaN(ch.Rate)):
@@ -130,7 +135,7 @@ func (c *Client) change(ctx context.Context, r *repair, ch Change) (Result, erro
 	if err != nil {
 		return result, wrap(r.name, err)
 	}
-	j := job{Scope: Scope{Filter: f, Rate: ch.Rate, Unfinished: true}}
+	j := job{Scope: Scope{Filter: f, Rate: ch.Rate, Anew: ch.Anew, Unfinished: true}}
 	if err := c.survey(ctx, r, &j, &result); err != nil || ch.DryRun || result.Matched == 0 {
 		return result, wrap(r.name, err)
 	}

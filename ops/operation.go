@@ -25,7 +25,8 @@ type Operation struct {
 type Scope struct {
 	Filter Filter  `json:"filter"`
 	Rate   float64 `json:"rate,omitempty"`
-	// To is the new name of a renamed route.
+	Anew   bool    `json:"anew,omitempty"`
+	// To is the new name of a renamed route or consumer.
 	To      string `json:"to,omitempty"`
 	Matched int64  `json:"matched"`
 	Changed int64  `json:"changed"`

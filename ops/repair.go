@@ -113,7 +113,12 @@ var forget = repair{
 		}
 		return ""
 	},
-	apply: func(tx *opsdb.Tx, _ int64, _ *job, batch []Event) (int64, error) {
+	apply: func(tx *opsdb.Tx, _ int64, j *job, batch []Event) (int64, error) {
+		if j.Anew {
+			if err := forgetFollowUps(tx, j.Filter.Consumer, batch); err != nil {
+				return 0, err
+			}
+		}
 		return tx.Exec(`DELETE FROM @schema@.inbox_event p WHERE p.processed_at IS NOT NULL AND `+inBatchSQL, batchArgs(batch...))
 	},
 }

@@ -47,6 +47,9 @@ func (a *app) repairCommand(kind ops.Kind, name, short string, repair repairFunc
 	if name == "retry" || name == "replay" {
 		cmd.Flags().Float64Var(&change.Rate, "rate", 0, "the most `events` to send per second (default no limit)")
 	}
+	if name == "forget" {
+		cmd.Flags().BoolVar(&change.Anew, "anew", false, "give the events that the handler enqueues new ids, so that they take effect again too")
+	}
 	if kind != ops.Inbox {
 		change.Wait = 10 * time.Second
 		nonEmpty(cmd.Flags(), "wait", "the `duration` to wait for a relay to take the change up (default 10s)", func(text string) (err error) {

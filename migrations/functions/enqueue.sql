@@ -11,7 +11,11 @@ CREATE OR REPLACE FUNCTION @schema@.enqueue(
 #variable_conflict use_variable
 DECLARE
     problem text;
+    follows boolean := nullif(id, '') IS NULL AND current_setting('postern.cause', true) <> '';
 BEGIN
+    IF follows THEN
+        id := @schema@.follow_up_id(coalesce(source, ''), event_type);
+    END IF;
     -- A UUIDv7 is a UUIDv4 with the time in milliseconds at its head and a 7 for its 4.
     id := coalesce(nullif(id, ''), overlay(replace(gen_random_uuid()::text, '-', '') PLACING
         lpad(to_hex(floor(date_part('epoch', clock_timestamp()) * 1000)::bigint), 12, '0') || '7' FROM 1)::uuid::text);
@@ -75,6 +79,10 @@ BEGIN
         nullif(aggregate_version, 0), coalesce(nullif(content_type, ''), 'application/json'),
         nullif(correlation_id, ''), nullif(causation_id, ''), nullif(traceparent, ''), nullif(tracestate, ''),
         coalesce(occurred_at, clock_timestamp()), available_at, headers::text, payload) THEN
+        IF follows AND @schema@.enqueued_before(route, id) THEN
+            RAISE WARNING 'postern: enqueue: route % has the follow-up % from an earlier handling, so it is skipped', route, id;
+            RETURN id;
+        END IF;
         RAISE unique_violation USING MESSAGE = format(
             'postern: enqueue: duplicate event: route %L already has that id, or that type at that aggregate version', route);
     END IF;

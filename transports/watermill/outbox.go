@@ -89,6 +89,9 @@ func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages
 		} else if err != nil {
 			return fmt.Errorf("postern: enqueue Watermill message %d of %d: %w", i+1, len(messages), err)
 		}
+		if (msg.UUID == "" || e.ID == msg.UUID) && isFollowUp(ctx, e.ID) {
+			e.ID = ""
+		}
 		events = append(events, e)
 	}
 	return o.writer.Enqueue(ctx, tx, events...)

@@ -1,0 +1,108 @@
+package cause
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// FollowUps gives ids to the events that one run of a handler enqueues. Another
+// run for the same event gives the same ids. How they are made must never change,
+// or a replay after an upgrade would repeat its follow-ups.
+type FollowUps struct {
+	// Seed is the consumer's original name, unless the event has a seed of its own.
+	Seed string
+	Of   Root
+	// Skipped reports a follow-up that its route already has.
+	Skipped func(route, id, eventType string)
+
+	mu     sync.Mutex
+	counts map[kind]uint64
+	ended  bool
+}
+
+type kind struct{ source, eventType string }
+
+type followUpsKey struct{}
+
+// Begin returns the handler's context.
+func (f *FollowUps) Begin(ctx context.Context) context.Context {
+	return context.WithValue(ctx, followUpsKey{}, f)
+}
+
+// End stops the giving of ids. Whatever still holds the handler's context is
+// other work, which would not come again with the event.
+func (f *FollowUps) End() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.ended = true
+}
+
+// Handling returns the FollowUps of the running handler that ctx is from, or nil.
+func Handling(ctx context.Context) *FollowUps {
+	f, _ := ctx.Value(followUpsKey{}).(*FollowUps)
+	if f == nil {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ended {
+		return nil
+	}
+	return f
+}
+
+// Next returns the id of the next event of a type from a writer's source.
+func (f *FollowUps) Next(source, eventType string) string {
+	f.mu.Lock()
+	if f.counts == nil {
+		f.counts = map[kind]uint64{}
+	}
+	k := kind{source, eventType}
+	f.counts[k]++
+	count := f.counts[k]
+	f.mu.Unlock()
+
+	sum := digest(binary.BigEndian.AppendUint64(nil, count), string(f.Of[:]), f.Seed, source, eventType)
+	var id uuid.UUID
+	copy(id[:timeBytes], f.Of[:])
+	copy(id[timeBytes:], sum[:])
+	id[6], id[8] = id[6]&0x0f|0x70, id[8]&0x3f|0x80 // version 7, RFC 9562 variant
+	return id.String()
+}
+
+// timeBytes is the length of a UUIDv7's time, which is in milliseconds.
+const timeBytes = 6
+
+// Root is what follow-up ids take from the incoming event: a time, then a digest
+// of its source and id.
+type Root [timeBytes + 16]byte
+
+// RootOf returns the Root of e. A time is of use only if every copy of e has the
+// same one. That of a UUIDv7 is; OccurredAt is not if e has a cause, since it may
+// be a follow-up that was made again. Without either, the time is zero.
+func RootOf(e Event, hasCause bool) (root Root) {
+	if id, err := uuid.Parse(e.ID); err == nil && id.Version() == 7 {
+		copy(root[:timeBytes], id[:])
+	} else if !hasCause && e.OccurredAt.After(time.Unix(0, 0)) {
+		copy(root[:], binary.BigEndian.AppendUint64(nil, uint64(e.OccurredAt.UnixMilli()))[8-timeBytes:]) //nolint:gosec // It is positive.
+	}
+	sum := digest(nil, e.Source, e.ID)
+	copy(root[timeBytes:], sum[:])
+	return root
+}
+
+// String returns the form that the SQL function follow_up_id reads.
+func (r Root) String() string { return hex.EncodeToString(r[:]) }
+
+func digest(head []byte, parts ...string) [sha256.Size]byte {
+	for _, part := range parts {
+		head = append(binary.AppendUvarint(head, uint64(len(part))), part...)
+	}
+	return sha256.Sum256(head)
+}

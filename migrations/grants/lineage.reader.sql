@@ -1,0 +1,1 @@
+GRANT SELECT ON @schema@.inbox_lineage, @schema@.inbox_seed TO @role@;

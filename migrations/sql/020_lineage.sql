@@ -1,0 +1,24 @@
+-- What a consumer was called before, and what its follow-up ids are made from.
+
+-- A row for each name that a rename has touched, or that has rows in inbox_seed.
+CREATE TABLE @schema@.inbox_lineage (
+    consumer    text COLLATE "C" PRIMARY KEY,
+    -- The consumer's first name, which seeds its follow-up ids.
+    original    text NOT NULL,
+    -- For a former name, the present one.
+    successor   text COLLATE "C",
+    -- During a rename, the name that rows are still moving from.
+    predecessor text COLLATE "C",
+    -- No message is begun until the parked ones and the versions have moved.
+    held        boolean NOT NULL DEFAULT false
+);
+
+-- Events whose follow-up ids have another seed: those that were forgotten to be
+-- followed up anew, and those handled under a new name before its rename.
+CREATE TABLE @schema@.inbox_seed (
+    consumer       text COLLATE "C" NOT NULL,
+    source_service text COLLATE "C" NOT NULL,
+    event_id       text COLLATE "C" NOT NULL,
+    seed           text NOT NULL,
+    PRIMARY KEY (consumer, event_id, source_service)
+);
