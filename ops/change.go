@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"math"
@@ -16,14 +15,19 @@ import (
 // An inbox batch holds a lock per key, from a table that the whole server shares.
 var changeBatch = map[Kind]int{Outbox: 1000, Workflow: 1000, Inbox: 100}
 
-// Change asks for a repair of the events that a filter selects. Events that
-// arrive after they have been counted are left alone.
+// Change asks for a repair of the events that a filter selects. It acts on those
+// that were counted, and on no other that comes to match.
 type Change struct {
 	Filter Filter
 	Audit
-	// Confirm is shown the count of a change that names no ids, and says whether
-	// to go on. Without it, such a change fails with [ErrUnconfirmed].
+	// Confirm is shown the count of a change that names no ids, or an id that
+	// several routes, consumers or sources have, and says whether to go on. Without
+	// it or Shown, such a change fails with [ErrUnconfirmed].
 	Confirm func(Result) bool
+	// Shown confirms what a dry run counted, for a form that is posted later. The
+	// change is made once, however often it is asked for. If other events match by
+	// then, and the dry run was another Client's, it fails with [ErrUnconfirmed].
+	Shown string
 	// Progress is called after each batch.
 	Progress func(Result)
 	// Rate is the most events per second that a retry or replay makes due.
@@ -33,7 +37,8 @@ type Change struct {
 	// ids, so that they are sent, and take effect, a second time.
 	Anew bool
 	// Wait is how long to wait for the relays to take up an outbox change. They
-	// do so whether or not anyone waits.
+	// do so whether or not anyone waits. A discard of events that a relay may be
+	// about to send waits up to 30 s regardless, so that its count is true.
 	Wait time.Duration
 }
 
@@ -43,7 +48,12 @@ type Result struct {
 	// Operation is the id of the change's record, or zero if it has none.
 	Operation int64 `json:"operation,omitempty"`
 	DryRun    bool  `json:"dry_run"`
-	Matched   int64 `json:"matched"`
+	// Shown, after a dry run, stands for the events counted: see [Change.Shown].
+	Shown string `json:"-"`
+	// Repeat means that Operation made this same change after the events were
+	// counted, so this call made none.
+	Repeat  bool  `json:"repeat,omitempty"`
+	Matched int64 `json:"matched"`
 	// Changed is less than Matched if events moved on meanwhile, or already
 	// awaited the same repair.
 	Changed int64 `json:"changed"`
@@ -62,11 +72,12 @@ type repair struct {
 	// statuses leaves out the explicit ones.
 	statuses map[Kind][]string
 	explicit []string
-	// parkedOnly is for a repair that an outbox event must be parked for.
+	// parkedOnly is for a repair of events that are yet to be delivered or handled.
 	parkedOnly bool
-	// newestFirst keeps a repair from releasing events that it has yet to reach.
-	newestFirst bool
-	paced       bool
+	// releases is for one that frees the events behind. It takes the HELD ones first,
+	// and the newest first, so that it frees none that it has yet to reach.
+	releases bool
+	paced    bool
 	// skip leaves out an event that the repair cannot apply to, and says why.
 	skip func(Event) string
 	// check may refuse the change, and counts what finish will change.
@@ -111,22 +122,36 @@ func (r *repair) next(tx *opsdb.Tx, j *job) ([]Event, error) {
 			return len(f.IDs) == 0 && slices.Contains(r.explicit, status)
 		})
 	}
+	if j.Pass != onlyPass {
+		f.Statuses = slices.DeleteFunc(slices.Clone(f.Statuses), func(status string) bool { return (status == held) != (j.Pass == heldPass) })
+	}
 	if len(f.IDs) == 0 && (f.Until.IsZero() || f.Until.After(j.Started)) {
 		f.Until = j.Started
 	}
-	step := walk{after: j.After, ascending: !r.newestFirst, limit: changeBatch[f.Kind]}
-	if r.parkedOnly {
+	step := walk{after: j.After, ascending: !r.releases, limit: changeBatch[f.Kind]}
+	if r.parkedOnly && (j.unlisted || f.Kind == Inbox) {
 		step.parkedBy = j.Started
 	}
 	search := find
 	if f.Kind == Workflow {
-		search, f.Statuses = findOutbox, asOutbox(f.Statuses)
+		search = findOutbox
 	}
 	batch, err := search(tx, f, step)
-	if j.Unfinished = len(batch) == step.limit; j.Unfinished {
+	switch {
+	case len(batch) == step.limit:
 		j.After = placeOf(batch[step.limit-1])
+	case j.Pass == heldPass:
+		j.Pass, j.After = restPass, nil
+	default:
+		j.Unfinished = false
 	}
-	return slices.DeleteFunc(batch, func(e Event) bool { return r.skip != nil && r.skip(e) != "" }), err
+	if err == nil && r.name == "retry" && f.Kind != Inbox {
+		batch, err = withoutDiscarded(tx, batch)
+	}
+	return slices.DeleteFunc(batch, func(e Event) bool {
+		// A message that was finished after the count may have been forgotten once already.
+		return r.skip != nil && r.skip(e) != "" || r.name == "forget" && e.SettledAt != nil && e.SettledAt.After(j.Started)
+	}), err
 }
 
 func (c *Client) change(ctx context.Context, r *repair, ch Change) (Result, error) {
@@ -136,139 +161,135 @@ func (c *Client) change(ctx context.Context, r *repair, ch Change) (Result, erro
 		return result, wrap(r.name, err)
 	}
 	j := job{Scope: Scope{Filter: f, Rate: ch.Rate, Anew: ch.Anew, Unfinished: true}}
-	if err := c.survey(ctx, r, &j, &result); err != nil || ch.DryRun || result.Matched == 0 {
+	if takesHeld := slices.Contains(f.Statuses, held); r.releases && (takesHeld && len(f.Statuses) > 1 || len(f.Statuses) == 0 && len(f.IDs) > 0) {
+		j.Pass = heldPass
+	}
+	if ch.Shown != "" && !ch.DryRun {
+		err = c.beginShown(ctx, r, ch, &j, &result)
+	} else {
+		err = c.countAndBegin(ctx, r, ch, &j, &result)
+	}
+	if err != nil || result.Operation == 0 {
 		return result, wrap(r.name, err)
 	}
-	if len(f.IDs) == 0 && (ch.Confirm == nil || !ch.Confirm(result)) {
-		return result, wrap(r.name, errorf(ErrUnconfirmed, "the selection of %d was not confirmed, so nothing has changed", result.Matched))
-	}
-	j.Matched = result.Matched
-	err = c.db.Write(ctx, func(tx *opsdb.Tx) (err error) {
-		result.Operation, err = ch.record(tx, r.name, j)
-		return err
-	})
-	if err == nil {
-		err = c.carryOut(ctx, &result, ch.Progress)
-	}
+	err = c.carryOut(ctx, &result, j.events, ch.Progress)
 	if err == nil && f.Kind != Inbox {
 		err = c.await(ctx, &result, ch.Wait)
+	}
+	if err == nil && result.Repeat {
+		err = c.explainRepeat(ctx, &result)
+	} else if err == nil && result.Changed < result.Matched {
+		result.Notes = append(result.Notes, "The others had moved on since the count, or already awaited the same repair.")
 	}
 	return result, wrap(r.name, err)
 }
 
-// survey counts what a job would change, and refuses ids that it cannot.
-func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) error {
-	f := j.Filter
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) error {
-		err := tx.Row(`SELECT clock_timestamp()`, nil).Scan(&j.Started)
-		if err == nil && r.check != nil {
-			result.Matched, err = r.check(tx, f)
-		}
-		if err != nil {
-			return err
-		}
-		return requireIDs(tx, f)
-	})
-	var named []Event
-	owners := map[string]bool{}
-	for trial := *j; trial.Unfinished && err == nil; {
-		err = c.db.Read(ctx, func(tx *opsdb.Tx) error {
-			batch, err := r.next(tx, &trial)
-			result.Matched += int64(len(batch))
-			result.Samples = append(result.Samples, idsOf(batch[:min(len(batch), 5-len(result.Samples))])...)
-			for _, e := range batch {
-				owners[e.Owner()] = true
-			}
-			if len(f.IDs) > 0 {
-				named = append(named, batch...)
-			}
-			return err
-		})
-	}
-	if err != nil {
+// countAndBegin counts a change's events, has them confirmed, and records it.
+func (c *Client) countAndBegin(ctx context.Context, r *repair, ch Change, j *job, result *Result) error {
+	ambiguity, err := c.survey(ctx, r, j, result)
+	if err != nil || result.Matched == 0 {
 		return err
 	}
-	return c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
-		if missed := without(f.IDs, named); len(missed) > 0 {
-			return r.refusal(tx, f, missed[0])
-		}
-		if r.paced || r.parkedOnly {
-			result.Notes, err = obstacles(tx, f.Kind, owners)
-		}
-		return err
-	})
-}
-
-// refusal says why the repair does not apply to an event that exists.
-func (r *repair) refusal(tx *opsdb.Tx, f Filter, id string) error {
-	events, err := find(tx, Filter{Kind: f.Kind, Route: f.Route, Consumer: f.Consumer, IDs: []string{id}}, walk{limit: 1})
-	if err != nil || len(events) == 0 {
-		return errors.Join(err, errorf(ErrNotFound, "event %q has just been removed", id))
-	}
-	e, allowed := events[0], r.statuses[f.Kind]
-	why := "it does not match the rest of the selection, or no relay has read it yet"
+	j.Digest = j.events.digest()
 	switch {
-	case !slices.Contains(allowed, e.Status):
-		why = r.name + " applies to events that are " + strings.Join(allowed, " or ")
-		if e.BlockedBy != "" {
-			why += fmt.Sprintf("; this one waits for %q", e.BlockedBy)
-		}
-	case r.skip != nil && r.skip(e) != "":
-		why = r.skip(e)
+	case ch.DryRun:
+		c.dryRuns.add(j.Digest, j.events)
+		result.Shown = j.shown()
+		return nil
+	case len(j.Filter.IDs) > 0 && ambiguity == "", ch.Confirm != nil && ch.Confirm(*result):
+		return c.begin(ctx, r, ch, j, result)
+	case ambiguity != "":
+		return errorf(ErrUnconfirmed, "nothing has changed, because the %s", ambiguity)
 	}
-	return errorf(ErrRefused, "event %q of %q is %s: %s", id, e.Owner(), e.Status, why)
+	return errorf(ErrUnconfirmed, "the selection of %d was not confirmed, so nothing has changed", result.Matched)
 }
 
-// obstacles says what would keep a change from taking effect soon.
-func obstacles(tx *opsdb.Tx, kind Kind, owners map[string]bool) (notes []string, err error) {
-	c, err := readCursors(tx)
-	if err != nil {
-		return nil, err
+// beginShown records a change to the events that a dry run showed.
+func (c *Client) beginShown(ctx context.Context, r *repair, ch Change, j *job, result *Result) (err error) {
+	if j.Started, j.Digest, err = parseShown(ch.Shown); err != nil {
+		return err
 	}
-	if kind == Inbox {
-		return consumerObstacles(tx, owners)
+	_, refusal := c.survey(ctx, r, j, result)
+	// This comes second, so that it finds any operation whose work the survey saw.
+	err = c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+		result.Operation, err = madeSince(tx, r.name, j)
+		return err
+	})
+	if result.Repeat = result.Operation != 0; err != nil || result.Repeat {
+		j.events = nil
+		return err
+	} else if refusal != nil {
+		return refusal
 	}
-	for _, r := range c.routes {
-		switch {
-		case !owners[r.Name]:
-		case !r.Served:
-			notes = append(notes, fmt.Sprintf("No relay serves the route %q; the change waits until one does.", r.Name))
-		case r.Paused:
-			notes = append(notes, fmt.Sprintf("The route %q is paused; nothing is sent until it is resumed.", r.Name))
+	if j.events.digest() != j.Digest {
+		shown := c.dryRuns.find(j.Digest)
+		if !slices.ContainsFunc(j.events, shown.hasMember) {
+			return errorf(ErrUnconfirmed, "the events that match are no longer those that were shown, so nothing has changed")
 		}
+		result.Matched += int64(len(shown) - len(j.events))
+		j.events, result.Samples = shown, nil
 	}
-	return notes, nil
+	return c.begin(ctx, r, ch, j, result)
 }
 
-// carryOut runs an operation's batches. Each locks the record and stores its
-// progress there, so an interruption or a second caller repeats nothing.
-func (c *Client) carryOut(ctx context.Context, result *Result, progress func(Result)) error {
-	for j := (job{Scope: Scope{Unfinished: true}}); j.Unfinished; {
-		err := c.db.Retry(ctx, func(tx *opsdb.Tx) error {
-			j = job{}
-			err := tx.Row(`SELECT action, detail FROM @schema@.operation WHERE id = @id FOR NO KEY UPDATE`,
-				opsdb.Args{"id": result.Operation}).Scan(&result.Action, &j)
-			if errors.Is(err, sql.ErrNoRows) {
-				return errorf(ErrNotFound, "there is no operation %d; `postern operations` lists them", result.Operation)
+// begin records an operation with its events, unless another has got there first.
+func (c *Client) begin(ctx context.Context, r *repair, ch Change, j *job, result *Result) error {
+	j.Matched = result.Matched
+	var id int64
+	err := c.db.Write(ctx, func(tx *opsdb.Tx) (err error) {
+		// A repair with a finish reaches beyond its events, so they do not identify it.
+		if r.finish == nil {
+			_, err = tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended(@digest, 0))`, opsdb.Args{"digest": j.Digest})
+			if err == nil {
+				id, err = madeSince(tx, r.name, j)
 			}
+			if result.Repeat = id != 0; err != nil || result.Repeat {
+				return err
+			}
+		}
+		if id, err = ch.record(tx, r.name, *j); err != nil {
+			return err
+		}
+		return j.events.store(tx, id)
+	})
+	if err == nil {
+		result.Operation = id
+	}
+	return err
+}
+
+func (c *Client) explainRepeat(ctx context.Context, result *Result) error {
+	return c.db.Read(ctx, func(tx *opsdb.Tx) error {
+		list, err := opsdb.Structs[Operation](tx, operationsSQL+`WHERE id = @id`, opsdb.Args{"id": result.Operation})
+		for _, op := range list {
+			result.Changed, result.Samples = 0, nil
+			result.Notes = slices.Insert(result.Notes, 0, fmt.Sprintf("Operation %d, by %s at %s, has already done this to %d of %d events, so it was not done again.",
+				op.ID, op.Actor, stamp(op.At), op.Scope.Changed, op.Scope.Matched))
+		}
+		return err
+	})
+}
+
+// carryOut runs an operation's batches on its events, which it loads if they are
+// nil. Each batch locks the record and stores its progress there, so an
+// interruption or a second caller repeats nothing.
+func (c *Client) carryOut(ctx context.Context, result *Result, events selection, progress func(Result)) error {
+	for j := (job{Scope: Scope{Unfinished: true}}); j.Unfinished; {
+		err := c.db.Retry(ctx, func(tx *opsdb.Tx) (err error) {
+			result.Action, j, err = lockJob(tx, result.Operation)
 			r := repairs[result.Action]
 			if err != nil || !j.Unfinished || r == nil {
 				j.Unfinished = false
 				return err
 			}
-			batch, err := r.next(tx, &j)
-			if err != nil {
-				return err
+			if events == nil && !j.unlisted {
+				if events, err = loadSelection(tx, result.Operation); err != nil {
+					events = nil
+					return err
+				}
 			}
-			changed, err := r.apply(tx, result.Operation, &j, batch)
-			if j.Changed += changed; err == nil && !j.Unfinished && r.finish != nil {
-				changed, err = r.finish(tx, j.Filter)
-				j.Changed += changed
-			}
-			if err != nil {
-				return err
-			}
-			return j.save(tx, result.Operation)
+			j.events = events
+			return r.step(tx, result.Operation, &j)
 		})
 		if errors.Is(err, ErrNotFound) {
 			return err
@@ -283,39 +304,38 @@ func (c *Client) carryOut(ctx context.Context, result *Result, progress func(Res
 	return nil
 }
 
-// await counts the operation's requests until none is left on a served route.
-func (c *Client) await(ctx context.Context, result *Result, wait time.Duration) error {
-	for deadline := time.Now().Add(wait); ; {
-		var soon int64
-		err := c.db.Read(ctx, func(tx *opsdb.Tx) error {
-			cursors, err := readCursors(tx)
-			if err != nil {
-				return err
-			}
-			cursors.routes = slices.DeleteFunc(cursors.routes, func(r Route) bool { return !r.Served })
-			return tx.Row(`SELECT count(*), count(*) FILTER (WHERE route = ANY(@served::text[]))
-				FROM @schema@.outbox_request WHERE operation_id = @id`,
-				opsdb.Args{"id": result.Operation, "served": cursors.names()}).Scan(&result.Waiting, &soon)
-		})
-		if err != nil {
-			return fmt.Errorf("the change is recorded as operation %d, but its progress is unknown: %w", result.Operation, err)
-		}
-		if soon == 0 || !time.Now().Before(deadline) {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(100 * time.Millisecond):
-		}
+// step carries out a job's next batch.
+func (r *repair) step(tx *opsdb.Tx, operation int64, j *job) error {
+	if _, err := tx.Exec(`SELECT pg_advisory_xact_lock_shared(`+requestLockSQL+`)`, nil); err != nil {
+		return err
 	}
+	batch, err := r.next(tx, j)
+	if err != nil {
+		return err
+	}
+	batch = slices.DeleteFunc(batch, func(e Event) bool { return !j.unlisted && !j.events.hasMember(memberOf(e)) })
+	if err := requireReach(tx, r.name, batch); err != nil {
+		return err
+	}
+	changed, err := r.apply(tx, operation, j, batch)
+	if j.Changed += changed; err == nil && !j.Unfinished && r.finish != nil {
+		changed, err = r.finish(tx, j.Filter)
+		j.Changed += changed
+	}
+	if err == nil && !j.Unfinished {
+		_, err = tx.Exec(`DELETE FROM @schema@.operation_selection WHERE operation_id = @id`, opsdb.Args{"id": operation})
+	}
+	if err != nil {
+		return err
+	}
+	return j.save(tx, operation)
 }
 
 // Continue finishes an operation that was interrupted, from where it stopped.
 // It does nothing to a finished one. progress may be nil.
 func (c *Client) Continue(ctx context.Context, operation int64, progress func(Result)) (Result, error) {
 	result := Result{Operation: operation}
-	err := c.carryOut(ctx, &result, progress)
+	err := c.carryOut(ctx, &result, nil, progress)
 	if err == nil {
 		err = c.await(ctx, &result, 0)
 	}

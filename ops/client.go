@@ -20,8 +20,9 @@ type Config struct {
 
 // Client works on one database. It is safe for concurrent use.
 type Client struct {
-	db   *opsdb.DB
-	name string
+	db      *opsdb.DB
+	name    string
+	dryRuns dryRuns
 }
 
 // New returns a Client, which opens up to four connections as it needs them.

@@ -3,7 +3,9 @@ package ops
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -41,7 +43,34 @@ type job struct {
 	Started time.Time `json:"started,omitzero"`
 	After   *place    `json:"after,omitempty"`
 	// Due is when the next event of a rate-limited change is due.
-	Due time.Time `json:"due,omitzero"`
+	Due  time.Time `json:"due,omitzero"`
+	Pass pass      `json:"pass,omitempty"`
+	// Digest stands for the events that were confirmed.
+	Digest string `json:"digest,omitempty"`
+	// Provisional means that Changed may count events that a relay was sending.
+	Provisional bool `json:"provisional,omitempty"`
+
+	events selection
+	// unlisted marks a job of format 1, which has only its filter to go by.
+	unlisted bool
+}
+
+// pass says which statuses a job is going through.
+type pass string
+
+const (
+	onlyPass pass = ""
+	heldPass pass = "held"
+	restPass pass = "rest"
+)
+
+func lockJob(tx *opsdb.Tx, id int64) (action string, j job, err error) {
+	err = tx.Row(`SELECT action, detail FROM @schema@.operation WHERE id = @id FOR NO KEY UPDATE`, opsdb.Args{"id": id}).Scan(&action, &j)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = errorf(ErrNotFound, "there is no operation %d; `postern operations` lists them", id)
+	}
+	j.unlisted = j.Digest == ""
+	return action, j, err
 }
 
 // Audit says who makes a change and why. Both are required.

@@ -43,6 +43,14 @@ func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	w.equal("o.aggregate_id", f.AggregateID)
 	w.equal("o.correlation_id", f.CorrelationID)
 	w.between("o.created_at", f.Since, f.Until)
+	if f.Kind == Workflow {
+		// A PUBLISHED command has succeeded if its record says so, and is else misrouted.
+		if done := slices.Contains(f.Statuses, succeeded); done != slices.Contains(f.Statuses, misrouted) {
+			w.and(`(EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = o.position AND d.discarded_by IS NOT NULL OFFSET 0)
+				OR (SELECT c.completed_at IS NOT NULL FROM @schema@.workflow_record c WHERE c.id = o.id) = ` + w.arg(done) + `::boolean)`)
+		}
+		f.Statuses = asOutbox(f.Statuses)
+	}
 	if len(f.Statuses) > 0 && !slices.ContainsFunc(f.Statuses, func(s string) bool { return !slices.Contains(stuckStatuses, s) }) {
 		w.and(`EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position OFFSET 0)`)
 	}

@@ -15,7 +15,8 @@ type Target struct {
 }
 
 // Pause stops a route from sending, or a consumer from beginning messages, until
-// it is resumed. What is in flight finishes, and writers are not affected.
+// it is resumed. What is in flight finishes, and writers are not affected. A route
+// that is handed to Debezium is refused.
 func (c *Client) Pause(ctx context.Context, target Target, audit Audit) (Result, error) {
 	return c.setPaused(ctx, "pause", target, audit)
 }
@@ -35,8 +36,8 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 		if f.Kind == Inbox {
 			table, column = "inbox_pause", "consumer"
 			_, err = consumerNames(tx, f.Consumer)
-		} else {
-			_, err = readRoute(tx, f.Route)
+		} else if _, err = readRoute(tx, f.Route); err == nil {
+			err = requireRelayed(tx, action, f.Route)
 		}
 		if err != nil {
 			return err

@@ -82,11 +82,12 @@ var retry = repair{
 }
 
 var discard = repair{
-	name: "discard", statuses: everywhere(parkedStatuses...), explicit: []string{held, scheduled}, parkedOnly: true, newestFirst: true,
+	name: "discard", statuses: everywhere(parkedStatuses...), explicit: []string{held, scheduled}, parkedOnly: true, releases: true,
 	apply: func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind == Inbox {
 			return callOnParked(tx, `@schema@.inbox_discard(p.id)`, batch, nil)
 		}
+		j.Provisional = true
 		return request(tx, "discard", operation, j, batch)
 	},
 }
@@ -144,29 +145,15 @@ var dismiss = repair{
 		}
 		return ""
 	},
-	apply: func(tx *opsdb.Tx, _ int64, _ *job, batch []Event) (changed int64, err error) {
-		err = tx.Row(`WITH gone AS (DELETE FROM @schema@.inbox_conflict p WHERE `+inBatchSQL+` RETURNING event_id, consumer, source_service)
-			SELECT count(DISTINCT gone) FROM gone`, batchArgs(batch...)).Scan(&changed)
+	apply: func(tx *opsdb.Tx, _ int64, j *job, batch []Event) (changed int64, err error) {
+		args := batchArgs(batch...)
+		args["counted"] = j.Started
+		err = tx.Row(`WITH gone AS (
+				DELETE FROM @schema@.inbox_conflict p WHERE p.received_at <= @counted::timestamptz AND `+inBatchSQL+`
+				RETURNING event_id, consumer, source_service)
+			SELECT count(DISTINCT gone) FROM gone`, args).Scan(&changed)
 		return changed, err
 	},
-}
-
-// request asks the holders of the events' routes for an action, in batch order.
-// The row lock settles a race with erasure, retention or a rename.
-func request(tx *opsdb.Tx, action string, operation int64, j *job, batch []Event) (int64, error) {
-	due, err := j.schedule(tx, len(batch))
-	if err != nil {
-		return 0, err
-	}
-	return tx.Exec(`
-		INSERT INTO @schema@.outbox_request (route, position, action, due_at, operation_id)
-		SELECT o.route, b.position, @action, b.due, @operation::bigint
-		FROM unnest(@positions::bigint[], @due::text[]::timestamptz[]) WITH ORDINALITY b (position, due, n)
-		CROSS JOIN LATERAL (SELECT o.route FROM @schema@.outbox o
-		                    WHERE o.position = b.position AND o.content_type <> @erased FOR SHARE) o
-		ORDER BY b.n
-		ON CONFLICT (position, action) DO NOTHING`,
-		opsdb.Args{"action": action, "operation": operation, "positions": positionsOf(batch), "due": due, "erased": erasedType})
 }
 
 func positionsOf(events []Event) []int64 {

@@ -134,6 +134,9 @@ func (a *app) confirmer(ctx context.Context, yes bool) func(ops.Result) bool {
 		if yes {
 			return true
 		}
+		for _, note := range r.Notes {
+			a.notef("%s", note)
+		}
 		fmt.Fprint(a.stderr, "Go on? [y/N] ")
 		answer := make(chan string, 1)
 		go func() {
@@ -192,6 +195,8 @@ func (a *app) result(r ops.Result, err error) error {
 		switch {
 		case r.DryRun:
 			p.linef("%s (dry run): %s. Nothing has changed.", r.Action, what)
+		case r.Repeat:
+			p.linef("%s: already recorded as operation %d.", r.Action, r.Operation)
 		case r.Operation == 0:
 			p.linef("%s: 0 events match. Nothing has changed.", r.Action)
 		default:

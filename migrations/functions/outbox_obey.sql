@@ -1,5 +1,6 @@
 -- Carries out a route's oldest requests. One about a row that the holder is busy
--- with waits. freed lists the keys whose blocker was discarded.
+-- with waits, as does one about a delayed event that it has yet to park. freed
+-- lists the keys whose blocker was discarded.
 CREATE OR REPLACE FUNCTION @schema@.outbox_obey(name text, high_water bigint, busy bigint[], OUT freed text[], OUT more boolean)
 LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -8,8 +9,13 @@ DECLARE
 BEGIN
     WITH gone AS (
         DELETE FROM @schema@.outbox_request q WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM @schema@.outbox_request
-            WHERE route = name AND (action = 'replay' OR position NOT IN (SELECT unnest(busy)))
+            SELECT ctid FROM @schema@.outbox_request r
+            WHERE route = name AND CASE
+                WHEN action = 'replay' THEN true
+                WHEN position IN (SELECT unnest(busy)) THEN false
+                WHEN position <= high_water AND position > coalesce((
+                    SELECT last FROM @schema@.outbox_gap WHERE route = name AND first <= r.position ORDER BY first DESC LIMIT 1), 0) THEN true
+                ELSE (SELECT o.available_at > o.created_at FROM @schema@.outbox o WHERE o.position = r.position) IS NOT TRUE END
             ORDER BY id LIMIT most FOR UPDATE SKIP LOCKED))
         RETURNING q)
     SELECT array_agg(q), count(*) = most INTO taken, more FROM gone;

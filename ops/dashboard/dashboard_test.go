@@ -237,8 +237,8 @@ func TestRefusedRepairsChangeNothing(t *testing.T) {
 	t.Parallel()
 	in := stage(t)
 	root, readOnly := serve(t, operator, in.client), serve(t, dashboard.Access{Actor: "guest"}, in.client)
-	const discard = "repair?action=discard&status=dead"
-	good := url.Values{"reason": {"why"}, "count": {"1"}}
+	const page = "repair?action=discard&status=dead"
+	discard, good := openForm(t, root+page), because
 	for _, tt := range []struct {
 		address string
 		form    url.Values
@@ -250,11 +250,12 @@ func TestRefusedRepairsChangeNothing(t *testing.T) {
 		{root + discard, good, []string{"Sec-Fetch-Site", "cross-site"}, 403, "cross-origin"},
 		{root + discard, good, []string{"Sec-Fetch-Site", "same-site"}, 403, "cross-origin"},
 		{root + discard, good, []string{"Origin", "null"}, 403, "cross-origin"},
-		{root + discard, url.Values{"reason": {" "}, "count": {"1"}}, nil, 400, "needs a reason"},
-		{root + discard, url.Values{"reason": {"why"}}, nil, 409, "More events match"},
-		{root + discard + "&status=held", good, nil, 409, "Discard 2 events?"},
+		{root + discard, url.Values{"reason": {" "}}, nil, 400, "needs a reason"},
+		{root + page, good, nil, 409, "which events it showed"},
+		{root + page + "&shown=x", good, nil, 400, "dry run"},
+		{root + page + "&status=held&shown=1-0", good, nil, 409, "Discard 2 events?"},
 		{root + discard, url.Values{"reason": {strings.Repeat("x", 1<<16)}}, nil, 400, "64 KiB"},
-		{root + "repair?action=retry&status=dead", url.Values{"reason": {"why"}, "count": {"1"}, "rate": {"fast"}}, nil, 400, "rate"},
+		{root + openForm(t, root+"repair?action=retry&status=dead"), url.Values{"reason": {"why"}, "rate": {"fast"}}, nil, 400, "rate"},
 		{root + "repair?action=erase&status=dead", good, nil, 400, "retry, discard or replay"},
 		{root + "repair?action=discard", good, nil, 400, "select some events"},
 		{root + "repair?action=retry&id=" + url.QueryEscape(in.held), good, nil, 409, "waits for"},

@@ -92,25 +92,22 @@ func (d *dashboard) repair(r *http.Request, access Access) (any, error) {
 				"The repair was interrupted. To finish it, run: postern operations continue " + strconv.FormatInt(data.Result.Operation, 10)}
 		}
 	}
-	// Without an end, a selection would grow between the count and its confirmation.
-	counted := time.Now()
 	if data.Result, err = act.run(d.Client, r.Context(), ops.Change{Filter: f, Audit: ops.Audit{DryRun: true}}); err != nil {
 		return nil, err
 	}
-	if len(f.IDs) == 0 && (f.Until.IsZero() || f.Until.After(counted)) {
-		f.Until = counted
-	}
-	data.URL = repairURL(name, f)
+	data.URL = repairURL(name, f) + "&shown=" + url.QueryEscape(data.Result.Shown)
 	return data, problem
 }
 
 func (d *dashboard) change(r *http.Request, act action, f ops.Filter, access Access, form *repairData) (ops.Result, error) {
-	confirmed, _ := strconv.ParseInt(r.PostForm.Get("count"), 10, 64) // Zero confirms nothing.
 	change := ops.Change{
-		Filter:  f,
-		Audit:   ops.Audit{Actor: access.Actor, Reason: form.Reason},
-		Confirm: func(result ops.Result) bool { return result.Matched <= confirmed },
-		Wait:    3 * time.Second,
+		Filter: f,
+		Audit:  ops.Audit{Actor: access.Actor, Reason: form.Reason},
+		Shown:  r.URL.Query().Get("shown"),
+		Wait:   3 * time.Second,
+	}
+	if change.Shown == "" {
+		return ops.Result{}, refusal{http.StatusConflict, "The form does not say which events it showed, so nothing has changed. Check these."}
 	}
 	if form.Rate != "" {
 		var err error
@@ -121,7 +118,7 @@ func (d *dashboard) change(r *http.Request, act action, f ops.Filter, access Acc
 	// Closing the tab does not stop a confirmed repair halfway.
 	result, err := act.run(d.Client, context.WithoutCancel(r.Context()), change)
 	if errors.Is(err, ops.ErrUnconfirmed) {
-		err = refusal{http.StatusConflict, "More events match than you confirmed, so nothing has changed. Check the new count."}
+		err = refusal{http.StatusConflict, "The events that match are no longer those that you were shown, so nothing has changed. Check the new count."}
 	}
 	return result, err
 }

@@ -194,6 +194,12 @@ func badRequestsAreExplained(t *testing.T, server *testenv.Postgres) {
 	}
 	require.ErrorContains(t, f.admin.Stop(f.patient(), change), "not handed to Debezium")
 
+	testenv.Exec(t, f.URL, `WITH op AS (INSERT INTO postern.operation (action, actor, reason) VALUES ('pause', 'dba', 'why') RETURNING id)
+		INSERT INTO postern.outbox_pause SELECT $1, id FROM op`, routeName)
+	_, err := f.admin.Start(f.patient(), change)
+	require.ErrorContains(t, err, "resume it first")
+	testenv.Exec(t, f.URL, `DELETE FROM postern.outbox_pause`)
+
 	f.handOver()
 	for _, name := range []string{"snapshot.mode", "slot.name", "errors.tolerance", "transforms", "column.exclude.list", "producer.override.acks"} {
 		_, err := f.admin.Connector(t.Context(), routeName, map[string]string{name: "x"})

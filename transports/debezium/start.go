@@ -78,6 +78,9 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 		return h, err
 	}
 	err = a.until(ctx, c, func(tx *opsdb.Tx) (string, error) {
+		if err := requireUnpaused(tx, c.Route); err != nil {
+			return "", err
+		}
 		var unsent, parked int64
 		if err := tx.Row(undeliveredSQL, opsdb.Args{"route": c.Route, "bound": bound}).Scan(&unsent, &parked); err != nil {
 			return "", err
@@ -99,11 +102,22 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 	return h, err
 }
 
+func requireUnpaused(tx *opsdb.Tx, route string) error {
+	paused, err := tx.Exec(`SELECT FROM @schema@.outbox_pause WHERE route = @route`, opsdb.Args{"route": route})
+	if paused > 0 {
+		return errors.New("the route is paused, and a connector would send regardless; resume it first")
+	}
+	return err
+}
+
 // prepare records a new hand-over. Its triggers wait for the outbox's writers, so
 // no event that they would refuse can commit after the slot is made.
 func (a *Admin) prepare(tx *opsdb.Tx, c Change) (Handover, error) {
 	h := Handover{Route: c.Route, Slot: slotName(c.Route), State: Starting}
 	args := opsdb.Args{"route": c.Route, "slot": h.Slot, "limit": c.MaxPayload}
+	if err := requireUnpaused(tx, c.Route); err != nil {
+		return h, err
+	}
 	var logical, known bool
 	err := tx.Row(`SELECT current_setting('wal_level') = 'logical', EXISTS (SELECT FROM @schema@.outbox_route WHERE route = @route)`, args).
 		Scan(&logical, &known)

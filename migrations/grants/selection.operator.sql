@@ -1,0 +1,1 @@
+GRANT SELECT, INSERT, DELETE ON @schema@.operation_selection TO @role@;

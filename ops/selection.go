@@ -1,0 +1,116 @@
+package ops
+
+import (
+	"crypto/sha256"
+	"database/sql"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// selection is the events that a count found, as a sorted hash of each. A filter
+// alone would also take those that come to match it before or during the repair.
+type selection []uint64
+
+func memberOf(e Event) uint64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d\x00%s\x00%s\x00%s", e.Position, e.Owner(), e.Source, e.ID))
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+func (s selection) hasMember(member uint64) bool {
+	_, found := slices.BinarySearch(s, member)
+	return found
+}
+
+func (s selection) bytes() []byte {
+	data := make([]byte, 0, 8*len(s))
+	for _, member := range s {
+		data = binary.BigEndian.AppendUint64(data, member)
+	}
+	return data
+}
+
+func (s selection) digest() string { return fmt.Sprintf("%.16x", sha256.Sum256(s.bytes())) }
+
+func (s selection) store(tx *opsdb.Tx, operation int64) error {
+	_, err := tx.Exec(`INSERT INTO @schema@.operation_selection VALUES (@id, @members)`, opsdb.Args{"id": operation, "members": s.bytes()})
+	return err
+}
+
+func loadSelection(tx *opsdb.Tx, operation int64) (selection, error) {
+	var data []byte
+	err := tx.Row(`SELECT members FROM @schema@.operation_selection WHERE operation_id = @id`, opsdb.Args{"id": operation}).Scan(&data)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil, errorf(ErrNotFound, "the list of the events of operation %d is gone; make the change anew", operation)
+	}
+	s := make(selection, len(data)/8)
+	for i := range s {
+		s[i] = binary.BigEndian.Uint64(data[8*i:])
+	}
+	return s, err
+}
+
+// shown is the job's count as [Result.Shown] has it.
+func (j *job) shown() string { return fmt.Sprintf("%d-%s", j.Started.UnixMicro(), j.Digest) }
+
+func parseShown(text string) (counted time.Time, digest string, err error) {
+	at, digest, _ := strings.Cut(text, "-")
+	micros, err := strconv.ParseUint(at, 10, 56)
+	if err != nil || digest == "" || storable(digest) != nil {
+		return counted, "", errorf(ErrInvalid, "%.80q is not the result of a dry run", text)
+	}
+	return time.UnixMicro(int64(micros)), digest, nil
+}
+
+// dryRuns remembers what the latest dry runs showed, since they write nothing.
+// Without it, a change that names one goes ahead only if the same events match.
+type dryRuns struct {
+	mu   sync.Mutex
+	runs []dryRun
+}
+
+type dryRun struct {
+	digest string
+	events selection
+}
+
+func (d *dryRuns) add(digest string, events selection) {
+	const mostRuns, mostEvents = 100, 2_000_000
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.runs = slices.Insert(slices.DeleteFunc(d.runs, func(r dryRun) bool { return r.digest == digest }), 0, dryRun{digest, events})
+	total := 0
+	for i, r := range d.runs[1:] {
+		if total += len(r.events); i == mostRuns || total > mostEvents {
+			d.runs = slices.Delete(d.runs, i+1, len(d.runs))
+			return
+		}
+	}
+}
+
+func (d *dryRuns) find(digest string) selection {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, r := range d.runs {
+		if r.digest == digest {
+			return r.events
+		}
+	}
+	return nil
+}
+
+// madeSince returns the operation that has made the same repair to the same
+// events since they were counted, or zero.
+func madeSince(tx *opsdb.Tx, action string, j *job) (id int64, err error) {
+	err = tx.Row(`SELECT coalesce((SELECT id FROM @schema@.operation
+		WHERE created_at >= @counted::timestamptz AND action = @action AND detail ->> 'digest' = @digest LIMIT 1), 0)`,
+		opsdb.Args{"counted": j.Started, "action": action, "digest": j.Digest}).Scan(&id)
+	return id, err
+}

@@ -1,0 +1,140 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// survey finds what a job would change, and refuses ids that it cannot. If an id
+// names several events, ambiguity says so.
+func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) (ambiguity string, err error) {
+	f := j.Filter
+	err = c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+		if j.Started.IsZero() {
+			err = tx.Row(`SELECT clock_timestamp()`, nil).Scan(&j.Started)
+		}
+		if err == nil && r.check != nil {
+			result.Matched, err = r.check(tx, f)
+		}
+		if err != nil {
+			return err
+		}
+		return requireIDs(tx, f)
+	})
+	var named []Event
+	owners := map[string]bool{}
+	for trial := *j; trial.Unfinished && err == nil; {
+		err = c.db.Read(ctx, func(tx *opsdb.Tx) error {
+			batch, err := r.next(tx, &trial)
+			if err != nil {
+				return err
+			}
+			result.Samples = append(result.Samples, idsOf(batch[:min(len(batch), 5-len(result.Samples))])...)
+			for _, e := range batch {
+				owners[e.Owner()], j.events = true, append(j.events, memberOf(e))
+			}
+			if len(f.IDs) > 0 {
+				named = append(named, batch...)
+			}
+			return requireReach(tx, r.name, batch)
+		})
+	}
+	if err != nil {
+		return "", err
+	}
+	slices.Sort(j.events)
+	j.events = slices.Compact(j.events)
+	result.Matched += int64(len(j.events))
+	err = c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+		if missed := without(f.IDs, named); len(missed) > 0 {
+			return r.refusal(tx, f, missed[0])
+		}
+		if r.paced || r.parkedOnly {
+			result.Notes, err = obstacles(tx, f.Kind, owners)
+		}
+		return err
+	})
+	if ambiguity = firstAmbiguity(named); ambiguity != "" {
+		result.Notes = append(result.Notes, "The "+ambiguity+".")
+	}
+	return ambiguity, err
+}
+
+// firstAmbiguity describes the first id that several of the events have.
+func firstAmbiguity(events []Event) string {
+	byID := map[string][]Event{}
+	for _, e := range events {
+		byID[e.ID] = append(byID[e.ID], e)
+	}
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		var owners, sources []string
+		for _, e := range byID[id] {
+			owners, sources = append(owners, e.Owner()), append(sources, e.Source)
+		}
+		what, names := "route", distinct(owners)
+		if byID[id][0].Kind == Inbox {
+			what = "consumer"
+		}
+		if len(names) == 1 {
+			what, names = "source", distinct(sources)
+		}
+		if len(names) > 1 {
+			return fmt.Sprintf("id %q names events of the %ss %s; select a %[2]s to change only one", id, what, quoted(names))
+		}
+	}
+	return ""
+}
+
+// refusal says why the repair does not apply to an event that exists.
+func (r *repair) refusal(tx *opsdb.Tx, f Filter, id string) error {
+	events, err := find(tx, Filter{Kind: f.Kind, Route: f.Route, Consumer: f.Consumer, IDs: []string{id}}, walk{limit: 1})
+	if err != nil || len(events) == 0 {
+		return errors.Join(err, errorf(ErrNotFound, "event %q has just been removed", id))
+	}
+	e, allowed := events[0], r.statuses[f.Kind]
+	discards, err := opsdb.Values[int64](tx, `SELECT q.operation_id FROM @schema@.outbox o JOIN @schema@.outbox_request q USING (position)
+		WHERE o.route = @route AND o.id = @id AND q.action = 'discard'`, opsdb.Args{"route": e.Route, "id": id})
+	if err != nil {
+		return err
+	}
+	why := "it does not match the rest of the selection"
+	switch {
+	case len(discards) > 0:
+		why = fmt.Sprintf("operation %d has discarded it; once a relay has taken that up, it can be replayed", discards[0])
+	case !slices.Contains(allowed, e.Status):
+		why = r.name + " applies to events that are " + strings.Join(allowed, " or ")
+		if e.BlockedBy != "" {
+			why += fmt.Sprintf("; this one waits for %q", e.BlockedBy)
+		}
+	case r.skip != nil && r.skip(e) != "":
+		why = r.skip(e)
+	}
+	return errorf(ErrRefused, "event %q of %q is %s: %s", id, e.Owner(), e.Status, why)
+}
+
+// obstacles says what would keep a change from taking effect soon.
+func obstacles(tx *opsdb.Tx, kind Kind, owners map[string]bool) (notes []string, err error) {
+	c, err := readCursors(tx)
+	if err != nil {
+		return nil, err
+	}
+	if kind == Inbox {
+		return consumerObstacles(tx, owners)
+	}
+	for _, r := range c.routes {
+		switch {
+		case !owners[r.Name]:
+		case !r.Served:
+			notes = append(notes, fmt.Sprintf("No relay serves the route %q; the change waits until one does.", r.Name))
+		case r.Paused:
+			notes = append(notes, fmt.Sprintf("The route %q is paused; nothing is sent until it is resumed.", r.Name))
+		}
+	}
+	return notes, nil
+}
