@@ -32,6 +32,7 @@ type arrival struct {
 	Aggregate string
 	Version   int64
 
+	dating  dating
 	payload []byte
 }
 
@@ -45,6 +46,7 @@ func newArrival(cfg Config, m *Message, e *core.Event) arrival {
 		AggregateID: indexable(e.AggregateID, maxNameBytes),
 		Correlation: indexable(e.CorrelationID, maxNameBytes),
 		Receipt:     m.Receipt,
+		dating:      newDating(m, e),
 		payload:     e.Payload,
 	}
 	a.Receipt.System = text.Storable(m.Receipt.System, maxNameBytes)

@@ -19,8 +19,8 @@ const (
 	Stale Outcome = "stale"
 	// Duplicate means that the consumer already knew the source and id.
 	Duplicate Outcome = "duplicate"
-	// Conflict is a duplicate with a different payload. It is not handled, but
-	// stored in inbox_conflict.
+	// Conflict is a duplicate with a different payload, type or tenant. It is
+	// not handled, but stored in inbox_conflict.
 	Conflict Outcome = "conflict"
 )
 

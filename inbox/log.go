@@ -33,7 +33,7 @@ func (r *run) logOutcome(t *task, outcome Outcome, f *failure) {
 	case Dead:
 		r.logger(t).Error("inbox message is dead until an operator retries or discards it", "attempt", t.attempts+1, "code", f.code, "reason", f.message)
 	case Conflict:
-		r.logger(t).Error("inbox message reuses an id for another payload; it is stored in inbox_conflict and not handled")
+		r.logger(t).Error("inbox message reuses an id for another payload, type or tenant; it is stored in inbox_conflict and not handled")
 	default:
 	}
 }

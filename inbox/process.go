@@ -128,6 +128,9 @@ func (r *run) applyOne(tx *transaction, t *task, v verdict) (_ Outcome, err erro
 
 func (r *run) park(tx *transaction, t *task, f *failure) (Outcome, error) {
 	v, err := r.store.park(tx, t, f)
+	if t.forgotten = v == verdictForgotten; t.forgotten {
+		return Dead, err
+	}
 	if err != nil || v == verdictParked {
 		return f.outcome, err
 	}
@@ -264,6 +267,9 @@ func (r *run) record(ctx context.Context, t *task) error {
 // settle announces a committed outcome.
 func (r *run) settle(ctx context.Context, t *task, outcome Outcome, f *failure) {
 	t.done = true
+	if t.forgotten && outcome == Dead {
+		f = forgotten
+	}
 	if t.replaces != 0 {
 		// If this fails, the next poll finds the message again, as a duplicate.
 		_ = r.store.inTx(ctx, func(tx *transaction) error { return r.store.dropPlaceholder(tx, t.replaces) })

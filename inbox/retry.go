@@ -11,11 +11,12 @@ import (
 func (r *run) retry(ctx context.Context, t *task) error {
 	var (
 		outcome Outcome
+		why     *failure
 		next    int64
 	)
 	// resume sets an idle limit that leaves time for the handler.
 	err := r.store.inTxAfter(ctx, nil, func(tx *transaction) error {
-		sealed, body, err := r.store.load(tx, t)
+		sealed, body, undated, err := r.store.load(tx, t)
 		if err != nil {
 			return err
 		}
@@ -29,6 +30,14 @@ func (r *run) retry(ctx context.Context, t *task) error {
 			return nil
 		}
 		var v verdict
+		if undated && t.undecodable == nil {
+			if v, err = r.store.review(tx, t); v == verdictForgotten {
+				outcome, why = Dead, forgotten
+			}
+			if v != verdictRun {
+				return err
+			}
+		}
 		switch v, next, err = r.store.resume(tx, t.parked); {
 		case err != nil:
 		case v == verdictStale:
@@ -52,7 +61,7 @@ func (r *run) retry(ctx context.Context, t *task) error {
 	case err != nil:
 		return blameCommit(err)
 	}
-	r.settle(ctx, t, outcome, nil)
+	r.settle(ctx, t, outcome, why)
 	if r.cfg.HoldEarly {
 		r.pollNow.Send() // The next version may have another key, or none.
 	}

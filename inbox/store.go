@@ -1,8 +1,12 @@
 package inbox
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/pgschema"
@@ -19,6 +23,7 @@ const (
 	verdictDuplicate verdict = "duplicate"
 	verdictConflict  verdict = "conflict"
 	verdictParked    verdict = "parked"
+	verdictForgotten verdict = "forgotten"
 	verdictGone      verdict = "gone"
 )
 
@@ -42,17 +47,25 @@ func newStore(schema pgschema.Name, cfg Config, begin beginner) *store {
 	return &store{
 		schema: schema, consumer: cfg.Name, guarded: cfg.guarded(), begin: begin,
 
-		limitIdleSQL:  schema.SQL(fmt.Sprintf(`SELECT coalesce(@schema@.inbox_limit_idle('%d'), '')`, ownIdle)),
-		admitSQL:      schema.SQL(`SELECT @schema@.inbox_admit($1::text::@schema@.inbox_arrival, ` + settings + `)`),
-		admitBatchSQL: schema.SQL(fmt.Sprintf(`SELECT @schema@.inbox_admit_batch($1::text, $2::text::@schema@.inbox_arrival[], '%d')`, idle)),
-		resumeSQL:     schema.SQL(`SELECT verdict, coalesce(next_id, 0) FROM @schema@.inbox_resume($1::bigint, ` + settings + `)`),
-		parkSQL: schema.SQL(fmt.Sprintf(`SELECT @schema@.inbox_park($1::text::@schema@.inbox_arrival, $2::text::jsonb, $3::bytea,
-			$4::text, nullif($5::text, '')::interval, $6::integer, nullif($7::text, ''), nullif($8::text, ''), %t)`, cfg.HoldEarly)),
+		limitIdleSQL: schema.SQL(fmt.Sprintf(`SELECT coalesce(@schema@.inbox_limit_idle('%d'), '')`, ownIdle)),
+		admitSQL:     schema.SQL(`SELECT @schema@.inbox_admit_at(` + arrivalSQL + `, ` + settings + `)`),
+		admitBatchSQL: schema.SQL(fmt.Sprintf(`SELECT @schema@.inbox_admit_batch_at($1::text, $2::text::@schema@.inbox_arrival[],
+			$3::text::timestamptz[], $4::text::boolean[], '%d')`, idle)),
+		resumeSQL: schema.SQL(`SELECT verdict, coalesce(next_id, 0) FROM @schema@.inbox_resume($1::bigint, ` + settings + `)`),
+		parkSQL: schema.SQL(fmt.Sprintf(`SELECT @schema@.inbox_park_at(`+arrivalSQL+`, $4::text::jsonb, $5::bytea,
+			$6::text, nullif($7::text, '')::interval, $8::integer, nullif($9::text, ''), nullif($10::text, ''), %t)`, cfg.HoldEarly)),
 	}
 }
 
+// arrivalSQL takes the arguments that arrivalArgs returns.
+const arrivalSQL = `$1::text::@schema@.inbox_arrival, nullif($2::text, '')::timestamptz, $3::boolean`
+
+func (s *store) arrivalArgs(t *task) []any {
+	return []any{t.arrival.record(s.consumer), t.arrival.dating.text(), t.arrival.dating.fixed}
+}
+
 func (s *store) admit(tx *transaction, t *task) (v verdict, err error) {
-	err = tx.queryRow(s.admitSQL, t.arrival.record(s.consumer)).Scan((*string)(&v))
+	err = tx.queryRow(s.admitSQL, s.arrivalArgs(t)...).Scan((*string)(&v))
 	return v, err
 }
 
@@ -61,9 +74,9 @@ func (s *store) admit(tx *transaction, t *task) (v verdict, err error) {
 // depends on an earlier message of the batch; admit decides those in turn.
 func (s *store) admission(batch []*task) *txpool.Query {
 	if len(batch) == 1 {
-		return &txpool.Query{SQL: s.admitSQL, Args: []any{batch[0].arrival.record(s.consumer)}, Result: new(string)}
+		return &txpool.Query{SQL: s.admitSQL, Args: s.arrivalArgs(batch[0]), Result: new(string)}
 	}
-	records := make([]string, len(batch))
+	records, times, fixed := make([]string, len(batch)), make([]string, len(batch)), make([]string, len(batch))
 	seen := make(map[[2]string]bool, len(batch))
 	for i, t := range batch {
 		a := t.arrival
@@ -72,9 +85,10 @@ func (s *store) admission(batch []*task) *txpool.Query {
 		} else {
 			seen[name] = true
 		}
-		records[i] = a.record(s.consumer)
+		records[i], times[i], fixed[i] = a.record(s.consumer), cmp.Or(a.dating.text(), "NULL"), strconv.FormatBool(a.dating.fixed)
 	}
-	return &txpool.Query{SQL: s.admitBatchSQL, Args: []any{s.consumer, array(records)}, Result: new(string)}
+	args := []any{s.consumer, array(records), "{" + strings.Join(times, ",") + "}", "{" + strings.Join(fixed, ",") + "}"}
+	return &txpool.Query{SQL: s.admitBatchSQL, Args: args, Result: new(string)}
 }
 
 // endBatch lifts admission's ban on committing.
@@ -90,7 +104,7 @@ func (s *store) park(tx *transaction, t *task, f *failure) (v verdict, err error
 	if err != nil {
 		return "", err
 	}
-	args := append([]any{t.arrival.record(s.consumer), sealed, nullable(t.message.Body)}, f.args()...)
+	args := slices.Concat(s.arrivalArgs(t), []any{sealed, nullable(t.message.Body)}, f.args())
 	err = tx.queryRow(s.parkSQL, args...).Scan((*string)(&v))
 	return v, err
 }
@@ -108,16 +122,23 @@ func (s *store) keepConflict(tx *transaction, t *task) error {
 }
 
 // load reads a parked message, and its name and attempts into t. A missing one
-// is sql.ErrNoRows.
-func (s *store) load(tx *transaction, t *task) (sealed string, body []byte, err error) {
+// is sql.ErrNoRows. undated says that a consumer of format 1 parked it.
+func (s *store) load(tx *transaction, t *task) (sealed string, body []byte, undated bool, err error) {
 	var null bool
-	err = tx.queryRow(s.schema.SQL(`SELECT source_service, event_id, attempt_count, envelope::text, payload, payload IS NULL
-		FROM @schema@.inbox_parked WHERE id = $1::bigint`), t.parked).
-		Scan(&t.arrival.Source, &t.arrival.ID, &t.attempts, &sealed, &body, &null)
+	err = tx.queryRow(s.schema.SQL(`SELECT source_service, event_id, p.attempt_count, envelope::text, payload, payload IS NULL, time_fixed IS NULL
+		FROM @schema@.inbox_parked p JOIN @schema@.inbox_event USING (event_id, consumer, source_service) WHERE id = $1::bigint`), t.parked).
+		Scan(&t.arrival.Source, &t.arrival.ID, &t.attempts, &sealed, &body, &null, &undated)
 	if body == nil && !null {
 		body = []byte{}
 	}
-	return sealed, body, err
+	return sealed, body, undated, err
+}
+
+// review checks an undated parked message against the cutoff.
+func (s *store) review(tx *transaction, t *task) (v verdict, err error) {
+	err = tx.queryRow(s.schema.SQL(`SELECT @schema@.inbox_review($1::bigint, nullif($2::text, '')::timestamptz)`),
+		t.parked, newDating(&t.message, &t.event).text()).Scan((*string)(&v))
+	return v, err
 }
 
 func (s *store) resume(tx *transaction, id int64) (v verdict, next int64, err error) {

@@ -46,8 +46,9 @@ type task struct {
 	failure  *failure // decided on, and yet to be recorded
 	maxBatch int      // set when a batch is split
 
-	suspect bool // it was being handled when a process died
-	done    bool
+	suspect   bool // it was being handled when a process died
+	forgotten bool // it was parked as a possible repeat
+	done      bool
 }
 
 func (r *run) newTask(claim context.Context, m Message) *task {

@@ -13,8 +13,15 @@ import (
 // sameMessageSQL is true of two inbox rows, e and p, about the same message.
 const sameMessageSQL = `(p.event_id, p.consumer, p.source_service) = (e.event_id, e.consumer, e.source_service)`
 
+// storedSQL is the messages that are stored whole: the parked and the discarded.
+const storedSQL = `(SELECT event_id, consumer, source_service, partition_key, aggregate_version, last_error_code, parked_at,
+		envelope, payload, status, next_attempt_at FROM @schema@.inbox_parked
+	UNION ALL SELECT event_id, consumer, source_service, partition_key, aggregate_version, last_error_code, parked_at,
+		envelope, payload, 'DISCARDED', NULL FROM @schema@.inbox_discarded)`
+
 // findInbox orders messages by when they were finished or else parked, as the
-// inbox's indexes do.
+// inbox's indexes do. A walk over parked messages takes the discarded ones by when
+// they were parked, so that a retry keeps their order.
 func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	if f.AggregateType != "" {
 		return nil, errorf(ErrInvalid, "the inbox does not store the aggregate's type; select by its id")
@@ -34,7 +41,7 @@ func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	w.equal("e.correlation_id", f.CorrelationID)
 	w.between("e.received_at", f.Since, f.Until)
 	if f.ErrorCode != "" {
-		w.and(`EXISTS (SELECT FROM @schema@.inbox_parked p WHERE ` + sameMessageSQL + ` AND p.last_error_code = ` + w.arg(f.ErrorCode) + ` OFFSET 0)`)
+		w.and(`EXISTS (SELECT FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` AND p.last_error_code = ` + w.arg(f.ErrorCode) + ` OFFSET 0)`)
 	}
 	direction, after := step.order()
 	if step.after != nil {
@@ -46,7 +53,7 @@ func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	order := " ORDER BY " + strings.Join([]string{"e.at", "e.consumer", "e.source_service", "e.event_id"}, direction+", ") + direction
 	limit := " LIMIT " + strconv.Itoa(step.limit)
 
-	sources := inboxCandidates(f, consumers, w)
+	sources := inboxCandidates(f, consumers, w, !step.parkedBy.IsZero())
 	for i, source := range sources {
 		sources[i] = `(SELECT * FROM (` + source + `) e WHERE ` + w.String() + order + limit + `)`
 	}
@@ -57,8 +64,9 @@ func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 		SELECT 'inbox' AS kind, e.event_id AS id, e.consumer, e.status, e.event_type AS type, e.source_service AS source,
 		       coalesce(e.topic, '') AS topic, coalesce(p.partition_key, '') AS key, coalesce(e.tenant_id, '') AS tenant,
 		       coalesce(e.aggregate_id, '') AS aggregate_id, coalesce(p.aggregate_version, 0) AS aggregate_version,
-		       coalesce(e.correlation_id, '') AS correlation_id, e.received_at AS created_at, e.processed_at AS settled_at,
-		       p.parked_at AS updated_at, p.next_attempt_at, e.attempt_count AS attempts,
+		       coalesce(e.correlation_id, '') AS correlation_id, e.received_at AS created_at, CASE WHEN e.at = e.processed_at THEN e.at END AS settled_at,
+		       CASE WHEN e.at = p.parked_at THEN e.at END AS updated_at, e.status = 'DISCARDED' AND p.event_id IS NULL AS erased,
+		       p.next_attempt_at, e.attempt_count AS attempts,
 		       coalesce(p.last_error_code, '') AS error_code, coalesce(e.last_error, '') AS error_message,
 		       e.duplicate_count AS duplicates,
 		       concat_ws(' ', e.broker, e.topic, 'partition ' || e.broker_partition, 'offset ' || e.broker_offset) AS receipt,
@@ -67,14 +75,18 @@ func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 		                 WHERE p.status = 'HELD' AND h.partition_key = p.partition_key AND h.consumer = p.consumer AND h.line IS NOT NULL
 		                 ORDER BY h.line, h.aggregate_version, h.id LIMIT 1), '') AS blocked_by
 		FROM (SELECT * FROM (`+strings.Join(sources, " UNION ALL ")+`) e`+order+limit+`) e
-		LEFT JOIN LATERAL (SELECT * FROM @schema@.inbox_parked p WHERE `+sameMessageSQL+` OFFSET 0) p ON true`+order, w.args)
+		LEFT JOIN LATERAL (SELECT * FROM `+storedSQL+` p WHERE `+sameMessageSQL+` OFFSET 0) p ON true`+order, w.args)
 }
 
 // inboxCandidates returns queries that together give, once each, every row of
 // inbox_event that the filter can match, with its time in the order as "at".
-func inboxCandidates(f Filter, consumers []string, w *where) []string {
-	const indexed = `SELECT e.*, coalesce(e.processed_at, (SELECT p.parked_at FROM @schema@.inbox_parked p WHERE ` + sameMessageSQL + `)) AS at
-		FROM @schema@.inbox_event e WHERE `
+func inboxCandidates(f Filter, consumers []string, w *where, byParking bool) []string {
+	const parkedAt = `(SELECT p.parked_at FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` LIMIT 1)`
+	at := `e.processed_at, ` + parkedAt
+	if byParking {
+		at = parkedAt + `, e.processed_at`
+	}
+	indexed := `SELECT e.*, coalesce(` + at + `) AS at FROM @schema@.inbox_event e WHERE `
 	switch {
 	case len(f.IDs) > 0:
 		return []string{indexed + `e.event_id = ANY(` + w.arg(f.IDs) + `::text[]) OFFSET 0`}
@@ -94,7 +106,10 @@ func inboxCandidates(f Filter, consumers []string, w *where) []string {
 		queries = append(queries, `SELECT e.*, p.parked_at AS at FROM @schema@.inbox_parked p
 			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e WHERE `+early.String())
 	}
-	if wanted(false) {
+	if wanted(false) && byParking {
+		queries = append(queries, `SELECT e.*, p.parked_at AS at FROM @schema@.inbox_discarded p
+			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e`)
+	} else if wanted(false) {
 		for _, consumer := range consumers {
 			queries = append(queries, `SELECT e.*, e.processed_at AS at FROM @schema@.inbox_event e
 				WHERE e.consumer = `+w.arg(consumer)+` AND e.processed_at IS NOT NULL`)
@@ -123,7 +138,9 @@ func callOnParked(tx *opsdb.Tx, call string, batch []Event, due []string) (chang
 	// Batching consumers take their keys' locks in this order too.
 	_, err = tx.Exec(`SELECT pg_advisory_xact_lock(id) FROM (
 		SELECT DISTINCT @schema@.inbox_lock_id(p.consumer, name) AS id
-		FROM @schema@.inbox_parked p, LATERAL (VALUES (p.partition_key), (p.aggregate)) v (name)
+		FROM (SELECT event_id, consumer, source_service, partition_key, aggregate FROM @schema@.inbox_parked
+		      UNION ALL SELECT event_id, consumer, source_service, partition_key, aggregate FROM @schema@.inbox_discarded) p,
+		LATERAL (VALUES (p.partition_key), (p.aggregate)) v (name)
 		WHERE name IS NOT NULL AND `+inBatchSQL+` ORDER BY 1) ids`, args)
 	if err != nil {
 		return 0, err
@@ -132,6 +149,43 @@ func callOnParked(tx *opsdb.Tx, call string, batch []Event, due []string) (chang
 		FROM unnest(@ids::text[], @consumers::text[], @sources::text[], @due::text[]::timestamptz[]) e (event_id, consumer, source_service, due)
 		CROSS JOIN LATERAL (SELECT p.id FROM @schema@.inbox_parked p WHERE `+sameMessageSQL+` OFFSET 0) p`, args).Scan(&changed)
 	return changed, err
+}
+
+// retryInbox makes the batch's parked messages due, and parks its discarded ones again.
+func retryInbox(tx *opsdb.Tx, batch []Event, due []string) (int64, error) {
+	retried, err := callOnParked(tx, `@schema@.inbox_retry(p.id, e.due)`, batch, due)
+	if err != nil {
+		return 0, err
+	}
+	for i, e := range batch {
+		if e.Status != discarded {
+			continue
+		}
+		var restored int64
+		err := tx.Row(`SELECT @schema@.inbox_restore(@consumer, @source, @id, @due::text::timestamptz)::integer`,
+			opsdb.Args{"consumer": e.Consumer, "source": e.Source, "id": e.ID, "due": due[i]}).Scan(&restored)
+		if err != nil {
+			return 0, err
+		}
+		retried += restored
+	}
+	return retried, nil
+}
+
+func whyNotRestorable(e Event) string {
+	if e.Kind == Inbox && e.Status == discarded && e.Erased {
+		return "its payload is gone; have the consumer forget the event, then replay it from its outbox"
+	}
+	return ""
+}
+
+// forgetInbox deletes finished rows so that their events may run again, whatever
+// the consumer's cutoff. Any other delete would move that cutoff.
+func forgetInbox(tx *opsdb.Tx, batch []Event) (int64, error) {
+	if _, err := tx.Exec(`SET LOCAL postern.forget = 'on'`, nil); err != nil {
+		return 0, err
+	}
+	return tx.Exec(`DELETE FROM @schema@.inbox_event p WHERE `+inBatchSQL+` AND p.processed_at IS NOT NULL`, batchArgs(batch...))
 }
 
 func (d *Detail) readInboxContent(tx *opsdb.Tx, content bool) (err error) {
@@ -146,7 +200,7 @@ func (d *Detail) readInboxContent(tx *opsdb.Tx, content bool) (err error) {
 	}
 	var stored envelope
 	err = tx.Row(`SELECT coalesce(octet_length(payload), 0), envelope, CASE WHEN @content::boolean THEN payload END
-		FROM @schema@.inbox_parked p WHERE `+inBatchSQL, args).Scan(&d.PayloadBytes, &stored, &d.Payload)
+		FROM `+storedSQL+` p WHERE `+inBatchSQL, args).Scan(&d.PayloadBytes, &stored, &d.Payload)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil
 	}

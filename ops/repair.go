@@ -8,15 +8,16 @@ import (
 	"github.com/postern/postern/internal/opsdb"
 )
 
-// Retry makes FAILED, DEAD and SCHEDULED events due now. A filter with neither
-// ids nor statuses leaves out the SCHEDULED ones.
+// Retry makes FAILED, DEAD and SCHEDULED events due now, and DISCARDED inbox
+// messages too. A filter with neither ids nor statuses leaves out the SCHEDULED
+// and DISCARDED ones.
 func (c *Client) Retry(ctx context.Context, ch Change) (Result, error) {
 	return c.change(ctx, &retry, ch)
 }
 
 // Discard gives up on parked events, and so releases the events held behind
 // them. A filter with neither ids nor statuses leaves out the HELD and SCHEDULED
-// ones. A discarded outbox event can be replayed; an inbox message loses its payload.
+// ones. A discarded outbox event can be replayed, and an inbox message retried.
 func (c *Client) Discard(ctx context.Context, ch Change) (Result, error) {
 	return c.change(ctx, &discard, ch)
 }
@@ -51,7 +52,7 @@ func (c *Client) SkipGap(ctx context.Context, ch Change) (Result, error) {
 }
 
 // Dismiss deletes the stored messages that reused the selected events' ids for
-// other payloads. They were never handled.
+// another payload, type or tenant. They were never handled.
 func (c *Client) Dismiss(ctx context.Context, ch Change) (Result, error) {
 	ch.Filter.Kind = Inbox
 	return c.change(ctx, &dismiss, ch)
@@ -68,7 +69,8 @@ func everywhere(statuses ...string) map[Kind][]string {
 }
 
 var retry = repair{
-	name: "retry", statuses: everywhere(failed, dead, scheduled), explicit: []string{scheduled}, parkedOnly: true, paced: true,
+	name: "retry", explicit: []string{scheduled, discarded}, parkedOnly: true, paced: true, skip: whyNotRestorable,
+	statuses: map[Kind][]string{Outbox: {failed, dead, scheduled}, Workflow: {failed, dead, scheduled}, Inbox: {failed, dead, scheduled, discarded}},
 	apply: func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind != Inbox {
 			return request(tx, "retry", operation, j, batch)
@@ -77,7 +79,7 @@ var retry = repair{
 		if err != nil {
 			return 0, err
 		}
-		return callOnParked(tx, `@schema@.inbox_retry(p.id, e.due)`, batch, due)
+		return retryInbox(tx, batch, due)
 	},
 }
 
@@ -120,7 +122,7 @@ var forget = repair{
 				return 0, err
 			}
 		}
-		return tx.Exec(`DELETE FROM @schema@.inbox_event p WHERE p.processed_at IS NOT NULL AND `+inBatchSQL, batchArgs(batch...))
+		return forgetInbox(tx, batch)
 	},
 }
 

@@ -91,7 +91,7 @@ func (e Event) lastStep(c *cursors) Step {
 		f.add(true, "due at %s", stamp(*e.NextAttemptAt))
 	}
 	f.add(e.Duplicates > 0, "duplicates absorbed: %d", e.Duplicates)
-	f.add(e.Conflicts > 0, "other payloads under this id: %d", e.Conflicts)
+	f.add(e.Conflicts > 0, "other messages under this id: %d", e.Conflicts)
 	if route, err := c.route(e.Route); err == nil && e.SettledAt == nil && e.Status != discarded {
 		f.add(!route.Served, "no relay serves the route")
 		f.add(route.Paused, "the route is paused")

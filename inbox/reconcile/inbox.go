@@ -99,7 +99,7 @@ func reusedIDs(ctx context.Context, p *pass) ([]ops.Finding, error) {
 		SELECT consumer AS subject, count(*) AS count, (array_agg(DISTINCT event_id))[:5] AS samples
 		FROM @schema@.inbox_conflict GROUP BY 1 ORDER BY 1`, nil,
 		func(g group) (string, string) {
-			return fmt.Sprintf("the consumer %q got other payloads under ids that it knew, and did not handle them", g.Subject),
+			return fmt.Sprintf("the consumer %q got other payloads, types or tenants under ids that it knew, and did not handle them", g.Subject),
 				"Read one with " + p.command("inbox", "show", "--id", g.Samples[0], "--payload") +
 					", have its producer send it under a new id, then run " +
 					p.command("inbox", "dismiss", "--consumer", g.Subject, "--id", g.Samples[0], "--reason", "WHY") + "."

@@ -14,9 +14,10 @@ const (
 
 // Each statement takes where its last batch ended, the seconds to keep, and a
 // JSON array of its routes or consumers, in which null means all. It defines
-// "gone", the deleted rows, and "next", where to go on, if anywhere.
+// "gone", the deleted rows, and "next", where to go on, if anywhere. None begins
+// as those of format 1 do, which the trigger retention_guard looks for.
 const (
-	argsSQL   = `WITH args AS (SELECT $1::bigint, $2::float8, $3::text), `
+	argsSQL   = `WITH given AS (SELECT $1::bigint, $2::float8, $3::text), `
 	cutoffSQL = `(now() - $2::float8 * interval '1 s')`
 	namedSQL  = `ANY(ARRAY(SELECT jsonb_array_elements_text(nullif($3::text, 'null')::jsonb)))`
 	routeSQL  = `($3::text = 'null' OR route = ` + namedSQL + ` OR route IN (SELECT route FROM @schema@.outbox_retired))`
@@ -36,32 +37,41 @@ func statement(table string, archive bool) string {
 		body = outboxSQL(limit, archive)
 	case Inbox:
 		// The row of a reused id stays until someone has dealt with the other message.
-		body = byTimeSQL(Inbox, "processed_at", limit, `consumer = ($3::text::jsonb ->> 0) AND NOT EXISTS (
+		body = byTimeSQL(Inbox, "processed_at", limit, `consumer = ($3::text::jsonb ->> 0)`, `greatest(processed_at, renewed_at, event_time) < `+cutoffSQL+` AND NOT EXISTS (
 			SELECT FROM @schema@.inbox_conflict c
 			WHERE (c.event_id, c.consumer, c.source_service) = (t.event_id, t.consumer, t.source_service) OFFSET 0)`)
 	case Workflow:
 		// While its outbox row exists, a command can be replayed and must be known.
-		body = byTimeSQL("workflow_record", "created_at", limit, routeSQL+` AND coalesce(completed_at, created_at) < `+cutoffSQL+`
-			AND recheck_until IS NULL AND NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.route = t.route AND o.id = t.id OFFSET 0)`)
+		// While the inbox knows its cause, that can be made to run and submit it again.
+		body = byTimeSQL("workflow_record", "created_at", limit, routeSQL, `coalesce(completed_at, created_at) < `+cutoffSQL+`
+			AND recheck_until IS NULL AND NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.route = t.route AND o.id = t.id OFFSET 0)
+			AND NOT EXISTS (SELECT FROM @schema@.inbox_event e WHERE e.event_id = t.source_event_id OFFSET 0)
+			AND NOT EXISTS (SELECT FROM @schema@.inbox_tombstone e WHERE e.permitted_id = t.source_event_id OFFSET 0)`)
 	case Idempotency:
-		body = byTimeSQL(Idempotency, "expires_at", limit, "true")
+		body = byTimeSQL(Idempotency, "expires_at", limit, "true", "true")
 	case attempts:
-		body = byTimeSQL(attempts, "began_at", limit, `consumer = ($3::text::jsonb ->> 0)`)
+		body = byTimeSQL(attempts, "began_at", limit, `consumer = ($3::text::jsonb ->> 0)`, "true")
 	}
 	return argsSQL + body + `
 		SELECT count(*), coalesce((SELECT * FROM next), -1), pg_snapshot_xmax(pg_current_snapshot())::text::bigint, ` + rows + ` FROM gone`
 }
 
-// byTimeSQL goes on from the last batch's time, past its dead index entries.
-func byTimeSQL(table, column, limit, condition string) string {
-	return `gone AS (
+// byTimeSQL judges the next stretch of an owner's old rows, so that a batch is short
+// however many of them must stay. It goes on from the last batch's time.
+func byTimeSQL(table, column, limit, owned, condition string) string {
+	old := ` FROM @schema@.` + table + ` t WHERE ` + owned + `
+		AND ` + column + ` >= timestamptz 'epoch' + $1::bigint * interval '1 microsecond' AND ` + column + ` < ` + cutoffSQL
+	return `stretch AS MATERIALIZED (
+			SELECT ` + column + ` AS last` + old + ` ORDER BY ` + column + ` OFFSET ` + limit + ` - 1 LIMIT 1
+		), gone AS (
 			DELETE FROM @schema@.` + table + ` WHERE ctid = ANY(ARRAY(
-				SELECT ctid FROM @schema@.` + table + ` t
-				WHERE ` + column + ` >= timestamptz 'epoch' + $1::bigint * interval '1 microsecond' AND ` + column + ` < ` + cutoffSQL + `
-				  AND ` + condition + `
+				SELECT ctid` + old + ` AND ` + column + ` <= coalesce((SELECT last FROM stretch), 'infinity') AND ` + condition + `
 				ORDER BY ` + column + ` LIMIT ` + limit + ` FOR UPDATE SKIP LOCKED))
 			RETURNING *
-		), next AS (SELECT (extract(epoch FROM max(` + column + `)) * 1e6)::bigint FROM gone HAVING count(*) = ` + limit + `)`
+		), next AS (
+			-- A full batch may have left rows of the same time.
+			SELECT (extract(epoch FROM last) * 1e6)::bigint + ((SELECT count(*) FROM gone) < ` + limit + `)::integer FROM stretch
+		)`
 }
 
 // batchBytes bounds the payloads of one batch, beyond its first.

@@ -1,32 +1,6 @@
--- Begins a message's transaction. After 'run' or 'stale' its row is written;
--- after 'held' the caller parks it. The others are those of inbox_repeat.
+-- For consumers of format 1, which give no time.
 CREATE OR REPLACE FUNCTION @schema@.inbox_admit(m @schema@.inbox_arrival, skip_stale boolean, hold_early boolean, idle text)
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' AS $$
-DECLARE
-    verdict text := 'run';
+RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    idle := @schema@.inbox_limit_idle(idle);
-    IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(m.consumer, m.key)) THEN
-        PERFORM @schema@.inbox_lock(m.consumer, m.key);
-    END IF;
-    IF m.aggregate IS NOT NULL THEN
-        verdict := @schema@.inbox_judge(m.consumer, m.aggregate, m.version, skip_stale, hold_early);
-        IF verdict = 'early' OR @schema@.inbox_blocked(m) THEN
-            RETURN coalesce(@schema@.inbox_repeat(m), 'held');
-        END IF;
-    END IF;
-    INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash,
-        tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset)
-    SELECT m.consumer, m.source, m.id, m.type, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END, now(), m.hash,
-        m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset
-    WHERE m.aggregate IS NOT NULL OR NOT EXISTS (
-        SELECT FROM @schema@.inbox_parked WHERE partition_key = m.key AND consumer = m.consumer AND line IS NOT NULL)
-    ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN
-        RETURN coalesce(@schema@.inbox_repeat(m), 'held');
-    END IF;
-    IF m.aggregate IS NOT NULL THEN
-        PERFORM @schema@.inbox_advance(m.consumer, m.aggregate, m.version, skip_stale);
-    END IF;
-    RETURN verdict;
+    RETURN @schema@.inbox_admit_at(m, NULL, NULL, skip_stale, hold_early, idle);
 END $$;

@@ -1,42 +1,6 @@
--- Begins a batch's transaction: takes its locks in order, then admits as a set
--- the messages that are given with an id, no two of which share one. Returns
--- the first letter of inbox_admit's verdict for each, and ? for the others.
+-- For consumers of format 1, which give no times.
 CREATE OR REPLACE FUNCTION @schema@.inbox_admit_batch(p_consumer text, batch @schema@.inbox_arrival[], idle text)
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    verdicts text;
-    refused integer;
+RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    idle := @schema@.inbox_limit_idle(idle);
-    -- A handler that committed would record its batch's later messages without
-    -- their effects. This cursor runs, and fails, at any commit before CLOSE.
-    EXECUTE format('DECLARE postern_batch NO SCROLL CURSOR WITH HOLD FOR SELECT %s()',
-        '@schema@.inbox_refuse_commit'::regproc);
-    PERFORM pg_advisory_xact_lock(id) FROM (
-        SELECT DISTINCT @schema@.inbox_lock_id(p_consumer, name) AS id
-        FROM unnest(batch) m, LATERAL (VALUES (m.key), (m.aggregate)) v (name) WHERE name IS NOT NULL ORDER BY 1) ids;
-    WITH admitted AS (
-        INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash,
-            tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset)
-        SELECT p_consumer, m.source, m.id, m.type, 'PROCESSED', now(), m.hash,
-            m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset
-        FROM unnest(batch) m
-        WHERE m.id IS NOT NULL AND (
-            SELECT true FROM @schema@.inbox_parked
-            WHERE partition_key = m.key AND consumer = p_consumer AND line IS NOT NULL LIMIT 1) IS NULL
-        ORDER BY m.id COLLATE "C", m.source COLLATE "C"
-        ON CONFLICT DO NOTHING
-        RETURNING event_id, source_service
-    )
-    SELECT string_agg(CASE
-        WHEN m.id IS NULL THEN '?'
-        WHEN (m.id, m.source) IN (SELECT * FROM admitted) THEN 'r'
-        ELSE 'x' END, '' ORDER BY m.ordinality)
-    INTO verdicts FROM unnest(batch) WITH ORDINALITY m;
-    LOOP
-        refused := strpos(verdicts, 'x');
-        EXIT WHEN refused = 0;
-        verdicts := overlay(verdicts PLACING left(coalesce(@schema@.inbox_repeat(batch[refused]), 'held'), 1) FROM refused);
-    END LOOP;
-    RETURN verdicts;
+    RETURN @schema@.inbox_admit_batch_at(p_consumer, batch, NULL, NULL, idle);
 END $$;

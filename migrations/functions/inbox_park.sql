@@ -1,38 +1,8 @@
--- Stores a message whole. Returns 'parked', or else what inbox_repeat does.
+-- For consumers of format 1, which give no time and do not know 'forgotten'.
 CREATE OR REPLACE FUNCTION @schema@.inbox_park(m @schema@.inbox_arrival, p_envelope jsonb, p_payload bytea,
     p_status text, wait interval, attempts integer, code text, message text, hold_early boolean)
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    verdict text;
+RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM @schema@.inbox_lock(m.consumer, m.key);
-    -- Retention may take a row between the conflict and the count.
-    LOOP
-        INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, attempt_count, last_error,
-            payload_hash, tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset)
-        VALUES (m.consumer, m.source, m.id, m.type, p_status, attempts, message,
-            m.hash, m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset)
-        ON CONFLICT DO NOTHING;
-        EXIT WHEN FOUND;
-        verdict := @schema@.inbox_repeat(m);
-        IF verdict IS NOT NULL THEN
-            RETURN verdict;
-        END IF;
-    END LOOP;
-    -- One that is behind others is judged when its turn comes.
-    IF p_status = 'HELD' AND NOT @schema@.inbox_blocked(m) THEN
-        IF @schema@.inbox_judge(m.consumer, m.aggregate, m.version, false, hold_early) = 'early' THEN
-            code := 'early_version';
-        ELSE
-            wait := '0';
-        END IF;
-    END IF;
-    INSERT INTO @schema@.inbox_parked (consumer, source_service, event_id, event_type, partition_key, tenant_id,
-        aggregate_id, aggregate, aggregate_version, status, line, early_since, attempt_count, next_attempt_at,
-        last_error_code, last_error_message, envelope, payload)
-    VALUES (m.consumer, m.source, m.id, m.type, m.key, m.tenant, m.aggregate_id, m.aggregate, m.version, p_status,
-        CASE WHEN p_status <> 'SCHEDULED' THEN @schema@.inbox_place(m.consumer, m.key, m.aggregate, m.version) END,
-        CASE WHEN p_status = 'HELD' AND code = 'early_version' THEN clock_timestamp() END,
-        attempts, clock_timestamp() + wait, code, message, p_envelope, p_payload);
-    RETURN 'parked';
+    RETURN replace(@schema@.inbox_park_at(m, NULL, NULL, p_envelope, p_payload, p_status, wait, attempts, code, message, hold_early),
+        'forgotten', 'parked');
 END $$;

@@ -10,7 +10,7 @@ BEGIN
     ELSIF p_aggregate IS NOT NULL THEN
         SELECT line INTO place FROM @schema@.inbox_parked
         WHERE aggregate = p_aggregate AND consumer = p_consumer AND aggregate_version > p_version
-          AND partition_key = p_key AND status <> 'SCHEDULED'
+          AND partition_key = p_key AND line IS NOT NULL
         ORDER BY aggregate_version, line LIMIT 1;
     END IF;
     RETURN coalesce(place, nextval('@schema@.inbox_line'));

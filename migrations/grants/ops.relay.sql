@@ -6,3 +6,7 @@ GRANT SELECT, UPDATE (status), DELETE ON @schema@.idempotency_record TO @role@;
 GRANT SELECT, INSERT, UPDATE ON @schema@.job_turn, @schema@.outbox_horizon TO @role@;
 GRANT SELECT ON @schema@.outbox_retired, @schema@.outbox_route TO @role@;
 GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;
+-- A workflow command stays while the inbox knows its cause.
+GRANT SELECT (event_id) ON @schema@.inbox_event TO @role@;
+GRANT SELECT (permitted_id) ON @schema@.inbox_tombstone TO @role@;

@@ -1,0 +1,14 @@
+-- Says of an event that had no row whether retention may have deleted one: no row
+-- if not, 'duplicate' if its tombstone matches, and else 'forgotten'. Ask in a
+-- statement after the event's insert, which may have waited for that very delete.
+-- The planner inlines it.
+CREATE OR REPLACE FUNCTION @schema@.inbox_recall(p_consumer text, p_source text, p_id text, p_type text, p_tenant text,
+    p_hash bytea, p_time timestamptz)
+RETURNS SETOF text LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN c.deleted_until >= p_time OR t.content_hash <> @schema@.inbox_digest(p_type, p_tenant, p_hash)
+                THEN 'forgotten' ELSE 'duplicate' END
+    FROM @schema@.inbox_visible_cutoff c
+    LEFT JOIN @schema@.inbox_visible_tombstone t ON t.id_hash = @schema@.inbox_digest(p_source, p_id) AND t.consumer = p_consumer
+    WHERE c.consumer = p_consumer AND (c.deleted_until >= p_time OR t.content_hash IS NOT NULL) AND t.permitted_id IS NULL
+$$;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_recall TO PUBLIC;
