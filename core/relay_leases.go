@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/postern/postern/internal/cursor"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/share"
@@ -36,6 +37,7 @@ const (
 type leases struct {
 	in     *instance
 	claims map[string]*claim
+	former []string // the routes' former names
 	terms  sync.WaitGroup
 	joined bool
 }
@@ -49,8 +51,11 @@ type claim struct {
 
 func newLeases(in *instance) *leases {
 	l := &leases{in: in, claims: map[string]*claim{}}
-	for name := range in.routes {
+	for name, route := range in.routes {
 		l.claims[name] = &claim{loadTimeout: firstLoadTimeout}
+		if route.Formerly != "" {
+			l.former = append(l.former, route.Formerly)
+		}
 	}
 	return l
 }
@@ -79,6 +84,9 @@ func (l *leases) run(ctx, lasting context.Context, connected func()) error {
 
 func (l *leases) survey(ctx, lasting context.Context) error {
 	routes, err := l.in.db.Survey(ctx, l.in.id, slices.Sorted(maps.Keys(l.claims)), instanceLifetime)
+	if err == nil && l.former != nil {
+		err = l.in.db.Supersede(ctx, l.in.id, l.former)
+	}
 	if err != nil {
 		return err
 	}
@@ -122,13 +130,17 @@ func (l *leases) start(ctx, lasting context.Context, c *claim, r outboxdb.Route)
 		defer t.over.Store(true)
 		defer t.cancel(nil)
 		state, err := l.in.db.Load(ctx, r.Name, c.loadTimeout)
+		var overtaken []cursor.Range
+		if err == nil {
+			overtaken, err = t.overtaken(ctx, state.High, c.loadTimeout)
+		}
 		if errors.Is(err, context.DeadlineExceeded) {
 			c.loadTimeout = min(2*c.loadTimeout, stuckAfter) // Very many parked rows, perhaps.
 		} else {
 			c.loadTimeout = firstLoadTimeout
 		}
 		if err == nil {
-			err = t.acquire(lasting, state)
+			err = t.acquire(lasting, state, overtaken)
 		}
 		if outboxdb.Outbid(err) {
 			return

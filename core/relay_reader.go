@@ -184,25 +184,33 @@ func (r *reader) listSuspects(ctx context.Context, terms []*term) error {
 	return nil
 }
 
+// routePage is the rows that a pass found for one route.
+type routePage struct {
+	name string
+	rows []arrival
+}
+
 // read makes one pass for a group, which is sorted by position.
 func (r *reader) read(ctx context.Context, group []*term) error {
 	pass := outboxdb.Pass{High: group[0].cursor.High(), Bulk: group[0].read.bulk}
-	arrivals := make(map[string]*[]arrival, len(group))
+	arrivals := make(map[string]*routePage, len(group))
 	for _, t := range group {
-		pass.Routes = append(pass.Routes, t.route.Name)
 		pass.Gaps = t.cursor.Gaps(pass.Gaps)
 		if !slices.Contains(pass.Anchors, t.anchor) {
 			pass.Anchors = append(pass.Anchors, t.anchor)
 		}
-		arrivals[t.route.Name] = new([]arrival)
+		p := &routePage{name: t.route.Name}
+		for _, name := range t.route.names() {
+			pass.Routes, arrivals[name] = append(pass.Routes, name), p
+		}
 	}
 	pass.Gaps = cursor.Normalize(pass.Gaps, pass.High)
 	count, size := 0, 0
 	var stray error
 	page, newest, err := r.in.db.Read(ctx, pass, func(row *outboxdb.Row) {
 		count, size = count+1, size+min(row.Size, outboxdb.InlineBytes)+row.TextSize+messageBytes
-		if list := arrivals[row.Route]; list != nil {
-			*list = append(*list, newArrival(row, size < r.in.budget.page()))
+		if p := arrivals[row.Route]; p != nil {
+			p.rows = append(p.rows, newArrival(row, p.name, size < r.in.budget.page()))
 		} else {
 			stray = fmt.Errorf("the event at position %d came back under the route %+q, which was not asked for", row.Position, row.Route)
 		}
@@ -223,9 +231,13 @@ func (r *reader) read(ctx context.Context, group []*term) error {
 			t.cancel(errWentBack) // Its suspects would never be seen to end.
 			continue
 		}
-		rows := *arrivals[t.route.Name]
+		rows := arrivals[t.route.Name].rows
 		rows = slices.DeleteFunc(rows, func(a arrival) bool { return a.position > page.Through })
 		slices.SortFunc(rows, func(a, b arrival) int { return cmp.Compare(a.position, b.position) })
+		if rows, err = t.adopt(ctx, rows); err != nil {
+			t.cancel(err)
+			continue
+		}
 		if len(rows) > 0 {
 			r.active, r.found = now, r.found+len(rows)
 		}

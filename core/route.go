@@ -12,9 +12,13 @@ import (
 // Route sends the events that it matches to one destination. Each route keeps
 // its own order, and fails and recovers on its own.
 type Route struct {
-	// Name is stored with each message and with the route's progress, so it
-	// must stay the same from one release of your service to the next.
+	// Name is stored with each message and with the route's progress. To change
+	// it, put the old one in Formerly.
 	Name string
+	// Formerly is the route's previous name. The relay takes over that name's
+	// undelivered events, and those that older writers still add, in one order
+	// with the route's own. Remove it once `postern route retire` accepts the name.
+	Formerly string
 
 	// The Writer uses these fields.
 
@@ -72,12 +76,22 @@ func validateRoutes(routes []Route) error {
 		if err := r.validate(); err != nil {
 			return fmt.Errorf("Routes[%d]: %w", i, err)
 		}
-		if seen[r.Name] {
-			return fmt.Errorf("Routes[%d]: Name %q is used twice", i, r.Name)
+		for _, name := range r.names() {
+			if seen[name] {
+				return fmt.Errorf("Routes[%d]: Name %q is used twice", i, name)
+			}
+			seen[name] = true
 		}
-		seen[r.Name] = true
 	}
 	return nil
+}
+
+// names returns the names that the route's events are stored under.
+func (r Route) names() []string {
+	if r.Formerly == "" {
+		return []string{r.Name}
+	}
+	return []string{r.Name, r.Formerly}
 }
 
 func (r Route) validate() error {
@@ -89,5 +103,6 @@ func (r Route) validate() error {
 	case r.Timeout < 0:
 		return fmt.Errorf("Timeout is %s; it must not be negative", r.Timeout)
 	}
-	return errors.Join(text.CheckName("Name", r.Name, maxNameBytes), text.CheckName("Topic", r.Topic, maxNameBytes), r.Retry.Validate())
+	return errors.Join(text.CheckName("Name", r.Name, maxNameBytes), text.CheckName("Topic", r.Topic, maxNameBytes),
+		checkText("Formerly", r.Formerly, maxNameBytes), r.Retry.Validate())
 }

@@ -66,9 +66,9 @@ func newTerm(ctx context.Context, in *instance, route *servedRoute) *term {
 }
 
 // acquire takes the lease, provided that state is still the route's latest.
-func (t *term) acquire(ctx context.Context, state outboxdb.State) error {
+func (t *term) acquire(ctx context.Context, state outboxdb.State, overtaken []cursor.Range) error {
 	t.mu.Lock()
-	t.cursor, t.anchor = cursor.New(state.High, state.Gaps), state.Anchor
+	t.cursor, t.anchor = cursor.New(state.High, cursor.Normalize(append(overtaken, state.Gaps...), state.High)), state.Anchor
 	t.stored = stored{head: state.Head, high: state.High, gaps: state.Gaps, dueAt: time.Now()}
 	t.restoreLines(state)
 	t.mu.Unlock()

@@ -41,12 +41,13 @@ type entry struct {
 type arrival struct {
 	*entry
 	delayedUntil time.Time
+	former       bool // it is stored under the route's former name
 }
 
 // newArrival keeps the row's message only if it may, and the page has it.
-func newArrival(row *outboxdb.Row, keep bool) arrival {
+func newArrival(row *outboxdb.Row, route string, keep bool) arrival {
 	e := &entry{position: row.Position, size: int32(row.Size), weight: messageBytes}
-	a := arrival{entry: e}
+	a := arrival{entry: e, former: row.Route != route}
 	if row.AvailableAt.After(row.CreatedAt) {
 		a.delayedUntil = row.AvailableAt
 	} else if keep && row.Payload != nil {
@@ -56,7 +57,7 @@ func newArrival(row *outboxdb.Row, keep bool) arrival {
 		e.key = strings.Clone(row.Key)
 		return a
 	}
-	e.key, e.message.Attempt = row.Key, 1
+	e.key, e.message.Attempt, e.message.Route = row.Key, 1, route
 	e.weight += int32(row.Size + row.TextSize)
 	return a
 }

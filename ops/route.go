@@ -36,10 +36,7 @@ func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) 
 			return err
 		}
 		err = execAll(tx, opsdb.Args{"from": from, "to": to, "positions": positions},
-			`DELETE FROM @schema@.outbox_outcome WHERE position = ANY(@positions::bigint[])`,
-			`UPDATE @schema@.workflow_record c SET route = @to FROM @schema@.outbox o
-			 WHERE o.position = ANY(@positions::bigint[]) AND c.id = o.id AND c.route = @from`,
-			`UPDATE @schema@.outbox SET route = @to WHERE position = ANY(@positions::bigint[])`,
+			`SELECT @schema@.outbox_move(@from, @to, @positions::bigint[])`,
 			`DELETE FROM @schema@.outbox_retired WHERE route = @to`,
 			// A paused route's events stay paused.
 			`INSERT INTO @schema@.outbox_pause SELECT @to, operation_id FROM @schema@.outbox_pause WHERE route = @from ON CONFLICT DO NOTHING`,

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,7 @@ POSTERN_ROUTES, with spaces between.`
 
 // relayOptions are the relay command's flags.
 type relayOptions struct {
-	routes                    []string
+	routes, renames           []string
 	listen                    string
 	config                    core.RelayConfig
 	retry                     core.RetryPolicy
@@ -70,6 +71,7 @@ func (a *app) relayCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&o.routes, "route", nil, "a route to serve, as `NAME=URL`; repeat it for several")
+	flags.StringArrayVar(&o.renames, "formerly", nil, "a renamed route, as `NAME=OLD`; it takes over the old name's events, in order")
 	flags.StringVar(&o.config.Name, "name", "", "this instance's name in logs and in status (default the host's)")
 	flags.StringVar(&o.listen, "listen", "", "serve /metrics, /readyz and /livez on this `address`, such as 127.0.0.1:9464")
 	flags.IntVar(&o.retry.MaxAttempts, "max-attempts", 0, "the failures that make an event dead (default no limit)")
@@ -118,6 +120,14 @@ func (o *relayOptions) openRoutes(d *destinations) ([]core.Route, error) {
 			route.Retry.Backoff = o.retry.Backoff
 		}
 		routes[i] = route
+	}
+	for _, rename := range o.renames {
+		name, former, _ := strings.Cut(rename, "=")
+		i := slices.IndexFunc(routes, func(r core.Route) bool { return r.Name == name })
+		if i < 0 || former == "" || routes[i].Formerly != "" {
+			return nil, fmt.Errorf("--formerly %q is not of the form NAME=OLD, once for a route that this relay serves", rename)
+		}
+		routes[i].Formerly = former
 	}
 	return routes, nil
 }

@@ -8,12 +8,20 @@ CREATE OR REPLACE FUNCTION @schema@.outbox_append(
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET work_mem = '32MB' AS $$
 DECLARE
-    latest @schema@.outbox_checkpoint;
+    latest  @schema@.outbox_checkpoint;
+    expires timestamptz := clock_timestamp() + lease;
 BEGIN
     PERFORM @schema@.outbox_verify(anchor, anchor_at, mark);
     SELECT * INTO latest FROM @schema@.outbox_checkpoint WHERE route = name ORDER BY n DESC LIMIT 1;
+    -- Under a former name the holder may record its progress, but not stay.
+    IF EXISTS (SELECT FROM @schema@.relay_instance WHERE name = ANY (former) AND seen_at > now() - interval '5 s') THEN
+        IF (latest.holder = instance AND latest.lease_until > clock_timestamp()) IS NOT TRUE THEN
+            RAISE SQLSTATE 'PO004' USING MESSAGE = 'another relay serves the route under a new name';
+        END IF;
+        expires := least(expires, latest.lease_until);
+    END IF;
     INSERT INTO @schema@.outbox_checkpoint (route, n, token, holder, lease_until, high_water, last_line, in_flight, outage)
-    SELECT name, previous + 1, new_token, CASE WHEN lease > '0' THEN instance END, clock_timestamp() + lease,
+    SELECT name, previous + 1, new_token, CASE WHEN lease > '0' THEN instance END, expires,
            mark, lines, flying, nullif(trouble, '')
     WHERE coalesce(latest.n, 0) = previous AND coalesce(latest.token, 0) = previous_token
       AND (coalesce(latest.holder, instance) = instance OR latest.lease_until <= clock_timestamp())

@@ -1,4 +1,5 @@
 -- Says that an instance is alive, and returns each route that a live one serves.
+-- A name that a live instance calls former is shown as paused, and never as free.
 CREATE OR REPLACE FUNCTION @schema@.relay_survey(instance text, serves text[], lifetime interval)
 RETURNS TABLE (name text, candidates text[], holder text, paused boolean, requested boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
@@ -11,8 +12,8 @@ BEGIN
             SELECT id FROM @schema@.relay_instance WHERE seen_at < now() - 10 * lifetime FOR UPDATE SKIP LOCKED);
     END IF;
     RETURN QUERY
-    SELECT s.route, s.ids, CASE WHEN c.lease_until > now() THEN c.holder END,
-           EXISTS (SELECT FROM @schema@.outbox_pause p WHERE p.route = s.route COLLATE "C"),
+    SELECT s.route, s.ids, CASE WHEN c.lease_until > now() THEN c.holder ELSE successor.id END,
+           successor.id IS NOT NULL OR EXISTS (SELECT FROM @schema@.outbox_pause p WHERE p.route = s.route COLLATE "C"),
            (SELECT min(q.id) FROM @schema@.outbox_request q WHERE q.route = s.route COLLATE "C") IS NOT NULL
     FROM (
         SELECT r AS route, array_agg(i.id ORDER BY i.id) AS ids FROM @schema@.relay_instance i, unnest(i.routes) r
@@ -20,5 +21,8 @@ BEGIN
     ) s LEFT JOIN LATERAL (
         SELECT k.holder, k.lease_until FROM @schema@.outbox_checkpoint k
         WHERE k.route = s.route COLLATE "C" ORDER BY k.n DESC LIMIT 1
-    ) c ON true ORDER BY s.route;
+    ) c ON true LEFT JOIN (
+        SELECT f AS route, min(i.id) AS id FROM @schema@.relay_instance i, unnest(i.former) f
+        WHERE i.seen_at > now() - lifetime GROUP BY f
+    ) successor ON successor.route = s.route ORDER BY s.route;
 END $$;

@@ -4,3 +4,4 @@ GRANT UPDATE (route, payload, headers, content_type), DELETE ON @schema@.outbox 
 GRANT INSERT, UPDATE (high_water) ON @schema@.outbox_checkpoint TO @role@;
 GRANT DELETE ON @schema@.outbox_parked TO @role@;
 GRANT INSERT, UPDATE, DELETE ON @schema@.outbox_outcome, @schema@.outbox_tally TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_move TO @role@;

@@ -1,0 +1,104 @@
+package core_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/outboxtest"
+)
+
+// renamed returns a rig on the same outbox and sink whose route is "new", formerly "main".
+func (r *rig) renamed() *rig {
+	next := *r
+	next.route.Name, next.route.Formerly = "new", r.route.Name
+	return &next
+}
+
+func TestARenamedRouteSendsItsOldBacklogFirst(t *testing.T) {
+	t.Parallel()
+	old := newRig(t)
+	old.refuse(core.Permanent(errRefused), "b1", "c1")
+	stop := old.start()
+	old.add("a1", "b1", "b2", "c1", "c2")
+	old.awaitCount(4, "outbox_parked")
+	old.WaitStatus("a1", "PUBLISHED")
+	stop()
+	old.Request("discard", "c1")
+	old.bulk("old", 5000, "'a'", 1)
+	late := old.begin("d1")
+	next := old.renamed()
+	next.add("a2", "b3")
+	old.add("a3") // from a writer that has yet to be deployed
+
+	old.refuse(core.Permanent(errRefused), "b1")
+	next.start()
+	next.WaitStatus("a3", "PUBLISHED")
+	require.NoError(t, late.Commit(t.Context()))
+	next.WaitStatus("d1", "PUBLISHED")
+	next.WaitStatus("b3", "HELD")
+	require.Equal(t, "(new,b1)", next.column("b3", "route, blocked_by"))
+	require.Equal(t, "(main,DISCARDED)", next.column("c1", "route, status"))
+	old.refuse(nil)
+	next.Request("retry", "b1")
+	require.Len(t, next.await(t, 5008), 5008)
+	next.requireOrder(t)
+	require.Equal(t, 1, next.tried("a1"), "what the old name had delivered is not sent again")
+	require.Equal(t, 2, next.count("outbox WHERE route = 'main'"))
+	for _, m := range next.messages()[1:] {
+		require.Equal(t, "new", m.Route)
+	}
+}
+
+func TestARenameKeepsOrderThroughARollingDeploy(t *testing.T) {
+	t.Parallel()
+	old := newRig(t)
+	old.start()
+	old.add("a0")
+	old.WaitStatus("a0", "PUBLISHED")
+	next := old.renamed()
+	next.start()
+	next.awaitCount(1, "outbox_route WHERE route = 'new' AND holder IS NOT NULL")
+	want := []string{"a0"}
+	for i := 1; i <= 40; i++ {
+		want = append(want, fmt.Sprint("a", i))
+		[]*rig{old, next}[i%2].add(want[i])
+	}
+	require.Equal(t, want, next.await(t, len(want)))
+	require.Len(t, next.messages(), len(want))
+}
+
+func TestAFormerNameGivenLateStillBringsItsEvents(t *testing.T) {
+	t.Parallel()
+	old := newRig(t)
+	old.add("a1", "a2", "b1")
+	next := old.renamed()
+	next.route.Formerly = ""
+	stop := next.start()
+	next.add("b1")
+	next.awaitCount(1, "outbox_event WHERE status = 'PUBLISHED'")
+	stop()
+
+	old.exec(`WITH op AS (INSERT INTO postern.operation (action, actor, reason) VALUES ('', '', '') RETURNING id)
+		INSERT INTO postern.outbox_pause SELECT 'main', id FROM op`)
+	relay, _ := outboxtest.StartRelay(t, old.URL, old.renamed().config())
+	awaitUnready(t, relay, "paused under its former name")
+	old.exec(`DELETE FROM postern.outbox_pause`)
+	require.Equal(t, []string{"b1", "a1", "a2"}, next.await(t, 3))
+	next.WaitStatus("a2", "PUBLISHED")
+	require.Equal(t, 1, next.tried("b1"))
+}
+
+func TestAFormerNameMustNotBeInUse(t *testing.T) {
+	t.Parallel()
+	for _, routes := range [][]core.Route{
+		{{Name: "a", Formerly: "a"}},
+		{{Name: "a", Formerly: "b"}, {Name: "b"}},
+		{{Name: "a", Formerly: "c"}, {Name: "b", Formerly: "c"}},
+	} {
+		_, err := core.NewWriter(core.WriterConfig{Source: "test", Routes: routes})
+		require.ErrorContains(t, err, "is used twice")
+	}
+}

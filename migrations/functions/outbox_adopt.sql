@@ -1,0 +1,21 @@
+-- Of rows that a route has just read under its former name, takes over the
+-- undelivered ones, and returns those that are now its own. One that it has under
+-- its own name too stays behind, where reconciliation reports it.
+CREATE OR REPLACE FUNCTION @schema@.outbox_adopt(former text, name text, positions bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    mark CONSTANT bigint := @schema@.outbox_vacate(former);
+BEGIN
+    PERFORM @schema@.outbox_move(former, name, ARRAY(
+        SELECT o.position FROM unnest(positions) p, LATERAL (SELECT * FROM @schema@.outbox WHERE position = p OFFSET 0) o
+        WHERE (p > mark OR EXISTS (SELECT FROM @schema@.outbox_parked WHERE position = p OFFSET 0) OR p <= (
+                SELECT last FROM @schema@.outbox_gap WHERE route = former AND first <= p ORDER BY first DESC LIMIT 1))
+          AND NOT EXISTS (SELECT FROM @schema@.outbox t WHERE t.route = name AND t.id = o.id OFFSET 0)
+          AND NOT EXISTS (
+                SELECT FROM @schema@.outbox t
+                WHERE t.aggregate_id = o.aggregate_id AND t.aggregate_version = o.aggregate_version AND t.route = name
+                  AND (t.event_type, t.aggregate_type, t.tenant_id) IS NOT DISTINCT FROM (o.event_type, o.aggregate_type, o.tenant_id)
+                OFFSET 0)));
+    -- An earlier holder may have moved some since they were read.
+    RETURN ARRAY(SELECT position FROM @schema@.outbox WHERE position = ANY (positions) AND (route = name) IS TRUE ORDER BY 1);
+END $$;
