@@ -25,12 +25,15 @@ var (
 	ErrInProgress = errors.New("the key's command has not finished")
 )
 
-// Command identifies one request to change something. Tenant, Key and Type hold
-// up to 255 bytes each, and are compared exactly.
+// Command identifies one request to change something. Its strings hold up to 255
+// bytes each, and are compared exactly.
 type Command struct {
-	// Tenant is whose key this is. Callers that share a Tenant can obtain each
-	// other's responses, so take it from who is authenticated.
+	// Tenant is whose data the response is, as `postern erase --tenant` names it.
 	Tenant string
+	// Scope is whose key this is. Callers that share it can obtain each other's
+	// responses, so take it from who is authenticated: the tenant and the user,
+	// say. The default is Tenant, and one of the two is required.
+	Scope string
 	// Key is the client's idempotency key. It is required.
 	Key string
 	// Type names the operation, such as "AcceptQuote". It is required.
@@ -47,9 +50,13 @@ type Result struct {
 	Replayed bool
 }
 
+// caller is what a record's key belongs to.
+func (c Command) caller() string { return cmp.Or(c.Scope, c.Tenant) }
+
 func (c Command) validate() error {
 	err := cmp.Or(
 		text.Check("Tenant", c.Tenant, maxNameBytes),
+		text.Check("Scope", c.Scope, maxNameBytes),
 		text.Check("Key", c.Key, maxNameBytes),
 		text.Check("Type", c.Type, maxNameBytes))
 	switch {
@@ -57,6 +64,8 @@ func (c Command) validate() error {
 		err = errors.New("the Key is empty")
 	case c.Type == "":
 		err = errors.New("the Type is empty")
+	case err == nil && text.Trim(c.caller()) == "":
+		err = errors.New("the Tenant and the Scope are empty; name the caller, or one could be given another's response")
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)

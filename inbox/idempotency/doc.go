@@ -1,4 +1,4 @@
-// Package idempotency runs a command once per tenant and idempotency key,
+// Package idempotency runs a command once per caller and idempotency key,
 // however often a client sends it.
 //
 // The record of the command and its response are written in the business

@@ -47,10 +47,11 @@ func ExampleMiddleware() {
 		db           *sql.DB
 		store        *idempotency.Store
 		authenticate func(http.Handler) http.Handler
+		tenantOf     func(*http.Request) string
 		userOf       func(*http.Request) string
 	)
 	begin := func(ctx context.Context) (*sql.Tx, error) { return db.BeginTx(ctx, nil) }
-	once, err := idempotency.Middleware(store, begin, idempotency.HTTPConfig{Scope: userOf})
+	once, err := idempotency.Middleware(store, begin, idempotency.HTTPConfig{Scope: userOf, Tenant: tenantOf})
 	if err != nil {
 		log.Fatal(err)
 	}

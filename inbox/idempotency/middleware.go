@@ -21,6 +21,9 @@ type HTTPConfig struct {
 	// stored as tenant_id, so return no credential. The empty string means
 	// unauthenticated, and is answered with 401. Scope is required.
 	Scope func(*http.Request) string
+	// Tenant names the caller's tenant, so that `postern erase --tenant` finds its
+	// responses. Without it, that command may have to ask which scopes are meant.
+	Tenant func(*http.Request) string
 	// KeyOptional lets a request without the header run, in a transaction but
 	// unguarded. By default it is answered with 400.
 	KeyOptional bool

@@ -14,9 +14,13 @@ import (
 )
 
 const (
-	claimSQL = `SELECT outcome, coalesce(http_status, 0), coalesce(http_headers, ''), body
+	// Format 1 let Do, which is what waits, store a record with no caller.
+	claimSQL = `SELECT CASE WHEN outcome = 'CLAIMED' AND $5::boolean AND EXISTS (SELECT FROM @schema@.idempotency_record
+	WHERE (tenant_id, idempotency_key, command_type, request_hash) = ('', $2::text, $3::text, $4::bytea))
+	THEN 'NO_CALLER' ELSE outcome END, coalesce(http_status, 0), coalesce(http_headers, ''), body
 FROM @schema@.claim_command($1::text, $2::text, $3::text, $4::bytea, $5::boolean, $6::float8)`
 	completeSQL = `SELECT @schema@.complete_command($1::text, $2::text, $3::integer, $4::text, $5::bytea)`
+	ownSQL      = ` AND @schema@.own_command($1::text, $2::text, $6::text)`
 )
 
 const defaultRetention = 7 * 24 * time.Hour
@@ -40,9 +44,9 @@ const (
 
 // records reads and writes idempotency_record.
 type records struct {
-	schema                pgschema.Name
-	retention             time.Duration
-	claimSQL, completeSQL string
+	schema                        pgschema.Name
+	retention                     time.Duration
+	claimSQL, completeSQL, ownSQL string
 }
 
 func newRecords(schemaName string, retention time.Duration) (records, error) {
@@ -50,7 +54,7 @@ func newRecords(schemaName string, retention time.Duration) (records, error) {
 	if retention < 0 {
 		err = fmt.Errorf("the Retention is %s; it must not be negative", retention)
 	}
-	return records{schema, cmp.Or(retention, defaultRetention), schema.SQL(claimSQL), schema.SQL(completeSQL)}, err
+	return records{schema, cmp.Or(retention, defaultRetention), schema.SQL(claimSQL), schema.SQL(completeSQL), schema.SQL(completeSQL + ownSQL)}, err
 }
 
 // claim returns the command's stored response, or nil once tx holds its key.
@@ -58,7 +62,7 @@ func (r records) claim(ctx context.Context, tx core.Tx, c Command, rival onRival
 	var outcome string
 	var stored response
 	hash := sha256.Sum256(c.Request)
-	err := dbtx.QueryRow(ctx, tx, r.claimSQL, c.Tenant, c.Key, c.Type, hash[:], bool(rival), r.retention.Seconds()).
+	err := dbtx.QueryRow(ctx, tx, r.claimSQL, c.caller(), c.Key, c.Type, hash[:], bool(rival), r.retention.Seconds()).
 		Scan(&outcome, &stored.status, &stored.headers, &stored.body)
 	switch {
 	case err != nil:
@@ -69,6 +73,9 @@ func (r records) claim(ctx context.Context, tx core.Tx, c Command, rival onRival
 		return &stored, nil
 	case outcome == "CONFLICT":
 		return nil, ErrConflict
+	case outcome == "NO_CALLER":
+		// Running it might repeat the effect, and replaying it might answer a stranger.
+		return nil, fmt.Errorf("%w: one that named no caller, and whose record has yet to expire", ErrConflict)
 	}
 	return nil, ErrInProgress
 }
@@ -79,7 +86,12 @@ func (r records) complete(ctx context.Context, tx core.Tx, c Command, answer res
 		return errResponseTooLarge
 	}
 	var held bool
-	err := dbtx.QueryRow(ctx, tx, r.completeSQL, c.Tenant, c.Key, int64(answer.status), answer.headers, answer.body).Scan(&held)
+	query, args := r.completeSQL, []any{c.caller(), c.Key, int64(answer.status), answer.headers, answer.body}
+	// A Tenant alone may be any kind of scope, so it proves nothing about the owner.
+	if c.Scope != "" && c.Tenant != "" {
+		query, args = r.ownSQL, append(args, c.Tenant)
+	}
+	err := r.schema.Explain(dbtx.QueryRow(ctx, tx, query, args...).Scan(&held))
 	if err == nil && !held {
 		err = errors.New("the command rolled back its own record")
 	}

@@ -2,6 +2,7 @@ package idempotency
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -23,11 +24,14 @@ var (
 // command reads a request, and leaves its body for the handler to read again.
 // The command has no Key if the header is optional and absent.
 func (g *guard[Tx]) command(w http.ResponseWriter, r *http.Request) (Command, error) {
-	c := Command{Tenant: g.Scope(r), Type: text.Storable(r.Method+" "+r.URL.EscapedPath(), maxNameBytes)}
-	if c.Tenant == "" {
+	c := Command{Scope: g.Scope(r), Type: text.Storable(r.Method+" "+r.URL.EscapedPath(), maxNameBytes)}
+	if text.Trim(c.Scope) == "" {
 		return c, &problem{http.StatusUnauthorized, "The caller is not authenticated."}
 	}
-	if err := text.Check("the result of Scope", c.Tenant, maxNameBytes); err != nil {
+	if g.Tenant != nil {
+		c.Tenant = g.Tenant(r)
+	}
+	if err := cmp.Or(text.Check("the result of Scope", c.Scope, maxNameBytes), text.Check("the result of Tenant", c.Tenant, maxNameBytes)); err != nil {
 		return c, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	if r.MultipartForm != nil && len(r.MultipartForm.File) > 0 {

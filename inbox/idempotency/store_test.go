@@ -118,7 +118,7 @@ func (f *fixture) lifeOfAKey(t *testing.T, name string, begin beginner) {
 		assert.Equal(t, idempotency.Result{Response: response, Replayed: replayed}, result)
 	}
 	otherRequest, otherType, otherTenant := c, c, c
-	otherRequest.Request, otherType.Type, otherTenant.Tenant = []byte("6"), "Refund", ""
+	otherRequest.Request, otherType.Type, otherTenant.Tenant = []byte("6"), "Refund", "b"
 	for _, c := range []idempotency.Command{otherRequest, otherType} {
 		result, err := do(c, nil, nil)
 		require.ErrorIs(t, err, idempotency.ErrConflict)
@@ -199,7 +199,7 @@ func (f *fixture) rivals(t *testing.T) {
 		{"serializable", sql.LevelSerializable, (*sql.Tx).Commit, "40001", ""},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			c := idempotency.Command{Key: tt.name, Type: "Pay"}
+			c := idempotency.Command{Tenant: "a", Key: tt.name, Type: "Pay"}
 			first, second := f.begin(tt.level), f.begin(tt.level)
 			defer second.Rollback()
 			_, err := f.store.Do(t.Context(), first, c, effect(first, tt.name, []byte("first"), nil))
@@ -256,7 +256,7 @@ func TestFailedCommandLeavesNothingBehind(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			s := step{f.begin(sql.LevelDefault), idempotency.Command{Key: name, Type: "Pay"}, cancel}
+			s := step{f.begin(sql.LevelDefault), idempotency.Command{Tenant: "a", Key: name, Type: "Pay"}, cancel}
 			assert.Panics(t, func() {
 				if _, err := f.store.Do(ctx, s.tx, s.command, func(ctx context.Context) ([]byte, error) {
 					_, err := effect(s.tx, name, nil, nil)(ctx)
@@ -275,12 +275,36 @@ func TestFailedCommandLeavesNothingBehind(t *testing.T) {
 	}
 }
 
+func TestRecordsOfFormat1StillGuardTheirKeys(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testenv.Database(t))
+	tx := f.begin(sql.LevelDefault)
+	_, err := tx.ExecContext(t.Context(), `INSERT INTO `+pgx.Identifier{schema}.Sanitize()+`.idempotency_record
+		(expires_at, tenant_id, idempotency_key, command_type, request_hash, status, response)
+		VALUES (now(), 'acme/ann', '1', 'Pay', sha256('5'), 'COMPLETED', 'hers'), (now(), '', '2', 'Pay', sha256('5'), 'COMPLETED', 'whose?')`)
+	require.NoError(t, err)
+	c := idempotency.Command{Tenant: "acme", Scope: "acme/ann", Key: "1", Type: "Pay", Request: []byte("5")}
+	result, err := f.store.Do(t.Context(), tx, c, nil)
+	require.NoError(t, err)
+	assert.Equal(t, idempotency.Result{Response: []byte("hers"), Replayed: true}, result)
+
+	c.Key = "2"
+	_, err = f.store.Do(t.Context(), tx, c, nil)
+	require.ErrorIs(t, err, idempotency.ErrConflict, "it neither runs again nor answers whoever asks")
+	c.Request = []byte("6")
+	result, err = f.store.Do(t.Context(), tx, c, effect(tx, "new", []byte("new"), nil))
+	require.NoError(t, err)
+	assert.Equal(t, idempotency.Result{Response: []byte("new")}, result)
+	require.NoError(t, tx.Commit())
+}
+
 func TestBadCommandsAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, testenv.Database(t))
 	tx := f.begin(sql.LevelDefault)
 	for want, c := range map[string]idempotency.Command{
 		"Key is empty":            {Type: "Pay"},
+		"name the caller":         {Key: "1", Type: "Pay"},
 		"Type is empty":           {Key: "k"},
 		"Key is 256 bytes":        {Key: strings.Repeat("k", 256), Type: "Pay"},
 		"Tenant holds a NUL":      {Tenant: "\x00", Key: "k", Type: "Pay"},
@@ -292,7 +316,7 @@ func TestBadCommandsAreRefusedByName(t *testing.T) {
 	}
 	unmigrated, err := idempotency.New(idempotency.Config{})
 	require.NoError(t, err)
-	_, err = unmigrated.Do(t.Context(), tx, idempotency.Command{Key: "k", Type: "Pay"}, nil)
+	_, err = unmigrated.Do(t.Context(), tx, idempotency.Command{Tenant: "a", Key: "k", Type: "Pay"}, nil)
 	require.ErrorIs(t, err, core.ErrSchema)
 	require.NoError(t, tx.Commit())
 

@@ -107,7 +107,7 @@ func (w *writer) send(ctx context.Context, key string, random *rand.Rand) error 
 	defer cancel()
 	begin := pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = '300ms'"}
 	err := pgx.BeginTxFunc(ctx, w.db, begin, func(tx pgx.Tx) error {
-		_, err := w.commands.Do(ctx, core.Pgx(tx), idempotency.Command{Key: key, Type: "Change"},
+		_, err := w.commands.Do(ctx, core.Pgx(tx), idempotency.Command{Scope: "writer", Key: key, Type: "Change"},
 			func(ctx context.Context) ([]byte, error) { return nil, w.change(ctx, tx, key, random) })
 		if err != nil {
 			return err

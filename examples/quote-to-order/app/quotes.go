@@ -80,7 +80,8 @@ func (q quotes) serve(ctx context.Context, addr string) error {
 	}
 	begin := func(ctx context.Context) (*sqlx.Tx, error) { return q.db.BeginTxx(ctx, nil) }
 	// A real service authenticates its callers, and gives each a scope.
-	once, err := idempotency.Middleware(store, begin, idempotency.HTTPConfig{Scope: func(*http.Request) string { return q.tenant }})
+	tenant := func(*http.Request) string { return q.tenant }
+	once, err := idempotency.Middleware(store, begin, idempotency.HTTPConfig{Scope: tenant, Tenant: tenant})
 	if err != nil {
 		return err
 	}

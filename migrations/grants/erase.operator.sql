@@ -1,0 +1,1 @@
+GRANT UPDATE (outage) ON @schema@.outbox_checkpoint TO @role@;
