@@ -1,7 +1,9 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -28,7 +30,8 @@ type MissingEvents struct {
 	// enough for retention to have removed their events are left out.
 	Query string
 	// Repair, if set, is called for each such row, in a transaction of its own in
-	// which to enqueue the event. It is recorded as an operation.
+	// which to enqueue the event. It is recorded as an operation, and rolled back if
+	// the row still has no event. It is not called if another route has the event.
 	Repair func(ctx context.Context, tx pgx.Tx, row Missing) error
 }
 
@@ -161,28 +164,43 @@ func (m MissingEvents) check(ctx context.Context, p *pass) ([]ops.Finding, error
 	return []ops.Finding{f}, failure
 }
 
-// repair looks again under a lock, since another run may have got there first.
+// repair looks again under a lock, since another run may have got there first. It
+// refuses whatever would give one change two events, which no inbox could tell apart.
 func (m MissingEvents) repair(ctx context.Context, db *opsdb.DB, row Missing) error {
 	args := opsdb.Args{
 		"check": m.checkName(), "id": row.AggregateID, "version": row.AggregateVersion, "kind": row.AggregateType,
-		"type": row.EventType, "tenant": row.Tenant, "route": row.Route,
+		"type": row.EventType, "tenant": row.Tenant,
+	}
+	missing := func(tx *opsdb.Tx, route string) (missing bool, err error) {
+		args["route"] = route
+		err = tx.Row(`SELECT `+noEventSQL+` FROM (VALUES (@id::text, @version::bigint, @kind::text, @type::text, @tenant::text, @route::text))
+			m (aggregate_id, aggregate_version, aggregate_type, event_type, tenant, route)`, args).Scan(&missing)
+		return missing, err
 	}
 	return db.Write(ctx, func(tx *opsdb.Tx) error {
 		if _, err := tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended(@id, hashtextextended(@check, 0)))`, args); err != nil {
 			return err
 		}
-		recorded, err := tx.Exec(`
-			INSERT INTO @schema@.operation (action, actor, reason, detail)
-			SELECT 'enqueue', 'reconcile', @check, jsonb_build_object('matched', 1, 'changed', 1, 'filter', jsonb_build_object('aggregate_id', m.aggregate_id))
-			FROM (VALUES (@id::text, @version::bigint, @kind::text, @type::text, @tenant::text, @route::text))
-			     m (aggregate_id, aggregate_version, aggregate_type, event_type, tenant, route)
-			WHERE `+noEventSQL, args)
-		if err != nil || recorded == 0 {
+		if still, err := missing(tx, row.Route); err != nil || !still {
+			return err
+		}
+		if everywhere, err := missing(tx, ""); err != nil || !everywhere {
+			return cmp.Or(err, errors.New("another route has its event, so a new one could take effect twice"))
+		}
+		_, err := tx.Exec(`INSERT INTO @schema@.operation (action, actor, reason, detail)
+			VALUES ('enqueue', 'reconcile', @check, jsonb_build_object('matched', 1, 'changed', 1, 'filter', jsonb_build_object('aggregate_id', @id::text)))`, args)
+		if err != nil {
 			return err
 		}
 		if _, err := tx.Exec(userPlanningSQL, nil); err != nil {
 			return err
 		}
-		return m.Repair(tx.Context(), tx.Raw, row)
+		if err := m.Repair(tx.Context(), tx.Raw, row); err != nil {
+			return err
+		}
+		if still, err := missing(tx, row.Route); err != nil || still {
+			return cmp.Or(err, errors.New("Repair enqueued no event that matches the query's columns, so it was rolled back"))
+		}
+		return nil
 	})
 }
