@@ -125,7 +125,7 @@ func (r *repair) next(tx *opsdb.Tx, j *job) ([]Event, error) {
 	if j.Pass != onlyPass {
 		f.Statuses = slices.DeleteFunc(slices.Clone(f.Statuses), func(status string) bool { return (status == held) != (j.Pass == heldPass) })
 	}
-	if len(f.IDs) == 0 && (f.Until.IsZero() || f.Until.After(j.Started)) {
+	if len(f.IDs) == 0 && !f.ByDelivery && (f.Until.IsZero() || f.Until.After(j.Started)) {
 		f.Until = j.Started
 	}
 	step := walk{after: j.After, ascending: !r.releases, limit: changeBatch[f.Kind]}

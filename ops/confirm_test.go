@@ -318,3 +318,37 @@ func TestChangesThatCannotReachDebeziumAreRefused(t *testing.T) {
 	changes(t, 1, r.Client.Discard, byID(ops.Outbox, "e1"))
 	changes(t, 1, r.Client.Erase, erase)
 }
+
+func TestReplayByDeliveryTakesWhatWasEnqueuedEarlier(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Fail(opstest.ErrRefused, "b1")
+	r.Put("q", "a1", "b1")
+	stop := r.Serve("q")
+	r.WaitCounts("q", ops.Counts{Dead: 1})
+	stop()
+	r.Put("q", "c1")
+	since := testenv.Value[time.Time](t, r.URL, "SELECT clock_timestamp()")
+	r.Put("q", "d1")
+	r.Fail(nil, "b1")
+	r.Request("retry", "b1")
+	r.Serve("q")
+	r.WaitCounts("q", ops.Counts{})
+
+	dry := ops.Change{Filter: ops.Filter{Route: "q", Since: since}, Audit: ops.Audit{DryRun: true}}
+	result := changes(t, 0, r.Client.Replay, dry)
+	assert.Equal(t, []string{"d1"}, result.Samples)
+	assert.Contains(t, strings.Join(result.Notes, " "), "--by-delivery")
+
+	dry.Filter.ByDelivery = true
+	result = changes(t, 0, r.Client.Replay, dry)
+	assert.Equal(t, []string{"b1", "c1", "d1"}, result.Samples)
+	assert.Empty(t, result.Notes)
+	listing, err := r.Client.List(t.Context(), ops.Filter{Until: since, ByDelivery: true}, ops.Page{})
+	require.NoError(t, err)
+	require.Len(t, listing.Events, 1)
+	assert.Equal(t, "a1", listing.Events[0].ID)
+
+	r.Inbox.Exec(`INSERT INTO postern.outbox_horizon (deleted_until) VALUES (now())`)
+	assert.Contains(t, strings.Join(changes(t, 3, r.Client.Replay, byFilter(dry.Filter)).Notes, " "), "Retention may have removed")
+}

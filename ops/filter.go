@@ -38,6 +38,9 @@ type Filter struct {
 	// Since and Until bound [Event.CreatedAt]; Until itself is excluded.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
+	// ByDelivery makes them bound an outbox event's [Event.SettledAt] instead, which
+	// takes in those that were delayed, parked or in a backlog before Since.
+	ByDelivery bool `json:"by_delivery,omitempty"`
 }
 
 func (f Filter) texts() []string {
@@ -62,6 +65,8 @@ func (f Filter) clean() (Filter, error) {
 		return f, errorf(ErrInvalid, "the inbox has consumers, not routes")
 	case f.Kind != Inbox && f.Consumer != "":
 		return f, errorf(ErrInvalid, "only the inbox has consumers")
+	case f.ByDelivery && (f.Kind != Outbox || f.Since.IsZero() && f.Until.IsZero()):
+		return f, errorf(ErrInvalid, "selecting by delivery is for the outbox, and needs since or until")
 	case len(f.IDs) > maxIDs:
 		return f, errorf(ErrInvalid, "%d ids are given; the limit is %d", len(f.IDs), maxIDs)
 	case slices.Contains(f.IDs, ""):

@@ -42,7 +42,11 @@ func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	w.equal("o.aggregate_type", f.AggregateType)
 	w.equal("o.aggregate_id", f.AggregateID)
 	w.equal("o.correlation_id", f.CorrelationID)
-	w.between("o.created_at", f.Since, f.Until)
+	if !f.ByDelivery {
+		w.between("o.created_at", f.Since, f.Until)
+	} else if err := narrowToSettledSince(tx, c, f.Since, w); err != nil {
+		return nil, err
+	}
 	if f.Kind == Workflow {
 		// A PUBLISHED command has succeeded if its record says so, and is else misrouted.
 		if done := slices.Contains(f.Statuses, succeeded); done != slices.Contains(f.Statuses, misrouted) {
@@ -98,7 +102,7 @@ func takeFrom(tx *opsdb.Tx, source string, w *where, f Filter, step walk) (event
 			return nil, err
 		}
 		for _, e := range found {
-			if (len(f.Statuses) == 0 || slices.Contains(f.Statuses, e.Status)) && cmp.Or(f.ErrorCode, e.ErrorCode) == e.ErrorCode {
+			if (len(f.Statuses) == 0 || slices.Contains(f.Statuses, e.Status)) && cmp.Or(f.ErrorCode, e.ErrorCode) == e.ErrorCode && f.admitsDelivery(e) {
 				events = append(events, e)
 			}
 		}

@@ -104,4 +104,7 @@ func filterFlags(flags *pflag.FlagSet, f *ops.Filter) {
 	nameFlag(flags, &f.ErrorCode, "error-code", "the last error's `code`")
 	timeFlag(flags, &f.Since, "since", "created at or after this `time`: a date, RFC 3339, or a duration such as 90m")
 	timeFlag(flags, &f.Until, "until", "created before this `time`")
+	if f.Kind == "" || f.Kind == ops.Outbox {
+		flags.BoolVar(&f.ByDelivery, "by-delivery", false, "apply --since and --until to when an event was sent, not created")
+	}
 }

@@ -19,7 +19,7 @@ type action struct {
 
 var actions = map[string]action{
 	"retry":   {(*ops.Client).Retry, "Each is tried again now. Once it succeeds, the events held behind it follow in order."},
-	"discard": {(*ops.Client).Discard, "Each is given up without being delivered or handled, and the events held behind it go on without it. An inbox message loses its payload."},
+	"discard": {(*ops.Client).Discard, "Each is given up without being delivered or handled, and the events held behind it go on without it."},
 	"replay":  {(*ops.Client).Replay, "Each is sent again with the same id. A consumer that has already processed it ignores it."},
 }
 
@@ -37,6 +37,8 @@ func repairLinks(f ops.Filter, kind ops.Kind, status string) []repairLink {
 	case "PUBLISHED", "DISCARDED":
 		if kind != ops.Inbox {
 			names = []string{"replay"}
+		} else {
+			names = []string{"retry"}
 		}
 	}
 	links := make([]repairLink, len(names))
