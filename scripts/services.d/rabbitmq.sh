@@ -2,10 +2,11 @@
 # in which @TLS_PORT@ stands for a free port.
 variable=POSTERN_TEST_AMQP_URL
 
+# Debian has version 3, which has no default delivery limit to test against.
 provide() {
-	# Debian's programs in /usr/sbin insist on the system's rabbitmq user.
-	PATH=/usr/lib/rabbitmq/bin:$PATH
-	need rabbitmq-server rabbitmq-server rabbitmq-server
+	conda_install rabbitmq-server=4.2
+	# The programs in bin are wrappers that leave the server's folder.
+	PATH=$conda_prefix/lib/rabbitmq/sbin:$PATH
 }
 
 configure() {

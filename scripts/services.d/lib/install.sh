@@ -64,13 +64,13 @@ get_micromamba() {
 	chmod +x "$1"
 }
 
-# conda_install SPEC puts conda-forge's package on PATH.
+# conda_install SPEC puts conda-forge's package on PATH, and sets $conda_prefix.
 conda_install() {
 	local prefix=$cache/conda/${1//=/-}
 	[[ -e $prefix.done ]] || have micromamba || once "$cache/bin/micromamba" get_micromamba "$cache/bin/micromamba"
 	once "$prefix" flock "$cache/conda/lock" \
 		micromamba create -y --no-rc -r "$cache/conda/root" -p "$prefix" --override-channels -c conda-forge "$1"
-	PATH=$prefix/bin:$PATH
+	PATH=$prefix/bin:$PATH conda_prefix=$prefix
 }
 
 # unpack_debian PACKAGE PREFIX unpacks a package, and the dependencies that the
