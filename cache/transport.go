@@ -30,7 +30,14 @@ func (t *Transport) Close() error {
 }
 
 // Traits asks for batches large enough to fill a pipeline.
-func (*Transport) Traits() core.Traits { return core.Traits{BatchSize: 1000} }
+func (*Transport) Traits() core.Traits { return core.Traits{BatchSize: 1000, Check: checkKeys} }
+
+func checkKeys(m *core.Message) error {
+	if _, ok := decodeKeys(nil, m.Payload); !ok {
+		return errNotKeys
+	}
+	return nil
+}
 
 var (
 	errNotKeys = &core.Failure{

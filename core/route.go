@@ -32,8 +32,8 @@ type Route struct {
 	// call, except [ErrSkip].
 	Reshape func(*Message) error
 	// MaxPayload refuses larger payloads at enqueue, where the caller can still
-	// do something about it. Set it to what the destination takes. The default,
-	// and the most, is 8 MiB.
+	// do something about it. Set it to a limit that Transport cannot know, or
+	// where the writer has no Transport. The default, and the most, is 8 MiB.
 	MaxPayload int
 	// Auxiliary marks a route that only follows events, as cache invalidation
 	// does. An event that matches no other route is refused with [ErrNoRoute],

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"reflect"
 )
 
 // Transport sends messages to one kind of destination.
@@ -27,8 +28,8 @@ func (f TransportFunc) Publish(ctx context.Context, batch []*Message) []error {
 	return f(ctx, batch)
 }
 
-// Traits tell the relay how to call a transport. A transport declares them with
-// an optional method:
+// Traits tell the relay how to call a transport, and the writer what it takes. A
+// transport declares them with an optional method, which a wrapper must pass on:
 //
 //	Traits() core.Traits
 type Traits struct {
@@ -42,6 +43,12 @@ type Traits struct {
 	// batch order, and never to let the destination accept one after an earlier
 	// one has failed. Either way, a key is in one call at a time.
 	Ordered bool
+	// Check, if set, returns an error for a message that the transport is certain
+	// to refuse for good, such as one over its size limit. A [Writer] whose route
+	// has the transport calls it at enqueue, where the caller can still do
+	// something about it. So it must be quick, use no network, and neither change
+	// nor keep the message. It is called concurrently.
+	Check func(*Message) error
 }
 
 // TraitsOf returns what t declares, with the defaults filled in.
@@ -53,4 +60,20 @@ func TraitsOf(t Transport) Traits {
 	traits.BatchSize = cmp.Or(max(traits.BatchSize, 0), 100)
 	traits.Concurrency = cmp.Or(max(traits.Concurrency, 0), 4)
 	return traits
+}
+
+// transportChecks returns a check for each route, which passes every message if
+// the route has no transport that declares one.
+func transportChecks(routes []Route) []func(*Message) error {
+	checks := make([]func(*Message) error, len(routes))
+	for i, r := range routes {
+		// A process that only writes may leave a transport's pointer nil.
+		if v := reflect.ValueOf(r.Transport); v.Kind() != reflect.Pointer || !v.IsNil() {
+			checks[i] = TraitsOf(r.Transport).Check
+		}
+		if checks[i] == nil {
+			checks[i] = func(*Message) error { return nil }
+		}
+	}
+	return checks
 }

@@ -34,7 +34,8 @@ type WriterConfig struct {
 	// Source names this service in its events. Consumers deduplicate on source
 	// and id, so keep it stable. It is required.
 	Source string
-	// Routes decide where events go. Their transports may be nil.
+	// Routes decide where events go. Their transports may be nil; one that is set
+	// refuses at enqueue what it could never deliver (see [Traits.Check]).
 	Routes []Route
 	// Schema holds Postern's tables. The default is "postern".
 	Schema string
@@ -48,6 +49,8 @@ type WriterConfig struct {
 type Writer struct {
 	source string
 	routes []Route
+	// takes holds each route's Traits.Check.
+	takes  []func(*Message) error
 	check  func(Event) error
 	insert inserter
 }
@@ -61,7 +64,7 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	if err := cmp.Or(err, text.CheckName("Source", cfg.Source, maxNameBytes), validateRoutes(cfg.Routes)); err != nil {
 		return nil, fmt.Errorf("postern: WriterConfig: %w", err)
 	}
-	return &Writer{source: cfg.Source, routes: slices.Clone(cfg.Routes), check: cfg.Check, insert: newInserter(schema)}, nil
+	return &Writer{source: cfg.Source, routes: slices.Clone(cfg.Routes), takes: transportChecks(cfg.Routes), check: cfg.Check, insert: newInserter(schema)}, nil
 }
 
 // Enqueue stores the events in tx, in one round trip, with a copy for each route
@@ -153,7 +156,11 @@ func (w *Writer) route(messages []Message, e Event) ([]Message, error) {
 			}
 		}
 		m.Route = r.Name
-		if err := m.validate(cmp.Or(r.MaxPayload, maxPayloadBytes)); err != nil {
+		err := m.validate(cmp.Or(r.MaxPayload, maxPayloadBytes))
+		if err == nil {
+			err = w.takes[i](m)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%w for route %q: %w", ErrInvalid, r.Name, err)
 		}
 		routed = routed || r.Auxiliary == e.AuxiliaryOnly

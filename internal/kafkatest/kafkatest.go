@@ -2,6 +2,7 @@
 package kafkatest
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -50,6 +51,40 @@ func (p *Topic) Set(name, value string) {
 	results, err := p.Admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: name, Value: &value}}, p.Name)
 	must(p.t, err)
 	must(p.t, results[0].Err)
+}
+
+// Grow adds partitions, up to the given number.
+func (p *Topic) Grow(partitions int) {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	results, err := p.Admin.UpdatePartitions(ctx, partitions, p.Name)
+	must(p.t, cmp.Or(err, results.Error()))
+	testenv.Eventually(p.t, "the new partitions", func() bool { return len(p.ends()) == partitions })
+}
+
+// Recreate deletes the topic, and makes an empty one of the same name.
+func (p *Topic) Recreate(partitions int32) {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	_, err := p.Admin.DeleteTopic(ctx, p.Name)
+	must(p.t, err)
+	created, err := p.Admin.CreateTopic(ctx, partitions, 1, nil, p.Name)
+	must(p.t, err)
+	testenv.Eventually(p.t, "the new topic", func() bool {
+		topics, err := p.Admin.ListTopics(ctx, p.Name)
+		return err == nil && topics[p.Name].ID == created.ID && len(p.ends()) == int(partitions) && p.Len() == 0
+	})
+}
+
+// Expire deletes a partition's records before an offset, as retention does.
+func (p *Topic) Expire(partition int32, before int64) {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
+	defer cancel()
+	results, err := p.Admin.DeleteRecords(ctx, kadm.Offsets{p.Name: {partition: {Topic: p.Name, Partition: partition, At: before}}})
+	must(p.t, cmp.Or(err, results.Error()))
 }
 
 // Len returns the number of records in the topic.

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/kafkawire"
 )
 
@@ -29,6 +30,10 @@ type lane struct {
 	encoder kafkawire.Encoder
 	client  *kgo.Client
 	watch   *watch
+	layouts *layouts
+	pins    *pins
+	// keyed lists the topics to which the call sends a key.
+	keyed []string
 
 	// promises[n] stores the result of a round's record n in results[n].
 	promises []func(*kgo.Record, error)
@@ -43,6 +48,7 @@ func (l *lane) flush(ctx context.Context, records []kgo.Record, round []int) []e
 	if err := l.connect(ctx); err != nil {
 		return slices.Repeat([]error{err}, len(round))
 	}
+	l.pins.pin(l.keyed)
 	l.prepare(len(round))
 
 	l.watch.buffering.Lock()
@@ -120,9 +126,20 @@ func (l *lane) connect(ctx context.Context) error {
 		return err
 	}
 	l.watch = &watch{changed: make(chan struct{}, 1)}
+	l.pins = &pins{inner: l.config.partitioner, layouts: l.layouts}
 	var err error
-	l.client, err = kgo.NewClient(append(l.config.options, kgo.WithHooks(l.watch))...)
+	l.client, err = kgo.NewClient(append(l.config.options, kgo.WithHooks(l.watch), kgo.RecordPartitioner(l.pins))...)
 	return err
+}
+
+// begin readies the lane for a call. It replaces a client whose partition counts
+// are no longer the route's.
+func (l *lane) begin(ctx context.Context, batch []*core.Message, rested time.Time) {
+	l.keyed = keyedTopics(batch)
+	l.layouts.refresh(ctx, l, l.keyed, rested)
+	if l.client != nil && !l.pins.current(l.keyed) {
+		l.disconnect()
+	}
 }
 
 func (l *lane) disconnect() {

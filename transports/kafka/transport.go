@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/postern/postern/core"
 )
@@ -28,6 +29,11 @@ type route struct {
 	// topic is the first that the route sent to.
 	topic         string
 	severalTopics bool
+
+	layouts *layouts
+	calls   int
+	// ended is when its last call ended, and rested when it last began one after a rest.
+	ended, rested time.Time
 }
 
 // NewTransport checks the configuration. It does not connect, so it succeeds
@@ -40,9 +46,10 @@ func NewTransport(cfg TransportConfig) (*Transport, error) {
 	return &Transport{config: config, routes: map[string]*route{}}, nil
 }
 
-// Traits tells the relay that a batch may hold a run of one key's messages.
+// Traits tells the relay that a batch may hold a run of one key's messages, and
+// the writer which records are too large and which topics cannot exist.
 func (p *Transport) Traits() core.Traits {
-	return core.Traits{BatchSize: 1000, Concurrency: 4, Ordered: true}
+	return core.Traits{BatchSize: 1000, Concurrency: 4, Ordered: true, Check: p.check}
 }
 
 // Publish implements [core.Transport]. After a message fails, the later ones of
@@ -53,12 +60,13 @@ func (p *Transport) Publish(ctx context.Context, batch []*core.Message) []error 
 	}
 	name, topic := batch[0].Route, batch[0].Topic
 	mixed := slices.ContainsFunc(batch, func(m *core.Message) bool { return m.Topic != topic })
-	l, severalTopics := p.borrow(name, topic, mixed)
+	l, severalTopics, rested := p.borrow(name, topic, mixed)
 	if l == nil {
 		return slices.Repeat([]error{errClosed}, len(batch))
 	}
 	defer p.giveBack(name, l)
 
+	l.begin(ctx, batch, rested)
 	c := newCall(l, batch, severalTopics)
 	for _, wave := range waves(batch, mixed) {
 		c.send(ctx, wave)
@@ -82,23 +90,26 @@ func (p *Transport) Close() error {
 
 // borrow returns a lane, or nil after Close. It takes the one used last, so a
 // quiet route keeps to one client.
-func (p *Transport) borrow(name, topic string, mixed bool) (l *lane, severalTopics bool) {
+func (p *Transport) borrow(name, topic string, mixed bool) (l *lane, severalTopics bool, rested time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return nil, false
+		return nil, false, rested
 	}
 	r := p.routes[name]
 	if r == nil {
-		r = &route{topic: topic}
+		r = &route{topic: topic, layouts: newLayouts()}
 		p.routes[name] = r
 	}
 	r.severalTopics = r.severalTopics || mixed || topic != r.topic
+	if r.calls++; r.calls == 1 && time.Since(r.ended) > restTime {
+		r.rested = time.Now()
+	}
 	if last := len(r.idle) - 1; last >= 0 {
 		l, r.idle = r.idle[last], r.idle[:last]
-		return l, r.severalTopics
+		return l, r.severalTopics, r.rested
 	}
-	return &lane{config: p.config}, r.severalTopics
+	return &lane{config: p.config, layouts: r.layouts}, r.severalTopics, r.rested
 }
 
 func (p *Transport) giveBack(name string, l *lane) {
@@ -109,5 +120,6 @@ func (p *Transport) giveBack(name string, l *lane) {
 		l.disconnect()
 		return
 	}
-	p.routes[name].idle = append(p.routes[name].idle, l)
+	r := p.routes[name]
+	r.idle, r.calls, r.ended = append(r.idle, l), r.calls-1, time.Now()
 }

@@ -29,7 +29,8 @@ type TransportConfig struct {
 type clientConfig struct {
 	options []kgo.Opt
 	// batchBytes is the size limit of a topic's record batches.
-	batchBytes func(topic string) int32
+	batchBytes  func(topic string) int32
+	partitioner kgo.Partitioner
 }
 
 func (c TransportConfig) resolve() (clientConfig, error) {
@@ -43,10 +44,11 @@ func (c TransportConfig) resolve() (clientConfig, error) {
 	var resolved clientConfig
 	err = inspect(options, func(s settings) error {
 		resolved.batchBytes = setting[func(string) int32](s, "ProducerBatchMaxBytesFn")
+		resolved.partitioner = setting[kgo.Partitioner](s, "RecordPartitioner")
 		return c.check(s)
 	})
 	if c.SaramaPartitioning {
-		options = append(options, kgo.RecordPartitioner(partitioner(kgo.SaramaCompatHasher(fnv1a))))
+		resolved.partitioner = partitioner(kgo.SaramaCompatHasher(fnv1a))
 	}
 	resolved.options = slices.Clip(append(options,
 		kgo.ManualFlushing(),

@@ -2,8 +2,8 @@ package rabbitmq
 
 import "github.com/postern/postern/core"
 
-// Address says where a message goes. It must give the same answer for every
-// attempt, and is called concurrently.
+// Address says where a message goes. It must give the same answer at enqueue and
+// for every attempt, and is called concurrently.
 type Address func(m *core.Message) (exchange, routingKey string)
 
 // ToExchange sends every message to one exchange, with its topic as the routing

@@ -34,15 +34,42 @@ type outgoing struct {
 	outcome    *error
 }
 
-func (t *Transport) encode(m *core.Message) (*outgoing, error) {
+// check refuses a message that no broker would take from this transport.
+func (t *Transport) check(m *core.Message) error {
+	exchange, routingKey := t.address(m)
+	return t.checkTo(exchange, routingKey, m)
+}
+
+func (t *Transport) checkTo(exchange, routingKey string, m *core.Message) error {
 	if len(m.Payload) > t.maxMessageBytes {
-		return nil, failure(core.KindPermanent, codeTooLarge,
+		return failure(core.KindPermanent, codeTooLarge,
 			fmt.Errorf("the payload is %d bytes; MaxMessageBytes is %d", len(m.Payload), t.maxMessageBytes))
 	}
 	if len(m.Headers) > maxHeaders {
-		return nil, failure(core.KindPermanent, codeTooLarge, fmt.Errorf("there are %d headers; the limit is %d", len(m.Headers), maxHeaders))
+		return failure(core.KindPermanent, codeTooLarge, fmt.Errorf("there are %d headers; the limit is %d", len(m.Headers), maxHeaders))
 	}
-	out := &outgoing{Publishing: amqp.Publishing{
+	err := cmp.Or(
+		checkShort("the exchange", exchange), checkShort("the routing key", routingKey),
+		checkShort("the id", m.ID), checkShort("the type", m.Type),
+		checkShort("the content type", m.ContentType), checkShort("the correlation id", m.CorrelationID))
+	for name := range m.Headers {
+		if name == "CC" || name == "BCC" {
+			err = fmt.Errorf("header %s is refused: RabbitMQ reads it as more routing keys", name)
+		}
+		err = cmp.Or(err, checkShort("a header's name", name))
+	}
+	if err != nil {
+		return failure(core.KindPermanent, codeInvalid, err)
+	}
+	return nil
+}
+
+func (t *Transport) encode(m *core.Message) (*outgoing, error) {
+	exchange, routingKey := t.address(m)
+	if err := t.checkTo(exchange, routingKey, m); err != nil {
+		return nil, err
+	}
+	out := &outgoing{exchange: exchange, routingKey: routingKey, Publishing: amqp.Publishing{
 		DeliveryMode:  amqp.Persistent,
 		MessageId:     m.ID,
 		Type:          m.Type,
@@ -51,27 +78,14 @@ func (t *Transport) encode(m *core.Message) (*outgoing, error) {
 		Headers:       make(amqp.Table, len(m.Headers)+18),
 		Body:          m.Payload,
 	}}
-	out.exchange, out.routingKey = t.address(m)
 	out.frameBytes = frameReserve + len(m.ID) + len(m.Type) + len(m.ContentType) + len(m.CorrelationID)
 	if m.OccurredAt.Unix() > 0 { // The property is unsigned.
 		out.Timestamp = m.OccurredAt
 	}
 
-	err := cmp.Or(
-		checkShort("the exchange", out.exchange), checkShort("the routing key", out.routingKey),
-		checkShort("the id", m.ID), checkShort("the type", m.Type),
-		checkShort("the content type", m.ContentType), checkShort("the correlation id", m.CorrelationID))
 	for name, value := range m.Headers {
-		if name == "CC" || name == "BCC" {
-			err = fmt.Errorf("header %s is refused: RabbitMQ reads it as more routing keys", name)
-		}
-		err = cmp.Or(err, checkShort("a header's name", name))
 		out.setHeader(name, value)
 	}
-	if err != nil {
-		return nil, failure(core.KindPermanent, codeInvalid, err)
-	}
-
 	for name, value := range m.Attributes {
 		out.setHeader(attributePrefix+name, value)
 		if name == "traceparent" || name == "tracestate" {

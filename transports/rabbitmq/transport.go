@@ -32,8 +32,8 @@ type TransportConfig struct {
 	Address Address
 	// Topology is declared on each new connection. The default declares nothing.
 	Topology Topology
-	// MaxMessageBytes fails a larger payload without sending it. The default is
-	// 16 MiB. If the broker's max_message_size is lower, set it here too:
+	// MaxMessageBytes refuses a larger payload at enqueue, or else unsent. The
+	// default is 16 MiB. If the broker's max_message_size is lower, set it here too:
 	// otherwise an oversized message makes those sent with it arrive twice.
 	MaxMessageBytes int
 	// Concurrency is the most batches, and so connections, that one route uses
@@ -89,7 +89,7 @@ func (cfg *TransportConfig) complete(b *broker) error {
 // Traits does not declare Ordered: a full queue can reject one message and take
 // the next.
 func (t *Transport) Traits() core.Traits {
-	return core.Traits{BatchSize: batchSize, Concurrency: t.concurrency}
+	return core.Traits{BatchSize: batchSize, Concurrency: t.concurrency, Check: t.check}
 }
 
 // Publish sends the whole batch, and then waits for the broker's confirms.

@@ -135,6 +135,14 @@ func (s *session) publish(timeout time.Duration, messages []*core.Message) ([]er
 
 // deliver publishes messages that a healthy destination must acknowledge.
 func (s *session) deliver(messages []*core.Message) error {
+	for _, m := range messages {
+		if s.traits.Check == nil {
+			break
+		}
+		if err := s.traits.Check(m); err != nil {
+			return fmt.Errorf("Traits.Check refuses message %d, which a healthy destination must take: %w", m.Position, err)
+		}
+	}
 	outcomes, err := s.publish(s.patience, messages)
 	if err != nil {
 		return err

@@ -81,13 +81,13 @@ func (t *Transport) request(ctx context.Context, m *core.Message) (*http.Request
 // eventHeader returns the headers that describe m, and the names of those that
 // must arrive unchanged.
 func (t *Transport) eventHeader(m *core.Message) (header http.Header, covered []string, err error) {
+	if err := checkMessage(m); err != nil {
+		return nil, nil, err
+	}
 	header, covered = make(http.Header, len(m.Headers)+28), make([]string, 0, len(m.Headers)+16)
 	for name, value := range m.Headers {
 		if isAttribute(name) {
 			value = escape(value, "")
-		}
-		if err := checkHeader(name, value); err != nil {
-			return nil, nil, err
 		}
 		if t.header.Values(name) == nil {
 			header.Add(name, value)
@@ -101,9 +101,6 @@ func (t *Transport) eventHeader(m *core.Message) (header http.Header, covered []
 		if (name == "traceparent" || name == "tracestate") && httpguts.ValidHeaderFieldValue(value) {
 			header.Set(name, value)
 		}
-	}
-	if !httpguts.ValidHeaderFieldValue(m.ContentType) {
-		return nil, nil, errors.New("the content type holds a control character")
 	}
 	header.Set("Content-Type", m.ContentType)
 	return header, append(covered, "content-type"), nil

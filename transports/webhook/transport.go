@@ -111,7 +111,7 @@ func newTransport(cfg TransportConfig) (*Transport, error) {
 // Traits asks for one message per call, so that a slow request holds back only
 // its own key.
 func (t *Transport) Traits() core.Traits {
-	return core.Traits{BatchSize: 1, Concurrency: t.concurrency}
+	return core.Traits{BatchSize: 1, Concurrency: t.concurrency, Check: checkMessage}
 }
 
 // Publish posts the messages side by side.
