@@ -48,7 +48,7 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 	group.Go(func() error { return r.poll(ctx) })
 	for _, source := range sources {
 		group.Go(func() error {
-			if err := source.Consume(consuming, r.deliver); consuming.Err() == nil {
+			if err := source.Consume(r.withCustody(consuming), r.deliver); consuming.Err() == nil {
 				return err
 			} else if err != nil && err != consuming.Err() { //nolint:errorlint // Only the bare one says nothing.
 				r.cfg.Logger.Warn("inbox source did not stop cleanly; some messages may come again", "reason", redact.Text(err))

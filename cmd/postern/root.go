@@ -68,7 +68,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(
 		a.migrateCommand(), a.relayCommand(), a.statusCommand(), a.traceCommand(), a.reconcileCommand(),
 		a.retentionCommand(), a.eraseCommand(), a.routeCommand(), a.operationsCommand(), a.debeziumCommand(), a.dashboardCommand(),
-		group("inbox", "Inspect and repair consumers' messages", a.eventCommands(ops.Inbox)...),
+		group("inbox", "Inspect and repair consumers' messages", append(a.eventCommands(ops.Inbox), a.dismissLossCommand())...),
 		group("workflow", "Inspect and repair workflow commands", a.eventCommands(ops.Workflow)...),
 		group("outbox", "The same as the commands without this word", a.eventCommands(ops.Outbox)...),
 	)

@@ -74,6 +74,7 @@ func New(databaseURL string, cfg Config) (*Reconciler, error) {
 		{"excess_duplicates", excessDuplicates},
 		{"version_gaps", versionGaps},
 		{"reused_ids", reusedIDs},
+		{"lost_messages", lostMessages},
 		{"workflow_not_started", unstartedCommands},
 		{"workflow_started_twice", doubledCommands},
 	}}

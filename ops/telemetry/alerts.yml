@@ -75,6 +75,13 @@ groups:
           summary: "Consumer {{ $labels.consumer }} has dead messages, which hold back their keys"
           runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#stuck-consumer
 
+      - alert: PosternConsumerLostMessages
+        expr: max by (database, consumer) (postern_consumer_lost_messages) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A broker dropped messages before consumer {{ $labels.consumer }} had them"
+          runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#missing-downstream-effect
+
       - alert: PosternConsumerStuck
         expr: max by (database, consumer) (postern_consumer_oldest_parked_seconds) > 1800
         labels: { severity: warning }

@@ -29,7 +29,7 @@ type gauges struct {
 
 	up, routeState, routeEvents, routePending, routeParked, gaps gauge
 	topicEvents, topicPending, tenantEvents                      gauge
-	consumerState, consumerEvents, consumerParked                gauge
+	consumerState, consumerEvents, consumerParked, consumerLost  gauge
 	findings, checkAge                                           gauge
 }
 
@@ -47,6 +47,7 @@ func newGauges(in *instruments) gauges {
 		consumerState:  in.gauge("postern.consumer.state", "", "1 for the state that a consumer is in."),
 		consumerEvents: in.gauge("postern.consumer.events", "", "Parked messages."),
 		consumerParked: in.gauge("postern.consumer.oldest_parked", "s", "Age of the oldest failed, dead or held message."),
+		consumerLost:   in.gauge("postern.consumer.lost_messages", "", "Messages that a broker dropped, until the loss is dismissed."),
 		findings:       in.gauge("postern.reconcile.findings", "", "Findings of a check's last run."),
 		checkAge:       in.gauge("postern.reconcile.age", "s", "Time since a check last ran."),
 	}
@@ -106,6 +107,14 @@ func (o observation) read(ctx context.Context, client *ops.Client) error {
 	if err != nil {
 		return err
 	}
+	losses, err := client.Losses(ctx)
+	if err != nil {
+		return err
+	}
+	lost := map[string]int64{}
+	for _, l := range losses {
+		lost[l.Consumer] += l.Messages()
+	}
 	for _, r := range status.Routes {
 		o := o.with("route", r.Name)
 		o.with("state", r.State()).set(o.routeState, 1)
@@ -128,6 +137,7 @@ func (o observation) read(ctx context.Context, client *ops.Client) error {
 		o.with("state", c.State()).set(o.consumerState, 1)
 		o.counts(o.consumerEvents, c.Counts, false)
 		o.set(o.consumerParked, c.OldestParked.Seconds())
+		o.set(o.consumerLost, float64(lost[c.Name]))
 	}
 	for _, run := range runs {
 		o := o.with("check", run.Name)

@@ -7,15 +7,21 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
+
+	"github.com/postern/postern/inbox"
 )
 
 const (
 	pollRecords = 1000
+	retryPause  = 250 * time.Millisecond
 	// partingTimeout bounds the last commit of a partition, and leaving the
 	// group. Failing at either costs only duplicates.
 	partingTimeout = 3 * time.Second
@@ -28,30 +34,52 @@ type partition struct {
 
 // member is one member of a consumer group.
 type member struct {
-	client *kgo.Client
-	abort  context.CancelFunc
+	ctx    context.Context
+	config groupConfig
+	began  time.Time
+	// custody is nil unless a consumer runs the source.
+	custody *inbox.Custody
+
+	// connected is closed once client and admin are set, which callbacks can precede.
+	connected chan struct{}
+	client    *kgo.Client
+	admin     *kadm.Client
+	abort     context.CancelFunc
+	// cluster is the cluster's id. It is set before the first assignment.
+	cluster atomic.Pointer[string]
+
 	logger *slog.Logger
 	// warnings keeps an outage from flooding the log.
 	warnings rate.Sometimes
 
 	mu       sync.Mutex
 	assigned map[partition]*assignment
+	// parted has how far each assignment that has ended came.
+	parted map[partition]inbox.Bookmark
 }
 
-func join(ctx context.Context, options []kgo.Opt, logger *slog.Logger) (*member, error) {
-	m := &member{logger: logger, warnings: rate.Sometimes{Interval: 10 * time.Second}, assigned: map[partition]*assignment{}}
+func join(ctx context.Context, config groupConfig, logger *slog.Logger) (*member, error) {
+	m := &member{
+		ctx: ctx, config: config, began: time.Now(), custody: inbox.CustodyOf(ctx), connected: make(chan struct{}),
+		logger: logger, warnings: rate.Sometimes{Interval: 10 * time.Second},
+		assigned: map[partition]*assignment{}, parted: map[partition]inbox.Bookmark{},
+	}
 	// The client outlives ctx, to make the last commit.
 	clientCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
 	client, err := kgo.NewClient(slices.Concat(
 		[]kgo.Opt{kgo.AutoCommitCallback(m.onCommit)},
-		options,
-		[]kgo.Opt{kgo.WithContext(clientCtx), kgo.WithHooks(m), kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost)},
+		config.options,
+		[]kgo.Opt{
+			kgo.WithContext(clientCtx), kgo.WithHooks(m), kgo.AdjustFetchOffsetsFn(m.onOffsets),
+			kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost),
+		},
 	)...)
 	if err != nil {
 		abort()
 		return nil, err
 	}
-	m.client, m.abort = client, abort
+	m.client, m.admin, m.abort = client, kadm.NewClient(client), abort
+	close(m.connected)
 	return m, nil
 }
 
@@ -70,23 +98,37 @@ func (m *member) poll(ctx context.Context) []run {
 	defer m.mu.Unlock()
 	var runs []run
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		if _, lost := errors.AsType[*kgo.ErrDataLoss](p.Err); lost {
-			m.logger.ErrorContext(ctx, "kafka: the broker has lost records", "topic", p.Topic, "reason", p.Err)
-		} else if p.Err != nil {
+		r := run{assignment: m.assigned[partition{p.Topic, p.Partition}], records: p.Records}
+		if isLoss(p.Err) {
+			r.loss = p.Err
+		} else {
 			m.warn("fetch", p.Err, "topic", p.Topic)
 		}
-		if len(p.Records) == 0 {
-			return
+		// A partition without an assignment is on its way to another member.
+		if r.assignment != nil {
+			runs = append(runs, r)
 		}
-		id := partition{p.Topic, p.Partition}
-		if m.assigned[id] == nil {
-			m.assigned[id] = newAssignment(ctx, func(next kgo.EpochOffset) {
-				m.client.MarkCommitOffsets(map[string]map[int32]kgo.EpochOffset{id.topic: {id.number: next}})
-			})
-		}
-		runs = append(runs, run{m.assigned[id], p.Records})
 	})
 	return runs
+}
+
+// assign begins an assignment. The caller holds m.mu.
+func (m *member) assign(id partition, topicID string, offset int64) {
+	m.unassign(id)
+	a := newAssignment(m.ctx, func(next kgo.EpochOffset) {
+		m.client.MarkCommitOffsets(map[string]map[int32]kgo.EpochOffset{id.topic: {id.number: next}})
+	})
+	a.partition, a.topicID = id, topicID
+	a.seek(offset)
+	m.assigned[id] = a
+}
+
+func (m *member) unassign(id partition) {
+	if a := m.assigned[id]; a != nil {
+		a.end()
+		m.parted[id] = a.bookmark()
+		delete(m.assigned, id)
+	}
 }
 
 func (m *member) onRevoked(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
@@ -101,21 +143,36 @@ func (m *member) onLost(_ context.Context, _ *kgo.Client, partitions map[string]
 	defer m.mu.Unlock()
 	for topic, numbers := range partitions {
 		for _, number := range numbers {
-			if a := m.assigned[partition{topic, number}]; a != nil {
-				a.end()
-				delete(m.assigned, partition{topic, number})
-			}
+			m.unassign(partition{topic, number})
 		}
 	}
 }
 
-func (m *member) onCommit(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, _ *kmsg.OffsetCommitResponse, err error) {
-	m.warn("commit", err)
+func (m *member) onCommit(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, reply *kmsg.OffsetCommitResponse, err error) {
+	if err = commitError(reply, err); !errors.Is(err, kerr.RebalanceInProgress) {
+		m.warn("commit", err)
+	}
 }
 
 // OnBrokerConnect reports an outage, which franz-go rides out in silence.
 func (m *member) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	m.warn("connect", err)
+}
+
+// retry repeats try until it succeeds or ctx ends.
+func (m *member) retry(ctx context.Context, action string, try func() error) error {
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		m.warn(action, err)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(retryPause):
+		}
+	}
 }
 
 func (m *member) warn(action string, err error, details ...any) {

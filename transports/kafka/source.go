@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -15,30 +16,36 @@ import (
 
 // Source is an [inbox.Source] that reads topics as a member of a consumer group.
 type Source struct {
-	options []kgo.Opt
-	logger  *slog.Logger
+	config groupConfig
+	logger *slog.Logger
 }
 
 // NewSource checks the configuration. It does not connect.
 func NewSource(cfg SourceConfig) (*Source, error) {
-	options, err := cfg.resolve()
+	config, err := cfg.resolve()
 	if err != nil {
 		return nil, fmt.Errorf("kafka: SourceConfig: %w", err)
 	}
-	return &Source{options: options, logger: cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Group)}, nil
+	return &Source{config: config, logger: cmp.Or(cfg.Logger, slog.Default()).With("group", cfg.Group)}, nil
 }
 
 // Consume implements [inbox.Source]. It joins the group, and when ctx ends it
 // commits what is finished and leaves. Each call is a member of its own.
 func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
-	m, err := join(ctx, s.options, s.logger)
+	m, err := join(ctx, s.config, s.logger)
 	if err != nil {
 		return fmt.Errorf("kafka: %w", err)
 	}
+	var bookmarks sync.WaitGroup
+	defer bookmarks.Wait()
+	bookmarks.Go(func() { m.keepBookmarks(ctx) })
 	defer m.leave()
 	for ctx.Err() == nil {
 		for _, run := range m.poll(ctx) {
 			run.deliver(deliver)
+			if run.loss != nil {
+				m.recover(run.assignment, run.loss)
+			}
 		}
 	}
 	return nil
@@ -48,6 +55,8 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 type run struct {
 	assignment *assignment
 	records    []*kgo.Record
+	// loss is the fetch's error, if it says that records are gone.
+	loss error
 }
 
 // deliver stops early only if the assignment has ended, and the partition's
@@ -55,7 +64,13 @@ type run struct {
 func (r run) deliver(deliver inbox.Deliver) {
 	a := r.assignment
 	for _, record := range r.records {
-		if a.ctx.Err() != nil || deliver(a.ctx, received(record), a.track(record)) != nil {
+		switch {
+		case a.ctx.Err() != nil:
+			return
+		case record.Attrs.IsControl():
+			// Committing past a transaction's marker keeps its expiry from looking like a loss.
+			a.track(record)()
+		case deliver(a.ctx, received(record), a.track(record)) != nil:
 			return
 		}
 	}

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,33 +24,47 @@ type SourceConfig struct {
 	Topics []string
 	// Options are passed to franz-go: kgo.DialTLSConfig, kgo.SASL,
 	// kgo.SessionTimeout, kgo.ConsumeStartOffset and so on. Options that could
-	// skip a record are refused. The source sets kgo.OnPartitionsRevoked and
-	// kgo.OnPartitionsLost itself, in place of yours.
+	// skip a record are refused. The source sets kgo.OnPartitionsRevoked,
+	// kgo.OnPartitionsLost and kgo.ConsumeResetOffset itself, in place of yours.
 	Options []kgo.Opt
 	// Logger receives what goes wrong between the source and the brokers. The
 	// default is slog.Default().
 	Logger *slog.Logger
 }
 
-// resolve checks the configuration, and returns the options of its clients.
-func (c SourceConfig) resolve() ([]kgo.Opt, error) {
+// groupConfig is a checked [SourceConfig].
+type groupConfig struct {
+	group   string
+	options []kgo.Opt
+	// start and adjust are kgo.ConsumeStartOffset and kgo.AdjustFetchOffsetsFn.
+	start  kgo.Offset
+	adjust func(context.Context, offsets) (offsets, error)
+}
+
+// needsCommit reports whether a partition without a commit is not to be read.
+func (c groupConfig) needsCommit() bool {
+	return c.start.EpochOffset().Offset == kgo.NewOffset().AtCommitted().EpochOffset().Offset
+}
+
+func (c SourceConfig) resolve() (groupConfig, error) {
+	resolved := groupConfig{group: c.Group}
 	options, err := connection(c.Brokers)
 	if err != nil {
-		return nil, err
+		return resolved, err
 	}
 	if c.Group == "" {
-		return nil, errors.New("Group is empty; name the consumer group")
+		return resolved, errors.New("Group is empty; name the consumer group")
 	}
 	if err := text.CheckEnds("Group", c.Group); err != nil {
-		return nil, err
+		return resolved, err
 	}
 	if len(c.Topics) == 0 {
-		return nil, errors.New("Topics is empty; give at least one")
+		return resolved, errors.New("Topics is empty; give at least one")
 	}
 	topics := make([]string, len(c.Topics))
 	for i, topic := range c.Topics {
 		if topics[i] = text.Trim(topic); topics[i] == "" {
-			return nil, fmt.Errorf("Topics[%d] is empty", i)
+			return resolved, fmt.Errorf("Topics[%d] is empty", i)
 		}
 	}
 	options = slices.Concat(options, []kgo.Opt{
@@ -59,14 +74,24 @@ func (c SourceConfig) resolve() ([]kgo.Opt, error) {
 		kgo.BlockRebalanceOnPoll(),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxBytes(16 << 20),
-		// This is the default, unless a start offset is given, which would replace it.
-		kgo.ConsumeResetOffset(kgo.RewindOffset(time.Minute)),
 		// New topics and partitions are found by a refresh.
 		kgo.MetadataMaxAge(10 * time.Second),
 		kgo.KeepRetryableFetchErrors(),
 	}, c.Options)
-	err = inspect(options, c.check)
-	return append(options, kgo.ConsumeTopics(topics...)), err
+	err = inspect(options, func(s settings) error {
+		resolved.start = setting[kgo.Offset](s, "ConsumeStartOffset")
+		resolved.adjust = setting[func(context.Context, offsets) (offsets, error)](s, "AdjustFetchOffsetsFn")
+		return c.check(s)
+	})
+	// The member moves a partition that has no commit, or whose offset is gone.
+	uncommitted := kgo.NewOffset().AtStart()
+	if resolved.needsCommit() {
+		uncommitted = resolved.start
+	}
+	resolved.options = slices.Concat(options, []kgo.Opt{
+		kgo.ConsumeTopics(topics...), kgo.ConsumeStartOffset(uncommitted), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(),
+	})
+	return resolved, err
 }
 
 func (c SourceConfig) check(s settings) error {

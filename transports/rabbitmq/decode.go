@@ -15,7 +15,7 @@ import (
 
 // decode sets no key. The routing key is usually an event's type, and as a key
 // it would let one bad message hold back all of its kind.
-func decode(queue string, d *amqp.Delivery) inbox.Message {
+func (s *Source) decode(d *amqp.Delivery) inbox.Message {
 	headers := make([]inbox.Header, 0, len(d.Headers)+1)
 	for name, value := range d.Headers {
 		headers = append(headers, inbox.Header{Name: name, Value: headerText(value)})
@@ -25,14 +25,18 @@ func decode(queue string, d *amqp.Delivery) inbox.Message {
 	if d.ContentEncoding != "" {
 		headers = append(headers, inbox.Header{Name: "content-encoding", Value: d.ContentEncoding})
 	}
+	eventType := d.Type
+	if eventType == "" && s.routingKeyAsType {
+		eventType = d.RoutingKey
+	}
 	return inbox.Message{
 		Headers:       headers,
 		Body:          d.Body,
 		ID:            d.MessageId,
-		Type:          cmp.Or(d.Type, d.RoutingKey),
+		Type:          eventType,
 		ContentType:   d.ContentType,
 		CorrelationID: d.CorrelationId,
-		Receipt:       inbox.Receipt{System: "rabbitmq", Topic: queue, Redelivered: d.Redelivered},
+		Receipt:       inbox.Receipt{System: "rabbitmq", Topic: s.queue, Redelivered: d.Redelivered},
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/core/contract"
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/outboxtest"
 	"github.com/postern/postern/internal/testenv"
@@ -26,7 +27,10 @@ type ledger struct {
 }
 
 func newLedger(t *testing.T, cfg rabbitmq.SourceConfig) *ledger {
-	o := outboxtest.New(t)
+	return ledgerAt(t, outboxtest.New(t), cfg)
+}
+
+func ledgerAt(t *testing.T, o *outboxtest.Outbox, cfg rabbitmq.SourceConfig) *ledger {
 	testenv.Exec(t, o.URL, "CREATE TABLE effect (n serial, id text, payload bytea)")
 	consumer, err := inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "ledger", Workers: 3, Logger: testenv.Logger(t)},
 		func(ctx context.Context, tx pgx.Tx, e core.Event) error {
@@ -80,4 +84,19 @@ func TestMessagesOfOtherProducersAreDeduplicated(t *testing.T) {
 	})
 	assert.ElementsMatch(t, []string{"bare", "cloud"}, l.wait(2))
 	assert.True(t, testenv.Value[bool](t, l.url, "SELECT bool_and(payload = $1) FROM effect", []byte(payload)))
+}
+
+func TestMessageWithNoTypeIsDead(t *testing.T) {
+	t.Parallel()
+	o, p := outboxtest.New(t), newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
+	p.putIDs("1")
+	var mux contract.Mux[pgx.Tx]
+	consumer, err := inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "typed", Logger: testenv.Logger(t)}, mux.Dispatch)
+	require.NoError(t, err)
+	source := newSource(t, rabbitmq.SourceConfig{URL: p.url, Queue: p.name})
+	background(t, func(ctx context.Context) error { return consumer.Run(ctx, source) })
+
+	testenv.Eventually(t, "an outcome", func() bool { return testenv.Value[bool](t, o.URL, "SELECT EXISTS (SELECT FROM postern.inbox_event)") })
+	assert.Equal(t, "DEAD no_type", testenv.Value[string](t, o.URL,
+		"SELECT concat_ws(' ', e.status, p.last_error_code) FROM postern.inbox_event e LEFT JOIN postern.inbox_parked p USING (event_id)"))
 }

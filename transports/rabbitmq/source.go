@@ -4,10 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
+	"strings"
 	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
@@ -32,9 +37,12 @@ type SourceConfig struct {
 	// TLS configures an amqps:// connection. The default trusts the system's
 	// roots, or the URL's cacertfile.
 	TLS *tls.Config
-	// Queue is the queue to read. With several instances, a key's messages stay
-	// in order only if it has a single active consumer, as a [Queue] does.
+	// Queue is the classic or quorum queue to read. With several instances, a key's
+	// messages stay in order only if it has a single active consumer, as a [Queue] does.
 	Queue string
+	// RoutingKeyAsType gives a message that has no type its routing key as one,
+	// for producers that name events so. By default it stays without a type.
+	RoutingKeyAsType bool
 	// Topology is declared on each new connection. The default declares nothing.
 	Topology Topology
 	// Prefetch is the most unacknowledged messages. The default, 2,000, keeps a
@@ -52,6 +60,8 @@ type Source struct {
 	queue    string
 	prefetch int
 	logger   *slog.Logger
+
+	routingKeyAsType bool
 }
 
 // NewSource returns a source. It does not connect, so the broker may be down.
@@ -61,6 +71,11 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 	if cfg.Prefetch < 0 || cfg.Prefetch > math.MaxUint16 {
 		err = fmt.Errorf("SourceConfig.Prefetch is %d; it must be from 0 to %d", cfg.Prefetch, math.MaxUint16)
 	}
+	if slices.ContainsFunc(cfg.Topology.Queues, func(q Queue) bool {
+		return q.Name == cfg.Queue && q.Args[amqp.QueueTypeArg] == amqp.QueueTypeStream
+	}) {
+		err = streamError(cfg.Queue)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("rabbitmq: %w", err)
 	}
@@ -69,14 +84,19 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 		queue:    cfg.Queue,
 		prefetch: cmp.Or(cfg.Prefetch, defaultPrefetch),
 		logger:   cmp.Or(cfg.Logger, slog.Default()).With("queue", cfg.Queue),
+
+		routingKeyAsType: cfg.RoutingKeyAsType,
 	}, nil
 }
 
 // Consume reads the queue until ctx ends. It subscribes again after any failure,
-// a missing queue included.
+// a missing queue included. Its only error is for a queue that is a stream.
 func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 	for failures := 0; ; {
 		sub, err := s.subscribe(ctx)
+		if refusedByStream(err) {
+			return fmt.Errorf("rabbitmq: %w", streamError(s.queue))
+		}
 		if err == nil {
 			if failures > 0 {
 				s.logger.InfoContext(ctx, "rabbitmq: subscribed again")
@@ -98,4 +118,18 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 		case <-time.After(wait):
 		}
 	}
+}
+
+// notForStreams makes the broker refuse to subscribe to a stream, which AMQP has no
+// other way to tell from a queue. Zero is the default priority.
+var notForStreams = amqp.Table{"x-priority": int32(0)}
+
+func refusedByStream(err error) bool {
+	refusal, ok := errors.AsType[*amqp.Error](err)
+	return ok && refusal.Code == amqp.PreconditionFailed && strings.HasPrefix(refusal.Reason, "PRECONDITION_FAILED - invalid arg 'x-priority'")
+}
+
+func streamError(queue string) error {
+	return fmt.Errorf("the queue %q is a stream, which keeps no position for its consumers, "+
+		"so messages sent while the source is down would be missed; use a quorum queue", queue)
 }

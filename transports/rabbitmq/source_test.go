@@ -205,7 +205,7 @@ func TestHeadersOfEveryTypeArriveAsText(t *testing.T) {
 		"array": `[1,"a"]`, "bool": "true", "bytes": "\x00\xff", "decimal": "12.05", "float": "1.5", "int": "9223372036854775807",
 		"null": "", "table": `{"a":1}`, "time": "1970-01-01T00:00:00Z", "content-encoding": "gzip",
 	}, headers)
-	assert.Equal(t, []string{"7", "bare", "text/plain", "chain", ""}, []string{m.ID, m.Type, m.ContentType, m.CorrelationID, m.Key})
+	assert.Equal(t, []string{"7", "", "text/plain", "chain", ""}, []string{m.ID, m.Type, m.ContentType, m.CorrelationID, m.Key})
 	assert.Equal(t, inbox.Receipt{System: "rabbitmq", Topic: p.name}, m.Receipt)
 }
 

@@ -25,7 +25,9 @@ var errCancelled = errors.New("the broker cancelled the subscription; the queue 
 // subscription is one consumer on one channel. Delivery tags end with it.
 type subscription struct {
 	*connection
-	queue      string
+	source *Source
+	// custody is nil unless a consumer runs the source.
+	custody    *inbox.Custody
 	deliveries <-chan amqp.Delivery
 	// waiting and finished have room for every unacknowledged message.
 	waiting  chan tagged
@@ -36,16 +38,24 @@ type subscription struct {
 type tagged struct {
 	inbox.Message
 	tag uint64
+	// atRisk means that the broker may drop it if it comes back again.
+	atRisk bool
 }
 
 func (m tagged) weight() int64 { return min(int64(len(m.Body)), maxWaitingBytes) }
 
 func (s *Source) subscribe(ctx context.Context) (*subscription, error) {
-	sub := &subscription{queue: s.queue, room: semaphore.NewWeighted(maxWaitingBytes)}
+	sub := &subscription{source: s, custody: inbox.CustodyOf(ctx), room: semaphore.NewWeighted(maxWaitingBytes)}
+	if sub.custody != nil {
+		// Without a database, every message would come back.
+		if err := sub.custody.Await(ctx); err != nil {
+			return nil, err
+		}
+	}
 	var err error
 	sub.connection, err = s.broker.connect(ctx, "postern consumer of "+s.queue, func(c *connection) (err error) {
 		if err = c.channel.Qos(s.prefetch, 0, false); err == nil {
-			sub.deliveries, err = c.channel.Consume(s.queue, "", false, false, false, false, nil)
+			sub.deliveries, err = c.channel.Consume(s.queue, "", false, false, false, false, notForStreams)
 		}
 		return err
 	})
@@ -58,11 +68,15 @@ func (s *Source) subscribe(ctx context.Context) (*subscription, error) {
 
 // run delivers until ctx ends or the subscription is lost, and says which.
 func (s *subscription) run(ctx context.Context, deliver inbox.Deliver) error {
+	// Messages at risk are stored even if the subscription is lost, and for a
+	// while after the source is told to stop.
+	keeping, stopKeeping := outlast(ctx, keepTimeout)
+	defer stopKeeping()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	var group sync.WaitGroup
-	group.Go(func() { end(s.receive(ctx)) })
-	group.Go(func() { s.acknowledge(ctx) })
+	group.Go(func() { s.receive(ctx, keeping, end) })
+	group.Go(func() { s.acknowledge(keeping) })
 	group.Go(func() {
 		select {
 		case <-ctx.Done():
@@ -70,7 +84,18 @@ func (s *subscription) run(ctx context.Context, deliver inbox.Deliver) error {
 			end(orClosed(reason))
 		}
 	})
+	var atRisk []tagged
 	for m := range s.waiting {
+		if m.atRisk {
+			if atRisk = append(atRisk, m); len(atRisk) < maxKept && len(s.waiting) > 0 {
+				continue
+			}
+		}
+		s.keep(keeping, atRisk)
+		atRisk = nil
+		if m.atRisk {
+			continue
+		}
 		if ctx.Err() == nil {
 			if err := deliver(ctx, m.Message, func() { s.finished <- m.tag }); err != nil {
 				end(err)
@@ -78,6 +103,7 @@ func (s *subscription) run(ctx context.Context, deliver inbox.Deliver) error {
 		}
 		s.room.Release(m.weight())
 	}
+	stopKeeping()
 
 	defer time.AfterFunc(flushTimeout, s.abort).Stop()
 	group.Wait()
@@ -87,26 +113,37 @@ func (s *subscription) run(ctx context.Context, deliver inbox.Deliver) error {
 }
 
 // receive empties the client's unbounded buffer into waiting, until ctx ends or
-// the broker cancels the subscription.
-func (s *subscription) receive(ctx context.Context) error {
+// the broker cancels the subscription. After that it takes only the messages at
+// risk that are on their way, which come first, until keeping ends.
+func (s *subscription) receive(ctx, keeping context.Context, end context.CancelCauseFunc) {
 	defer close(s.waiting)
-	for {
+	ended, fresh := ctx.Done(), s.custody == nil
+	var quiet <-chan time.Time
+	for keeping.Err() == nil {
+		if ended == nil {
+			if fresh {
+				return
+			}
+			quiet = time.After(lingerTime)
+		}
 		select {
-		case <-ctx.Done():
-			return nil
+		case <-ended:
+			ended = nil
+		case <-quiet:
+			return
 		case d, ok := <-s.deliveries:
-			if !ok && !s.channel.IsClosed() {
-				return errCancelled
-			}
 			if !ok {
-				<-ctx.Done() // Another goroutine has the reason.
-				return nil
-			}
-			m := tagged{decode(s.queue, &d), d.DeliveryTag}
-			if !s.room.TryAcquire(m.weight()) {
-				if err := s.socket.pause(func() error { return s.room.Acquire(ctx, m.weight()) }); err != nil {
-					return err
+				if !s.channel.IsClosed() {
+					end(errCancelled)
 				}
+				<-ctx.Done() // Another goroutine may have the reason.
+				return
+			}
+			m := tagged{s.source.decode(&d), d.DeliveryTag, s.custody != nil && atRisk(&d)}
+			fresh = !m.atRisk
+			if !s.room.TryAcquire(m.weight()) && s.socket.pause(func() error { return s.room.Acquire(keeping, m.weight()) }) != nil {
+				end(nil)
+				return
 			}
 			s.waiting <- m
 		}

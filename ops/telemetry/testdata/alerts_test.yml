@@ -189,3 +189,15 @@ tests:
             exp_annotations:
               summary: "No instance of consumer a is running"
               runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#stuck-consumer
+  - interval: 1m
+    input_series:
+      - { series: 'postern_consumer_lost_messages{database="shop",consumer="a"}', values: 0 0 100 }
+    alert_rule_test:
+      - { alertname: PosternConsumerLostMessages, eval_time: 1m }
+      - alertname: PosternConsumerLostMessages
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { database: shop, consumer: a, severity: critical }
+            exp_annotations:
+              summary: "A broker dropped messages before consumer a had them"
+              runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#missing-downstream-effect

@@ -1,0 +1,112 @@
+package inbox
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/redact"
+)
+
+const (
+	// keepBatch is the most messages that Keep stores in one transaction.
+	keepBatch = 50
+	// maxCustodyWait is the longest pause between two tries of a step.
+	maxCustodyWait = 2 * time.Second
+)
+
+// Custody is a [Source]'s way to its consumer's database, for what a broker
+// cannot be trusted to keep. Each method waits through an outage, and returns an
+// error only when its context has ended. It is safe for concurrent use.
+type Custody struct{ r *run }
+
+type custodyKey struct{}
+
+// CustodyOf returns the Custody in the context that a [Consumer] passes to
+// [Source.Consume], and nil for any other context.
+func CustodyOf(ctx context.Context) *Custody {
+	c, _ := ctx.Value(custodyKey{}).(*Custody)
+	return c
+}
+
+func (r *run) withCustody(ctx context.Context) context.Context {
+	return context.WithValue(ctx, custodyKey{}, &Custody{r})
+}
+
+// Await returns once the database takes writes. Call it before you take messages
+// that the broker would count as failed if they came back.
+func (c *Custody) Await(ctx context.Context) error {
+	return c.persist(ctx, "begin to read", func(tx *transaction) error {
+		return tx.exec(c.r.store.schema.SQL(`UPDATE @schema@.inbox_consumer SET seen_at = now() WHERE consumer = $1::text`), c.r.cfg.Name)
+	})
+}
+
+// Keep stores messages as HELD without waiting for a handler, so that the source
+// can acknowledge them although nothing can be handled for now. They are handled
+// from the database, in order, and ahead of those that are delivered afterwards.
+// They may pass messages that were delivered earlier and have not begun.
+func (c *Custody) Keep(ctx context.Context, messages ...Message) error {
+	for part := range slices.Chunk(messages, keepBatch) {
+		tasks := make([]*task, len(part))
+		for i, m := range part {
+			tasks[i] = c.r.newTask(ctx, m)
+		}
+		if c.keep(ctx, tasks) == nil {
+			continue
+		}
+		// One by one, each holds a single key, and so cannot deadlock.
+		for i := range tasks {
+			if err := c.retry(ctx, "store a message", func() error { return c.keep(ctx, tasks[i:i+1]) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Custody) keep(ctx context.Context, tasks []*task) error {
+	outcomes, failures := make([]Outcome, len(tasks)), make([]*failure, len(tasks))
+	err := c.r.store.inTx(ctx, func(tx *transaction) (err error) {
+		for i, t := range tasks {
+			if failures[i] = held; t.undecodable != nil {
+				failures[i] = undecodable(t.undecodable)
+			}
+			if outcomes[i], err = c.r.park(tx, t, failures[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for i, t := range tasks {
+		c.r.settle(ctx, t, outcomes[i], failures[i])
+	}
+	c.r.pollNow.Send()
+	return nil
+}
+
+// persist runs a transaction until it commits.
+func (c *Custody) persist(ctx context.Context, action string, fn func(*transaction) error) error {
+	return c.retry(ctx, action, func() error { return c.r.store.inTx(ctx, fn) })
+}
+
+func (c *Custody) retry(ctx context.Context, action string, try func() error) error {
+	var warned time.Time
+	for wait := 50 * time.Millisecond; ; wait = min(2*wait, maxCustodyWait) {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil && time.Since(warned) > time.Minute {
+			warned = time.Now()
+			c.r.cfg.Logger.Warn("inbox source waits for the database", "action", action, "reason", redact.Text(err))
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait):
+		}
+	}
+}

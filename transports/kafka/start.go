@@ -1,0 +1,240 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/postern/postern/inbox"
+)
+
+// offsets holds an offset for each partition of each topic.
+type offsets = map[string]map[int32]kgo.Offset
+
+// onOffsets begins an assignment for each partition that the member has been
+// given. One without a commit gets one first, so that whoever has it next starts
+// at the same place, even if it delivers nothing meanwhile.
+func (m *member) onOffsets(ctx context.Context, fetched offsets) (offsets, error) {
+	<-m.connected
+	if len(fetched) == 0 {
+		return fetched, nil
+	}
+	var cluster kadm.Metadata
+	err := m.retry(ctx, "find the starting offsets", func() (err error) {
+		if cluster, err = m.admin.Metadata(ctx, slices.Collect(maps.Keys(fetched))...); err != nil {
+			return err
+		}
+		m.cluster.Store(&cluster.Cluster)
+		for topic, partitions := range fetched {
+			if err := m.commitStart(ctx, cluster.Topics[topic], partitions); err != nil {
+				return fmt.Errorf("topic %q: %w", topic, err)
+			}
+		}
+		return nil
+	})
+	if err == nil && m.config.adjust != nil {
+		fetched, err = m.config.adjust(ctx, fetched)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for topic, partitions := range fetched {
+		for number, offset := range partitions {
+			m.assign(partition{topic, number}, cluster.Topics[topic].ID.String(), max(offset.EpochOffset().Offset, 0))
+		}
+	}
+	return fetched, nil
+}
+
+// commitStart commits a place for each of the partitions that has none, and
+// writes it into partitions.
+func (m *member) commitStart(ctx context.Context, topic kadm.TopicDetail, partitions map[int32]kgo.Offset) error {
+	var missing []int32
+	for number, offset := range partitions {
+		if offset.EpochOffset().Offset < 0 {
+			missing = append(missing, number)
+		}
+	}
+	// A topic that has been deleted must not keep the member from its others.
+	if len(missing) == 0 || m.config.needsCommit() || errors.Is(topic.Err, kerr.UnknownTopicOrPartition) {
+		return nil
+	}
+	starts, err := m.starts(ctx, topic)
+	if err != nil {
+		return err
+	}
+	commits := map[int32]kgo.EpochOffset{}
+	for number, offset := range starts {
+		// Without bookmarks, only its commit shows that a partition is not a later addition.
+		if _, own := partitions[number]; slices.Contains(missing, number) || m.custody == nil && !own {
+			commits[number] = kgo.EpochOffset{Epoch: -1, Offset: offset}
+		}
+	}
+	if err := m.commit(ctx, topic.Topic, commits); err != nil {
+		return err
+	}
+	for _, number := range missing {
+		offset, ok := starts[number]
+		if !ok {
+			return fmt.Errorf("partition %d is not listed yet", number)
+		}
+		partitions[number] = kgo.NewOffset().At(offset)
+	}
+	return nil
+}
+
+// starts returns where the group starts in each of a topic's partitions.
+func (m *member) starts(ctx context.Context, topic kadm.TopicDetail) (map[int32]int64, error) {
+	group, err := m.admin.FetchOffsets(ctx, m.config.group)
+	if err := cmp.Or(topic.Err, err); err != nil {
+		return nil, err
+	}
+	committed := maps.Clone(group[topic.Topic])
+	maps.DeleteFunc(committed, func(_ int32, o kadm.OffsetResponse) bool { return o.At < 0 })
+	oldest, err := listed(m.admin.ListStartOffsets(ctx, topic.Topic))
+	if err != nil {
+		return nil, err
+	}
+	starts := maps.Clone(oldest)
+	// The configured start is for a group that has never read the topic.
+	if len(committed) == 0 {
+		if starts, err = m.configuredStarts(ctx, topic.Topic, oldest); err != nil {
+			return nil, err
+		}
+	}
+	if m.custody != nil {
+		if err := m.agreeOnStarts(ctx, topic, starts); err != nil {
+			return nil, err
+		}
+	}
+	for number := range starts {
+		if commit, ok := committed[number]; ok {
+			starts[number] = commit.At
+		} else if m.config.start == kgo.NewOffset().AtStart() {
+			// Deleting such a group is a way to read everything again.
+			starts[number] = min(starts[number], oldest[number])
+		}
+	}
+	return starts, nil
+}
+
+// agreeOnStarts replaces starts by the consumer's bookmarks, after storing them
+// as the first. Once a topic has bookmarks, a partition without one has been added
+// since, so all of its records are due.
+func (m *member) agreeOnStarts(ctx context.Context, topic kadm.TopicDetail, starts map[int32]int64) error {
+	known, err := m.custody.Bookmarks(ctx, m.subscription(), topic.Topic)
+	if err != nil {
+		return err
+	}
+	var initial []inbox.Bookmark
+	for number, offset := range starts {
+		if len(known) > 0 {
+			offset = 0
+		}
+		initial = append(initial, inbox.Bookmark{Topic: topic.Topic, Partition: number, TopicID: topic.ID.String(), Offset: offset})
+	}
+	agreed, err := m.custody.Bookmarks(ctx, m.subscription(), topic.Topic, initial...)
+	for _, b := range agreed {
+		if _, exists := starts[b.Partition]; exists {
+			starts[b.Partition] = b.Offset
+		}
+	}
+	return err
+}
+
+// configuredStarts works out kgo.ConsumeStartOffset, which franz-go would do
+// without saying the result.
+func (m *member) configuredStarts(ctx context.Context, topic string, oldest map[int32]int64) (map[int32]int64, error) {
+	var spec struct {
+		At, Relative int64
+		Lookback     string
+	}
+	text, err := json.Marshal(m.config.start) // Its fields are private.
+	if err := cmp.Or(err, json.Unmarshal(text, &spec)); err != nil {
+		return nil, err
+	}
+	ends, err := listed(m.admin.ListCommittedOffsets(ctx, topic))
+	if err != nil {
+		return nil, err
+	}
+	starts := maps.Clone(oldest)
+	switch start := m.config.start; {
+	case spec.Lookback != "":
+		starts, err = m.lookBack(ctx, topic, spec.Lookback)
+	case start == start.AfterMilli(spec.At):
+		starts, err = listed(m.admin.ListOffsetsAfterMilli(ctx, spec.At, topic))
+	case spec.At == kgo.NewOffset().AtEnd().EpochOffset().Offset:
+		// The end as it was when the source started: joining takes time, and the
+		// topic may have been made since.
+		starts, err = listed(m.admin.ListOffsetsAfterMilli(ctx, m.began.UnixMilli()+1, topic))
+	case spec.At >= 0:
+		for number := range starts {
+			starts[number] = spec.At
+		}
+	}
+	bounded := make(map[int32]int64, len(oldest))
+	for number, first := range oldest {
+		bounded[number] = max(first, min(starts[number]+spec.Relative, ends[number]))
+	}
+	return bounded, err
+}
+
+// lookBack returns the offsets that lie a duration before each partition's newest record.
+func (m *member) lookBack(ctx context.Context, topic, duration string) (map[int32]int64, error) {
+	back, parseErr := time.ParseDuration(duration)
+	newest, err := m.admin.ListMaxTimestampOffsets(ctx, topic)
+	if err := cmp.Or(parseErr, err, newest.Error()); err != nil {
+		return nil, err
+	}
+	starts := map[int32]int64{}
+	for number, record := range newest[topic] {
+		after, err := listed(m.admin.ListOffsetsAfterMilli(ctx, max(record.Timestamp-back.Milliseconds(), 0), topic))
+		if err != nil {
+			return nil, err
+		}
+		starts[number] = after[number]
+	}
+	return starts, nil
+}
+
+// listed returns the offsets of a listing of one topic, by partition.
+func listed(list kadm.ListedOffsets, err error) (map[int32]int64, error) {
+	byPartition := map[int32]int64{}
+	list.Each(func(o kadm.ListedOffset) { byPartition[o.Partition] = o.Offset })
+	return byPartition, cmp.Or(err, list.Error())
+}
+
+func (m *member) commit(ctx context.Context, topic string, partitions map[int32]kgo.EpochOffset) (failed error) {
+	m.client.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{topic: partitions},
+		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, reply *kmsg.OffsetCommitResponse, err error) {
+			failed = commitError(reply, err)
+		})
+	return failed
+}
+
+// commitError also reads the reply's error codes, of which each partition has one.
+func commitError(reply *kmsg.OffsetCommitResponse, err error) error {
+	if err != nil {
+		return err
+	}
+	for _, topic := range reply.Topics {
+		for _, p := range topic.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
