@@ -14,19 +14,19 @@ import (
 	"github.com/postern/postern/internal/retention"
 )
 
-// Retention says how long settled rows are kept. A relay applies it to its own
-// routes and to retired ones, and a consumer to its own inbox; both also delete
-// expired idempotency records. Nothing undelivered or unprocessed is ever deleted.
+// Retention says how long settled rows are kept. A relay stores it for its routes
+// and a consumer for its inbox, and every cleaner obeys what is stored. Nothing
+// undelivered or unprocessed is ever deleted.
 type Retention struct {
-	// Disabled keeps every row, for when `postern retention` runs from cron.
+	// Disabled leaves the cleaning to `postern retention`, run from cron.
 	Disabled bool
 	// Outbox is how long an event is kept once published or discarded, and so
 	// how long it can be replayed. The default is 30 days.
 	Outbox time.Duration
 	// Inbox is how long a consumer remembers a finished event. One that arrives
-	// again later takes effect again, so keep this above the producers' Outbox
-	// and the broker's own retention. The default is 60 days, or twice Outbox
-	// if that is more.
+	// later than that, even for the first time, may be parked for an operator,
+	// so keep this above the producers' Outbox and the broker's own retention.
+	// The default is 60 days, or twice Outbox if that is more.
 	Inbox time.Duration
 	// Workflow is how long a finished command is remembered, so that a replayed
 	// event submits nothing new. The default is that of Inbox.
@@ -35,6 +35,7 @@ type Retention struct {
 	// object per row of "outbox", "inbox_event", "workflow_command" or
 	// "idempotency_record". The batch is deleted only if Archive returns nil
 	// before ctx ends, within 30 s. It may be given a row more than once.
+	// A cleaner without an archive then leaves those rows alone.
 	Archive func(ctx context.Context, table string, rows []json.RawMessage) error
 }
 

@@ -3,7 +3,8 @@ package ops
 import (
 	"context"
 	"encoding/json"
-	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/opsdb"
@@ -11,22 +12,28 @@ import (
 )
 
 // Cleanup says what one run of retention deletes, on every route and for every
-// consumer. A table whose duration is zero is left alone.
+// consumer. A table that it does not name is left alone, unless Stored is set.
 type Cleanup struct {
 	// Outbox, Inbox, Workflow and Archive are as in core.Retention.
 	Outbox, Inbox, Workflow time.Duration
 	Archive                 func(ctx context.Context, table string, rows []json.RawMessage) error
 	// Idempotency deletes the idempotency records that have expired.
 	Idempotency bool
+	// Stored cleans the other tables by the policy that each owner has stored. It
+	// leaves the rows of one that has stored none, or that archives while Archive
+	// is nil, and tells Skipped.
+	Stored  bool
+	Skipped func(note string)
+	// Confirm is shown how the tables named would be cleaned less carefully than
+	// their owners want, and says whether to go on. Without it, such a run fails
+	// with [ErrUnconfirmed].
+	Confirm func(notes []string) bool
 	// Progress, if set, is called after each batch.
 	Progress func(Deleted)
 }
 
-// DefaultCleanup does what relays and consumers do by default.
-func DefaultCleanup() Cleanup {
-	p := retention.Policy{}.WithDefaults()
-	return Cleanup{Outbox: p.Outbox, Inbox: p.Inbox, Workflow: p.Workflow, Idempotency: true}
-}
+// DefaultCleanup does what each route and consumer would do itself.
+func DefaultCleanup() Cleanup { return Cleanup{Stored: true} }
 
 // Deleted counts the rows that retention has deleted.
 type Deleted struct {
@@ -44,33 +51,86 @@ func (c *Client) Retain(ctx context.Context, cleanup Cleanup) (Deleted, error) {
 	if err := policy.Validate(); err != nil {
 		return deleted, wrap("retention", errorf(ErrInvalid, "%v", err))
 	}
-	var consumers []string
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
-		consumers, err = consumerNames(tx, "")
-		return err
-	})
+	counts := map[string]*int64{
+		retention.Outbox: &deleted.Outbox, retention.Inbox: &deleted.Inbox,
+		retention.Workflow: &deleted.Workflow, retention.Idempotency: &deleted.Idempotency,
+	}
+	job := retention.Job{InTx: c.db.InTx, Schema: c.db.Schema, Policy: policy, Progress: func(table string, n int64) {
+		if *counts[table] += n; cleanup.Progress != nil {
+			cleanup.Progress(deleted)
+		}
+	}}
+	rules, err := job.Rules(ctx)
 	if err != nil {
 		return deleted, wrap("retention", err)
 	}
-	var failures []error
-	sweep := func(wanted bool, count *int64, table string, owners []string, keep time.Duration) {
-		if !wanted {
-			return
+	rules, below := cleanup.plan(policy, rules)
+	if len(below) > 0 && (cleanup.Confirm == nil || !cleanup.Confirm(below)) {
+		return deleted, wrap("retention", errorf(ErrUnconfirmed, "going below a stored policy was not confirmed, so nothing has changed. %s",
+			strings.Join(below[:min(len(below), 3)], " ")))
+	}
+	err = job.Sweep(ctx, rules)
+	return deleted, wrap("retention", err)
+}
+
+// plan returns the rules to sweep by, and how they go below the owners' own.
+func (c Cleanup) plan(policy retention.Policy, stored []retention.Rule) (rules []retention.Rule, below []string) {
+	skip := func(format string, r retention.Rule) {
+		if c.Skipped != nil {
+			c.Skipped(fmt.Sprintf(format, r))
 		}
-		before := *count
-		job := retention.Job{InTx: c.db.InTx, Schema: c.db.Schema, Policy: policy, Progress: func(_ string, n int64) {
-			if *count = before + n; cleanup.Progress != nil {
-				cleanup.Progress(deleted)
+	}
+	for _, r := range stored {
+		keep, unarchived := policy.Period(r.Table), r.Archives && c.Archive == nil
+		switch {
+		case keep > 0, c.Idempotency && r.Table == retention.Idempotency:
+			if keep < r.Floor {
+				below = append(below, fmt.Sprintf("The policy for %s keeps rows for %s, not %s.", r, Age(r.Floor), Age(keep)))
 			}
-		}}
-		_, err := job.Sweep(ctx, table, owners, keep)
-		failures = append(failures, err)
+			if unarchived {
+				below = append(below, fmt.Sprintf("The policy for %s archives rows first, and this run would not.", r))
+			}
+			r.Keep = keep
+			rules = append(rules, r)
+		case !c.Stored:
+		case !r.Known:
+			skip("Left %s, for which no policy is stored. Run its owner once, or give a period.", r)
+		case unarchived:
+			skip("Left %s to an instance that archives.", r)
+		default:
+			rules = append(rules, r)
+		}
 	}
-	sweep(cleanup.Outbox > 0, &deleted.Outbox, retention.Outbox, nil, cleanup.Outbox)
-	sweep(cleanup.Workflow > 0, &deleted.Workflow, retention.Workflow, nil, cleanup.Workflow)
-	for _, consumer := range consumers {
-		sweep(cleanup.Inbox > 0, &deleted.Inbox, retention.Inbox, []string{consumer}, cleanup.Inbox)
+	return rules, below
+}
+
+// ResetRetention drops the policies that stopped instances stored for a route or a
+// consumer, or for idempotency records if the target is empty. Use it after taking
+// a period or an archive out of a configuration, which alone changes nothing.
+func (c *Client) ResetRetention(ctx context.Context, target Target, audit Audit) (Result, error) {
+	const action = "reset-retention"
+	f, err := Filter{Route: target.Route, Consumer: target.Consumer}.clean()
+	if err != nil {
+		return Result{}, wrap(action, err)
 	}
-	sweep(cleanup.Idempotency, &deleted.Idempotency, retention.Idempotency, nil, 0)
-	return deleted, wrap("retention", errors.Join(failures...))
+	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *opsdb.Tx, result *Result) (err error) {
+		tables := []string{retention.Idempotency}
+		if f.Consumer != "" {
+			tables = []string{retention.Inbox}
+			_, err = consumerNames(tx, f.Consumer)
+		} else if f.Route != "" {
+			tables = []string{retention.Outbox, retention.Workflow}
+			_, err = readRoute(tx, f.Route)
+		}
+		if err != nil {
+			return err
+		}
+		result.Changed, err = tx.Exec(`DELETE FROM @schema@.retention_policy
+			WHERE table_name = ANY(@tables::text[]) AND owner = @owner AND live_until <= now()`,
+			opsdb.Args{"tables": tables, "owner": f.Route + f.Consumer})
+		if result.Matched = result.Changed; result.Changed == 0 {
+			result.Notes = []string{"No stopped instance has left a policy there. One that died counts as running for three minutes."}
+		}
+		return err
+	})
 }

@@ -134,26 +134,31 @@ func (a *app) confirmer(ctx context.Context, yes bool) func(ops.Result) bool {
 		if yes {
 			return true
 		}
-		for _, note := range r.Notes {
-			a.notef("%s", note)
-		}
-		fmt.Fprint(a.stderr, "Go on? [y/N] ")
-		answer := make(chan string, 1)
-		go func() {
-			line, _ := bufio.NewReader(a.stdin).ReadString('\n') // No answer means no.
-			answer <- line
-		}()
-		var line string
-		select {
-		case line = <-answer:
-		case <-ctx.Done():
-		}
-		if !strings.HasSuffix(line, "\n") {
-			fmt.Fprintln(a.stderr)
-		}
-		line = strings.ToLower(strings.TrimSpace(line))
-		return line == "y" || line == "yes"
+		return a.ask(ctx, r.Notes)
 	}
+}
+
+// ask shows the notes, and asks whether to go on.
+func (a *app) ask(ctx context.Context, notes []string) bool {
+	for _, note := range notes {
+		a.notef("%s", note)
+	}
+	fmt.Fprint(a.stderr, "Go on? [y/N] ")
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(a.stdin).ReadString('\n') // No answer means no.
+		answer <- line
+	}()
+	var line string
+	select {
+	case line = <-answer:
+	case <-ctx.Done():
+	}
+	if !strings.HasSuffix(line, "\n") {
+		fmt.Fprintln(a.stderr)
+	}
+	line = strings.ToLower(strings.TrimSpace(line))
+	return line == "y" || line == "yes"
 }
 
 func examples(r ops.Result) string {

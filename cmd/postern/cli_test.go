@@ -128,7 +128,7 @@ func TestAnIncidentFromStatusToRepair(t *testing.T) {
 	assert.Contains(t, sh.ok("erase --aggregate a --reason request --yes"), "erase: 2 events.")
 	assert.Regexp(t, `discard .* on-call +1 +junk`, sh.ok("operations"))
 	assert.Contains(t, sh.ok("retention --outbox 30d"), "Deleted 0 outbox events")
-	assert.Contains(t, sh.ok("retention --outbox 0s"), "Deleted 3 outbox events")
+	assert.Contains(t, sh.ok("retention --outbox 1ms"), "Deleted 3 outbox events")
 }
 
 func TestStoredTextCannotControlATerminal(t *testing.T) {
@@ -186,6 +186,8 @@ func TestMistakesExitWithTwoAndFailuresWithOne(t *testing.T) {
 		{2, "retry --id a1", "--reason"},
 		{2, "pause --reason x", "route or a consumer"},
 		{2, "retention --outbox 30", "not a duration"},
+		{2, "retention --inbox 0", "would keep nothing"},
+		{2, "retention --workflow 0.0000001s --yes", "would keep nothing"},
 		{2, "retention --outbox -1h", "not a duration"},
 		{2, "migrate grants admin app", "writer"},
 		{2, "reconcile --missing-events absent.sql", "absent.sql"},
@@ -228,7 +230,7 @@ func TestEveryCommandWorksInAnySchemaThroughAPooler(t *testing.T) {
 	} {
 		sh.ok(line)
 	}
-	assert.Contains(t, sh.ok("retention --outbox 0"), "Deleted 1 outbox")
+	assert.Contains(t, sh.ok("retention --outbox 1ms"), "Deleted 1 outbox")
 }
 
 func TestPrintedSQLAndGrantsAreEnough(t *testing.T) {
@@ -299,7 +301,7 @@ func TestPrintedSQLAndGrantsAreEnough(t *testing.T) {
 	testenv.Eventually(t, "the consumer's retention", func() bool {
 		return r.Inbox.Count("postern.inbox_event WHERE event_id = 'e1'")+r.Inbox.Count("postern.idempotency_record") == 0
 	})
-	out, _ := shellOn(t, as["relay"]).start("relay", "--route", "q=http://127.0.0.1:1", "--retain-outbox", "0", "--retain-workflow", "0")
+	out, _ := shellOn(t, as["relay"]).start("relay", "--route", "q=http://127.0.0.1:1", "--retain-outbox", "1ms", "--retain-workflow", "1ms")
 	r.Put("none", "highest")
 	testenv.Eventually(t, "the relay's retention", func() bool { return r.Inbox.Count("postern.outbox")+r.Inbox.Count("postern.workflow_record") == 1 })
 	assert.NotContains(t, fmt.Sprint(out), "permission denied")

@@ -10,20 +10,20 @@ import (
 
 func (a *app) retentionCommand() *cobra.Command {
 	var outbox, inbox, workflow duration
-	var idempotency bool
+	var idempotency, yes bool
 	cmd := &cobra.Command{
 		Use:   "retention",
 		Short: "Delete old settled rows, once",
-		Long: "Delete old settled rows, once, on every route and for every consumer. It asks nothing,\n" +
-			"and never deletes what is undelivered or unprocessed. It cleans the tables that flags\n" +
-			"name; with no flag, it cleans all four by the defaults: 30d, 60d, 60d and expiry.",
-		Example: "  postern retention --outbox 30d --inbox 60d",
+		Long: "Delete old settled rows, once, on every route and for every consumer; never what is\n" +
+			"undelivered or unprocessed. With no flag, it obeys the policy that each has stored.\n" +
+			"With flags, it cleans the tables that they name, and asks before it goes below a policy.",
+		Example: "  postern retention\n  postern retention --outbox 30d --inbox 60d",
 		Args:    cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, c *ops.Client, _ []string) error {
 			cleanup := ops.Cleanup{Outbox: outbox.Duration, Inbox: inbox.Duration, Workflow: workflow.Duration, Idempotency: idempotency}
-			if max(cleanup.Outbox, cleanup.Inbox, cleanup.Workflow) == 0 && !idempotency {
-				cleanup = ops.DefaultCleanup()
-			}
+			cleanup.Stored = max(cleanup.Outbox, cleanup.Inbox, cleanup.Workflow) == 0 && !idempotency
+			cleanup.Skipped = func(note string) { a.notef("%s", note) }
+			cleanup.Confirm = func(notes []string) bool { return yes || a.ask(ctx, notes) }
 			const counts = "%d outbox events, %d inbox rows, %d workflow commands and %d idempotency records"
 			notef := a.progress()
 			cleanup.Progress = func(d ops.Deleted) { notef("So far: "+counts, d.Outbox, d.Inbox, d.Workflow, d.Idempotency) }
@@ -37,8 +37,18 @@ func (a *app) retentionCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().Var(&outbox, "outbox", "delete the events published or discarded longer ago than this")
-	cmd.Flags().Var(&inbox, "inbox", "forget the messages finished longer ago than this")
+	cmd.Flags().Var(&inbox, "inbox", "delete the messages finished and last seen longer ago than this")
 	cmd.Flags().Var(&workflow, "workflow", "forget the commands finished longer ago than this")
 	cmd.Flags().BoolVar(&idempotency, "idempotency", false, "delete the idempotency records that have expired")
+	yesFlag(cmd.Flags(), &yes)
+	cmd.AddCommand(a.resetRetentionCommand())
+	return cmd
+}
+
+func (a *app) resetRetentionCommand() *cobra.Command {
+	cmd := a.pauseCommand("", "reset", "Drop the retention policies that stopped instances left", (*ops.Client).ResetRetention)
+	cmd.Flags().Bool("idempotency", false, "the demand to archive idempotency records")
+	cmd.MarkFlagsOneRequired("route", "consumer", "idempotency")
+	cmd.MarkFlagsMutuallyExclusive("route", "consumer", "idempotency")
 	return cmd
 }

@@ -30,11 +30,19 @@ func (p Policy) Validate() error {
 		name string
 		keep time.Duration
 	}{{"Outbox", p.Outbox}, {"Inbox", p.Inbox}, {"Workflow", p.Workflow}} {
-		if field.keep < 0 {
+		switch {
+		case field.keep < 0:
 			return fmt.Errorf("Retention.%s is %s; it must not be negative", field.name, field.keep)
+		case field.keep > 0 && field.keep < time.Microsecond:
+			return fmt.Errorf("Retention.%s is %s; give it a unit, as in 60 * 24 * time.Hour", field.name, field.keep)
 		}
 	}
 	return nil
+}
+
+// Period returns a table's. It is zero for idempotency records, which carry their own.
+func (p Policy) Period(table string) time.Duration {
+	return map[string]time.Duration{Outbox: p.Outbox, Inbox: p.Inbox, Workflow: p.Workflow}[table]
 }
 
 // WithDefaults fills in the durations that are zero.

@@ -182,7 +182,7 @@ func TestRelayCleansItsOwnAndRetiredRoutesByDefault(t *testing.T) {
 	r.Put("theirs", "theirs")
 	r.Put("retired", "retired")
 	r.Put("mine", "highest")
-	stop := r.Serve("mine", "theirs", "retired")
+	stop := r.StartRelay(core.RelayConfig{Routes: r.Routes("mine", "theirs", "retired")})
 	for _, id := range []string{"highest", "theirs", "retired"} {
 		r.WaitStatus(id, "PUBLISHED")
 	}
@@ -296,4 +296,5 @@ func TestPolicy(t *testing.T) {
 		Routes: []core.Route{{Name: "q", Transport: &opstest.Rig{}}}, Retention: core.Retention{Outbox: -1},
 	})
 	require.ErrorContains(t, err, "Retention.Outbox")
+	require.ErrorContains(t, retention.Policy{Inbox: 60}.Validate(), "give it a unit")
 }

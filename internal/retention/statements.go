@@ -13,14 +13,13 @@ const (
 )
 
 // Each statement takes where its last batch ended, the seconds to keep, and a
-// JSON array of its routes or consumers, in which null means all. It defines
+// JSON array of its routes, or of one consumer. It defines
 // "gone", the deleted rows, and "next", where to go on, if anywhere. None begins
 // as those of format 1 do, which the trigger retention_guard looks for.
 const (
 	argsSQL   = `WITH given AS (SELECT $1::bigint, $2::float8, $3::text), `
 	cutoffSQL = `(now() - $2::float8 * interval '1 s')`
-	namedSQL  = `ANY(ARRAY(SELECT jsonb_array_elements_text(nullif($3::text, 'null')::jsonb)))`
-	routeSQL  = `($3::text = 'null' OR route = ` + namedSQL + ` OR route IN (SELECT route FROM @schema@.outbox_retired))`
+	routeSQL  = `route = ANY(ARRAY(SELECT jsonb_array_elements_text($3::text::jsonb)))`
 )
 
 // statement returns the SQL for a batch of a table. Its one row holds the number

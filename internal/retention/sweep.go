@@ -1,10 +1,12 @@
 package retention
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/dbtx"
@@ -18,17 +20,36 @@ const BatchTimeout = 30 * time.Second
 // with a slow batch, or a busy server would add rows faster than it lost them.
 func rest(batch time.Duration) time.Duration { return min(12*batch, batch+150*time.Millisecond) }
 
-// Sweep deletes a table's rows that have been settled for longer than keep, and
-// returns how many. Owners are routes, where nil means all, or one consumer.
-func (j Job) Sweep(ctx context.Context, table string, owners []string, keep time.Duration) (int64, error) {
+// Sweep deletes the rows of each rule that have been settled for longer than its
+// Keep. Routes with one period share a pass over the log.
+func (j Job) Sweep(ctx context.Context, rules []Rule) error {
+	rules = slices.SortedStableFunc(slices.Values(rules), func(a, b Rule) int {
+		return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(a.Keep, b.Keep))
+	})
+	var failures []error
+	var owners []string
+	for i, r := range rules {
+		owners = append(owners, r.Owner)
+		if next := i + 1; r.Table != Inbox && next < len(rules) && rules[next].Table == r.Table && rules[next].Keep == r.Keep {
+			continue
+		}
+		_, err := j.sweep(ctx, r.Table, owners, r.Keep, 0)
+		failures, owners = append(failures, err), nil
+	}
+	return errors.Join(failures...)
+}
+
+// sweep begins after a place in the table, and returns where its last batch began.
+func (j Job) sweep(ctx context.Context, table string, owners []string, keep time.Duration, from int64) (int64, error) {
 	scope, err := json.Marshal(owners)
 	if err != nil {
 		return 0, err
 	}
 	archive := j.Policy.Archive != nil && table != attempts
 	query := j.Schema.SQL(statement(table, archive))
-	var total, after, lastXID int64
-	for conflicts := 0; after >= 0; {
+	var lastXID int64
+	for after, conflicts := from, 0; after >= 0; {
+		from = after
 		began := time.Now()
 		b, err := j.batch(ctx, table, query, after, keep.Seconds(), string(scope))
 		if dbtx.SQLState(err) == "23503" && conflicts < 10 {
@@ -36,23 +57,26 @@ func (j Job) Sweep(ctx context.Context, table string, owners []string, keep time
 			continue
 		}
 		if err != nil {
-			return total, fmt.Errorf("%s: %w", table, j.Schema.Explain(err))
+			return from, fmt.Errorf("%s: %w", table, j.Schema.Explain(err))
 		}
 		// A batch uses one transaction id itself.
 		busy := b.xid > lastXID+2
-		total, after, lastXID, conflicts = total+b.deleted, b.next, b.xid, 0
+		after, lastXID, conflicts = b.next, b.xid, 0
 		if j.Progress != nil {
-			j.Progress(table, total)
+			j.Progress(table, b.deleted)
+		}
+		if j.Logger != nil && b.deleted > 0 {
+			j.Logger.DebugContext(ctx, "postern: retention deleted rows", "table", table, "rows", b.deleted)
 		}
 		if busy && after >= 0 {
 			select {
 			case <-ctx.Done():
-				return total, ctx.Err()
+				return from, ctx.Err()
 			case <-time.After(rest(time.Since(began) - b.archiving)):
 			}
 		}
 	}
-	return total, nil
+	return from, nil
 }
 
 type batch struct {
