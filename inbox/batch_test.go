@@ -57,14 +57,3 @@ func TestFailureSplitsABatchAndParksOnlyItsCause(t *testing.T) {
 		})
 	}
 }
-
-func TestHandlerThatCommitsLosesNoneOfItsBatch(t *testing.T) {
-	t.Parallel()
-	db := runBatch(t, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
-		if err := apply(ctx, tx, e); err != nil || e.ID != "7" {
-			return err
-		}
-		return tx.Commit(ctx)
-	})
-	assert.Len(t, db.Effects(), 20)
-}

@@ -24,6 +24,8 @@ type failure struct {
 	outcome       Outcome
 	due           time.Time
 	code, message string
+	// committed says that the handler has committed the message's record.
+	committed bool
 }
 
 var held = &failure{outcome: Held}

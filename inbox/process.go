@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"runtime/debug"
 	"time"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/txguard"
 )
 
 // maxLost is how many lost connections in a row are blamed on the network.
@@ -38,14 +37,17 @@ func (r *run) process(ctx context.Context, batch []*task) report {
 		return report{split: true}
 	}
 	if failed, ok := errors.AsType[*handlerError](err); ok && ctx.Err() == nil {
-		next := r.blame(batch, failed)
+		next := report{split: len(batch) > 1}
+		if failed.ending == nil || !r.blameEnding(ctx, batch, failed) {
+			next = r.blame(batch, failed)
+		}
 		if len(batch) > 1 || batch[0].failure == nil {
 			return next
 		}
 		err = r.try(ctx, batch)
 	}
 	switch {
-	case err == nil, ctx.Err() != nil:
+	case err == nil, ctx.Err() != nil, errors.Is(err, errRerun):
 		return report{}
 	case contended(err), dbtx.SQLState(err) == lockTimeout:
 		return contention(batch)
@@ -70,42 +72,35 @@ func (r *run) try(ctx context.Context, batch []*task) error {
 // apply admits and handles messages from a source, in one transaction.
 func (r *run) apply(ctx context.Context, batch []*task) error {
 	outcomes := make([]Outcome, len(batch))
-	admission := r.store.withLineage(r.store.admission(batch), batch)
+	admission := r.store.guarding(r.store.withLineage(r.store.admission(batch), batch), len(batch) > 1)
 	err := r.store.inTxAfter(ctx, admission, func(tx *transaction) (err error) {
 		if err := r.store.readLineage(tx, admission, batch); err != nil {
 			return err
 		}
+		tx.guard, tx.batched = txguard.Opened(guardName, *admission.Second), len(batch) > 1
+		tx.resetsEach = r.changesSettings.Load()
+		verdictOf := func(i int) verdict { return verdictByLetter[(*admission.Result)[i]] }
+		for i, t := range batch {
+			t.admitted = verdictOf(i) == verdictRun
+		}
 		for i := 0; i < len(batch) && err == nil; i++ {
-			outcomes[i], err = r.applyOne(tx, batch[i], verdictByLetter[(*admission.Result)[i]])
+			if outcomes[i], err = r.applyOne(tx, batch[i], verdictOf(i)); err == nil && tx.batched {
+				err = r.separate(tx, batch, i)
+			}
 		}
-		if len(batch) == 1 {
-			return err
-		}
-		if err == nil {
-			err = r.store.endBatch(tx)
-		}
-		// A handler can leave the transaction aborted or ended, and say nothing.
-		if _, blamed := errors.AsType[*handlerError](err); err != nil && !blamed {
+		// A handler can leave the transaction aborted, and say nothing.
+		if _, blamed := errors.AsType[*handlerError](err); err != nil && tx.batched && !blamed && !errors.Is(err, errRerun) {
 			err = &handlerError{err: err}
 		}
 		return err
 	})
 	if err != nil {
-		return blameCommit(err)
+		return err
 	}
 	for i, t := range batch {
 		r.settle(ctx, t, outcomes[i], nil)
 	}
 	return nil
-}
-
-// blameCommit counts a failed COMMIT against the handler, which may have broken
-// a deferred constraint or hidden a statement's error.
-func blameCommit(err error) error {
-	if _, ok := errors.AsType[commitError](err); ok {
-		return &handlerError{err: err, lost: dbtx.SQLState(err) == ""}
-	}
-	return err
 }
 
 func (r *run) applyOne(tx *transaction, t *task, v verdict) (_ Outcome, err error) {
@@ -144,22 +139,18 @@ func (r *run) call(tx *transaction, t *task) (Outcome, error) {
 		return "", err
 	}
 	defer followUps.End()
+	if err := r.store.guard(tx); err != nil {
+		return "", err
+	}
+	t.admitted = true
+	tx.usesBefore, _ = tx.session.Uses()
 	tx.allow(max(r.cfg.Timeout+statementTimeout, r.cfg.Timeout)) // The sum can overflow.
 	ctx, cancel := context.WithTimeout(tx.ctx, r.cfg.Timeout)
 	defer cancel()
 	ctx = context.WithValue(core.CausedBy(followUps.Begin(ctx), t.event), messageKey{}, &t.message)
 
-	handle := func(ctx context.Context) error {
-		return r.protect(t, func() error { return tx.handle(ctx, t.event) })
-	}
-	if hook := r.cfg.Hooks.Handle; hook != nil {
-		err = r.protect(t, func() error { return hook(ctx, r.handling(t), handle) })
-	} else {
-		err = handle(ctx)
-	}
-	outcome := Processed
-	// An error that is classified is a failure, whatever it wraps.
-	if errors.Is(err, ErrSkip) && core.Classify(err).Kind == core.KindPlain {
+	outcome, err := Processed, r.invoke(ctx, tx, t)
+	if core.IsSkip(err) {
 		outcome, err = Skipped, r.store.skip(tx, t)
 	}
 	if err == nil {
@@ -172,16 +163,6 @@ func (r *run) call(tx *transaction, t *task) (Outcome, error) {
 }
 
 const codeTimeout = "handler_timeout"
-
-func (r *run) protect(t *task, fn func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = &core.Failure{Kind: core.KindRetryable, Code: "panic", Err: errors.New(text.Panic(value))}
-			r.logger(t).Error("inbox handler panicked", "reason", err, "stack", string(debug.Stack()))
-		}
-	}()
-	return fn()
-}
 
 // blame decides what follows a handler's failure. If the message is to be
 // parked, it sets the task's failure.
@@ -241,6 +222,11 @@ func (r *run) record(ctx context.Context, t *task) error {
 	f := t.failure
 	outcome, v := f.outcome, verdictParked
 	err := r.store.inTx(ctx, func(tx *transaction) (err error) {
+		if f.committed {
+			if err := r.reopen(tx, t); err != nil {
+				return err
+			}
+		}
 		if t.parked != 0 {
 			v, err = r.store.repark(tx, t.parked, f)
 		} else {

@@ -18,6 +18,8 @@ const (
 	maxBatchBytes = 16 << 20
 	// smallBatch is where a transaction's own cost outweighs what a failure wastes.
 	smallBatch = 32
+	// lookAhead is how many batches' worth of messages are searched for one tenant's.
+	lookAhead  = 8
 	firstProbe = 100 * time.Millisecond
 	maxProbe   = 5 * time.Second
 )
@@ -151,10 +153,46 @@ func (q *queue) next() []*keyed.Item[*task] {
 		}
 		return nil
 	}
+	return q.nextBatch()
+}
+
+// nextBatch takes messages of one tenant, since what a handler sets with SET LOCAL
+// lasts for the whole transaction. It passes over other tenants' messages, and
+// whatever follows those in their keys.
+func (q *queue) nextBatch() []*keyed.Item[*task] {
+	var (
+		tenant string
+		passed map[string]bool // by lane
+		others []*keyed.Item[*task]
+	)
 	count, bytes, limit := 0, 0, q.batchSize
-	q.items = q.lines.Take(q.items[:0], limit, true, func(it *keyed.Item[*task]) bool {
-		count, bytes, limit = count+1, bytes+it.Value.size, min(limit, it.Value.maxBatch)
+	q.items = q.lines.Take(q.items[:0], limit*lookAhead, true, func(it *keyed.Item[*task]) bool {
+		t := it.Value
+		switch {
+		case count == 0:
+			tenant = t.event.Tenant
+		case count >= limit:
+			return false
+		case t.event.Tenant != tenant || passed[t.lane]:
+			if passed == nil {
+				passed = map[string]bool{}
+			}
+			passed[t.lane], others = true, append(others, it)
+			return true
+		}
+		count, bytes, limit = count+1, bytes+t.size, min(limit, t.maxBatch)
 		return count == 1 || count <= limit && bytes <= maxBatchBytes
+	})
+	for _, it := range slices.Backward(others) {
+		q.lines.Return(it)
+	}
+	// others is a subsequence of the items.
+	q.items = slices.DeleteFunc(q.items, func(it *keyed.Item[*task]) bool {
+		if len(others) == 0 || others[0] != it {
+			return false
+		}
+		others = others[1:]
+		return true
 	})
 	return q.items
 }
@@ -167,7 +205,10 @@ func (q *queue) finish(batch []*task, probe bool, r report) {
 	if r.outage != nil {
 		for _, t := range batch {
 			t.outages++
-			t.tries, t.lost, t.failure = 0, 0, nil // The outage may have been the cause.
+			t.tries, t.lost = 0, 0
+			if t.failure != nil && t.failure.code != codeEnded {
+				t.failure = nil // The outage may have been the cause.
+			}
 		}
 		r.wait = max(backoff(batch[0].outages-1), time.Until(r.until))
 		q.beginOutage(r.outage, r.until)

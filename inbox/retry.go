@@ -59,7 +59,7 @@ func (r *run) retry(ctx context.Context, t *task) error {
 		t.done = true
 		return nil
 	case err != nil:
-		return blameCommit(err)
+		return err
 	}
 	r.settle(ctx, t, outcome, why)
 	if r.cfg.HoldEarly {

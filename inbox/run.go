@@ -19,6 +19,8 @@ type run struct {
 	queue   *queue
 	watch   crashWatch
 	pollNow wake.Signal
+	// changesSettings is set once a handler has changed its role or search path in a batch.
+	changesSettings atomic.Bool
 	// unbatched is set by stopBatching.
 	unbatched atomic.Bool
 }
@@ -42,7 +44,7 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 	// Workers beyond the pool's size would wait behind slow handlers, take that
 	// for an outage, and get the connection that a failure needs to be parked.
 	for range min(r.cfg.Workers, cmp.Or(r.poolSize(), r.cfg.Workers)) {
-		workers.Go(func() { r.work(working) })
+		workers.Go(func() { r.work(working, &workers) })
 	}
 	workers.Go(func() { r.retain(ctx) })
 	group.Go(func() error { return r.poll(ctx) })
@@ -73,10 +75,17 @@ func (r *run) deliver(ctx context.Context, m Message, ack func()) error {
 	return r.queue.push(t)
 }
 
-func (r *run) work(ctx context.Context) {
+func (r *run) work(ctx context.Context, workers *sync.WaitGroup) {
 	var batch []*task
+	var probe bool
+	defer func() {
+		// Nothing stops a runtime.Goexit, so a new worker takes this one's place.
+		if len(batch) > 0 {
+			r.queue.finish(batch, probe, r.blame(batch, &handlerError{err: errGoexit}))
+			workers.Go(func() { r.work(ctx, workers) })
+		}
+	}()
 	for {
-		var probe bool
 		if batch, probe = r.queue.take(batch[:0]); len(batch) == 0 {
 			return
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/txguard"
 	"github.com/postern/postern/internal/txpool"
 )
 
@@ -38,6 +39,8 @@ type store struct {
 	begin    beginner
 
 	admitSQL, admitBatchSQL, parkSQL, resumeSQL, limitIdleSQL string
+
+	guardSQL, skipSQL string
 }
 
 func newStore(schema pgschema.Name, cfg Config, begin beginner) *store {
@@ -46,6 +49,7 @@ func newStore(schema pgschema.Name, cfg Config, begin beginner) *store {
 	settings := fmt.Sprintf("%t, %t, '%d'", cfg.SkipStale, cfg.HoldEarly, idle)
 	return &store{
 		schema: schema, consumer: cfg.Name, guarded: cfg.guarded(), begin: begin,
+		guardSQL: txguard.OpenSQL(schema, guardName), skipSQL: schema.SQL(skipSQL),
 
 		limitIdleSQL: schema.SQL(fmt.Sprintf(`SELECT coalesce(@schema@.inbox_limit_idle('%d'), '')`, ownIdle)),
 		admitSQL:     schema.SQL(`SELECT @schema@.inbox_admit_at(` + arrivalSQL + `, ` + settings + `)`),
@@ -89,14 +93,6 @@ func (s *store) admission(batch []*task) *txpool.Query {
 	}
 	args := []any{s.consumer, array(records), "{" + strings.Join(times, ",") + "}", "{" + strings.Join(fixed, ",") + "}"}
 	return &txpool.Query{SQL: s.admitBatchSQL, Args: args, Result: new(string)}
-}
-
-// endBatch lifts admission's ban on committing.
-func (s *store) endBatch(tx *transaction) error { return tx.exec(`CLOSE postern_batch`) }
-
-func (s *store) skip(tx *transaction, t *task) error {
-	return tx.exec(s.schema.SQL(`UPDATE @schema@.inbox_event SET status = 'SKIPPED'
-		WHERE event_id = $1::text AND consumer = $2::text AND source_service = $3::text`), t.arrival.ID, s.consumer, t.arrival.Source)
 }
 
 func (s *store) park(tx *transaction, t *task, f *failure) (v verdict, err error) {

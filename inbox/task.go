@@ -39,6 +39,9 @@ type task struct {
 	// polled is the parked message that the poll queued.
 	polled int64
 
+	// admitted says that its last transaction recorded it as processed.
+	admitted bool
+
 	attempts int // failures on record
 	tries    int // failures in memory
 	outages  int

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/txguard"
 	"github.com/postern/postern/internal/txpool"
 )
 
@@ -24,7 +25,15 @@ type transaction struct {
 	session  txpool.Session
 	handle   func(context.Context, core.Event) error
 	watchdog *time.Timer
-	seeded   bool // its tasks have their seeds
+
+	// guard is open from before the first handler until the commit.
+	guard *txguard.Guard
+	// usesBefore is the session's count when the last handler began.
+	usesBefore int
+	batched    bool
+	// resetsEach says that the role and search path are reset after each message.
+	resetsEach bool
+	seeded     bool // its tasks have their seeds
 }
 
 // beginner opens a transaction, and runs a first query if there is one. If that
@@ -66,10 +75,14 @@ func (tx *transaction) exec(query string, args ...any) error {
 // or that of the step after it.
 type handlerError struct {
 	// task is nil if any of a batch's handlers may be the cause.
-	task *task
-	err  error
+	task     *task
+	err      error
+	atCommit bool
 	// lost says that the transaction could not even be rolled back.
 	lost bool
+	// ending is one of txguard's errors if the handler ended the transaction xid.
+	ending error
+	xid    string
 }
 
 func (e *handlerError) Error() string { return e.err.Error() }
@@ -103,24 +116,45 @@ func (s *store) inTxAfter(ctx context.Context, first *txpool.Query, fn func(*tra
 		return err
 	}
 	tx.watchdog = watchdog
-	if err == nil {
-		err = fn(tx)
-	}
-	tx.allow(statementTimeout)
-	if err != nil {
-		lost := tx.session.Rollback(ctx) != nil
-		if failed, ok := errors.AsType[*handlerError](err); ok {
-			failed.lost = lost
+	committed := false
+	// Deferred, since a handler may call runtime.Goexit.
+	defer func() {
+		if !committed {
+			tx.abort(err)
 		}
-	} else if err = tx.session.Commit(ctx); err != nil {
-		err = commitError{err}
+		tx.session.Release(ctx, dbtx.SQLState(err) == readOnly)
+	}()
+	if err != nil {
+		return err
 	}
-	tx.session.Release(ctx, dbtx.SQLState(err) == readOnly)
+	if err := fn(tx); err != nil {
+		return err
+	}
+	err = tx.commit()
+	committed = err == nil
 	return err
 }
 
-// commitError is the error of a COMMIT, whose outcome may be unknown. A retry
+// commit counts a failure against the handlers, which may have broken a deferred
+// constraint or hidden a statement's error. Its outcome may be unknown: a retry
 // then finds a duplicate or does not.
-type commitError struct{ error }
+func (tx *transaction) commit() error {
+	tx.allow(statementTimeout)
+	err := tx.session.Commit(tx.ctx, tx.closing())
+	if err == nil || tx.guard == nil || tx.ctx.Err() != nil {
+		return err
+	}
+	err = txguard.Explain(err)
+	return &handlerError{err: err, atCommit: true, lost: dbtx.SQLState(err) == ""}
+}
 
-func (e commitError) Unwrap() error { return e.error }
+func (tx *transaction) abort(cause error) {
+	tx.allow(statementTimeout)
+	failed, blamed := errors.AsType[*handlerError](cause)
+	if blamed && (!failed.atCommit || isEnding(failed.err)) {
+		tx.inspect(failed)
+	}
+	if err := tx.session.Rollback(tx.ctx); blamed && !failed.atCommit {
+		failed.lost = err != nil
+	}
+}

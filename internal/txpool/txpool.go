@@ -6,7 +6,9 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jmoiron/sqlx"
 
 	"github.com/postern/postern/core"
@@ -26,8 +28,15 @@ type Pool[T any] struct {
 
 // Session is a connection with an open transaction.
 type Session interface {
-	Commit(context.Context) error
+	// Commit runs last, unless it is empty, and commits. pgx sends both together.
+	// After an error, the caller rolls back.
+	Commit(ctx context.Context, last string) error
 	Rollback(context.Context) error
+	// Check says, without a round trip, whether a transaction is open. It returns
+	// nil, one of txguard's errors, or another if the driver cannot tell.
+	Check() error
+	// Uses counts the calls made on the transaction, where the driver allows it.
+	Uses() (n int, known bool)
 	// Release gives the connection back to the pool once the transaction has
 	// ended, or closes it, as one to a demoted primary must be.
 	Release(ctx context.Context, discard bool)
@@ -43,11 +52,18 @@ func (p Pool[T]) Size() int { return p.size() }
 // and then releases the session.
 func (p Pool[T]) Begin(ctx context.Context) (T, Session, error) { return p.begin(ctx) }
 
-// Query is a statement that returns one value.
+// Query is a statement that returns one value, or two if Second is set.
 type Query struct {
-	SQL    string
-	Args   []any
-	Result *string
+	SQL            string
+	Args           []any
+	Result, Second *string
+}
+
+func (q Query) columns() []any {
+	if q.Second == nil {
+		return []any{q.Result}
+	}
+	return []any{q.Result, q.Second}
 }
 
 // BeginWith is Begin followed by a query. If the query is what fails, the session
@@ -58,7 +74,7 @@ func (p Pool[T]) BeginWith(ctx context.Context, q Query) (T, Session, error) {
 	}
 	tx, session, err := p.begin(ctx)
 	if err == nil {
-		err = dbtx.QueryRow(ctx, p.adapt(tx), q.SQL, q.Args...).Scan(q.Result)
+		err = dbtx.QueryRow(ctx, p.adapt(tx), q.SQL, q.Args...).Scan(q.columns()...)
 	}
 	return tx, session, err
 }
@@ -119,8 +135,26 @@ type sqlSession struct {
 	tx   *sql.Tx
 }
 
-func (s sqlSession) Commit(context.Context) error   { return s.tx.Commit() }
+func (s sqlSession) Commit(ctx context.Context, last string) error {
+	if last != "" {
+		if _, err := s.tx.ExecContext(ctx, last); err != nil {
+			return err
+		}
+	}
+	return s.tx.Commit()
+}
+
 func (s sqlSession) Rollback(context.Context) error { return s.tx.Rollback() }
+func (s sqlSession) Uses() (n int, known bool)      { return 0, false }
+
+func (s sqlSession) Check() error {
+	return s.conn.Raw(func(conn any) error {
+		if c, ok := conn.(interface{ Conn() *pgx.Conn }); ok && c.Conn().PgConn().TxStatus() == 'T' {
+			return nil
+		}
+		return errors.ErrUnsupported
+	})
+}
 
 func (s sqlSession) Release(_ context.Context, discard bool) {
 	if discard {

@@ -3,7 +3,10 @@ CREATE OR REPLACE FUNCTION @schema@.inbox_advance(p_consumer text, p_aggregate t
 RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
     INSERT INTO @schema@.inbox_version AS v VALUES (p_consumer, p_aggregate, p_version)
-    ON CONFLICT (aggregate, consumer) DO UPDATE SET version = p_version WHERE v.version < p_version;
+    ON CONFLICT (aggregate, consumer) DO UPDATE SET version = greatest(v.version, p_version),
+        applied = nullif(greatest(coalesce(v.applied, v.version), p_version), greatest(v.version, p_version)),
+        applied_before = coalesce(v.applied, v.version)
+    WHERE coalesce(v.applied, v.version) < p_version OR v.applied_before IS DISTINCT FROM coalesce(v.applied, v.version);
     -- Other events of this version may be just behind, and the next would make them stale.
     UPDATE @schema@.inbox_parked
     SET early_since = NULL, last_error_code = NULL, last_error_message = NULL,

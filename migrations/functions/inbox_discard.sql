@@ -16,6 +16,7 @@ BEGIN
     PERFORM @schema@.inbox_unpark(p_id, 'DISCARDED');
     IF @schema@.inbox_judge(p.consumer, p.aggregate, p.aggregate_version, false, true) = 'run' THEN
         PERFORM @schema@.inbox_advance(p.consumer, p.aggregate, p.aggregate_version, false);
+        PERFORM @schema@.inbox_unapply(p.consumer, p.aggregate);
     END IF;
     RETURN true;
 END $$;

@@ -3,13 +3,15 @@ CREATE OR REPLACE FUNCTION @schema@.inbox_judge(p_consumer text, p_aggregate tex
 RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     handled bigint;
+    took_effect bigint;
 BEGIN
     IF p_aggregate IS NULL THEN
         RETURN 'run';
     END IF;
     PERFORM @schema@.inbox_lock(p_consumer, p_aggregate);
-    handled := coalesce((SELECT version FROM @schema@.inbox_version WHERE aggregate = p_aggregate AND consumer = p_consumer), 0);
-    RETURN CASE WHEN skip_stale AND p_version < handled THEN 'stale'
-                WHEN hold_early AND p_version - 1 > handled THEN 'early'
+    SELECT version, coalesce(applied, version) INTO handled, took_effect
+    FROM @schema@.inbox_version WHERE aggregate = p_aggregate AND consumer = p_consumer;
+    RETURN CASE WHEN skip_stale AND p_version < took_effect THEN 'stale'
+                WHEN hold_early AND p_version - 1 > coalesce(handled, 0) THEN 'early'
                 ELSE 'run' END;
 END $$;

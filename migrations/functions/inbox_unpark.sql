@@ -6,7 +6,8 @@ DECLARE
 BEGIN
     DELETE FROM @schema@.inbox_parked WHERE id = p_id RETURNING consumer, source_service, event_id, partition_key INTO p;
     UPDATE @schema@.inbox_event
-    SET status = p_status, processed_at = clock_timestamp(), attempt_count = attempt_count + (p_status = 'PROCESSED')::integer
+    SET status = p_status, processed_at = clock_timestamp(), attempt_count = attempt_count + (p_status = 'PROCESSED')::integer,
+        last_error = CASE WHEN p_status = 'DISCARDED' THEN last_error END
     WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service;
     PERFORM @schema@.inbox_wake(p.consumer, p.partition_key);
 END $$;

@@ -1,0 +1,90 @@
+package txpool
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/txguard"
+)
+
+// lentTx is a pgx transaction, or a savepoint in one, that only its session can
+// end. Once the server has left the transaction it refuses statements, which
+// would commit one by one.
+type lentTx struct {
+	inner     pgx.Tx
+	session   *pgxSession
+	savepoint bool
+}
+
+func (tx *lentTx) use() pgx.Tx {
+	s := tx.session
+	if s.Check() != nil {
+		return s.blanks.ended
+	}
+	s.uses++
+	return tx.inner
+}
+
+func (tx *lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
+	inner, err := tx.use().Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &lentTx{inner, tx.session, true}, nil
+}
+
+func (tx *lentTx) Commit(ctx context.Context) error {
+	if tx.savepoint {
+		return tx.use().Commit(ctx)
+	}
+	return tx.refuseToEnd()
+}
+
+func (tx *lentTx) Rollback(ctx context.Context) error {
+	if tx.savepoint {
+		return tx.use().Rollback(ctx)
+	}
+	return tx.refuseToEnd()
+}
+
+func (tx *lentTx) refuseToEnd() error {
+	if tx.session.Check() != nil {
+		return pgx.ErrTxClosed
+	}
+	tx.session.closed = true
+	return txguard.ErrEnded
+}
+
+func (tx *lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	tag, err := tx.use().Exec(ctx, sql, args...)
+	if err != nil && dbtx.SQLState(err) == txguard.Refused {
+		tx.session.closed = true
+	}
+	return tag, err
+}
+
+func (tx *lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	return tx.use().Query(ctx, sql, args...) //nolint:sqlclosecheck // The caller closes them.
+}
+
+func (tx *lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return tx.use().QueryRow(ctx, sql, args...)
+}
+
+func (tx *lentTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
+	return tx.use().SendBatch(ctx, b)
+}
+
+func (tx *lentTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
+	return tx.use().CopyFrom(ctx, table, columns, rows)
+}
+
+func (tx *lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
+	return tx.use().Prepare(ctx, name, sql)
+}
+
+func (tx *lentTx) LargeObjects() pgx.LargeObjects { return tx.use().LargeObjects() }
+func (tx *lentTx) Conn() *pgx.Conn                { return tx.use().Conn() }
