@@ -140,6 +140,7 @@ func (m migrator) runApart(ctx context.Context, s step) error {
 func (m migrator) connected(ctx context.Context, fn func(*pgx.Conn) error) error {
 	config := m.config.Copy()
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
+	config.AfterConnect = nil // It reads no stored text, and pgx's simple protocol needs UTF8.
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
 		return err

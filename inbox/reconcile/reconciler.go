@@ -119,6 +119,11 @@ func (r *Reconciler) Once(ctx context.Context) (Report, error) {
 		runs[i] = ops.CheckRun{Name: c.name, Findings: []ops.Finding{}}
 		for _, f := range findings {
 			f.Check, f.Samples = c.name, append([]string{}, f.Samples[:min(len(f.Samples), maxSamples)]...)
+			// A SQL_ASCII database may hold ids that are not UTF-8, and JSON cannot.
+			for j, id := range f.Samples {
+				f.Samples[j] = strings.ToValidUTF8(id, "?")
+			}
+			f.Summary, f.NextStep = strings.ToValidUTF8(f.Summary, "?"), strings.ToValidUTF8(f.NextStep, "?")
 			runs[i].Findings = append(runs[i].Findings, f)
 		}
 		report.Checks, report.Findings = append(report.Checks, c.name), append(report.Findings, runs[i].Findings...)

@@ -28,23 +28,25 @@ type State struct {
 	Blocked, Freed []string
 }
 
-const loadSQL = `SELECT coalesce(n, 0), coalesce(token, 0), coalesce(holder, ''), coalesce(high_water, 0),
+var loadSQL = `SELECT coalesce(n, 0), coalesce(token, 0), coalesce(holder, ''), coalesce(high_water, 0),
 	coalesce(last_line, 0), coalesce(anchor, 0), (extract(epoch FROM coalesce(anchor_at, 'epoch')) * 1e6)::bigint,
-	firsts, lasts, blocked, freed FROM @schema@.outbox_load($1::text)`
+	firsts, lasts, ` + keysAsBytes("blocked") + `, ` + keysAsBytes("freed") + ` FROM @schema@.outbox_load($1::text)`
 
 // Load reads a route's state. Its time grows with the parked rows, so the caller
 // chooses the timeout.
 func (db *DB) Load(ctx context.Context, route string, timeout time.Duration) (State, error) {
 	var s State
 	var firsts, lasts []int64
+	var blocked, freed [][]byte
 	var anchorAt int64 // a number, because the server's DateStyle shapes a time's text
 	err := db.loads.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return query(ctx, conn, into(&s.Head.N, &s.Head.Token, &s.Holder, &s.High, &s.LastLine,
-			&s.Anchor.Position, &anchorAt, &firsts, &lasts, &s.Blocked, &s.Freed), db.schema.SQL(loadSQL), route)
+			&s.Anchor.Position, &anchorAt, &firsts, &lasts, &blocked, &freed), db.schema.SQL(loadSQL), route)
 	})
 	if err != nil {
 		return State{}, err
 	}
+	s.Blocked, s.Freed = keysOf(blocked), keysOf(freed)
 	for i := range firsts {
 		s.Gaps = append(s.Gaps, cursor.Range{First: firsts[i], Last: lasts[i]})
 	}
@@ -102,7 +104,7 @@ type Receipt struct {
 	ThinFrom int64
 }
 
-const appendSQL = `SELECT coalesce(thinned, 0), freed, more IS TRUE, contended IS TRUE FROM @schema@.outbox_append(
+var appendSQL = `SELECT coalesce(thinned, 0), ` + keysAsBytes("freed") + `, more IS TRUE, contended IS TRUE FROM @schema@.outbox_append(
 	$1::text, $2::bigint, $3::bigint, $4::bigint, $5::text, $6::interval, $7::bigint, $8::bigint, $9::int8multirange,
 	$10::text, $11::bigint, $12::timestamptz, $13::bigint[], $14::bigint[], $15::bigint[], nullif($16::text, 'null')::json,
 	$17::bigint[], $18::bigint[], $19::boolean, $20::bigint[], $21::bigint)`
@@ -116,6 +118,7 @@ func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 	for i, f := range c.InFlight {
 		flying[i] = fmt.Sprintf("[%d,%d]", f.First, f.Last)
 	}
+	var freed [][]byte
 	rows := len(closed) + len(firsts) + len(c.Parks) + len(c.Delivered) + len(c.Late)
 	err := db.control.Do(ctx, callTimeout+time.Duration(rows)*rowTimeout, func(ctx context.Context, conn *pgx.Conn) error {
 		c := c.storableBy(conn)
@@ -123,10 +126,11 @@ func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 		if err != nil {
 			return err
 		}
-		return query(ctx, conn, into(&r.ThinFrom, &r.Freed, &r.More, &r.Contended), db.schema.SQL(appendSQL),
+		return query(ctx, conn, into(&r.ThinFrom, &freed, &r.More, &r.Contended), db.schema.SQL(appendSQL),
 			c.Route, c.Previous.N, c.Previous.Token, r.Head.Token, c.Instance, c.Lease, c.High, c.LastLine,
 			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,
 			string(parks), c.Delivered, c.Late, c.Obey, c.Busy, c.ThinFrom)
 	})
+	r.Freed = keysOf(freed)
 	return r, db.explainTimeout(ctx, err)
 }

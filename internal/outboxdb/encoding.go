@@ -22,3 +22,16 @@ func (c *Checkpoint) storableBy(conn *pgx.Conn) *Checkpoint {
 	}
 	return &narrow
 }
+
+// keysAsBytes is an expression for an array of keys, to be read with keysOf. pgx's
+// parser of text arrays would replace the bytes in a SQL_ASCII key that are not UTF-8.
+func keysAsBytes(array string) string {
+	return `ARRAY(SELECT convert_to(key, pg_client_encoding()) FROM unnest(` + array + `) key)`
+}
+
+func keysOf(raw [][]byte) (keys []string) {
+	for _, key := range raw {
+		keys = append(keys, string(key))
+	}
+	return keys
+}
