@@ -22,6 +22,7 @@ type assignment struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	partition
+	// topicID is empty if the topic was missing.
 	topicID string
 	// next is the offset that the client fetches next. Only the poll loop uses it.
 	next int64

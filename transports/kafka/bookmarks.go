@@ -50,7 +50,7 @@ func (m *member) storeBookmarks(ctx context.Context, stored map[partition]inbox.
 	m.mu.Unlock()
 	var changed []inbox.Bookmark
 	for id, b := range current {
-		if b != stored[id] {
+		if b != stored[id] && b.TopicID != "" {
 			changed = append(changed, b)
 		}
 	}

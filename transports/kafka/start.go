@@ -51,8 +51,12 @@ func (m *member) onOffsets(ctx context.Context, fetched offsets) (offsets, error
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for topic, partitions := range fetched {
+		var topicID string
+		if detail := cluster.Topics[topic]; detail.Err == nil {
+			topicID = detail.ID.String()
+		}
 		for number, offset := range partitions {
-			m.assign(partition{topic, number}, cluster.Topics[topic].ID.String(), max(offset.EpochOffset().Offset, 0))
+			m.assign(partition{topic, number}, topicID, max(offset.EpochOffset().Offset, 0))
 		}
 	}
 	return fetched, nil

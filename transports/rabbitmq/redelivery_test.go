@@ -135,6 +135,18 @@ func TestRequeuesDoNotUseUpTheDeliveryLimit(t *testing.T) {
 	}
 }
 
+func TestUnreadableMessageTakesNoOtherWithIt(t *testing.T) {
+	t.Parallel()
+	p := newPlace(t, testenv.AMQPURL(t)).withQueue(amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(3)})
+	deep := amqp.Table{}
+	for range 40 {
+		deep = amqp.Table{"in": deep}
+	}
+	p.put(amqp.Publishing{MessageId: "unreadable", Headers: deep})
+	p.putIDs("1", "2", "3")
+	assert.ElementsMatch(t, []string{"1", "2", "3"}, newLedger(t, rabbitmq.SourceConfig{URL: p.url, Queue: p.name}).wait(3))
+}
+
 func TestStreamIsRefused(t *testing.T) {
 	t.Parallel()
 	args := amqp.Table{"x-queue-type": "stream"}

@@ -92,8 +92,9 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 // Consume reads the queue until ctx ends. It subscribes again after any failure,
 // a missing queue included. Its only error is for a queue that is a stream.
 func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
+	var trial probation
 	for failures := 0; ; {
-		sub, err := s.subscribe(ctx)
+		sub, err := s.subscribe(ctx, trial.prefetch(s.prefetch))
 		if refusedByStream(err) {
 			return fmt.Errorf("rabbitmq: %w", streamError(s.queue))
 		}
@@ -102,7 +103,10 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 				s.logger.InfoContext(ctx, "rabbitmq: subscribed again")
 			}
 			began := time.Now()
-			err = sub.run(ctx, deliver)
+			if err = trial.run(ctx, sub, deliver); errors.Is(err, errProbationOver) {
+				failures = 0
+				continue
+			}
 			if time.Since(began) > steady {
 				failures = 0
 			}

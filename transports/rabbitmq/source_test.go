@@ -209,6 +209,14 @@ func TestHeadersOfEveryTypeArriveAsText(t *testing.T) {
 	assert.Equal(t, inbox.Receipt{System: "rabbitmq", Topic: p.name}, m.Receipt)
 }
 
+func TestRoutingKeyIsTheTypeOnlyIfAskedFor(t *testing.T) {
+	t.Parallel()
+	p := newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
+	p.put(amqp.Publishing{MessageId: "1"}, amqp.Publishing{MessageId: "2", Type: "Placed"})
+	tp := newTap(t, rabbitmq.SourceConfig{URL: p.url, Queue: p.name, RoutingKeyAsType: true})
+	assert.Equal(t, []string{"bare", "Placed"}, []string{tp.next().Type, tp.next().Type})
+}
+
 func TestBadSourceConfigIsRefused(t *testing.T) {
 	t.Parallel()
 	for want, cfg := range map[string]rabbitmq.SourceConfig{

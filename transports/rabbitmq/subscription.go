@@ -44,7 +44,7 @@ type tagged struct {
 
 func (m tagged) weight() int64 { return min(int64(len(m.Body)), maxWaitingBytes) }
 
-func (s *Source) subscribe(ctx context.Context) (*subscription, error) {
+func (s *Source) subscribe(ctx context.Context, prefetch int) (*subscription, error) {
 	sub := &subscription{source: s, custody: inbox.CustodyOf(ctx), room: semaphore.NewWeighted(maxWaitingBytes)}
 	if sub.custody != nil {
 		// Without a database, every message would come back.
@@ -54,7 +54,7 @@ func (s *Source) subscribe(ctx context.Context) (*subscription, error) {
 	}
 	var err error
 	sub.connection, err = s.broker.connect(ctx, "postern consumer of "+s.queue, func(c *connection) (err error) {
-		if err = c.channel.Qos(s.prefetch, 0, false); err == nil {
+		if err = c.channel.Qos(prefetch, 0, false); err == nil {
 			sub.deliveries, err = c.channel.Consume(s.queue, "", false, false, false, false, notForStreams)
 		}
 		return err
@@ -62,7 +62,7 @@ func (s *Source) subscribe(ctx context.Context) (*subscription, error) {
 	if err != nil {
 		return nil, err
 	}
-	sub.waiting, sub.finished = make(chan tagged, s.prefetch), make(chan uint64, s.prefetch)
+	sub.waiting, sub.finished = make(chan tagged, prefetch), make(chan uint64, prefetch)
 	return sub, nil
 }
 
