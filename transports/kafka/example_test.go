@@ -22,10 +22,7 @@ func ExampleNewTransport() {
 	}
 	defer producer.Close()
 
-	routes := []core.Route{{
-		Name: "quotes", Topic: "cpq.quote.events.v1", Transport: producer,
-		MaxPayload: 900_000, // refuse at enqueue what Kafka would refuse later
-	}}
+	routes := []core.Route{{Name: "quotes", Topic: "cpq.quote.events.v1", Transport: producer}}
 	_ = routes
 }
 
