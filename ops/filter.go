@@ -35,6 +35,12 @@ type Filter struct {
 	AggregateID   string   `json:"aggregate_id,omitempty"`
 	CorrelationID string   `json:"correlation_id,omitempty"`
 	ErrorCode     string   `json:"error_code,omitempty"`
+	// NoTenant and NoAggregateType select the outbox events that have none.
+	NoTenant        bool `json:"no_tenant,omitempty"`
+	NoAggregateType bool `json:"no_aggregate_type,omitempty"`
+	// Scopes tells [Client.Erase] which idempotency scopes are the Tenant's, among
+	// those stored without a tenant. A * stands for any text.
+	Scopes []string `json:"scopes,omitempty"`
 	// Since and Until bound [Event.CreatedAt]; Until itself is excluded.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
@@ -67,6 +73,10 @@ func (f Filter) clean() (Filter, error) {
 		return f, errorf(ErrInvalid, "only the inbox has consumers")
 	case f.ByDelivery && (f.Kind != Outbox || f.Since.IsZero() && f.Until.IsZero()):
 		return f, errorf(ErrInvalid, "selecting by delivery is for the outbox, and needs since or until")
+	case f.Kind != Outbox && (f.NoTenant || f.NoAggregateType):
+		return f, errorf(ErrInvalid, "only the outbox is selected by what an event lacks")
+	case f.NoTenant && f.Tenant != "", f.NoAggregateType && f.AggregateType != "":
+		return f, errorf(ErrInvalid, "a tenant or an aggregate type is both named and said to be absent")
 	case len(f.IDs) > maxIDs:
 		return f, errorf(ErrInvalid, "%d ids are given; the limit is %d", len(f.IDs), maxIDs)
 	case slices.Contains(f.IDs, ""):
@@ -74,7 +84,7 @@ func (f Filter) clean() (Filter, error) {
 	case !f.Until.IsZero() && !f.Since.Before(f.Until):
 		return f, errorf(ErrInvalid, "since (%s) is not before until (%s)", stamp(f.Since), stamp(f.Until))
 	}
-	if err := storable(append(f.texts(), f.IDs...)...); err != nil {
+	if err := storable(slices.Concat(f.texts(), f.IDs, f.Scopes)...); err != nil {
 		return f, err
 	}
 	statuses := make([]string, len(f.Statuses))

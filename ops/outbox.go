@@ -41,6 +41,12 @@ func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	w.equal("o.tenant_id", f.Tenant)
 	w.equal("o.aggregate_type", f.AggregateType)
 	w.equal("o.aggregate_id", f.AggregateID)
+	if f.NoTenant {
+		w.and("o.tenant_id IS NULL")
+	}
+	if f.NoAggregateType {
+		w.and("o.aggregate_type IS NULL")
+	}
 	w.equal("o.correlation_id", f.CorrelationID)
 	if !f.ByDelivery {
 		w.between("o.created_at", f.Since, f.Until)

@@ -297,7 +297,7 @@ func TestEraseRemovesOnlyItsSubjectOnceAllIsDelivered(t *testing.T) {
 	refused("DEAD")
 	changes(t, 1, r.Client.Discard, byID(ops.Inbox, "a2"))
 
-	changes(t, 2, r.Client.Erase, erase)
+	changes(t, 4, r.Client.Erase, erase)
 	changes(t, 0, r.Client.Erase, erase)
 	assert.Equal(t, []string{"a1"}, r.Inbox.Strings(`SELECT id FROM postern.outbox_event WHERE payload = '' AND headers = '{}'`))
 	assert.Equal(t, 1, r.Inbox.Count("postern.inbox_conflict WHERE payload IS NULL AND envelope = '{}'"))
