@@ -154,7 +154,7 @@ func (t *term) direct(paused, requested bool) {
 	defer t.mu.Unlock()
 	t.paused = paused
 	if requested {
-		t.requested = true
+		t.requested, t.unsure = true, len(t.busy) > 0
 		t.note(true)
 	}
 	t.dispatch()

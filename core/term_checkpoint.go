@@ -87,6 +87,7 @@ func (t *term) checkpoint(ctx context.Context) error {
 		return nil
 	}
 	t.extendLease(began.Add(sendFor))
+	t.unsure = t.unsure && t.requested
 	t.resumable = append(t.resumable, resumable...)
 	t.freed = append(t.freed, receipt.Freed...)
 	if receipt.More {

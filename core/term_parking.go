@@ -16,6 +16,9 @@ type parking struct {
 	changes []change
 	// busy holds the parked rows that are in memory, or have a change waiting.
 	busy map[int64]struct{}
+	// unsure holds back sending from when requests are seen until they have been
+	// read, since they may discard rows that are busy.
+	unsure bool
 	// freed lists the keys whose blocker has gone. They stay blocked while requests
 	// wait, since those may discard the rest of their lines.
 	freed []string

@@ -49,7 +49,7 @@ type flight struct {
 func (t *term) dispatch() {
 	for t.queue.Len() > 0 && len(t.flights) < t.route.traits.Concurrency {
 		now := time.Now()
-		if t.paused || !t.stopBy.IsZero() || t.ctx.Err() != nil || now.After(t.sendUntil) {
+		if t.paused || t.unsure || !t.stopBy.IsZero() || t.ctx.Err() != nil || now.After(t.sendUntil) {
 			return
 		}
 		wait, spill := t.notBefore.Sub(now), t.spills(now)

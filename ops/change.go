@@ -306,8 +306,10 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 
 // step carries out a job's next batch.
 func (r *repair) step(tx *opsdb.Tx, operation int64, j *job) error {
-	if _, err := tx.Exec(`SELECT pg_advisory_xact_lock_shared(`+requestLockSQL+`)`, nil); err != nil {
-		return err
+	if j.Filter.Kind != Inbox {
+		if _, err := tx.Exec(`SELECT @schema@.outbox_lock_requests(true)`, nil); err != nil {
+			return err
+		}
 	}
 	batch, err := r.next(tx, j)
 	if err != nil {

@@ -104,6 +104,24 @@ type oneAtATime struct{ core.Transport }
 
 func (oneAtATime) Traits() core.Traits { return core.Traits{BatchSize: 1, Concurrency: 1} }
 
+func TestDiscardOnAPausedRouteOutlastsAPromptResume(t *testing.T) {
+	t.Parallel()
+	r := deadAndUnserved(t)
+	_, err := r.Client.Pause(t.Context(), ops.Target{Route: "q"}, opstest.Audit)
+	require.NoError(t, err)
+	r.Serve("q")
+	r.Request("discard", "a1")
+	r.WaitStatus("a1", "DISCARDED")
+	// By two checkpoints later, the relay has a2 in memory.
+	r.Inbox.WaitCount(1, "postern.outbox_checkpoint WHERE n = $1::text::bigint + 2",
+		r.Inbox.Strings(`SELECT max(n)::text FROM postern.outbox_checkpoint`)[0])
+	r.Inbox.Exec(`WITH resumed AS (DELETE FROM postern.outbox_pause RETURNING operation_id)
+		INSERT INTO postern.outbox_request (route, position, action, operation_id)
+		SELECT route, position, 'discard', operation_id FROM postern.outbox_parked, resumed`)
+	r.WaitCounts("q", ops.Counts{})
+	assert.Empty(t, r.Sent())
+}
+
 func TestDiscardReachesALineBeforeItsBlocker(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)
@@ -129,6 +147,44 @@ func TestDiscardReachesALineBeforeItsBlocker(t *testing.T) {
 	}
 	changes(t, 1101, r.Client.Discard, change)
 	assert.Equal(t, 1100, len(r.Sent()))
+}
+
+func TestDiscardOutlastsItsRoute(t *testing.T) {
+	t.Parallel()
+	t.Run("renamed", func(t *testing.T) {
+		t.Parallel()
+		r := deadAndUnserved(t)
+		delay(r, 1)
+		changes(t, 2, r.Client.Discard, byID(ops.Outbox, "a1", "s1"))
+		result, err := r.Client.RenameRoute(t.Context(), "q", "new", opstest.Audit)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, result.Changed)
+		fallDue(r)
+		r.Serve("new")
+		r.WaitCounts("new", ops.Counts{})
+		assert.Equal(t, []string{"a2"}, r.Sent())
+		assert.Equal(t, "DISCARDED DISCARDED", r.Status("a1")+" "+r.Status("s1"))
+	})
+	t.Run("taken over", func(t *testing.T) {
+		t.Parallel()
+		r := deadAndUnserved(t)
+		delay(r, 1)
+		changes(t, 2, r.Client.Discard, byID(ops.Outbox, "a1", "s1"))
+		fallDue(r)
+		r.StartRelay(core.RelayConfig{Routes: []core.Route{{Name: "new", Formerly: "q", Transport: r}}})
+		r.WaitStatus("a2", "PUBLISHED")
+		r.WaitCounts("new", ops.Counts{})
+		assert.Equal(t, []string{"a2"}, r.Sent())
+		assert.Equal(t, "DISCARDED DISCARDED", r.Status("a1")+" "+r.Status("s1"))
+	})
+	t.Run("retired", func(t *testing.T) {
+		t.Parallel()
+		r := deadAndUnserved(t)
+		result := changes(t, 2, r.Client.Discard, byID(ops.Outbox, "a1", "a2"))
+		_, err := r.Client.RetireRoute(t.Context(), "q", opstest.Audit, nil)
+		require.NoError(t, err)
+		assert.Equal(t, 2, r.Inbox.Count("postern.outbox_outcome WHERE discarded_by = $1", result.Operation))
+	})
 }
 
 func TestRetryCannotFollowADiscardThatWaits(t *testing.T) {
@@ -313,6 +369,8 @@ func TestChangesThatCannotReachDebeziumAreRefused(t *testing.T) {
 		refused(r.Client.Discard(ctx, byID(ops.Outbox, "e1")))
 		refused(r.Client.Discard(ctx, byFilter(ops.Filter{Statuses: []string{"dead"}})))
 		refused(r.Client.Erase(ctx, erase))
+		refused(r.Client.RenameRoute(ctx, "q", "new", opstest.Audit))
+		refused(r.Client.RetireRoute(ctx, "q", opstest.Audit, opstest.Yes))
 	}
 	r.Inbox.Exec(`UPDATE postern.outbox_cdc SET state = 'lost'`)
 	changes(t, 1, r.Client.Discard, byID(ops.Outbox, "e1"))

@@ -12,10 +12,6 @@ import (
 // discardWait outlasts a relay's hand-over, and the lease of one that has died.
 const discardWait = 30 * time.Second
 
-// requestLockSQL names the advisory lock that keeps a repair's batches, which share
-// it, apart from a change that takes events from their route.
-const requestLockSQL = `hashtextextended('postern requests', '@schema@.outbox_request'::regclass::oid::bigint)`
-
 // settledSQL is true of a request q whose event was parked, and has since been
 // delivered or discarded.
 const settledSQL = `(EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = q.position OFFSET 0)
@@ -62,7 +58,7 @@ func withoutDiscarded(tx *opsdb.Tx, batch []Event) ([]Event, error) {
 // its holder would have, and lets no more in until the transaction ends. The caller
 // deletes their requests and parked rows, and moves the cursor past their positions.
 func applyDiscards(tx *opsdb.Tx, route string) ([]int64, error) {
-	if _, err := tx.Exec(`SELECT pg_advisory_xact_lock(`+requestLockSQL+`)`, nil); err != nil {
+	if _, err := tx.Exec(`SELECT @schema@.outbox_lock_requests(false)`, nil); err != nil {
 		return nil, err
 	}
 	return opsdb.Values[int64](tx, `

@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/dbtx"
@@ -118,6 +119,9 @@ func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
 	if _, err := readRoute(tx, name); err != nil {
 		return nil, err
 	}
+	if err := requireRelayed(tx, result.Action, name); err != nil {
+		return nil, err
+	}
 	if err := fence(tx, name); err != nil {
 		return nil, err
 	}
@@ -127,6 +131,10 @@ func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
 	}
 	if c.routes[0].Served {
 		return nil, errorf(ErrRefused, "a relay serves the route %q; take it out of the relays' configuration first", name)
+	}
+	discards, err := applyDiscards(tx, name)
+	if err != nil {
+		return nil, err
 	}
 	w := newWhere()
 	route := w.arg(name)
@@ -138,7 +146,12 @@ func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
 	if err != nil {
 		return nil, err
 	}
-	result.Matched, result.Changed = int64(len(positions)), int64(len(positions))
+	slices.Sort(discards)
+	undelivered := slices.DeleteFunc(slices.Clone(positions), func(p int64) bool {
+		_, found := slices.BinarySearch(discards, p)
+		return found
+	})
+	result.Matched, result.Changed = int64(len(undelivered)), int64(len(undelivered))
 	mark := c.routes[0].HighWater
 	if len(positions) > 0 {
 		mark = max(mark, positions[len(positions)-1])
@@ -154,7 +167,7 @@ func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
 		return nil, err
 	}
 	// What stays open is what a late commit could fill, or has just filled.
-	return positions, setGaps(tx, name, `gaps + int8multirange(int8range(@old::bigint + 1, @mark::bigint + 1)) - (
+	return undelivered, setGaps(tx, name, `gaps + int8multirange(int8range(@old::bigint + 1, @mark::bigint + 1)) - (
 		SELECT coalesce(range_agg(span), '{}') FROM (
 			SELECT int8range(min(position), max(position) + 1) AS span FROM (
 				SELECT position, position - row_number() OVER (ORDER BY position) AS run FROM (

@@ -131,6 +131,17 @@ func TestAnIncidentFromStatusToRepair(t *testing.T) {
 	assert.Contains(t, sh.ok("retention --outbox 1ms"), "Deleted 3 outbox events")
 }
 
+func TestIDOnSeveralRoutesAsks(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Enqueue(r.Routes("mail", "quotes"), opstest.Event("a1"))
+	r.Serve("mail", "quotes")
+	r.WaitStatus("a1", "PUBLISHED")
+	sh := shellOn(t, r.URL)
+	assert.Regexp(t, `(?s)2 events selected.*"mail", "quotes".*Go on\?`, sh.exits(1, "replay", "--id", "a1", "--reason", "lost"))
+	assert.Contains(t, sh.ok("replay --id a1 --route mail --reason lost"), "replay: 1 event. Recorded as operation 1.")
+}
+
 func TestStoredTextCannotControlATerminal(t *testing.T) {
 	t.Parallel()
 	const evil = "x\x1b[2J\u009b31m\u202e\r\n\t\a\x7f"

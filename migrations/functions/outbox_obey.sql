@@ -13,8 +13,8 @@ BEGIN
             WHERE route = name AND CASE
                 WHEN action = 'replay' THEN true
                 WHEN position IN (SELECT unnest(busy)) THEN false
-                WHEN position <= high_water AND position > coalesce((
-                    SELECT last FROM @schema@.outbox_gap WHERE route = name AND first <= r.position ORDER BY first DESC LIMIT 1), 0) THEN true
+                WHEN EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = r.position OFFSET 0) THEN true
+                WHEN EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = r.position OFFSET 0) THEN true
                 ELSE (SELECT o.available_at > o.created_at FROM @schema@.outbox o WHERE o.position = r.position) IS NOT TRUE END
             ORDER BY id LIMIT most FOR UPDATE SKIP LOCKED))
         RETURNING q)

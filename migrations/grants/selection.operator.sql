@@ -1,1 +1,0 @@
-GRANT SELECT, INSERT, DELETE ON @schema@.operation_selection TO @role@;
