@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/postern/postern/core"
@@ -15,8 +16,8 @@ type Definition interface {
 // Check returns a function for [core.WriterConfig.Check] that holds every event
 // to the definitions, including events that were not made from one. It refuses,
 // with [core.ErrInvalid], a type or version that is not defined, and a payload
-// that breaks its schema or, without one, does not decode. An event that is
-// [core.Event.AuxiliaryOnly] reaches no consumer, and passes.
+// that is not JSON, breaks its schema or, without one, does not decode. An event
+// that is [core.Event.AuxiliaryOnly] reaches no consumer, and passes.
 //
 // Check panics if a type and version is given twice.
 func Check(definitions ...Definition) func(core.Event) error {
@@ -36,7 +37,7 @@ func Check(definitions ...Definition) func(core.Event) error {
 		if d == nil {
 			return fmt.Errorf("%w: %s is not among the definitions given to contract.Check", core.ErrInvalid, id)
 		}
-		if err := d.check(e.Payload); err != nil {
+		if err := cmp.Or(checkContentType(e.ContentType), d.check(e.Payload)); err != nil {
 			return fmt.Errorf("%w: version %d: %w", core.ErrInvalid, id.version, err)
 		}
 		return nil

@@ -5,9 +5,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"mime"
+	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/postern/postern/internal/text"
 )
+
+// checkContentType refuses a label that JSON would belie. The empty one means JSON.
+func checkContentType(contentType string) error {
+	media, _, _ := mime.ParseMediaType(contentType) // Empty if malformed.
+	if contentType == "" || media == "application/json" || media == "text/json" || strings.HasSuffix(media, "+json") {
+		return nil
+	}
+	return fmt.Errorf("the content type is %q, but a contract's payload is JSON; use a plain core.Event for another format",
+		text.Storable(contentType, 64))
+}
 
 // document returns the JSON text of a payload. It refuses what encoding/json
 // would quietly turn into a zero struct or replacement characters.

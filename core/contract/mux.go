@@ -67,7 +67,7 @@ func register[Tx, P any](m *Mux[Tx], t Type[P]) *step[Tx] {
 	}
 	s := &step[Tx]{
 		id:      t.id,
-		decode:  func(payload []byte) (any, error) { return decode[P](payload) },
+		decode:  t.read,
 		accepts: func(pointer any) bool { _, ok := pointer.(*P); return ok },
 	}
 	m.types[t.id.name][t.id.version] = s
@@ -81,7 +81,8 @@ func register[Tx, P any](m *Mux[Tx], t Type[P]) *step[Tx] {
 //     records as skipped.
 //   - An unknown version of a registered type is a retryable failure, so the
 //     event stays parked until a release that knows the version takes it.
-//   - An undecodable payload, or an event without a type, is a permanent failure.
+//   - A payload that does not decode or breaks its schema, or an event without a
+//     type, is a permanent failure.
 func (m *Mux[Tx]) Dispatch(ctx context.Context, tx Tx, e core.Event) error {
 	s, payload, err := m.decode(e)
 	if err != nil {
@@ -123,6 +124,10 @@ func (m *Mux[Tx]) decode(e core.Event) (*step[Tx], any, error) {
 	}
 	payload, err := s.decode(e.Payload)
 	if err != nil {
+		// JSON under another label passes, since many senders set none of their own.
+		if label := checkContentType(e.ContentType); label != nil {
+			err = fmt.Errorf("%w; %w", err, label)
+		}
 		return nil, nil, &core.Failure{Kind: core.KindPermanent, Code: "undecodable", Err: fmt.Errorf("%s: %w", id, err)}
 	}
 	return s, payload, nil

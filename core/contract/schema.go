@@ -18,7 +18,11 @@ const (
 	maxViolations = 5
 )
 
-type schema struct{ compiled *jsonschema.Schema }
+type schema struct {
+	compiled *jsonschema.Schema
+	// ofUnknown are the places of its rules for unknown fields.
+	ofUnknown []string
+}
 
 // noLoader replaces the validator's default loader, which reads local files.
 type noLoader struct{}
@@ -44,10 +48,18 @@ func compileSchema(source string) (*schema, error) {
 		return nil, err
 	}
 	compiled, err := compiler.Compile(schemaURL)
-	return &schema{compiled}, err
+	return &schema{compiled, rulesOfUnknown(nil, schemaURL+"#", parsed)}, err
 }
 
-func (s *schema) validate(payload []byte) (err error) {
+// unknownFields says whether a payload may have fields that its schema forbids.
+type unknownFields bool
+
+const (
+	refuseUnknown unknownFields = false
+	allowUnknown  unknownFields = true
+)
+
+func (s *schema) validate(payload []byte, unknown unknownFields) (err error) {
 	defer func() {
 		// The validator dereferences nil for an exponent that math/big refuses.
 		if recover() != nil {
@@ -65,6 +77,9 @@ func (s *schema) validate(payload []byte) (err error) {
 	}
 	err = s.compiled.Validate(value)
 	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
+		if unknown == allowUnknown && !s.dropUnknown(invalid) {
+			return nil
+		}
 		broken := violations(nil, invalid)
 		slices.Sort(broken)
 		return fmt.Errorf("the payload breaks its schema at %s", strings.Join(broken, ", "))

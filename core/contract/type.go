@@ -9,6 +9,7 @@ import (
 	"math"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -45,7 +46,8 @@ func Define[P any](name string, version int) Type[P] {
 	return Type[P]{id: id}
 }
 
-// WithSchema returns t with a JSON Schema that producers' payloads must satisfy.
+// WithSchema returns t with a JSON Schema that payloads must satisfy. Consumers
+// let unknown fields pass, whatever it says of them.
 // The draft is 2020-12 unless the schema names another, and formats are checked.
 // It panics if the schema is invalid or refers to another document: nothing is
 // ever fetched or read from a file.
@@ -65,13 +67,13 @@ func (t Type[P]) Version() int { return t.id.version }
 
 // Event returns e with t's name and version and the encoded payload. A payload
 // that breaks the schema is refused with [core.ErrInvalid], and so is an e that
-// already has a payload, or another type or version.
+// already has a payload, another type or version, or a ContentType that is not JSON.
 func (t Type[P]) Event(payload P, e core.Event) (core.Event, error) {
 	encoded, err := t.encode(payload)
 	if e.Payload != nil || cmp.Or(e.Type, t.id.name) != t.id.name || cmp.Or(e.Version, t.id.version) != t.id.version {
 		err = errors.New("Type, Version and Payload come from the definition; leave them unset")
 	}
-	if err != nil {
+	if err := cmp.Or(checkContentType(e.ContentType), err); err != nil {
 		return core.Event{}, fmt.Errorf("postern: event %s: %w: %w", t.id, core.ErrInvalid, err)
 	}
 	e.Type, e.Version, e.Payload = t.id.name, t.id.version, encoded
@@ -90,20 +92,29 @@ func (t Type[P]) Enqueue(ctx context.Context, w *core.Writer, tx core.Tx, payloa
 func (t Type[P]) encode(payload P) ([]byte, error) {
 	encoded, err := json.Marshal(payload)
 	if err != nil {
-		return nil, fmt.Errorf("encode the payload: %w", err)
+		return nil, fmt.Errorf("encode the payload: %w", redact.Error(err))
 	}
 	if encoded, err = document(encoded); err != nil || t.schema == nil {
 		return encoded, err
 	}
-	return encoded, t.schema.validate(encoded)
+	return encoded, t.schema.validate(encoded, refuseUnknown)
 }
 
 func (t Type[P]) identity() identity { return t.id }
 
 func (t Type[P]) check(payload []byte) error {
 	if t.schema != nil {
-		return t.schema.validate(payload)
+		return t.schema.validate(payload, refuseUnknown)
 	}
 	_, err := decode[P](payload)
 	return err
+}
+
+// read decodes a payload for a consumer.
+func (t Type[P]) read(payload []byte) (any, error) {
+	p, err := decode[P](payload)
+	if err == nil && t.schema != nil {
+		err = t.schema.validate(payload, allowUnknown)
+	}
+	return p, err
 }
