@@ -109,7 +109,7 @@ func (r *run) separate(tx *transaction, batch []*task, i int) error {
 			return errRerun
 		}
 		if tx.resetsEach = true; last {
-			_, err = tx.guard.Resume(tx.ctx, tx.db, handlers)
+			err = tx.guard.Resume(tx.ctx, tx.db, handlers)
 		}
 	}
 	if err != nil {
@@ -158,7 +158,7 @@ func (r *run) blameEnding(ctx context.Context, batch []*task, failed *handlerErr
 	}
 	reason := failed.ending
 	if !isEnding(failed.err) {
-		reason = fmt.Errorf("%w (it returned: %s)", reason, redact.Text(failed.err))
+		reason = fmt.Errorf("%w; it returned: %w", reason, failed.err)
 	}
 	culprit := slices.Index(batch, failed.task)
 	if len(batch) == 1 {

@@ -11,6 +11,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/redact"
+	"github.com/postern/postern/internal/txguard"
 )
 
 // HTTPConfig configures a [Middleware].
@@ -106,17 +107,21 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 	tx, commit := adapt(ctx, native)
 	defer func() { _ = tx.Rollback() }()
 
-	if c.Key != "" {
-		stored, err := g.records.claim(ctx, tx, c, yieldToRival)
-		if dbtx.SQLState(err) == serializationFailure {
-			err = ErrInProgress // The rival committed after this snapshot was taken.
-		}
-		if err != nil {
-			return nil, err
-		}
-		if stored != nil {
-			return replay(stored)
-		}
+	var stored *response
+	var open *txguard.Guard
+	if c.Key == "" {
+		open, err = txguard.Open(ctx, tx, g.records.schema, "postern_request")
+		err = g.records.schema.Explain(err)
+	} else {
+		stored, open, err = g.records.claim(ctx, tx, c, yieldToRival)
+	}
+	switch {
+	case dbtx.SQLState(err) == serializationFailure:
+		return nil, ErrInProgress // The rival committed after this snapshot was taken.
+	case err != nil:
+		return nil, err
+	case stored != nil:
+		return replay(stored)
 	}
 
 	answer := newReply(w.Header())
@@ -126,11 +131,18 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 	case answer.tooLarge:
 		return nil, errResponseTooLarge
 	case answer.status >= http.StatusBadRequest:
-		return answer, nil
-	case c.Key != "":
-		if err := g.records.complete(ctx, tx, c, answer.stored()); err != nil {
+		// The status would tell the client that nothing happened.
+		if _, err := open.Reset(ctx, tx); errors.Is(err, txguard.ErrEscaped) {
 			return nil, err
 		}
+		return answer, nil
+	case c.Key != "":
+		err = g.records.complete(ctx, tx, open, c, answer.stored())
+	default:
+		_, err = tx.ExecContext(ctx, open.CloseSQL())
+	}
+	if err != nil {
+		return nil, txguard.Explain(err)
 	}
 	if err := commit(); err != nil {
 		return nil, fmt.Errorf("commit: %w", err)
@@ -149,7 +161,9 @@ func problemOf(err error) *problem {
 		return &problem{http.StatusConflict, "A request with this Idempotency-Key is still running. Send it again later."}
 	case errors.Is(err, ErrConflict):
 		return &problem{http.StatusUnprocessableEntity, "This Idempotency-Key was already used for a different request."}
-	case errors.Is(err, ErrInvalid), errors.Is(err, errResponseTooLarge), errors.Is(err, core.ErrSchema):
+	case errors.Is(err, txguard.ErrEscaped):
+		return &problem{http.StatusInternalServerError, "The request may have been carried out in part."}
+	case errors.Is(err, txguard.ErrEnded), errors.Is(err, ErrInvalid), errors.Is(err, errResponseTooLarge), errors.Is(err, core.ErrSchema):
 		return &problem{http.StatusInternalServerError, "The request could not be carried out."}
 	}
 	return &problem{http.StatusServiceUnavailable, "The request may not have been carried out. Send it again with the same Idempotency-Key."}

@@ -6,21 +6,26 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/txguard"
 )
 
 const (
 	// Format 1 let Do, which is what waits, store a record with no caller.
 	claimSQL = `SELECT CASE WHEN outcome = 'CLAIMED' AND $5::boolean AND EXISTS (SELECT FROM @schema@.idempotency_record
 	WHERE (tenant_id, idempotency_key, command_type, request_hash) = ('', $2::text, $3::text, $4::bytea))
-	THEN 'NO_CALLER' ELSE outcome END, coalesce(http_status, 0), coalesce(http_headers, ''), body
+	THEN 'NO_CALLER' ELSE outcome END, coalesce(http_status, 0), coalesce(http_headers, ''), body,
+	CASE outcome WHEN 'CLAIMED' THEN @schema@.guard_transaction($7::text) ELSE '' END
 FROM @schema@.claim_command($1::text, $2::text, $3::text, $4::bytea, $5::boolean, $6::float8)`
-	completeSQL = `SELECT @schema@.complete_command($1::text, $2::text, $3::integer, $4::text, $5::bytea)`
-	ownSQL      = ` AND @schema@.own_command($1::text, $2::text, $6::text)`
+	completeSQL = `SELECT @schema@.complete_command($1::text, $2::text, $3::integer, $4::text, $5::bytea)
+	AND @schema@.close_guard($6::text::refcursor)`
+	ownSQL = ` AND @schema@.own_command($1::text, $2::text, $7::text)`
 )
 
 const defaultRetention = 7 * 24 * time.Hour
@@ -57,41 +62,47 @@ func newRecords(schemaName string, retention time.Duration) (records, error) {
 	return records{schema, cmp.Or(retention, defaultRetention), schema.SQL(claimSQL), schema.SQL(completeSQL), schema.SQL(completeSQL + ownSQL)}, err
 }
 
-// claim returns the command's stored response, or nil once tx holds its key.
-func (r records) claim(ctx context.Context, tx core.Tx, c Command, rival onRival) (*response, error) {
-	var outcome string
+var guards atomic.Uint64
+
+// guardName is new each time, since commands can nest.
+func guardName() string { return "postern_command_" + strconv.FormatUint(guards.Add(1), 10) }
+
+// claim returns the command's stored response, or else a guard once tx holds its
+// key. tx cannot commit before complete.
+func (r records) claim(ctx context.Context, tx core.Tx, c Command, rival onRival) (*response, *txguard.Guard, error) {
+	var outcome, opened string
 	var stored response
-	hash := sha256.Sum256(c.Request)
-	err := dbtx.QueryRow(ctx, tx, r.claimSQL, c.caller(), c.Key, c.Type, hash[:], bool(rival), r.retention.Seconds()).
-		Scan(&outcome, &stored.status, &stored.headers, &stored.body)
+	hash, name := sha256.Sum256(c.Request), guardName()
+	err := dbtx.QueryRow(ctx, tx, r.claimSQL, c.caller(), c.Key, c.Type, hash[:], bool(rival), r.retention.Seconds(), name).
+		Scan(&outcome, &stored.status, &stored.headers, &stored.body, &opened)
 	switch {
 	case err != nil:
-		return nil, r.schema.Explain(err)
+		return nil, nil, r.schema.Explain(err)
 	case outcome == "CLAIMED":
-		return nil, nil
+		return nil, txguard.Opened(name, opened), nil
 	case outcome == "COMPLETED":
-		return &stored, nil
+		return &stored, nil, nil
 	case outcome == "CONFLICT":
-		return nil, ErrConflict
+		return nil, nil, ErrConflict
 	case outcome == "NO_CALLER":
 		// Running it might repeat the effect, and replaying it might answer a stranger.
-		return nil, fmt.Errorf("%w: one that named no caller, and whose record has yet to expire", ErrConflict)
+		return nil, nil, fmt.Errorf("%w: one that named no caller, and whose record has yet to expire", ErrConflict)
 	}
-	return nil, ErrInProgress
+	return nil, nil, ErrInProgress
 }
 
-// complete stores the response of a command that tx has claimed.
-func (r records) complete(ctx context.Context, tx core.Tx, c Command, answer response) error {
+// complete stores the response of a command that tx has claimed, and closes its guard.
+func (r records) complete(ctx context.Context, tx core.Tx, g *txguard.Guard, c Command, answer response) error {
 	if len(answer.body)+len(answer.headers) > maxResponseBytes {
 		return errResponseTooLarge
 	}
 	var held bool
-	query, args := r.completeSQL, []any{c.caller(), c.Key, int64(answer.status), answer.headers, answer.body}
+	query, args := r.completeSQL, []any{c.caller(), c.Key, int64(answer.status), answer.headers, answer.body, g.Name}
 	// A Tenant alone may be any kind of scope, so it proves nothing about the owner.
 	if c.Scope != "" && c.Tenant != "" {
 		query, args = r.ownSQL, append(args, c.Tenant)
 	}
-	err := r.schema.Explain(dbtx.QueryRow(ctx, tx, query, args...).Scan(&held))
+	err := g.Aside(ctx, tx, func() error { return r.schema.Explain(dbtx.QueryRow(ctx, tx, query, args...).Scan(&held)) })
 	if err == nil && !held {
 		err = errors.New("the command rolled back its own record")
 	}

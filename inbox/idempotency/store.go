@@ -37,8 +37,8 @@ func New(cfg Config) (*Store, error) {
 }
 
 // Do calls run, unless the command's key has been used, and stores its response
-// of up to 8 MiB in tx. run must make its changes in tx. The caller commits, and
-// only then passes the response on.
+// of up to 8 MiB in tx. run must make its changes in tx, and cannot commit it.
+// The caller commits, and only then passes the response on.
 //
 // A repeat returns the stored response, or [ErrConflict] if its type or request
 // differs. A concurrent repeat waits for the first transaction to end. If that
@@ -68,7 +68,7 @@ func (s *Store) Do(ctx context.Context, tx core.Tx, c Command, run func(context.
 		}
 	}()
 
-	stored, err := s.records.claim(ctx, tx, c, waitForRival)
+	stored, guard, err := s.records.claim(ctx, tx, c, waitForRival)
 	if err != nil {
 		return failed(err)
 	}
@@ -78,7 +78,7 @@ func (s *Store) Do(ctx context.Context, tx core.Tx, c Command, run func(context.
 		if result.Response, err = run(ctx); err != nil {
 			return Result{}, err
 		}
-		if err := s.records.complete(ctx, tx, c, response{body: result.Response}); err != nil {
+		if err := s.records.complete(ctx, tx, guard, c, response{body: result.Response}); err != nil {
 			return failed(err)
 		}
 	}

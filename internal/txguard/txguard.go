@@ -35,7 +35,8 @@ var (
 
 // Guard is an open guard.
 type Guard struct {
-	name string
+	// Name is the cursor's.
+	Name string
 	// XID is the transaction's id.
 	XID string
 	// settings are the role and search path from before the handler.
@@ -59,12 +60,12 @@ func Opened(name, value string) *Guard {
 // Open opens a guard in a statement of its own.
 func Open(ctx context.Context, tx dbtx.Tx, schema pgschema.Name, name string) (*Guard, error) {
 	var value string
-	err := dbtx.QueryRow(ctx, tx, `SELECT `+OpenSQL(schema, name)).Scan(&value)
+	err := dbtx.QueryRow(ctx, tx, schema.SQL(`SELECT @schema@.guard_transaction($1::text)`), name).Scan(&value)
 	return Opened(name, value), err
 }
 
 // CloseSQL is the statement that allows a commit. Pass its error to [Explain].
-func (g *Guard) CloseSQL() string { return "CLOSE " + g.name }
+func (g *Guard) CloseSQL() string { return "CLOSE " + g.Name }
 
 // Explain returns [ErrEnded] or [ErrEscaped] if that is why a statement of
 // Postern's failed, and otherwise err.
@@ -79,35 +80,38 @@ func Explain(err error) error {
 }
 
 // It names nothing of Postern's, which the handler's role may not be allowed to see.
-const swapSQL = `SELECT guarded, current::text, CASE WHEN guarded AND current <> wanted THEN concat(
-		set_config('session_authorization', wanted[1], true), set_config('role', wanted[2], true),
-		set_config('search_path', wanted[3], true)) END IS NOT NULL
-	FROM (SELECT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE name = $1::text) AS guarded, $2::text::text[] AS wanted,
-		ARRAY[current_setting('session_authorization'), current_setting('role'), current_setting('search_path')] AS current
-		OFFSET 0) s`
+const swapSQL = `SELECT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE name = $1::text), current::text,
+		CASE WHEN current <> wanted THEN concat(set_config('session_authorization', wanted[1], true),
+			set_config('role', wanted[2], true), set_config('search_path', wanted[3], true)) END IS NOT NULL
+	FROM (SELECT ARRAY[current_setting('session_authorization'), current_setting('role'), current_setting('search_path')],
+		$2::text::text[] OFFSET 0) settings (current, wanted)`
+
+// swap puts settings in force, and returns those that it replaced, or "" if none.
+func (g *Guard) swap(ctx context.Context, tx dbtx.Tx, settings string) (open bool, replaced string, err error) {
+	var changed bool
+	if err = dbtx.QueryRow(ctx, tx, swapSQL, g.Name, settings).Scan(&open, &replaced, &changed); !changed {
+		replaced = ""
+	}
+	return open, replaced, Explain(err)
+}
 
 // Reset checks that the guard stands, and goes back to the role and search path
 // from before the handler. It returns the handler's, or "" if they were the same.
-func (g *Guard) Reset(ctx context.Context, tx dbtx.Tx) (replaced string, err error) {
-	return g.Resume(ctx, tx, g.settings)
+func (g *Guard) Reset(ctx context.Context, tx dbtx.Tx) (handlers string, err error) {
+	open, handlers, err := g.swap(ctx, tx, g.settings)
+	if err == nil && !open {
+		err = ErrEscaped
+	}
+	return handlers, err
 }
 
 // Resume brings back what [Guard.Reset] replaced, so that deferred triggers run
 // as the handler meant them to.
-func (g *Guard) Resume(ctx context.Context, tx dbtx.Tx, settings string) (replaced string, err error) {
-	if settings == "" {
-		return "", nil
+func (g *Guard) Resume(ctx context.Context, tx dbtx.Tx, handlers string) (err error) {
+	if handlers != "" {
+		_, _, err = g.swap(ctx, tx, handlers)
 	}
-	var guarded, changed bool
-	switch err := dbtx.QueryRow(ctx, tx, swapSQL, g.name, settings).Scan(&guarded, &replaced, &changed); {
-	case err != nil:
-		return "", Explain(err)
-	case !guarded:
-		return "", ErrEscaped
-	case !changed:
-		return "", nil
-	}
-	return replaced, nil
+	return err
 }
 
 // Aside runs statements of Postern's after a handler, outside its role and search path.
@@ -117,7 +121,7 @@ func (g *Guard) Aside(ctx context.Context, tx dbtx.Tx, statements func() error) 
 		err = statements()
 	}
 	if err == nil {
-		_, err = g.Resume(ctx, tx, handlers)
+		err = g.Resume(ctx, tx, handlers)
 	}
 	return err
 }
