@@ -1,0 +1,1 @@
+GRANT EXECUTE ON FUNCTION @schema@.guard_transaction, @schema@.inbox_unapply TO @role@;

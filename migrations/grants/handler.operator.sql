@@ -1,0 +1,1 @@
+GRANT EXECUTE ON FUNCTION @schema@.inbox_unapply TO @role@;
