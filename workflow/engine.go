@@ -17,7 +17,8 @@ const (
 
 // Command is a submitted command, as an [Engine] gets it.
 type Command struct {
-	// ID stays the same through every retry and replay.
+	// ID stays the same through every retry and replay. A command that replaces a
+	// discarded one comes under that one's ID.
 	ID     string
 	Type   CommandType
 	Tenant string
@@ -25,6 +26,10 @@ type Command struct {
 	Name        string
 	BusinessKey string
 	Variables   Variables
+	// Unmarked tells [Engine.Find] that a start may have been called for by a
+	// release that left no trace of ID in the engine. Any instance of the process
+	// with the business key then counts.
+	Unmarked bool
 }
 
 // payload is the part of a command that has no column in the outbox.

@@ -148,7 +148,7 @@ func (r *rig) submit(submit func(context.Context, core.Tx) (bool, error)) (id st
 		submitted, err := submit(ctx, core.Pgx(tx))
 		require.NoError(r.t, err)
 		require.True(r.t, submitted)
-		return tx.QueryRow(ctx, "SELECT id FROM postern.workflow_record WHERE xmin = pg_current_xact_id()::xid").Scan(&id)
+		return tx.QueryRow(ctx, "SELECT id FROM postern.workflow_record WHERE submitted_in = pg_current_xact_id()").Scan(&id)
 	}))
 	return id
 }

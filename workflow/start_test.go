@@ -7,6 +7,7 @@ import (
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -36,7 +37,7 @@ func TestStartSendsTypedVariables(t *testing.T) {
 
 	got := map[string]string{}
 	for _, v := range r.engine.Variables(r.process) {
-		got[v.Name] = v.Type + " " + string(v.Value)
+		got[strings.Replace(v.Name, strings.ReplaceAll(id, "-", ""), "ID", 1)] = v.Type + " " + string(v.Value)
 		if v.Type == "Bytes" { // A listing leaves them out.
 			resp, err := http.Get(r.engine.URL + "/history/variable-instance/" + v.ID + "/data")
 			require.NoError(t, err)
@@ -51,7 +52,7 @@ func TestStartSendsTypedVariables(t *testing.T) {
 	delete(got, "time")
 	assert.Equal(t, map[string]string{
 		"text": `String "${żółć}"`, "yes": "Boolean true", "long": "Long 9223372036854775807", "int": "Integer -1",
-		"double": "Double 2.0", "bytes": "Bytes 00ff", "null": "Null null",
+		"double": "Double 2.0", "bytes": "Bytes 00ff", "null": "Null null", "postern_ID": "Boolean true",
 	}, got)
 }
 

@@ -40,12 +40,23 @@ func query[T any](ctx context.Context, s *store, scan pgx.RowToFunc[T], sql stri
 	return values, nil
 }
 
-// progress is what has happened to a command so far.
+// progress is what has happened to a command so far. A replacement has the
+// progress of the discarded command that it replaces.
 type progress struct {
 	completed bool
-	attempts  int
-	// restarted means that the database may have lost the record of a call.
-	restarted bool
+	// replacedBy is the id of the command that has taken this one's place.
+	replacedBy string
+	// firstID is the id by which the engine knows the command.
+	firstID string
+	// remembered is the instance of an earlier submission whose record is gone.
+	remembered string
+	attempts   int
+	// called means that the engine may have had a call, recorded or not.
+	called bool
+	// unmarked means that format 1 may have made one.
+	unmarked bool
+	// failedOver means that a former server may have left one running.
+	failedOver bool
 	// running is how much longer the last call may be running.
 	running time.Duration
 	waited  time.Duration
@@ -53,28 +64,47 @@ type progress struct {
 	behind string
 }
 
+// Facts about the record c. A restart may be a failover or a restore, which can
+// lose the record of a call. A restore can lose the whole command, which its
+// event then submits again.
+const (
+	restartedSQL = `c.server_started_at <> pg_postmaster_start_time()`
+	calledSQL    = `(c.attempt_count > 0 OR c.source_event_id IS NOT NULL OR c.first_id IS NOT NULL OR ` + restartedSQL + `)`
+	unmarkedSQL  = `(c.unmarked OR c.attempt_count > c.marked_attempt OR ` + restartedSQL + `)`
+	timelineSQL  = `left(pg_walfile_name(pg_current_wal_lsn()), 8)`
+	// The writer misses this when the record is deleted as it submits.
+	rememberedSQL = `(SELECT d.process_instance_id FROM @schema@.workflow_done d
+		WHERE d.hash = @schema@.command_hash(c.command_type, c.tenant_id, c.business_key, c.dedup_key))`
+	// Format 1 allowed a call only seconds, so the grace, $2, is added to its deadline.
+	deadlineSQL = `(c.call_deadline + CASE WHEN c.attempt_count > c.marked_attempt THEN $2::interval ELSE interval '0' END)`
+)
+
 // The relay keeps a business key's commands in order, but lets them pass one that
 // is put off. That is right only if it is a message that nothing was waiting for.
-const progressSQL = `SELECT c.completed_at IS NOT NULL, c.attempt_count, c.server_started_at <> pg_postmaster_start_time(),
-	coalesce(ceil(extract(epoch FROM c.call_deadline - clock_timestamp()) * 1000), 0)::bigint,
+const progressSQL = `SELECT c.completed_at IS NOT NULL, coalesce(c.replaced_by, ''), coalesce(c.first_id, c.id),
+	coalesce(` + rememberedSQL + `, ''), c.attempt_count, ` + calledSQL + `, ` + unmarkedSQL + `,
+	CASE WHEN ` + restartedSQL + ` THEN (c.timeline <> ` + timelineSQL + `) IS TRUE ELSE false END,
+	coalesce(ceil(extract(epoch FROM ` + deadlineSQL + ` - clock_timestamp()) * 1000), 0)::bigint,
 	(extract(epoch FROM c.waited) * 1000)::bigint,
 	coalesce((
 		SELECT e.id FROM @schema@.workflow_record e
 		WHERE c.command_type = 'CORRELATE_MESSAGE' AND e.business_key = c.business_key AND e.created_at < c.created_at
 			AND e.completed_at IS NULL AND e.tenant_id IS NOT DISTINCT FROM c.tenant_id AND e.route = c.route
-			AND e.waited = interval '0'
-			AND (SELECT status NOT IN ('DISCARDED', 'MISROUTED') AND (status <> 'DEAD' OR command_type = 'START_PROCESS')
+			AND e.waited = interval '0' AND e.replaced_by IS NULL
+			AND (SELECT status NOT IN ('DISCARDED', 'MISROUTED')
+					AND (status <> 'DEAD' OR command_type = 'START_PROCESS' AND last_error_code IS DISTINCT FROM 'already_applied')
 				FROM @schema@.workflow_command WHERE id = e.id)
 		LIMIT 1), '')
 FROM @schema@.workflow_record c WHERE c.id = $1::text`
 
-func (s *store) progress(ctx context.Context, id string) (progress, error) {
+func (s *store) progress(ctx context.Context, id string, grace time.Duration) (progress, error) {
 	rows, err := query(ctx, s, func(row pgx.CollectableRow) (p progress, err error) {
 		var running, waited int64
-		err = row.Scan(&p.completed, &p.attempts, &p.restarted, &running, &waited, &p.behind)
+		err = row.Scan(&p.completed, &p.replacedBy, &p.firstID, &p.remembered, &p.attempts, &p.called, &p.unmarked, &p.failedOver,
+			&running, &waited, &p.behind)
 		p.running, p.waited = time.Duration(running)*time.Millisecond, time.Duration(waited)*time.Millisecond
 		return p, err
-	}, progressSQL, id)
+	}, progressSQL, id, grace)
 	switch {
 	case err != nil:
 		return progress{}, err
@@ -84,19 +114,50 @@ func (s *store) progress(ctx context.Context, id string) (progress, error) {
 	return rows[0], nil
 }
 
-const claimSQL = `UPDATE @schema@.workflow_record
-SET attempt_count = attempt_count + 1, call_deadline = clock_timestamp() + $4::interval,
-	recheck_until = CASE WHEN call_deadline IS NOT NULL AND command_type = 'START_PROCESS'
-		THEN clock_timestamp() + $5::interval ELSE recheck_until END
-WHERE id = $1::text AND completed_at IS NULL AND attempt_count = $2::integer
-	AND ($3::boolean OR server_started_at = pg_postmaster_start_time())
+const presumeSQL = `UPDATE @schema@.workflow_record
+SET call_deadline = greatest(call_deadline, clock_timestamp() + $2::interval), timeline = ` + timelineSQL + `
+WHERE id = $1::text RETURNING true`
+
+// presume records that a former server's call may run for the given time.
+func (s *store) presume(ctx context.Context, id string, longest time.Duration) error {
+	_, err := query(ctx, s, pgx.RowTo[bool], presumeSQL, id, longest)
+	return err
+}
+
+const claimSQL = `UPDATE @schema@.workflow_record c
+SET attempt_count = attempt_count + 1, marked_attempt = attempt_count + 1, unmarked = ` + unmarkedSQL + `,
+	call_deadline = clock_timestamp() + $4::interval,
+	recheck_until = CASE WHEN call_deadline IS NOT NULL THEN clock_timestamp() + $5::interval ELSE recheck_until END
+WHERE id = $1::text AND completed_at IS NULL AND replaced_by IS NULL AND attempt_count = $2::integer
+	AND ($3::boolean OR NOT ` + calledSQL + `) AND ` + rememberedSQL + ` IS NULL
 RETURNING true`
 
 // claim records a call that may run for the given time. It returns false if the
 // command's progress is no longer past.
 func (s *store) claim(ctx context.Context, id string, past progress, longest time.Duration) (bool, error) {
-	rows, err := query(ctx, s, pgx.RowTo[bool], claimSQL, id, past.attempts, past.restarted, longest, recheckPeriod)
+	rows, err := query(ctx, s, pgx.RowTo[bool], claimSQL, id, past.attempts, past.called, longest, recheckPeriod)
 	return len(rows) == 1, err
+}
+
+// A replacement counts on from the calls of the command that it replaces, so the
+// first with its count made the last call.
+const callerSQL = `SELECT e.id
+FROM @schema@.workflow_record c
+CROSS JOIN LATERAL (
+	SELECT e.id, e.route FROM @schema@.workflow_record e
+	WHERE e.business_key = c.business_key AND coalesce(e.first_id, e.id) = c.first_id AND e.attempt_count = c.attempt_count
+	ORDER BY e.created_at LIMIT 1) e
+WHERE c.id = $1::text AND e.id <> c.id
+	AND NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.route = e.route AND o.id = e.id AND o.payload = $2::bytea)`
+
+// otherCaller returns the replaced command that made a replacement's last call,
+// or "" if there is none or it had the same payload.
+func (s *store) otherCaller(ctx context.Context, id string, payload []byte) (string, error) {
+	rows, err := query(ctx, s, pgx.RowTo[string], callerSQL, id, payload)
+	if len(rows) == 0 {
+		return "", err
+	}
+	return rows[0], nil
 }
 
 const endSQL = `UPDATE @schema@.workflow_record SET call_deadline = NULL, waited = $3::interval
@@ -126,26 +187,37 @@ func (s *store) complete(ctx context.Context, id string, instances []string) (du
 	return rows[0], nil
 }
 
-// doubt is a start that may yet turn out to have two instances.
+// doubt is a command whose unanswered call may yet turn out to have taken effect.
 type doubt struct {
 	Command
+	id string
 	// last means that one more look ends the watch.
 	last bool
 }
 
-const doubtsSQL = `SELECT id, coalesce(tenant_id, ''), name, business_key, recheck_until < now()
-FROM @schema@.workflow_record WHERE recheck_until IS NOT NULL AND route = $1::text ORDER BY recheck_until LIMIT 100`
+const (
+	doubtSQL = `SELECT c.id, coalesce(c.first_id, c.id), c.command_type, coalesce(c.tenant_id, ''), c.name, c.business_key,
+	c.unmarked OR c.attempt_count > c.marked_attempt, `
+	doubtsSQL = `(` + doubtSQL + `recheck_until < now()
+FROM @schema@.workflow_record c WHERE recheck_until IS NOT NULL AND route = $1::text ORDER BY recheck_until LIMIT 100)
+UNION ALL (` + doubtSQL + deadlineSQL + ` < now()
+FROM @schema@.workflow_record c
+WHERE completed_at IS NULL AND call_deadline IS NOT NULL AND recheck_until IS NULL AND route = $1::text AND replaced_by IS NULL
+	AND (SELECT status FROM @schema@.workflow_command WHERE id = c.id) = 'DISCARDED'
+ORDER BY created_at LIMIT 100)`
+)
 
-func (s *store) doubts(ctx context.Context, route string) ([]doubt, error) {
+func (s *store) doubts(ctx context.Context, route string, grace time.Duration) ([]doubt, error) {
 	return query(ctx, s, func(row pgx.CollectableRow) (d doubt, err error) {
-		d.Type = StartProcess
-		err = row.Scan(&d.ID, &d.Tenant, &d.Name, &d.BusinessKey, &d.last)
+		err = row.Scan(&d.id, &d.ID, &d.Type, &d.Tenant, &d.Name, &d.BusinessKey, &d.Unmarked, &d.last)
 		return d, err
-	}, doubtsSQL, route)
+	}, doubtsSQL, route, grace)
 }
 
-const dropDoubtSQL = `UPDATE @schema@.workflow_record SET recheck_until = NULL
-WHERE id = $1::text AND recheck_until < now() RETURNING true`
+// A repeated command loses its watch, and a discarded one its deadline.
+const dropDoubtSQL = `UPDATE @schema@.workflow_record
+SET recheck_until = NULL, call_deadline = CASE WHEN recheck_until IS NOT NULL THEN call_deadline END
+WHERE id = $1::text AND coalesce(recheck_until, call_deadline) < now() RETURNING true`
 
 func (s *store) dropDoubt(ctx context.Context, id string) error {
 	_, err := query(ctx, s, pgx.RowTo[bool], dropDoubtSQL, id)

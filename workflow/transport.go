@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,7 +12,11 @@ import (
 )
 
 // pollPause is the wait before a command looks again at what it is waiting for.
-const pollPause = time.Second
+// It grows to maxPollPause as a call stays unanswered.
+const (
+	pollPause    = time.Second
+	maxPollPause = 5 * time.Second
+)
 
 var errNotCommand = &core.Failure{
 	Kind: core.KindPermanent, Code: "not_a_command",
@@ -48,53 +53,87 @@ func (t transport) deliver(ctx context.Context, m *core.Message) error {
 
 	// Most starts have no past to look into.
 	if readable && c.Type == StartProcess {
-		if called, err := t.call(ctx, c, p, progress{}); called || err != nil {
+		if called, err := t.call(ctx, m.ID, c, p, progress{}); called || err != nil {
 			return err
 		}
 	}
 
-	past, err := t.store.progress(ctx, c.ID)
+	past, err := t.store.progress(ctx, m.ID, t.cfg.Grace)
 	switch {
 	case err != nil || past.completed:
 		return err
+	case past.replacedBy != "":
+		return superseded("replaced", fmt.Errorf("it was discarded, and command %s has taken its place; discard it again", past.replacedBy))
+	case past.remembered != "":
+		return t.complete(ctx, m.ID, []string{past.remembered})
 	case !readable:
 		return errNotCommand
+	case past.failedOver:
+		past.running = t.longestCall()
+		if err := t.store.presume(ctx, m.ID, past.running); err != nil {
+			return err
+		}
 	}
-	if past.attempts > 0 || past.restarted {
-		found, err := t.find(ctx, c)
+	c.ID, c.Unmarked = past.firstID, past.unmarked
+	if past.called {
+		found, err := t.find(ctx, m.ID, c)
 		if err != nil {
 			return err
 		}
 		if len(found) > 0 {
-			return t.complete(ctx, c, found)
+			return t.adopt(ctx, m, past, found)
 		}
 	}
 	// Finding nothing counts only if the last call was over before the look.
 	if past.running > 0 {
-		return putOff("in_doubt", min(past.running, pollPause), errors.New("the last call was not answered, and may still be running in the engine"))
+		pause := min(max((t.longestCall()-past.running)/50, pollPause), maxPollPause, past.running)
+		return putOff("in_doubt", pause, errors.New("the last call was not answered, and may still be running in the engine"))
 	}
 	if past.behind != "" {
 		return putOff("behind_command", pollPause, fmt.Errorf("waiting for command %s", past.behind))
 	}
-	if called, err := t.call(ctx, c, p, past); called || err != nil {
+	if called, err := t.call(ctx, m.ID, c, p, past); called || err != nil {
 		return err
 	}
 	return putOff("in_doubt", pollPause, errors.New("another worker has called the engine"))
 }
 
+// adopt takes the effect of an earlier call as a command's result, unless that
+// call was a discarded command's and carried other variables.
+func (t transport) adopt(ctx context.Context, m *core.Message, past progress, instances []string) error {
+	if past.firstID == m.ID {
+		return t.complete(ctx, m.ID, instances)
+	}
+	caller, err := t.store.otherCaller(ctx, m.ID, m.Payload)
+	if err != nil {
+		return err
+	}
+	if err := t.complete(ctx, cmp.Or(caller, m.ID), instances); err != nil || caller == "" {
+		return err
+	}
+	return superseded("already_applied", fmt.Errorf(
+		"the discarded command %s had taken effect on instance %s, with its own variables; correct them in the engine, and discard this one",
+		caller, instances[0]))
+}
+
+// superseded fails a command whose work is another's, so nothing need wait for it.
+func superseded(code string, reason error) error {
+	return &core.Failure{Kind: core.KindPermanent, Code: code, HoldsNothing: true, Err: reason}
+}
+
 // call records an attempt and makes it, unless the record is no longer as past
 // describes it.
-func (t transport) call(ctx context.Context, c Command, p payload, past progress) (called bool, err error) {
+func (t transport) call(ctx context.Context, id string, c Command, p payload, past progress) (called bool, err error) {
 	// This deadline starts before the recorded one, so a worker that stalls
 	// between the two steps sends nothing late.
 	limited, cancel := context.WithTimeout(ctx, t.cfg.Timeout)
 	defer cancel()
-	if claimed, err := t.store.claim(limited, c.ID, past, t.longestCall()); !claimed {
+	if claimed, err := t.store.claim(limited, id, past, t.longestCall()); !claimed {
 		return false, err
 	}
 	instance, err := t.cfg.Engine.Execute(limited, c)
 	if err == nil {
-		return true, t.complete(ctx, c, []string{instance})
+		return true, t.complete(ctx, id, []string{instance})
 	}
 
 	waited := past.waited
@@ -103,17 +142,17 @@ func (t transport) call(ctx context.Context, c Command, p payload, past progress
 	} else if _, ended := errors.AsType[endedError](err); !ended {
 		return true, err
 	}
-	if recordErr := t.store.end(ctx, c.ID, past.attempts+1, waited); recordErr != nil {
+	if recordErr := t.store.end(ctx, id, past.attempts+1, waited); recordErr != nil {
 		return true, recordErr
 	}
 	return true, err
 }
 
-func (t transport) complete(ctx context.Context, c Command, instances []string) error {
+func (t transport) complete(ctx context.Context, id string, instances []string) error {
 	// Recording a success is worth a moment of a relay that is stopping.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 	defer cancel()
-	return t.record(ctx, c, instances)
+	return t.record(ctx, id, instances)
 }
 
 // notWaiting adds up a message's pauses rather than read the clock, so that an

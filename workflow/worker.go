@@ -28,7 +28,7 @@ type WorkerConfig struct {
 	Timeout time.Duration
 	// Grace is how long after Timeout an unanswered call is still taken to be
 	// running. Its command is not repeated before then, so Timeout plus Grace
-	// must exceed the engine's longest transaction. The default is 20 s.
+	// must exceed the engine's longest transaction. The default is 5 minutes.
 	Grace time.Duration
 	// Logger is told of duplicate instances. The default is [slog.Default].
 	Logger *slog.Logger
@@ -43,7 +43,7 @@ func (cfg *WorkerConfig) prepare() error {
 	}
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, 8)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 10*time.Second)
-	cfg.Grace = cmp.Or(cfg.Grace, 20*time.Second)
+	cfg.Grace = cmp.Or(cfg.Grace, 5*time.Minute)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	return nil
 }
@@ -89,7 +89,7 @@ func NewWorkerWithConn(conn *pgx.ConnConfig, cfg WorkerConfig) (*Worker, error) 
 	return w, nil
 }
 
-// Close ends the watch for duplicates and closes the worker's connections.
+// Close ends the watch over unanswered calls and closes the worker's connections.
 func (w *Worker) Close() {
 	w.closed.Do(func() {
 		w.stop()
@@ -116,8 +116,15 @@ func (w *Worker) Route(name string) core.Route {
 // longestCall is how long a call is taken to be running if nothing answers it.
 func (w *Worker) longestCall() time.Duration { return w.cfg.Timeout + w.cfg.Grace }
 
-func (w *Worker) find(ctx context.Context, c Command) ([]string, error) {
+// find returns the instances on which the command with this id took effect.
+func (w *Worker) find(ctx context.Context, id string, c Command) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, w.cfg.Timeout)
 	defer cancel()
+	found, err := w.cfg.Engine.Find(ctx, c)
+	if err != nil || len(found) > 0 || !c.Unmarked || c.ID == id {
+		return found, err
+	}
+	// Format 1 sends a replacement under its own id.
+	c.ID = id
 	return w.cfg.Engine.Find(ctx, c)
 }

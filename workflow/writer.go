@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/cause"
 	"github.com/postern/postern/internal/pgschema"
@@ -61,7 +63,9 @@ type Message struct {
 type Writer struct {
 	events *core.Writer
 	schema pgschema.Name
-	sql    string
+	source string
+
+	submitSQL, differsSQL string
 }
 
 // NewWriter returns a Writer, or an error that names the bad field.
@@ -74,12 +78,16 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{events: events, schema: schema, sql: schema.SQL(submitSQL)}, nil
+	return &Writer{events: events, schema: schema, source: cfg.Source, submitSQL: schema.SQL(submitSQL), differsSQL: schema.SQL(differsSQL)}, nil
 }
 
 // Start submits a command in tx, in one round trip. It returns false, and stores
-// nothing, if that process was already submitted for the business key. A bad
-// field gives [core.ErrInvalid], and leaves tx usable.
+// nothing, if that process was already submitted for the business key and has not
+// been discarded.
+//
+// A bad field gives [core.ErrInvalid]. So does a repeat with other variables in
+// the transaction that submitted the first, for the same event. Both leave tx
+// usable.
 func (w *Writer) Start(ctx context.Context, tx core.Tx, s Start) (submitted bool, err error) {
 	if err := cmp.Or(checkName("Process", s.Process), text.CheckEnds("Process", s.Process)); err != nil {
 		return false, invalid(StartProcess, err)
@@ -123,17 +131,27 @@ func (w *Writer) submit(ctx context.Context, tx core.Tx, c Command, dedupKey str
 	}
 	source := cause.From(ctx)
 	s := &submission{Tx: tx, store: func(m core.Message) (bool, error) {
-		result, err := tx.ExecContext(ctx, w.sql,
-			m.ID, m.Route, m.Tenant, m.Type, m.AggregateID, c.Name, dedupKey, text.Storable(source.ID, maxNameBytes),
-			m.CorrelationID, m.Payload, m.Source, m.Key, m.CausationID, m.TraceParent, m.TraceState, m.OccurredAt.UTC())
-		if err != nil {
-			return false, w.schema.Explain(err)
+		sourceID := text.Storable(source.ID, maxNameBytes)
+		stored, err := w.ask(ctx, tx, w.submitSQL,
+			m.ID, m.Route, m.Tenant, m.Type, m.AggregateID, c.Name, dedupKey, sourceID,
+			m.CorrelationID, m.Payload, m.Source, m.Key, m.CausationID, m.TraceParent, m.TraceState, m.OccurredAt.UTC(), core.NewID())
+		if stored || err != nil {
+			wake.All()
+			return stored, err
 		}
-		n, err := result.RowsAffected()
-		wake.All()
-		return n == 1, err
+		// A retry or a replay may make its variables anew, but has a transaction of
+		// its own. Within one, other variables mean a second command.
+		differs, err := w.ask(ctx, tx, w.differsSQL, m.Type, m.Tenant, m.AggregateID, dedupKey, sourceID, m.Payload)
+		if differs {
+			err = fmt.Errorf("%w: this transaction has already submitted %q for the business key, with other variables or MaxWait; "+
+				"give each message a Key, and each start a BusinessKey, of its own", core.ErrInvalid, c.Name)
+		}
+		return false, err
 	}}
-	e := core.Event{Type: string(c.Type), Tenant: c.Tenant, AggregateType: "WORKFLOW", AggregateID: c.BusinessKey, Payload: body}
+	e := core.Event{
+		ID: w.commandID(c, dedupKey, source), Type: string(c.Type), Tenant: c.Tenant,
+		AggregateType: "WORKFLOW", AggregateID: c.BusinessKey, Payload: body,
+	}
 	// A command dates from its source event, so that latency is measured from
 	// there. A foreign time that cannot be right must not fail the handler.
 	if source.OccurredAt.Unix() > 0 && source.OccurredAt.Before(time.Now()) {
@@ -143,15 +161,43 @@ func (w *Writer) submit(ctx context.Context, tx core.Tx, c Command, dedupKey str
 	return s.stored, err
 }
 
+// commandID gives an event's command the same id each time, so that its effect is
+// found in the engine after a restore has lost its record.
+func (w *Writer) commandID(c Command, dedupKey string, source cause.Event) string {
+	if source.ID == "" {
+		return core.NewID()
+	}
+	identity := fmt.Appendf(nil, "%s\x00%s\x00%s\x00%s\x00%s", w.source, c.Type, c.Tenant, c.BusinessKey, dedupKey)
+	return uuid.NewHash(sha256.New(), uuid.Nil, identity, 8).String()
+}
+
+// ask says whether a statement returns a row.
+func (w *Writer) ask(ctx context.Context, tx core.Tx, sql string, args ...any) (bool, error) {
+	result, err := tx.ExecContext(ctx, sql, args...)
+	if err != nil {
+		return false, w.schema.Explain(err)
+	}
+	n, err := result.RowsAffected()
+	return n == 1, err
+}
+
 func invalid(kind CommandType, err error) error {
 	return fmt.Errorf("postern: workflow: submit %s: %w: %w", kind, core.ErrInvalid, err)
 }
 
-const submitSQL = `SELECT @schema@.enqueue($2::text, $2::text, $4::text, $10::bytea, id => $1::text, source => $11::text,
+// A command that replaces a discarded one takes the spare id, $17.
+const submitSQL = `SELECT @schema@.enqueue($2::text, $2::text, $4::text, $10::bytea, id => c.id, source => $11::text,
 	partition_key => $12::text, tenant_id => $3::text, aggregate_type => 'WORKFLOW', aggregate_id => $5::text,
 	correlation_id => $9::text, causation_id => $13::text, traceparent => $14::text, tracestate => $15::text,
 	occurred_at => $16::timestamptz)
-WHERE @schema@.record_command($1, $2, nullif($3, ''), $4, $5, $6::text, $7::text, nullif($8::text, ''), nullif($9, ''))`
+FROM (SELECT CASE
+	WHEN @schema@.record_command($1::text, ` + recordSQL + `) THEN $1
+	WHEN @schema@.replace_command($17::text, ` + recordSQL + `) THEN $17
+END AS id OFFSET 0) c WHERE c.id IS NOT NULL`
+
+const recordSQL = `$2::text, nullif($3::text, ''), $4::text, $5::text, $6::text, $7::text, nullif($8::text, ''), nullif($9::text, '')`
+
+const differsSQL = `SELECT WHERE @schema@.command_differs($1::text, $2::text, $3::text, $4::text, $5::text, $6::bytea)`
 
 // recorder is a transaction to which core.Writer hands its finished messages,
 // instead of inserting them.

@@ -40,6 +40,23 @@ func Receiving(key string, messages ...string) string {
 <sequenceFlow id="last" sourceRef=%q targetRef="end"/><endEvent id="end"/></process></definitions>`, &declared, key, &steps, last)
 }
 
+// Evaluating makes the process in bpmn evaluate an expression before a step of
+// [Receiving]: "step0" and so on, or "end".
+func Evaluating(bpmn, step, expression string) string {
+	return strings.Replace(bpmn, fmt.Sprintf(`targetRef=%q/>`, step), fmt.Sprintf(`targetRef="before_%s"/>
+<serviceTask id="before_%[1]s" xmlns:c="http://camunda.org/schema/1.0/bpmn" c:expression=%[2]q/>
+<sequenceFlow id="to_%[1]s" sourceRef="before_%[1]s" targetRef=%[1]q/>`, step, expression), 1)
+}
+
+// Start starts an instance with no variables, and returns its id.
+func (e Engine) Start(process, businessKey string) string {
+	e.t.Helper()
+	body, _ := json.Marshal(map[string]string{"businessKey": businessKey}) // Strings always encode.
+	var started Instance
+	e.call(http.MethodPost, "/process-definition/key/"+process+"/start", "application/json", bytes.NewReader(body), &started)
+	return started.ID
+}
+
 // Deploy deploys a BPMN file, for a tenant unless that is empty.
 func (e Engine) Deploy(tenant, bpmn string) {
 	e.t.Helper()

@@ -134,6 +134,7 @@ func TestAuthenticationAndSerializedVariables(t *testing.T) {
 	request := <-requests
 	assert.Equal(t, "Bearer token", request[0])
 	assert.JSONEq(t, `{"businessKey": "k", "variables": {
+		"postern_": {"type": "Boolean", "value": true},
 		"j": {"type": "Json", "value": "{\"a\":1}"},
 		"o": {"type": "Object", "value": "[1]",
 			"valueInfo": {"objectTypeName": "java.util.ArrayList", "serializationDataFormat": "application/json"}}}}`, request[1])

@@ -25,6 +25,9 @@ type variable struct {
 
 type instance struct {
 	ID string `json:"id"`
+	// Only the history gives these.
+	Process string `json:"processDefinitionKey"`
+	Caller  string `json:"superProcessInstanceId"`
 }
 
 // Execute starts a process or correlates a message.
@@ -33,6 +36,7 @@ func (e *Engine) Execute(ctx context.Context, c workflow.Command) (string, error
 	if err != nil {
 		return "", invalid(err)
 	}
+	variables[marker(c)] = variable{Type: workflow.TypeBoolean, Value: json.RawMessage("true")}
 	var id string
 	switch c.Type {
 	case workflow.StartProcess:
@@ -69,7 +73,6 @@ func (e *Engine) start(ctx context.Context, c workflow.Command, variables map[st
 }
 
 func (e *Engine) correlate(ctx context.Context, c workflow.Command, variables map[string]variable) (string, error) {
-	variables[marker(c)] = variable{Type: workflow.TypeBoolean, Value: json.RawMessage("true")}
 	var results []struct {
 		Execution struct {
 			ProcessInstanceID string `json:"processInstanceId"`
@@ -91,13 +94,18 @@ func (e *Engine) correlate(ctx context.Context, c workflow.Command, variables ma
 	return cmp.Or(results[0].Execution.ProcessInstanceID, results[0].ProcessInstance.ID), nil
 }
 
-// marker names the variable by which a message shows that it was correlated.
+// marker names the variable by which a command shows that it took effect.
 func marker(c workflow.Command) string { return "postern_" + strings.ReplaceAll(c.ID, "-", "") }
 
 type variableFilter struct {
 	Name     string `json:"name"`
 	Operator string `json:"operator"`
 	Value    bool   `json:"value"`
+}
+
+type ordering struct {
+	By    string `json:"sortBy"`
+	Order string `json:"sortOrder"`
 }
 
 // instanceQuery goes in a body, where a tenant's commas do not make it a list.
@@ -108,37 +116,55 @@ type instanceQuery struct {
 	Tenants             []string         `json:"tenantIdIn,omitzero"`
 	WithoutTenant       bool             `json:"withoutTenantId,omitzero"`
 	Variables           []variableFilter `json:"variables,omitzero"`
+	Sorting             []ordering       `json:"sorting,omitzero"`
 }
 
-// Find looks for a start by its business key, and for a message by its marker.
+// Find looks for a command's marker, and for an unmarked start by its business key.
 func (e *Engine) Find(ctx context.Context, c workflow.Command) ([]string, error) {
-	query := instanceQuery{WithoutTenant: c.Tenant == ""}
+	marked := instanceQuery{WithoutTenant: c.Tenant == ""}
 	if c.Tenant != "" {
-		query.Tenants = []string{c.Tenant}
+		marked.Tenants = []string{c.Tenant}
 	}
-	if c.Type == workflow.StartProcess {
-		query.Process = c.Name
-	} else {
-		query.Variables = []variableFilter{{marker(c), "eq", true}}
-	}
-	runtime, history := query, query
-	runtime.BusinessKey, history.HistoricBusinessKey = c.BusinessKey, c.BusinessKey
+	keyed := marked
+	keyed.Process, keyed.HistoricBusinessKey = c.Name, c.BusinessKey
+	marked.Variables = []variableFilter{{marker(c), "eq", true}}
 
-	// In this order, an instance that ends between the two looks is still seen.
-	var running, past []instance
-	if err := e.post(ctx, "/process-instance?maxResults=100", runtime, &running); err != nil {
+	found, err := e.search(ctx, marked, c.BusinessKey)
+	if err == nil && c.Unmarked && c.Type == workflow.StartProcess {
+		var unmarked []instance
+		unmarked, err = e.search(ctx, keyed, c.BusinessKey)
+		found = append(found, unmarked...)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := e.post(ctx, "/history/process-instance?maxResults=100", history, &past); err != nil {
-		return nil, err
-	}
+
+	// A process may pass its variables, and so the marker, to those that it calls
+	// or signals.
+	started := c.Type == workflow.StartProcess && slices.ContainsFunc(found, func(i instance) bool { return i.Process == c.Name })
 	var ids []string
-	for _, found := range slices.Concat(running, past) {
-		if !slices.Contains(ids, found.ID) {
-			ids = append(ids, found.ID)
+	for _, i := range found {
+		called := slices.ContainsFunc(found, func(caller instance) bool { return caller.ID == i.Caller })
+		signalled := started && i.Process != c.Name
+		if !called && !signalled && !slices.Contains(ids, i.ID) {
+			ids = append(ids, i.ID)
 		}
 	}
 	return ids, nil
+}
+
+// search asks the history, which holds running instances too, whatever their
+// business key has become. The runtime tables answer for an engine that hides or
+// keeps no history; they have no index on variables, so they need the key.
+func (e *Engine) search(ctx context.Context, query instanceQuery, businessKey string) (found []instance, err error) {
+	history, runtime := query, query
+	// Oldest first, so that the limit cuts off called instances and not their caller.
+	history.Sorting = []ordering{{"startTime", "asc"}}
+	runtime.BusinessKey, runtime.HistoricBusinessKey = businessKey, ""
+	if err = e.post(ctx, "/history/process-instance?maxResults=100", history, &found); err == nil && len(found) == 0 {
+		err = e.post(ctx, "/process-instance?maxResults=100", runtime, &found)
+	}
+	return found, err
 }
 
 func encodeVariables(variables workflow.Variables) (map[string]variable, error) {
