@@ -71,7 +71,6 @@ const (
 	restartedSQL = `c.server_started_at <> pg_postmaster_start_time()`
 	calledSQL    = `(c.attempt_count > 0 OR c.source_event_id IS NOT NULL OR c.first_id IS NOT NULL OR ` + restartedSQL + `)`
 	unmarkedSQL  = `(c.unmarked OR c.attempt_count > c.marked_attempt OR ` + restartedSQL + `)`
-	timelineSQL  = `left(pg_walfile_name(pg_current_wal_lsn()), 8)`
 	// The writer misses this when the record is deleted as it submits.
 	rememberedSQL = `(SELECT d.process_instance_id FROM @schema@.workflow_done d
 		WHERE d.hash = @schema@.command_hash(c.command_type, c.tenant_id, c.business_key, c.dedup_key))`
@@ -83,7 +82,7 @@ const (
 // is put off. That is right only if it is a message that nothing was waiting for.
 const progressSQL = `SELECT c.completed_at IS NOT NULL, coalesce(c.replaced_by, ''), coalesce(c.first_id, c.id),
 	coalesce(` + rememberedSQL + `, ''), c.attempt_count, ` + calledSQL + `, ` + unmarkedSQL + `,
-	CASE WHEN ` + restartedSQL + ` THEN (c.timeline <> ` + timelineSQL + `) IS TRUE ELSE false END,
+	CASE WHEN ` + restartedSQL + ` THEN (c.timeline <> @schema@.server_timeline()) IS TRUE ELSE false END,
 	coalesce(ceil(extract(epoch FROM ` + deadlineSQL + ` - clock_timestamp()) * 1000), 0)::bigint,
 	(extract(epoch FROM c.waited) * 1000)::bigint,
 	coalesce((
@@ -115,7 +114,7 @@ func (s *store) progress(ctx context.Context, id string, grace time.Duration) (p
 }
 
 const presumeSQL = `UPDATE @schema@.workflow_record
-SET call_deadline = greatest(call_deadline, clock_timestamp() + $2::interval), timeline = ` + timelineSQL + `
+SET call_deadline = greatest(call_deadline, clock_timestamp() + $2::interval), timeline = @schema@.server_timeline()
 WHERE id = $1::text RETURNING true`
 
 // presume records that a former server's call may run for the given time.

@@ -81,11 +81,9 @@ func TestLeastRightsInAnOddSchema(t *testing.T) {
 	}
 	r := newRig(t)
 	r.deploy("paid")
-	scripts, err := migrations.Scripts(schema)
+	testenv.Exec(t, r.URL, "ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC")
+	_, err := migrations.Up(t.Context(), r.URL, schema)
 	require.NoError(t, err)
-	for _, script := range scripts {
-		testenv.Exec(t, r.URL, script.SQL)
-	}
 	for access, role := range roles {
 		grants, err := migrations.Grants(schema, access, role)
 		require.NoError(t, err)
@@ -99,6 +97,8 @@ func TestLeastRightsInAnOddSchema(t *testing.T) {
 		require.NoError(t, err)
 		_, err = writer.Start(t.Context(), core.Pgx(tx), workflow.Start{Process: r.process, BusinessKey: r.process})
 		require.NoError(t, err)
+		_, err = writer.Start(t.Context(), core.Pgx(tx), workflow.Start{Process: r.process, BusinessKey: r.process, Variables: corrected})
+		require.ErrorIs(t, err, core.ErrInvalid)
 		_, err = writer.Correlate(t.Context(), core.Pgx(tx), workflow.Message{Name: "paid", BusinessKey: r.process, Key: "1", MaxWait: time.Minute})
 		return err
 	}))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,7 +16,6 @@ import (
 	"github.com/postern/postern/internal/cause"
 	"github.com/postern/postern/internal/pgschema"
 	"github.com/postern/postern/internal/text"
-	"github.com/postern/postern/internal/wake"
 )
 
 // WriterConfig configures a [Writer].
@@ -130,24 +130,8 @@ func (w *Writer) submit(ctx context.Context, tx core.Tx, c Command, dedupKey str
 		return false, invalid(c.Type, err)
 	}
 	source := cause.From(ctx)
-	s := &submission{Tx: tx, store: func(m core.Message) (bool, error) {
-		sourceID := text.Storable(source.ID, maxNameBytes)
-		stored, err := w.ask(ctx, tx, w.submitSQL,
-			m.ID, m.Route, m.Tenant, m.Type, m.AggregateID, c.Name, dedupKey, sourceID,
-			m.CorrelationID, m.Payload, m.Source, m.Key, m.CausationID, m.TraceParent, m.TraceState, m.OccurredAt.UTC(), core.NewID())
-		if stored || err != nil {
-			wake.All()
-			return stored, err
-		}
-		// A retry or a replay may make its variables anew, but has a transaction of
-		// its own. Within one, other variables mean a second command.
-		differs, err := w.ask(ctx, tx, w.differsSQL, m.Type, m.Tenant, m.AggregateID, dedupKey, sourceID, m.Payload)
-		if differs {
-			err = fmt.Errorf("%w: this transaction has already submitted %q for the business key, with other variables or MaxWait; "+
-				"give each message a Key, and each start a BusinessKey, of its own", core.ErrInvalid, c.Name)
-		}
-		return false, err
-	}}
+	s := &submission{Tx: tx, writer: w, name: c.Name, dedupKey: dedupKey, sourceID: text.Storable(source.ID, maxNameBytes)}
+	s.exec = func(query string, args ...any) (sql.Result, error) { return tx.ExecContext(ctx, query, args...) }
 	e := core.Event{
 		ID: w.commandID(c, dedupKey, source), Type: string(c.Type), Tenant: c.Tenant,
 		AggregateType: "WORKFLOW", AggregateID: c.BusinessKey, Payload: body,
@@ -171,54 +155,6 @@ func (w *Writer) commandID(c Command, dedupKey string, source cause.Event) strin
 	return uuid.NewHash(sha256.New(), uuid.Nil, identity, 8).String()
 }
 
-// ask says whether a statement returns a row.
-func (w *Writer) ask(ctx context.Context, tx core.Tx, sql string, args ...any) (bool, error) {
-	result, err := tx.ExecContext(ctx, sql, args...)
-	if err != nil {
-		return false, w.schema.Explain(err)
-	}
-	n, err := result.RowsAffected()
-	return n == 1, err
-}
-
 func invalid(kind CommandType, err error) error {
 	return fmt.Errorf("postern: workflow: submit %s: %w: %w", kind, core.ErrInvalid, err)
-}
-
-// A command that replaces a discarded one takes the spare id, $17.
-const submitSQL = `SELECT @schema@.enqueue($2::text, $2::text, $4::text, $10::bytea, id => c.id, source => $11::text,
-	partition_key => $12::text, tenant_id => $3::text, aggregate_type => 'WORKFLOW', aggregate_id => $5::text,
-	correlation_id => $9::text, causation_id => $13::text, traceparent => $14::text, tracestate => $15::text,
-	occurred_at => $16::timestamptz)
-FROM (SELECT CASE
-	WHEN @schema@.record_command($1::text, ` + recordSQL + `) THEN $1
-	WHEN @schema@.replace_command($17::text, ` + recordSQL + `) THEN $17
-END AS id OFFSET 0) c WHERE c.id IS NOT NULL`
-
-const recordSQL = `$2::text, nullif($3::text, ''), $4::text, $5::text, $6::text, $7::text, nullif($8::text, ''), nullif($9::text, '')`
-
-const differsSQL = `SELECT WHERE @schema@.command_differs($1::text, $2::text, $3::text, $4::text, $5::text, $6::bytea)`
-
-// recorder is a transaction to which core.Writer hands its finished messages,
-// instead of inserting them.
-type recorder interface {
-	Record(messages []core.Message) error
-}
-
-// submission lets core.Writer fill in and check a command's message, and then
-// stores it together with its record.
-type submission struct {
-	core.Tx
-	store  func(core.Message) (bool, error)
-	stored bool
-}
-
-func (s *submission) Record(messages []core.Message) (err error) {
-	if fake, ok := s.Tx.(recorder); ok { // package coretest's
-		err = fake.Record(messages)
-		s.stored = err == nil
-		return err
-	}
-	s.stored, err = s.store(messages[0])
-	return err
 }

@@ -150,4 +150,14 @@ func TestSubmitToAFakeTransaction(t *testing.T) {
 	assert.True(t, submitted)
 	require.Len(t, tx.Messages(), 1)
 	assert.Equal(t, "k", tx.Messages()[0].AggregateID)
+
+	handling, paid := core.CausedBy(t.Context(), core.Event{Source: "a", ID: "1"}), workflow.Message{Name: "paid", BusinessKey: "k"}
+	for _, want := range []bool{true, false} {
+		submitted, err = writer.Correlate(handling, &tx, paid)
+		require.NoError(t, err)
+		assert.Equal(t, want, submitted)
+	}
+	paid.Variables = corrected
+	_, err = writer.Correlate(handling, &tx, paid)
+	assert.ErrorIs(t, err, core.ErrInvalid)
 }

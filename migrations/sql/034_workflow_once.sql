@@ -14,9 +14,7 @@ ALTER TABLE @schema@.workflow_record
     -- In a command that replaces discarded ones, the id of the first of them.
     ADD first_id text COLLATE "C",
     ADD replaced_by text COLLATE "C";
-ALTER TABLE @schema@.workflow_record
-    ALTER submitted_in SET DEFAULT pg_current_xact_id(),
-    ALTER timeline SET DEFAULT left(pg_walfile_name(pg_current_wal_lsn()), 8);
+ALTER TABLE @schema@.workflow_record ALTER submitted_in SET DEFAULT pg_current_xact_id();
 
 -- What is left of a command that succeeded once its record is deleted, so that a
 -- repeat is known however late it comes. The hash is command_hash's.
