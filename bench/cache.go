@@ -116,11 +116,10 @@ type cacheValue struct{ Note string }
 
 type cacheRead func(key string) (cacheValue, error)
 
-func cacheHits(r *run, open func(*run, *redis.Client) cacheRead) {
+func cacheHits(r *run, open func(r *run, client *redis.Client, key string) cacheRead) {
 	const workers = 16
 	client, key := cacheClient(r), testenv.Name("bench")
-	r.must(client.Set(r.ctx, key, backlog{}.body(0), time.Hour).Err())
-	read, each := open(r, client), r.size(5000)
+	read, each := open(r, client, key), r.size(5000)
 	r.timed(workers*each, func() {
 		r.parallel(workers, func(int) {
 			for range each {
@@ -132,15 +131,21 @@ func cacheHits(r *run, open func(*run, *redis.Client) cacheRead) {
 	})
 }
 
-func cacheThroughReader(r *run, client *redis.Client) cacheRead {
+func cacheThroughReader(r *run, client *redis.Client, key string) cacheRead {
 	reader, err := cache.NewReader[cacheValue](client, cache.ReaderConfig{TTL: time.Hour})
+	r.must(err)
+	_, err = reader.Get(r.ctx, key, func(context.Context) (value cacheValue, err error) {
+		err = json.Unmarshal(backlog{}.body(0), &value)
+		return value, err
+	})
 	r.must(err)
 	return func(key string) (cacheValue, error) {
 		return reader.Get(r.ctx, key, func(context.Context) (cacheValue, error) { return cacheValue{}, nil })
 	}
 }
 
-func cacheGetAndDecode(r *run, client *redis.Client) cacheRead {
+func cacheGetAndDecode(r *run, client *redis.Client, key string) cacheRead {
+	r.must(client.Set(r.ctx, key, backlog{}.body(0), time.Hour).Err())
 	return func(key string) (value cacheValue, err error) {
 		encoded, err := client.Get(r.ctx, key).Bytes()
 		if err == nil {

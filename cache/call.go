@@ -38,7 +38,7 @@ func refusal(err error) string {
 }
 
 var remedies = map[string]string{
-	"NOPERM":    "; allow this user the command and the key",
+	"NOPERM":    "; allow this user the key, and UNLINK; a reader also needs GET, SET, INFO, TIME, EVAL and EVALSHA",
 	"NOAUTH":    "; give a user and password",
 	"WRONGPASS": "; check the user and password",
 	"MOVED":     "; a cluster needs a cluster client, or cluster=true in the URL",
@@ -50,6 +50,9 @@ func describe(err error) string {
 	case "":
 		return err.Error()
 	case "ERR":
+		if strings.Contains(err.Error(), "user executing the script") {
+			return "Redis refused a script's command" + remedies["NOPERM"]
+		}
 		reason, _, _ := strings.Cut(err.Error(), "'")
 		return "Redis answered " + strings.TrimSpace(reason)
 	default:

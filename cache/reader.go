@@ -7,26 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
+	"reflect"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/singleflight"
 )
 
-const (
-	// peerWait is how long another process's load is awaited. That process may
-	// have died, so the wait is much shorter than its lease.
-	peerWait = time.Second
-	// blindWindow is how old a load may be and still be shared when Redis cannot
-	// say whether it has been invalidated.
-	blindWindow = 100 * time.Millisecond
-)
+// peerWait is how long another process's load is awaited. That process may have
+// died, so the wait is much shorter than its lease.
+const peerWait = time.Second
 
 // ReaderConfig configures a [Reader].
 type ReaderConfig struct {
-	// TTL is how long a value is kept. It is required, because a Redis failover
-	// can undo an invalidation, and only the TTL then ends the stale value.
+	// TTL is how long a value is kept. It is required.
 	TTL time.Duration
 	// Timeout bounds each call to Redis, after which the loader answers. The
 	// default is 500 ms.
@@ -39,25 +33,30 @@ type ReaderConfig struct {
 	Logger *slog.Logger
 }
 
-// Reader is a read-through cache of values of one type, stored as JSON. It is
-// safe for concurrent use.
+// Reader is a read-through cache of values of one type, stored as JSON. A value
+// stored for a type of another shape, or before Redis last restarted or failed
+// over, is a miss. It is safe for concurrent use.
 type Reader[T any] struct {
 	store *store
+	shape string
 	loads singleflight.Group
+	blind blindLoads
 }
 
-// NewReader returns a Reader, or an error that names the bad field. The client
-// must read from primaries.
+// NewReader returns a Reader, or an error that names the bad field. It refuses
+// a client that can keep a value after its invalidation, and a type with an
+// unexported field that is not tagged `json:"-"`.
 func NewReader[T any](client redis.UniversalClient, cfg ReaderConfig) (*Reader[T], error) {
 	cfg.Timeout = cmp.Or(cfg.Timeout, 500*time.Millisecond)
 	cfg.LoadTimeout = cmp.Or(cfg.LoadTimeout, 30*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	store, err := newStore(client, cfg)
-	err = cmp.Or(err, checkDuration("TTL", cfg.TTL), checkDuration("Timeout", cfg.Timeout), checkDuration("LoadTimeout", cfg.LoadTimeout))
+	shape, err := shapeOf(reflect.TypeFor[T]())
+	err = cmp.Or(err, checkClient(client),
+		checkDuration("TTL", cfg.TTL), checkDuration("Timeout", cfg.Timeout), checkDuration("LoadTimeout", cfg.LoadTimeout))
 	if err != nil {
 		return nil, fmt.Errorf("postern: cache: NewReader: %w", err)
 	}
-	return &Reader[T]{store: store}, nil
+	return &Reader[T]{store: newStore(client, cfg), shape: shape}, nil
 }
 
 func checkDuration(field string, d time.Duration) error {
@@ -79,13 +78,13 @@ func (r *Reader[T]) Get(ctx context.Context, key string, load func(context.Conte
 	if key == "" {
 		return zero, errors.New("postern: cache: the key is empty")
 	}
-	held, ok := r.store.get(ctx, key)
-	if value, hit := decode[T](held); hit {
+	found := r.store.get(ctx, key)
+	if value, hit := r.decode(found); hit {
 		return value, nil
 	}
-	if ok && !isLease(held) {
-		held, ok = r.store.acquire(ctx, key, held)
-		if value, hit := decode[T](held); hit {
+	if found.epoch != "" && !found.leased() {
+		found = r.store.acquire(ctx, key, found.held)
+		if value, hit := r.decode(found); hit {
 			return value, nil
 		}
 	}
@@ -93,16 +92,14 @@ func (r *Reader[T]) Get(ctx context.Context, key string, load func(context.Conte
 		return zero, err
 	}
 
-	// Calls share a load only under the same lease, so a call that follows an
+	// A call joins a running load only under the same lease, so one that follows an
 	// invalidation never gets the result of a load that preceded it.
-	leased := ok && isLease(held)
-	generation := string(held)
-	if !leased {
-		generation = strconv.FormatInt(time.Now().UnixNano()/int64(blindWindow), 10)
+	var done <-chan singleflight.Result
+	if shared := context.WithoutCancel(ctx); found.leased() {
+		done = r.loads.DoChan(found.epoch+found.held+" "+key, func() (any, error) { return r.fill(shared, key, load) })
+	} else {
+		done = r.blind.join(key, func() (any, error) { return r.load(shared, load) })
 	}
-	done := r.loads.DoChan(generation+" "+key, func() (any, error) {
-		return r.fill(context.WithoutCancel(ctx), key, leased, load)
-	})
 	select {
 	case <-ctx.Done():
 		return zero, ctx.Err()
@@ -122,35 +119,37 @@ func (r *Reader[T]) Get(ctx context.Context, key string, load func(context.Conte
 	}
 }
 
-// decode treats a value of another shape, from an older release, as a miss.
-func decode[T any](held []byte) (value T, hit bool) {
-	hit = len(held) > 0 && !isLease(held) && json.Unmarshal(held, &value) == nil
+func (r *Reader[T]) decode(e entry) (value T, hit bool) {
+	encoded, ok := e.value(r.shape)
+	hit = ok && json.Unmarshal(encoded, &value) == nil
 	return value, hit
 }
 
 // fill returns the encoded value, from another process's load or from its own.
-func (r *Reader[T]) fill(ctx context.Context, key string, leased bool, load func(context.Context) (T, error)) ([]byte, error) {
-	var held []byte
-	if leased {
-		held = r.awaitPeer(ctx, key)
-		if _, hit := decode[T](held); hit {
-			return held, nil
-		}
+func (r *Reader[T]) fill(ctx context.Context, key string, load func(context.Context) (T, error)) ([]byte, error) {
+	found := r.awaitPeer(ctx, key)
+	if _, hit := r.decode(found); hit {
+		encoded, _ := found.value(r.shape)
+		return encoded, nil
 	}
 	encoded, err := r.load(ctx, load)
-	if isLease(held) {
-		r.store.settle(ctx, key, held, encoded)
+	if found.leased() {
+		var stored []byte
+		if err == nil {
+			stored = append([]byte(found.header(r.shape)), encoded...)
+		}
+		r.store.settle(ctx, key, found, stored)
 	}
 	return encoded, err
 }
 
 // awaitPeer returns a value, a lease to load under, or nothing if Redis fails.
-func (r *Reader[T]) awaitPeer(ctx context.Context, key string) []byte {
+func (r *Reader[T]) awaitPeer(ctx context.Context, key string) entry {
 	deadline := time.Now().Add(peerWait)
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		held, _ := r.store.acquire(ctx, key, nil)
-		if !isLease(held) || r.store.owns(held) || time.Now().After(deadline) {
-			return held
+		found := r.store.acquire(ctx, key, "")
+		if !found.leased() || r.store.owns(found) || time.Now().After(deadline) {
+			return found
 		}
 		time.Sleep(pause)
 	}

@@ -1,31 +1,30 @@
 package cache
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
 )
 
-// A lease lies in the value's own key, so UNLINK revokes it. Whoever sees a lease
-// before loading and again when storing knows that no invalidation came between.
-// No JSON starts like one.
-const leaseMark = "!lease:"
+// getScript asks the key's own server for its epoch, in the same round trip.
+var getScript = redis.NewScript(`return {redis.call('INFO', 'replication'), redis.call('GET', KEYS[1]) or ''}`)
 
-// acquireScript returns what the key holds, after putting a lease there if it
+// acquireScript answers as getScript does, after putting a lease in the key if it
 // held nothing or the unwanted value. The server's time is part of the lease, so
 // that a request that arrives twice cannot revive one that was revoked.
 var acquireScript = redis.NewScript(`
-local held = redis.call('GET', KEYS[1])
-if held and held ~= ARGV[3] then return held end
+local info, held = redis.call('INFO', 'replication'), redis.call('GET', KEYS[1])
+if held and held ~= ARGV[3] then return {info, held} end
 local lease = ARGV[1] .. table.concat(redis.call('TIME'), '.')
 redis.call('SET', KEYS[1], lease, 'PX', ARGV[2])
-return lease`)
+return {info, lease}`)
 
 // settleScript replaces a lease that has survived with a value, or with nothing.
 var settleScript = redis.NewScript(`
@@ -33,8 +32,8 @@ if redis.call('GET', KEYS[1]) ~= ARGV[1] then return '' end
 if ARGV[2] == '' then redis.call('UNLINK', KEYS[1]) else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
 return ''`)
 
-// store is a Reader's side of Redis. Its methods report a failure as false,
-// since all that a Reader does about one is to go without the cache.
+// store is a Reader's side of Redis. Its methods report a failure as the zero
+// entry, since all that a Reader does about one is to go without the cache.
 type store struct {
 	client redis.UniversalClient
 	cfg    ReaderConfig
@@ -42,56 +41,69 @@ type store struct {
 	ownLease string
 	// obeysDeadlines saves a goroutine per call.
 	obeysDeadlines bool
-	breaker        breaker
-	warnings       rate.Sometimes
+	// oneServer means that a pipeline uses one connection, and so can stand in for
+	// getScript, which copies the value through Lua.
+	oneServer bool
+	breaker   breaker
+	warnings  rate.Sometimes
 }
 
-func newStore(client redis.UniversalClient, cfg ReaderConfig) (*store, error) {
+func newStore(client redis.UniversalClient, cfg ReaderConfig) *store {
 	s := &store{client: client, cfg: cfg, ownLease: leaseMark + rand.Text() + ":", warnings: rate.Sometimes{Interval: time.Minute}}
 	switch client := client.(type) {
-	case nil:
-		return nil, errors.New("the client is nil")
 	case *redis.Client:
-		s.client, s.obeysDeadlines = client.WithTimeout(cfg.Timeout), true
+		s.client, s.obeysDeadlines, s.oneServer = client.WithTimeout(cfg.Timeout), true, true
 	case *redis.ClusterClient:
-		if client.Options().ReadOnly {
-			return nil, errors.New("the client reads from replicas, which keep a value after its invalidation; " +
-				"turn off ReadOnly, RouteByLatency and RouteRandomly")
-		}
 		s.obeysDeadlines = client.Options().ContextTimeoutEnabled
 	}
-	return s, nil
+	return s
 }
 
-func isLease(held []byte) bool { return bytes.HasPrefix(held, []byte(leaseMark)) }
-
-func (s *store) owns(lease []byte) bool { return bytes.HasPrefix(lease, []byte(s.ownLease)) }
+func (s *store) owns(lease entry) bool { return strings.HasPrefix(lease.held, s.ownLease) }
 
 // get returns a value, a lease, or nothing.
-func (s *store) get(ctx context.Context, key string) ([]byte, bool) {
-	return s.call(ctx, func(ctx context.Context) ([]byte, error) { return s.client.Get(ctx, key).Bytes() })
+func (s *store) get(ctx context.Context, key string) entry {
+	if !s.oneServer {
+		return s.run(ctx, getScript, key)
+	}
+	return s.call(ctx, func(ctx context.Context) (entry, error) {
+		pipe := s.client.Pipeline()
+		info, held := pipe.Info(ctx, "replication"), pipe.Get(ctx, key)
+		if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
+			return entry{}, err
+		}
+		return newEntry(info.Val(), held.Val())
+	})
 }
 
 // acquire returns a value other than unwanted, or a lease.
-func (s *store) acquire(ctx context.Context, key string, unwanted []byte) ([]byte, bool) {
+func (s *store) acquire(ctx context.Context, key, unwanted string) entry {
 	return s.run(ctx, acquireScript, key, s.ownLease, s.cfg.LoadTimeout.Milliseconds(), unwanted)
 }
 
 // settle stores value if the lease has survived. An empty value releases it.
-func (s *store) settle(ctx context.Context, key string, lease, value []byte) {
-	s.run(ctx, settleScript, key, lease, value, s.cfg.TTL.Milliseconds())
-}
-
-func (s *store) run(ctx context.Context, script *redis.Script, key string, args ...any) ([]byte, bool) {
-	return s.call(ctx, func(ctx context.Context) ([]byte, error) {
-		reply, err := script.Run(ctx, s.client, []string{key}, args...).Text()
-		return []byte(reply), err
+func (s *store) settle(ctx context.Context, key string, lease entry, value []byte) {
+	s.call(ctx, func(ctx context.Context) (entry, error) {
+		return entry{}, settleScript.Run(ctx, s.client, []string{key}, lease.held, value, s.cfg.TTL.Milliseconds()).Err()
 	})
 }
 
-func (s *store) call(ctx context.Context, command func(context.Context) ([]byte, error)) (reply []byte, ok bool) {
+func (s *store) run(ctx context.Context, script *redis.Script, key string, args ...any) entry {
+	return s.call(ctx, func(ctx context.Context) (entry, error) {
+		reply, err := script.Run(ctx, s.client, []string{key}, args...).StringSlice()
+		if err != nil {
+			return entry{}, err
+		}
+		if len(reply) != 2 {
+			return entry{}, fmt.Errorf("a script returned %d values, not 2", len(reply))
+		}
+		return newEntry(reply[0], reply[1])
+	})
+}
+
+func (s *store) call(ctx context.Context, command func(context.Context) (entry, error)) (reply entry) {
 	if !s.breaker.allow() {
-		return nil, false
+		return entry{}
 	}
 	limited, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
@@ -99,14 +111,14 @@ func (s *store) call(ctx context.Context, command func(context.Context) ([]byte,
 	if s.obeysDeadlines {
 		reply, err = command(limited)
 	} else {
-		reply, err = await(limited, func() ([]byte, error) { return command(limited) })
+		reply, err = await(limited, func() (entry, error) { return command(limited) })
 	}
-	if err == nil || errors.Is(err, redis.Nil) {
+	if err == nil {
 		s.breaker.succeed()
-		return reply, true
+		return reply
 	}
 	if ctx.Err() != nil {
-		return nil, false
+		return entry{}
 	}
 	// A refusal, such as OOM, comes at once and may spare other commands.
 	if refusal(err) == "" {
@@ -115,5 +127,5 @@ func (s *store) call(ctx context.Context, command func(context.Context) ([]byte,
 	s.warnings.Do(func() {
 		s.cfg.Logger.WarnContext(ctx, "postern: cache: Redis failed, so reads go to the loader", slog.String("error", describe(err)))
 	})
-	return nil, false
+	return entry{}
 }

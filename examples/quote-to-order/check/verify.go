@@ -127,6 +127,7 @@ func (s *system) staleEntries(ctx context.Context, quotes int) (stale int, err e
 		if err != nil {
 			return 0, err
 		}
+		_, cached, _ = strings.Cut(cached, " ") // The JSON follows a header.
 		if isOpen(cached) || isOpen(served) {
 			stale++
 		}
