@@ -67,6 +67,9 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 		if beat {
 			err = r.store.heartbeat(tx, r.cfg.HoldEarly)
 		}
+		if err == nil && beat {
+			err = r.noticeRename(tx)
+		}
 		if err == nil && r.cfg.HoldEarly {
 			gaps, err = r.store.newGaps(tx, r.cfg.GapTimeout)
 		}
@@ -103,7 +106,7 @@ func (s *store) heartbeat(tx *transaction, holdEarly bool) error {
 		// Nothing would release what was held while the guard was on.
 		if err := tx.exec(s.schema.SQL(`UPDATE @schema@.inbox_parked
 			SET early_since = NULL, last_error_code = NULL, next_attempt_at = now()
-			WHERE consumer = $1::text AND early_since IS NOT NULL`), s.consumer); err != nil {
+			WHERE consumer = `+presentName+` AND early_since IS NOT NULL`), s.consumer); err != nil {
 			return err
 		}
 	}
@@ -117,7 +120,7 @@ func (s *store) newGaps(tx *transaction, timeout time.Duration) (gaps []Gap, err
 	err = tx.queryRow(s.schema.SQL(`WITH overdue AS (
 			UPDATE @schema@.inbox_parked SET last_error_code = 'version_gap' WHERE id = ANY (ARRAY(
 				SELECT id FROM @schema@.inbox_parked
-				WHERE consumer = $1::text AND last_error_code = 'early_version' AND early_since < now() - $2::text::interval
+				WHERE consumer = `+presentName+` AND last_error_code = 'early_version' AND early_since < now() - $2::text::interval
 				LIMIT 1000 FOR UPDATE SKIP LOCKED))
 			RETURNING id)
 		SELECT coalesce(json_agg(json_build_object('Consumer', consumer, 'Source', source_service, 'EventID', event_id,
@@ -132,10 +135,10 @@ func (s *store) newGaps(tx *transaction, timeout time.Duration) (gaps []Gap, err
 
 func (s *store) due(tx *transaction) (paused bool, due []dueMessage, err error) {
 	var list string
-	err = tx.queryRow(s.schema.SQL(`SELECT EXISTS (SELECT FROM @schema@.inbox_pause WHERE consumer = $1::text),
+	err = tx.queryRow(s.schema.SQL(`SELECT EXISTS (SELECT FROM @schema@.inbox_pause WHERE consumer = `+presentName+`),
 		(SELECT coalesce(json_agg(p), '[]')::text FROM (
 			SELECT id, partition_key, source_service, event_id FROM @schema@.inbox_parked
-			WHERE consumer = $1::text AND next_attempt_at <= now() ORDER BY next_attempt_at LIMIT $2::integer) p)`),
+			WHERE consumer = `+presentName+` AND next_attempt_at <= now() ORDER BY next_attempt_at LIMIT $2::integer) p)`),
 		s.consumer, maxDue).Scan(&paused, &list)
 	if err == nil {
 		err = json.Unmarshal([]byte(list), &due)

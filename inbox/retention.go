@@ -8,9 +8,9 @@ import (
 )
 
 // retain deletes the consumer's old finished rows until ctx ends.
-func (c *Consumer) retain(ctx context.Context) {
+func (c *Consumer) retain(ctx context.Context, name string) {
 	retention.Job{
-		Schema: c.store.schema, Policy: retention.Policy(c.cfg.Retention), Logger: c.cfg.Logger, Consumer: c.cfg.Name,
+		Schema: c.store.schema, Policy: retention.Policy(c.cfg.Retention), Logger: c.cfg.Logger, Consumer: name,
 		InTx: func(ctx context.Context, fn func(dbtx.Tx) error) error {
 			return c.store.inTx(ctx, func(tx *transaction) error {
 				tx.allow(retention.BatchTimeout)

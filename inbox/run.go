@@ -23,10 +23,13 @@ type run struct {
 	changesSettings atomic.Bool
 	// unbatched is set by stopBatching.
 	unbatched atomic.Bool
+	// present is the name that the consumer has in the database.
+	present atomic.Pointer[string]
+	renamed wake.Signal
 }
 
 func newRun(c *Consumer) *run {
-	r := &run{Consumer: c, pollNow: wake.New()}
+	r := &run{Consumer: c, pollNow: wake.New(), renamed: wake.New()}
 	r.queue = newQueue(c.cfg, r.pollNow)
 	return r
 }
@@ -46,7 +49,7 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 	for range min(r.cfg.Workers, cmp.Or(r.poolSize(), r.cfg.Workers)) {
 		workers.Go(func() { r.work(working, &workers) })
 	}
-	workers.Go(func() { r.retain(ctx) })
+	workers.Go(func() { r.underPresentName(ctx, r.retain) })
 	group.Go(func() error { return r.poll(ctx) })
 	for _, source := range sources {
 		group.Go(func() error {

@@ -17,7 +17,7 @@ func forgetFollowUps(tx *opsdb.Tx, consumer string, batch []Event) error {
 		INSERT INTO @schema@.inbox_seed
 		SELECT consumer, source_service, event_id, gen_random_uuid() FROM @schema@.inbox_event p
 		WHERE p.processed_at IS NOT NULL AND `+inBatchSQL+`
-		ON CONFLICT (consumer, event_id, source_service) DO UPDATE SET seed = excluded.seed`, args)
+		ON CONFLICT (event_id, consumer, source_service) DO UPDATE SET seed = excluded.seed`, args)
 	return err
 }
 

@@ -277,6 +277,9 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 	for j := (job{Scope: Scope{Unfinished: true}}); j.Unfinished; {
 		err := c.db.Retry(ctx, func(tx *opsdb.Tx) (err error) {
 			result.Action, j, err = lockJob(tx, result.Operation)
+			if err == nil && j.Unfinished && j.Rename != nil {
+				return j.Rename.step(tx, result.Operation, &j)
+			}
 			r := repairs[result.Action]
 			if err != nil || !j.Unfinished || r == nil {
 				j.Unfinished = false

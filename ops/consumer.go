@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -37,6 +38,10 @@ func (c Consumer) State() string {
 	return "ok"
 }
 
+// Stranded reports whether it has parked messages and no instance to handle them,
+// as after a change of its name: see [Client.RenameConsumer].
+func (c Consumer) Stranded() bool { return !c.Running && c.Failed+c.Dead+c.Held+c.Scheduled > 0 }
+
 func listConsumers(tx *opsdb.Tx) ([]Consumer, error) {
 	return opsdb.Structs[Consumer](tx, `
 		SELECT consumer AS name, seen_at > now() - interval '30 seconds' AS running, paused, seen_at, last_processed_at,
@@ -51,10 +56,14 @@ func consumerNames(tx *opsdb.Tx, name string) ([]string, error) {
 	if err != nil || name == "" {
 		return names, err
 	}
-	if !slices.Contains(names, name) {
-		return nil, unknown("consumer", name, names)
+	if slices.Contains(names, name) {
+		return []string{name}, nil
 	}
-	return []string{name}, nil
+	l, err := readLineage(tx, name)
+	if err == nil && l.Successor != "" {
+		err = errorf(ErrNotFound, "the consumer %q has been renamed to %q", name, l.Successor)
+	}
+	return nil, cmp.Or(err, unknown("consumer", name, names))
 }
 
 func readConsumers(tx *opsdb.Tx, now time.Time) ([]Consumer, error) {

@@ -50,6 +50,8 @@ type job struct {
 	// Provisional means that Changed may count events that a relay was sending.
 	Provisional bool `json:"provisional,omitempty"`
 
+	Rename *renaming `json:"rename,omitempty"`
+
 	events selection
 	// unlisted marks a job of format 1, which has only its filter to go by.
 	unlisted bool

@@ -37,6 +37,7 @@ func (a *app) eventCommands(kind ops.Kind) []*cobra.Command {
 		a.repairCommand(kind, "forget", "Let a consumer process an event again if it arrives again", (*ops.Client).Forget),
 		a.repairCommand(kind, "skip-gap", "Give up on the missing versions that messages wait for", (*ops.Client).SkipGap),
 		a.repairCommand(kind, "dismiss", "Delete the stored messages that reused an event's id", (*ops.Client).Dismiss),
+		a.inboxRenameCommand(),
 	)
 }
 

@@ -78,6 +78,12 @@ func (p *page) consumers(consumers []ops.Consumer) {
 	for _, c := range consumers {
 		p.row(c.Name, c.State(), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled), moment(c.LastProcessedAt))
 	}
+	for _, c := range consumers {
+		if c.Stranded() {
+			p.section()
+			p.linef("%s: no instance runs to handle its parked messages; if it has a new name, run: postern inbox rename OLD NEW", c.Name)
+		}
+	}
 }
 
 func (p *page) backlog(status ops.Status) {

@@ -19,7 +19,7 @@ func stuckConsumers(ctx context.Context, p *pass) (findings []ops.Finding, err e
 		if why == "" {
 			continue
 		}
-		samples, err := p.samples(ctx, ops.Filter{Consumer: c.Name, Statuses: []string{"failed", "held", "scheduled"}})
+		samples, err := p.samples(ctx, ops.Filter{Consumer: c.Name, Statuses: []string{"failed", "dead", "held", "scheduled"}})
 		if err != nil {
 			return findings, err
 		}
@@ -46,14 +46,18 @@ func (p *pass) whyStuck(c ops.Consumer) (why, next string) {
 	const lookInto = "Look in its log for a handler that hangs, or a broker or dependency that is unavailable."
 	since := func(t time.Time) ops.Age { return ops.Age(p.status.At.Sub(t)) }
 	quiet, expected := p.cfg.ExpectProgress[c.Name]
+	rename := "If it has a new name, run " + p.command("inbox", "rename", c.Name, "NEW", "--reason", "WHY") + ". "
 	switch {
+	case c.Stranded() && since(c.SeenAt) > ops.Age(p.cfg.StuckAfter): // A pause does not excuse this.
+		return fmt.Sprintf("has parked messages, and has not run for %s", since(c.SeenAt)),
+			"Start it. " + rename + "If it is gone for good, discard them."
 	case c.Running && c.PausedAt != nil && since(*c.PausedAt) > ops.Age(p.cfg.StuckAfter):
 		return fmt.Sprintf("has been paused for %s", since(*c.PausedAt)),
 			"Run " + p.command("resume", "--consumer", c.Name, "--reason", "WHY") + "."
 	case c.Paused:
 	case !c.Running && since(c.SeenAt) > ops.Age(p.cfg.StuckAfter):
 		return fmt.Sprintf("has not run for %s", since(c.SeenAt)),
-			"Start it. If it is gone for good, say so with " + p.command("pause", "--consumer", c.Name, "--reason", "WHY") + "."
+			"Start it. " + rename + "If it is gone for good, say so with " + p.command("pause", "--consumer", c.Name, "--reason", "WHY") + "."
 	case c.Overdue > ops.Age(p.cfg.StuckAfter):
 		return fmt.Sprintf("is %s late with a retry", c.Overdue), lookInto
 	case expected && c.LastProcessedAt == nil:

@@ -7,6 +7,9 @@ RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' A
 DECLARE
     verdict text := 'run';
 BEGIN
+    IF current_setting('postern.consumer', true) IS DISTINCT FROM m.consumer THEN
+        m.consumer := @schema@.inbox_enter(m.consumer, ARRAY[m.source], ARRAY[m.id]);
+    END IF;
     idle := @schema@.inbox_limit_idle(idle);
     IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(m.consumer, m.key)) THEN
         PERFORM @schema@.inbox_lock(m.consumer, m.key);

@@ -8,6 +8,14 @@ DECLARE
     verdicts text;
     refused integer;
 BEGIN
+    IF current_setting('postern.consumer', true) IS DISTINCT FROM p_consumer THEN
+        p_consumer := @schema@.inbox_enter(p_consumer, array_agg(source), array_agg(id)) FROM unnest(batch);
+        IF p_consumer <> (batch[1]).consumer THEN
+            FOR i IN 1 .. cardinality(batch) LOOP
+                batch[i].consumer := p_consumer;
+            END LOOP;
+        END IF;
+    END IF;
     idle := @schema@.inbox_limit_idle(idle);
     -- A handler that committed would record its batch's later messages without
     -- their effects. This cursor runs, and fails, at any commit before CLOSE.

@@ -1,11 +1,13 @@
 -- Returns the name that a consumer's rows are under, which no rename changes
--- before the transaction ends. Where one is under way, it first fetches what the
+-- before the transaction ends. Where one is under way, it first copies what the
 -- former name remembers of the given events.
 CREATE OR REPLACE FUNCTION @schema@.inbox_enter(p_consumer text, sources text[], ids text[]) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     present text := p_consumer;
     l record;
+    e @schema@.inbox_event;
+    t @schema@.inbox_tombstone;
 BEGIN
     LOOP
         PERFORM pg_advisory_xact_lock_shared(@schema@.inbox_lock_id(present, ''));
@@ -23,9 +25,18 @@ BEGIN
     END IF;
     IF l.predecessor IS NOT NULL THEN
         FOR i IN 1 .. coalesce(cardinality(ids), 0) LOOP
-            UPDATE @schema@.inbox_event SET consumer = present
-            WHERE event_id = ids[i] AND consumer = l.predecessor AND source_service = sources[i] AND NOT EXISTS (
-                SELECT FROM @schema@.inbox_event WHERE event_id = ids[i] AND consumer = present AND source_service = sources[i]);
+            SELECT * INTO e FROM @schema@.inbox_event
+            WHERE event_id = ids[i] AND consumer = l.predecessor AND source_service = sources[i] FOR KEY SHARE;
+            IF FOUND THEN
+                e.consumer := present;
+                INSERT INTO @schema@.inbox_event VALUES (e.*) ON CONFLICT DO NOTHING;
+            END IF;
+            SELECT * INTO t FROM @schema@.inbox_tombstone
+            WHERE id_hash = @schema@.inbox_digest(sources[i], ids[i]) AND consumer = l.predecessor FOR KEY SHARE;
+            IF FOUND THEN
+                t.consumer := present;
+                INSERT INTO @schema@.inbox_tombstone VALUES (t.*) ON CONFLICT DO NOTHING;
+            END IF;
         END LOOP;
     END IF;
     RETURN present;

@@ -7,6 +7,9 @@ DECLARE
     verdict text;
     parked bigint;
 BEGIN
+    IF current_setting('postern.consumer', true) IS DISTINCT FROM m.consumer THEN
+        m.consumer := @schema@.inbox_enter(m.consumer, ARRAY[m.source], ARRAY[m.id]);
+    END IF;
     PERFORM @schema@.inbox_lock(m.consumer, m.key);
     -- Retention may take a row between the conflict and the count.
     LOOP

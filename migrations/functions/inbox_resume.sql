@@ -8,6 +8,7 @@ LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_pl
 DECLARE
     p record;
 BEGIN
+    PERFORM @schema@.inbox_enter(consumer, NULL, NULL) FROM @schema@.inbox_parked WHERE id = p_id;
     idle := @schema@.inbox_limit_idle(idle);
     verdict := 'gone';
     IF NOT (SELECT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(consumer, partition_key))

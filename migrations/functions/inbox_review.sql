@@ -7,6 +7,7 @@ DECLARE
     p record;
     e @schema@.inbox_event;
 BEGIN
+    PERFORM @schema@.inbox_enter(consumer, NULL, NULL) FROM @schema@.inbox_parked WHERE id = p_id;
     IF NOT (SELECT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(consumer, partition_key))
             FROM @schema@.inbox_parked WHERE id = p_id) THEN
         RETURN 'gone';

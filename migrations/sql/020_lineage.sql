@@ -10,7 +10,9 @@ CREATE TABLE @schema@.inbox_lineage (
     -- During a rename, the name that rows are still moving from.
     predecessor text COLLATE "C",
     -- No message is begun until the parked ones and the versions have moved.
-    held        boolean NOT NULL DEFAULT false
+    held        boolean NOT NULL DEFAULT false,
+    -- The last rename to this name.
+    operation_id bigint
 );
 
 -- Events whose follow-up ids have another seed: those that were forgotten to be
@@ -20,5 +22,5 @@ CREATE TABLE @schema@.inbox_seed (
     source_service text COLLATE "C" NOT NULL,
     event_id       text COLLATE "C" NOT NULL,
     seed           text NOT NULL,
-    PRIMARY KEY (consumer, event_id, source_service)
+    PRIMARY KEY (event_id, consumer, source_service)
 );

@@ -1,0 +1,239 @@
+package ops
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postern/postern/internal/opsdb"
+)
+
+// renaming is how far the rename of a consumer has got.
+type renaming struct {
+	// Stage names one of renameStages, and After is its last key.
+	Stage string  `json:"stage,omitempty"`
+	After *string `json:"after,omitempty"`
+	// Seed is what the new name made follow-up ids from until the rename.
+	Seed string `json:"seed"`
+	// Twice counts the events that both names had processed.
+	Twice        int64    `json:"twice,omitempty"`
+	TwiceSamples []string `json:"twice_samples,omitempty"`
+}
+
+// renamePage is how many rows, of any consumer, one transaction goes through.
+const renamePage = 2000
+
+// renameStage goes through a table, a page at a time, in the order of the column
+// that leads its index. Without a table, it runs once.
+type renameStage struct {
+	name, table, key, keyType string
+	run                       func(p page, j *job) error
+}
+
+var renameStages = []renameStage{
+	{"seeds", "inbox_seed", "event_id", "text", statements(merging("inbox_seed", "event_id, source_service")...)},
+	{"versions", "inbox_version", "aggregate", "text", statements(append([]string{
+		`UPDATE @schema@.inbox_version n SET version = greatest(n.version, o.version)
+		 FROM (SELECT * FROM @schema@.inbox_version WHERE consumer = @from AND @page@ OFFSET 0) o
+		 WHERE n.aggregate = o.aggregate AND n.consumer = @to`,
+	}, merging("inbox_version", "aggregate")...)...)},
+	{"parked", "inbox_parked", "event_id", "text", moveParked},
+	{"lines", "inbox_parked", "event_id", "text", statements(
+		// The version that a message waits for may now be behind it in its line.
+		`UPDATE @schema@.inbox_parked p SET line = e.line
+		 FROM (SELECT aggregate, aggregate_version, partition_key, line FROM @schema@.inbox_parked
+		       WHERE consumer = @to AND early_since IS NOT NULL AND @page@ OFFSET 0) e
+		 WHERE p.aggregate = e.aggregate AND p.consumer = @to AND p.aggregate_version < e.aggregate_version
+		   AND p.partition_key = e.partition_key AND p.line > e.line`,
+		// Or the other name has handled it.
+		`UPDATE @schema@.inbox_parked p SET early_since = NULL, last_error_code = NULL, last_error_message = NULL, next_attempt_at = now()
+		 WHERE consumer = @to AND early_since IS NOT NULL AND @page@
+		   AND aggregate_version - 1 <= (SELECT version FROM @schema@.inbox_version WHERE aggregate = p.aggregate AND consumer = @to)`,
+		`SELECT @schema@.inbox_wake(@to, partition_key) FROM @schema@.inbox_parked WHERE consumer = @to AND @page@ GROUP BY partition_key`)},
+	{name: "release", run: statements(append(merging("inbox_bookmark", "subscription, topic, broker_partition"),
+		moveCutoffSQL, `UPDATE @schema@.inbox_lineage SET held = false WHERE consumer = @to`)...)},
+
+	// From here on the consumer runs, and inbox_enter copies the rows that it needs.
+	{"events", "inbox_event", "event_id", "text", moveFinished},
+	{"tombstones", "inbox_tombstone", "id_hash", "uuid", statements(append([]string{
+		`SELECT FROM @schema@.inbox_tombstone WHERE consumer = @from AND @page@ FOR UPDATE`,
+		// A permission to run again under one name does not outweigh an effect under the other.
+		`UPDATE @schema@.inbox_tombstone n SET content_hash = o.content_hash, permitted_id = NULL
+		 FROM (SELECT * FROM @schema@.inbox_tombstone WHERE consumer = @from AND content_hash IS NOT NULL AND @page@ OFFSET 0) o
+		 WHERE n.id_hash = o.id_hash AND n.consumer = @to`,
+	}, merging("inbox_tombstone", "id_hash")...)...)},
+	{"conflicts", "inbox_conflict", "event_id", "text", statements(
+		// A trigger numbers the variants anew.
+		`WITH o AS (DELETE FROM @schema@.inbox_conflict WHERE consumer = @from AND @page@ RETURNING *)
+		 INSERT INTO @schema@.inbox_conflict (` + conflictColumns + `, consumer, received_at)
+		 SELECT ` + conflictColumns + `, @to, received_at FROM o ON CONFLICT DO NOTHING`)},
+	{name: "finish", run: statements(append(merging("inbox_attempt", "event_id, source_service"),
+		// These again, for what was being written as the rename began.
+		moveConsumerSQL, movePauseSQL, moveCutoffSQL, copyPolicySQL,
+		`DELETE FROM @schema@.retention_policy WHERE table_name = 'inbox_event' AND owner = @from`,
+		`UPDATE @schema@.inbox_loss SET consumer = @to WHERE consumer = @from`,
+		`UPDATE @schema@.inbox_lineage SET predecessor = NULL WHERE consumer = @to`)...)},
+}
+
+const (
+	conflictColumns = `source_service, event_id, payload_hash, event_type, tenant_id, aggregate_id, envelope, payload`
+
+	moveConsumerSQL = `WITH o AS (DELETE FROM @schema@.inbox_consumer WHERE consumer = @from RETURNING seen_at)
+		INSERT INTO @schema@.inbox_consumer AS c (consumer, seen_at) SELECT @to, seen_at FROM o
+		ON CONFLICT (consumer) DO UPDATE SET seen_at = greatest(c.seen_at, excluded.seen_at)`
+	movePauseSQL = `WITH o AS (DELETE FROM @schema@.inbox_pause WHERE consumer = @from RETURNING operation_id)
+		INSERT INTO @schema@.inbox_pause SELECT @to, operation_id FROM o ON CONFLICT DO NOTHING`
+	moveCutoffSQL = `WITH o AS (DELETE FROM @schema@.inbox_cutoff WHERE consumer = @from RETURNING deleted_until, since)
+		INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, since) SELECT @to, deleted_until, since FROM o
+		ON CONFLICT (consumer) DO UPDATE SET deleted_until = greatest(c.deleted_until, excluded.deleted_until), since = least(c.since, excluded.since)`
+	// Each name needs the policy for as long as it has rows.
+	copyPolicySQL = `INSERT INTO @schema@.retention_policy
+		SELECT (jsonb_populate_record(p, jsonb_build_object('owner', @to::text))).* FROM @schema@.retention_policy p
+		WHERE table_name = 'inbox_event' AND owner = @from ON CONFLICT DO NOTHING`
+)
+
+// merging moves a table's rows, and of two with one key keeps the new name's.
+func merging(table, key string) []string {
+	return []string{
+		fmt.Sprintf(`DELETE FROM @schema@.%[1]s o WHERE consumer = @from AND @page@ AND EXISTS (
+			SELECT FROM @schema@.%[1]s WHERE consumer = @to AND (%[2]s) = (o.%[3]s) OFFSET 0)`, table, key, strings.ReplaceAll(key, ", ", ", o.")),
+		`UPDATE @schema@.` + table + ` SET consumer = @to WHERE consumer = @from AND @page@`,
+	}
+}
+
+// moveParked leaves one row of inbox_event for each parked message: a finished one
+// if either name has that, and else the old name's, which is first in line.
+func moveParked(p page, j *job) error {
+	err := p.exec(`
+		WITH twin AS (
+			SELECT p.id, e.payload_hash, e.payload_hash <> t.payload_hash OR e.event_type <> t.event_type
+			       OR e.tenant_id IS DISTINCT FROM t.tenant_id AS differs
+			FROM (SELECT * FROM @schema@.inbox_parked WHERE consumer IN (@from, @to) AND @page@ OFFSET 0) p
+			JOIN @schema@.inbox_event e ON `+sameMessageSQL+`
+			JOIN @schema@.inbox_event t ON t.event_id = p.event_id AND t.source_service = p.source_service
+				AND t.consumer = CASE p.consumer WHEN @from THEN @to ELSE @from END
+			WHERE t.processed_at IS NOT NULL OR p.consumer = @to
+		), dropped AS (
+			DELETE FROM @schema@.inbox_parked p USING twin WHERE p.id = twin.id RETURNING p.*, payload_hash, differs
+		), conflicts AS (
+			INSERT INTO @schema@.inbox_conflict (`+conflictColumns+`, consumer)
+			SELECT `+conflictColumns+`, @to FROM dropped WHERE differs ON CONFLICT DO NOTHING
+		)
+		DELETE FROM @schema@.inbox_event e USING dropped p WHERE `+sameMessageSQL,
+		// The other name may have finished it, and then forgotten it.
+		`SELECT @schema@.inbox_set_aside(p.id)
+		 FROM (SELECT * FROM @schema@.inbox_parked WHERE consumer IN (@from, @to) AND @page@ OFFSET 0) p
+		 JOIN @schema@.inbox_event e ON `+sameMessageSQL+`
+		 WHERE EXISTS (SELECT FROM @schema@.inbox_recall(CASE p.consumer WHEN @from THEN @to ELSE @from END, e.source_service,
+			e.event_id, e.event_type, e.tenant_id, e.payload_hash, coalesce(e.event_time, e.received_at)) OFFSET 0)`)
+	if err != nil {
+		return err
+	}
+	moved, err := p.tx.Exec(p.sql(`
+		WITH p AS (UPDATE @schema@.inbox_parked SET consumer = @to WHERE consumer = @from AND @page@ RETURNING event_id, source_service)
+		UPDATE @schema@.inbox_event e SET consumer = @to FROM p
+		WHERE e.event_id = p.event_id AND e.consumer = @from AND e.source_service = p.source_service`), p.args)
+	j.Changed += moved
+	return err
+}
+
+// moveFinished merges the names' records of finished events.
+func moveFinished(p page, j *job) error {
+	const twinSQL = `n.event_id = o.event_id AND n.consumer = @to AND n.source_service = o.source_service`
+	err := p.exec(`SELECT FROM @schema@.inbox_event WHERE consumer = @from AND @page@ FOR UPDATE`,
+		// What the new name alone has processed keeps the follow-up ids that it got.
+		`INSERT INTO @schema@.inbox_seed SELECT consumer, source_service, event_id, @seed FROM @schema@.inbox_event n
+		 WHERE consumer = @to AND @page@ AND status = 'PROCESSED' AND processed_at < @started::timestamptz AND NOT EXISTS (
+			SELECT FROM @schema@.inbox_event o WHERE o.consumer = @from AND o.status = 'PROCESSED' AND `+twinSQL+` OFFSET 0)
+		 ON CONFLICT DO NOTHING`)
+	if err != nil {
+		return err
+	}
+	twins, err := opsdb.Structs[struct {
+		ID    string
+		Twice bool
+	}](p.tx, p.sql(`
+		WITH o AS (
+			SELECT o.*, o.status = 'PROCESSED' AND n.status = 'PROCESSED' AND n.processed_at <> o.processed_at AS twice
+			FROM (SELECT * FROM @schema@.inbox_event WHERE consumer = @from AND @page@ OFFSET 0) o,
+			     LATERAL (SELECT status, processed_at FROM @schema@.inbox_event n WHERE `+twinSQL+` OFFSET 0) n
+		), merged AS (
+			UPDATE @schema@.inbox_event n SET status = CASE WHEN o.status = 'PROCESSED' THEN o.status ELSE n.status END,
+				renewed_at = greatest(n.renewed_at, o.renewed_at, o.processed_at, o.event_time)
+			FROM o WHERE n.processed_at IS NOT NULL AND `+twinSQL+`
+		)
+		-- Unfinished, its deletion is not recorded as a forgetting.
+		UPDATE @schema@.inbox_event e SET processed_at = NULL FROM o
+		WHERE e.event_id = o.event_id AND e.consumer = @from AND e.source_service = o.source_service
+		RETURNING e.event_id AS id, o.twice`), p.args)
+	if err != nil {
+		return err
+	}
+	for _, twin := range twins {
+		if r := j.Rename; twin.Twice {
+			if r.Twice++; len(r.TwiceSamples) < 5 {
+				r.TwiceSamples = append(r.TwiceSamples, twin.ID)
+			}
+		}
+	}
+	if err := p.exec(merging("inbox_event", "event_id, source_service")...); err != nil {
+		return err
+	}
+	return p.exec(append(merging("inbox_discarded", "event_id, source_service"),
+		`DELETE FROM @schema@.inbox_discarded p WHERE consumer = @to AND @page@ AND NOT EXISTS (
+			SELECT FROM @schema@.inbox_event e WHERE e.status = 'DISCARDED' AND `+sameMessageSQL+` OFFSET 0)`)...)
+}
+
+// page runs statements in which @page@ is true of the rows of one page.
+type page struct {
+	tx        *opsdb.Tx
+	condition string
+	args      opsdb.Args
+}
+
+func (p page) sql(statement string) string {
+	return strings.ReplaceAll(statement, "@page@", p.condition)
+}
+
+func (p page) exec(statements ...string) error {
+	for _, statement := range statements {
+		if _, err := p.tx.Exec(p.sql(statement), p.args); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func statements(list ...string) func(page, *job) error {
+	return func(p page, _ *job) error { return p.exec(list...) }
+}
+
+// step moves the next page.
+func (r *renaming) step(tx *opsdb.Tx, operation int64, j *job) error {
+	at := max(0, slices.IndexFunc(renameStages, func(s renameStage) bool { return s.name == r.Stage }))
+	stage := renameStages[at]
+	p := page{tx, "true", opsdb.Args{"from": j.Filter.Consumer, "to": j.To, "seed": r.Seed, "started": j.Started, "after": r.After}}
+	if r.After != nil {
+		p.condition = stage.key + ` > @after::` + stage.keyType
+	}
+	if r.After = nil; stage.table != "" {
+		err := tx.Row(p.sql(fmt.Sprintf(`SELECT (SELECT %s FROM @schema@.%s WHERE @page@ ORDER BY 1 OFFSET %d LIMIT 1)::text`,
+			stage.key, stage.table, renamePage)), p.args).Scan(&r.After)
+		if err != nil {
+			return err
+		}
+	}
+	if r.After != nil {
+		p.condition, p.args["last"] = p.condition+` AND `+stage.key+` <= @last::`+stage.keyType, r.After
+	} else if j.Unfinished = at+1 < len(renameStages); j.Unfinished {
+		r.Stage = renameStages[at+1].name
+	}
+	// Each join is a lookup for each row of the page, whatever the statistics say.
+	if _, err := tx.Exec(`SELECT set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true)`, nil); err != nil {
+		return err
+	}
+	if err := stage.run(p, j); err != nil {
+		return err
+	}
+	return j.save(tx, operation)
+}
