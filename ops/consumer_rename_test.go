@@ -24,7 +24,7 @@ import (
 
 var (
 	renaming    = ops.Audit{Actor: "ann", Reason: "a new name"}
-	errDeclined = core.Permanent("declined", errors.New("declined"))
+	errDeclined = core.Permanent(errors.New("declined"))
 )
 
 func renameConsumer(t *testing.T, c *ops.Client, from, to string) ops.Result {
