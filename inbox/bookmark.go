@@ -31,7 +31,7 @@ func (c *Custody) Bookmarks(ctx context.Context, subscription, topic string, ini
 		err := tx.queryRow(c.r.store.schema.SQL(`
 			SELECT coalesce(json_agg(json_build_object('Topic', topic, 'Partition', broker_partition, 'TopicID', topic_id,
 				'Offset', next_offset, 'SentAt', to_char(sent_at AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"'))), '[]')::text
-			FROM @schema@.inbox_bookmark WHERE (consumer, subscription, topic) = ($1::text, $2::text, $3::text)`),
+			FROM @schema@.inbox_bookmark WHERE (consumer, subscription, topic) = (`+presentName+`, $2::text, $3::text)`),
 			c.r.cfg.Name, indexable(subscription, maxKeyBytes), indexable(topic, maxNameBytes)).Scan(&list)
 		if err != nil {
 			return err

@@ -50,8 +50,7 @@ var renameStages = []renameStage{
 		 WHERE consumer = @to AND early_since IS NOT NULL AND @page@
 		   AND aggregate_version - 1 <= (SELECT version FROM @schema@.inbox_version WHERE aggregate = p.aggregate AND consumer = @to)`,
 		`SELECT @schema@.inbox_wake(@to, partition_key) FROM @schema@.inbox_parked WHERE consumer = @to AND @page@ GROUP BY partition_key`)},
-	{name: "release", run: statements(append(merging("inbox_bookmark", "subscription, topic, broker_partition"),
-		moveCutoffSQL, `UPDATE @schema@.inbox_lineage SET held = false WHERE consumer = @to`)...)},
+	{name: "release", run: statements(moveCutoffSQL, `UPDATE @schema@.inbox_lineage SET held = false WHERE consumer = @to`)},
 
 	// From here on the consumer runs, and inbox_enter copies the rows that it needs.
 	{"events", "inbox_event", "event_id", "text", moveFinished},
@@ -69,7 +68,7 @@ var renameStages = []renameStage{
 		 SELECT ` + conflictColumns + `, @to, received_at FROM o ON CONFLICT DO NOTHING`)},
 	{name: "finish", run: statements(append(merging("inbox_attempt", "event_id, source_service"),
 		// These again, for what was being written as the rename began.
-		moveConsumerSQL, movePauseSQL, moveCutoffSQL, copyPolicySQL,
+		moveConsumerSQL, movePauseSQL, moveBookmarksSQL, moveCutoffSQL, copyPolicySQL,
 		`DELETE FROM @schema@.retention_policy WHERE table_name = 'inbox_event' AND owner = @from`,
 		`UPDATE @schema@.inbox_loss SET consumer = @to WHERE consumer = @from`,
 		`UPDATE @schema@.inbox_lineage SET predecessor = NULL WHERE consumer = @to`)...)},
@@ -86,6 +85,11 @@ const (
 	moveCutoffSQL = `WITH o AS (DELETE FROM @schema@.inbox_cutoff WHERE consumer = @from RETURNING deleted_until, since)
 		INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, since) SELECT @to, deleted_until, since FROM o
 		ON CONFLICT (consumer) DO UPDATE SET deleted_until = greatest(c.deleted_until, excluded.deleted_until), since = least(c.since, excluded.since)`
+	moveBookmarksSQL = `WITH o AS (DELETE FROM @schema@.inbox_bookmark WHERE consumer = @from RETURNING *)
+		INSERT INTO @schema@.inbox_bookmark AS b (consumer, subscription, topic, broker_partition, topic_id, next_offset, sent_at)
+		SELECT @to, subscription, topic, broker_partition, topic_id, next_offset, sent_at FROM o
+		ON CONFLICT (consumer, subscription, topic, broker_partition) DO UPDATE SET next_offset = excluded.next_offset, sent_at = excluded.sent_at
+		WHERE b.topic_id = excluded.topic_id AND b.next_offset < excluded.next_offset`
 	// Each name needs the policy for as long as it has rows.
 	copyPolicySQL = `INSERT INTO @schema@.retention_policy
 		SELECT (jsonb_populate_record(p, jsonb_build_object('owner', @to::text))).* FROM @schema@.retention_policy p

@@ -141,7 +141,7 @@ func beginRename(tx *opsdb.Tx, from, to string, audit Audit, result *Result) err
 		`DELETE FROM @schema@.inbox_lineage WHERE consumer IN (@from, @to)`,
 		`INSERT INTO @schema@.inbox_lineage (consumer, original, successor, predecessor, held, operation_id)
 		 VALUES (@from, @original, @to, NULL, false, NULL), (@to, @original, NULL, @from, true, @operation::bigint)`,
-		moveConsumerSQL, movePauseSQL, copyPolicySQL)
+		moveConsumerSQL, movePauseSQL, moveBookmarksSQL, copyPolicySQL)
 }
 
 func explainRename(tx *opsdb.Tx, to string, result *Result) error {

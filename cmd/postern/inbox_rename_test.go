@@ -23,7 +23,7 @@ func TestStrandedMessagesAreReportedUntilTheRename(t *testing.T) {
 
 	sh.exits(0, "pause", "--consumer", "old", "--reason", "it is gone")
 	assert.Contains(t, sh.exits(0, "status"), "postern inbox rename")
-	assert.Contains(t, sh.exits(exitFindings, "reconcile"), "postern inbox rename old NEW")
+	assert.Contains(t, sh.exits(1, "reconcile"), "postern inbox rename old NEW")
 
 	assert.Contains(t, sh.exits(1, "inbox", "rename", "old", "new", "--reason", "renamed"), "cannot be undone")
 	assert.Contains(t, sh.exits(0, "inbox", "rename", "old", "new", "--reason", "renamed", "--yes"), `"new" is paused`)

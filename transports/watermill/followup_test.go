@@ -25,7 +25,7 @@ func TestGeneratedUUIDsBecomeFollowUpIDs(t *testing.T) {
 		return out, newOutbox().Publisher(msg.Context(), tx).Publish("audit", newMessage(wm.NewUUID(), `{}`))
 	})
 	restoreAndReplay := func() []string {
-		testenv.Exec(t, url, `DELETE FROM postern.inbox_event; DELETE FROM postern.outbox`)
+		testenv.Exec(t, url, `SET postern.forget = on; DELETE FROM postern.inbox_event; DELETE FROM postern.outbox`)
 		publish(newMessage(incoming, `{}`))
 		return column(t, url, `SELECT id FROM postern.outbox ORDER BY position`)
 	}
