@@ -27,8 +27,10 @@ import (
 )
 
 const (
-	sentSQL   = `SELECT route || ' ' || event_type || ' ' || id FROM postern.outbox ORDER BY route, event_type, id`
-	chargeSQL = `SELECT postern.enqueue('payments', 'payments', 'ChargeCard', convert_to(random()::text, 'UTF8'))`
+	forgetSQL  = `SELECT set_config('postern.forget', 'on', true); DELETE FROM postern.inbox_event`
+	restoreSQL = forgetSQL + `; DELETE FROM postern.outbox`
+	sentSQL    = `SELECT route || ' ' || event_type || ' ' || id FROM postern.outbox ORDER BY route, event_type, id`
+	chargeSQL  = `SELECT postern.enqueue('payments', 'payments', 'ChargeCard', convert_to(random()::text, 'UTF8'))`
 )
 
 func writerTo(t *testing.T, routes ...core.Route) *core.Writer {
@@ -156,12 +158,11 @@ func TestHandlingAgainMakesTheSameFollowUps(t *testing.T) {
 				require.Equal(t, inbox.Processed, handle(t, c, message("q1", "q")))
 				return db.Strings(sentSQL)
 			}
-			const restore = `DELETE FROM postern.inbox_event; DELETE FROM postern.outbox`
-			first := run(restore)
+			first := run(restoreSQL)
 			require.Len(t, first, tt.rows)
-			assert.Equal(t, first, run(`DELETE FROM postern.inbox_event`), "forgotten")
-			assert.Equal(t, first, run(restore), "restored")
-			assert.Equal(t, first, run(`DELETE FROM postern.inbox_event;
+			assert.Equal(t, first, run(forgetSQL), "forgotten")
+			assert.Equal(t, first, run(restoreSQL), "restored")
+			assert.Equal(t, first, run(forgetSQL+`;
 				DELETE FROM postern.outbox WHERE position = (SELECT max(position) FROM postern.outbox)`), "one row is gone")
 		})
 	}
@@ -231,7 +232,7 @@ func TestFollowUpIDsSurviveRetriesAndBatches(t *testing.T) {
 			alone := db.Strings(sentSQL)
 			require.Len(t, alone, 20)
 
-			db.Exec(`DELETE FROM postern.inbox_event; DELETE FROM postern.outbox`)
+			db.Exec(restoreSQL)
 			failing.Store(true)
 			resume := pause(db)
 			source = listOf(messages...)
@@ -279,7 +280,7 @@ func TestKnownFollowUpIsSkippedButAClashIsRefused(t *testing.T) {
 		return nil
 	})
 	again := func(with ...core.Event) error {
-		db.Exec(`DELETE FROM postern.inbox_event`)
+		db.Exec(forgetSQL)
 		events = with
 		require.Equal(t, inbox.Processed, handle(t, c, message("q1", "q")))
 		return refusal
@@ -306,7 +307,7 @@ func TestOnlyARunningHandlerMakesFollowUps(t *testing.T) {
 		return nil
 	})
 	for range 2 {
-		db.Exec(`DELETE FROM postern.inbox_event`)
+		db.Exec(forgetSQL)
 		handle(t, c, message("q1", "q"))
 		for _, ctx := range []context.Context{<-kept, core.CausedBy(t.Context(), core.Event{Source: "shop", ID: "q1"})} {
 			require.NoError(t, pgx.BeginFunc(ctx, db.Pool, func(tx pgx.Tx) error { return w.Enqueue(ctx, core.Pgx(tx), charge()) }))
@@ -326,7 +327,7 @@ func TestHandlingAgainInvalidatesTheCacheAgain(t *testing.T) {
 		return errors.Join(w.Enqueue(ctx, core.Pgx(tx), placed), w.Enqueue(ctx, &fake, core.Event{Type: "Noted"}))
 	})
 	for range 2 {
-		db.Exec(`DELETE FROM postern.inbox_event`)
+		db.Exec(forgetSQL)
 		require.Equal(t, inbox.Processed, handle(t, c, message("q1", "q")))
 	}
 	assert.Equal(t, []string{"orders", "cache", "cache"}, db.Strings(`SELECT route FROM postern.outbox ORDER BY position`))

@@ -33,7 +33,8 @@ type renameStage struct {
 var renameStages = []renameStage{
 	{"seeds", "inbox_seed", "event_id", "text", statements(merging("inbox_seed", "event_id, source_service")...)},
 	{"versions", "inbox_version", "aggregate", "text", statements(append([]string{
-		`UPDATE @schema@.inbox_version n SET version = greatest(n.version, o.version)
+		`UPDATE @schema@.inbox_version n SET version = greatest(n.version, o.version), applied_before = NULL,
+			applied = nullif(greatest(coalesce(n.applied, n.version), coalesce(o.applied, o.version)), greatest(n.version, o.version))
 		 FROM (SELECT * FROM @schema@.inbox_version WHERE consumer = @from AND @page@ OFFSET 0) o
 		 WHERE n.aggregate = o.aggregate AND n.consumer = @to`,
 	}, merging("inbox_version", "aggregate")...)...)},
