@@ -140,7 +140,7 @@ func messageExitsTheProcess(t *testing.T, b Broker) {
 			case <-child.Exited():
 				return true
 			default:
-				parked = k.Count("postern.inbox_parked") > 0
+				parked = k.Count("postern.inbox_parked WHERE status = 'DEAD'") > 0
 				return parked
 			}
 		})
