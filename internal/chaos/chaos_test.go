@@ -46,6 +46,9 @@ func TestJudgeFindsEachKindOfFault(t *testing.T) {
 		"never committed":             {witness{seen: []int64{11, 12, 10, 21, 99}}, verdict{invented: 1}},
 		"from another route":          {witness{seen: []int64{11, 12, 10, 21, 31}}, verdict{invented: 1}},
 		"a repeat mends no disorder":  {witness{seen: []int64{12, 11, 12, 10, 21}}, verdict{disorder: 1}},
+		"set aside, and late":         {witness{seen: []int64{12, 11, 10, 21}, setAside: []int64{11}}, verdict{}},
+		"set aside, and twice":        {witness{seen: []int64{11, 12, 11, 10, 21}, setAside: []int64{11}, once: true}, verdict{double: 1}},
+		"set aside, and lost":         {witness{seen: []int64{12, 10, 21}, setAside: []int64{11}}, verdict{lost: 1}},
 		"invalidations need no order": {witness{seen: []int64{12, 11, 10, 21}, unordered: true}, verdict{}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -27,10 +27,11 @@ const (
 	listeningOn   = "listening on "
 	webhookSecret = "whsec_Y2hhb3MtY2hhb3MtY2hhb3MtY2hhb3MtY2hhb3M="
 
-	// Retention is short so that it deletes all through a run. A repeat must
-	// still come within keepDedup of the first time.
-	keepOutbox = 10 * time.Second
-	keepDedup  = 6 * time.Minute
+	// Retention is short so that it deletes all through a run. A client repeats
+	// its command within keepCommands; a broker may repeat an event at any time.
+	keepOutbox   = 10 * time.Second
+	keepInbox    = time.Minute
+	keepCommands = 6 * time.Minute
 )
 
 var (

@@ -57,7 +57,7 @@ func runConsumer(ctx context.Context, c *child) error {
 func (c *child) inbox(db *pgxpool.Pool, r route, batchSize int) (*inbox.Consumer, error) {
 	return inbox.New(inbox.Pgx(db), inbox.Config{
 		Name: routeNames[r], Workers: consumerWorkers, BatchSize: batchSize, Retry: quickRetry, Timeout: 10 * time.Second,
-		Retention: core.Retention{Inbox: keepDedup}, Logger: c.log,
+		Retention: core.Retention{Inbox: keepInbox}, Logger: c.log,
 		Hooks: inbox.Hooks{Settled: func(inbox.Handling, inbox.Outcome, string) { c.reach(afterEffect) }},
 	}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
 		if _, err := tx.Exec(ctx, `INSERT INTO effect (route, fingerprint) VALUES ($1, $2)`, int(r), fingerprint(e.ID, e.Payload)); err != nil {

@@ -34,7 +34,7 @@ var slack = map[string]float64{"MB": 2, "goroutines": 20, "files": 10, "connecti
 var databaseMeasures = map[string]string{
 	"postgres connections":            "pg_stat_activity WHERE backend_type = 'client backend'",
 	"outbox overdue rows":             "postern.outbox WHERE created_at < now() - interval '3 min'",
-	"inbox_event overdue rows":        fmt.Sprintf("postern.inbox_event WHERE processed_at < now() - interval '%g s'", (keepDedup + 3*time.Minute).Seconds()),
+	"inbox_event overdue rows":        fmt.Sprintf("postern.inbox_event WHERE greatest(processed_at, renewed_at) < now() - interval '%g s'", (keepInbox + 3*time.Minute).Seconds()),
 	"idempotency_record overdue rows": "postern.idempotency_record WHERE expires_at < now() - interval '3 min'",
 	"outbox_outcome overdue rows":     "postern.outbox_outcome WHERE settled_at < now() - interval '3 min'",
 	"outbox_checkpoint rows":          "postern.outbox_checkpoint",
@@ -44,6 +44,8 @@ var databaseMeasures = map[string]string{
 	"outbox_tally rows":               "postern.outbox_tally",
 	"relay_instance rows":             "postern.relay_instance",
 	"inbox_parked rows":               "postern.inbox_parked",
+	"inbox_discarded rows":            "postern.inbox_discarded",
+	"retention_policy rows":           "postern.retention_policy",
 	"inbox_attempt rows":              "postern.inbox_attempt",
 }
 

@@ -11,7 +11,8 @@ const ledgerSQL = `
 	CREATE TABLE aggregate (key integer PRIMARY KEY, version bigint NOT NULL DEFAULT 0);
 	CREATE TABLE ledger (fingerprint bigint, key integer, place bigint, routes integer);
 	CREATE TABLE command (key text);
-	CREATE TABLE effect (n bigint GENERATED ALWAYS AS IDENTITY, route integer, fingerprint bigint, at timestamptz DEFAULT now())`
+	CREATE TABLE effect (n bigint GENERATED ALWAYS AS IDENTITY, route integer, fingerprint bigint);
+	CREATE TABLE reviewed (route integer, fingerprint bigint, repeat boolean)`
 
 const (
 	keys    = 2000

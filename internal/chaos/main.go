@@ -24,6 +24,7 @@ type options struct {
 	rate     float64
 	every    time.Duration
 	longest  time.Duration
+	hold     time.Duration
 	shared   bool
 }
 
@@ -35,10 +36,11 @@ func main() {
 	flag.Float64Var(&o.rate, "rate", 500, "events a second, over all writers")
 	flag.DurationVar(&o.every, "every", 2*time.Second, "the mean time between faults")
 	flag.DurationVar(&o.longest, "longest", 12*time.Second, "the longest that a fault lasts")
+	flag.DurationVar(&o.hold, "hold", 3*time.Minute, "how long to hold the Kafka consumer back; the inbox remembers for a minute")
 	flag.BoolVar(&o.shared, "shared", false, "use the Kafka and RabbitMQ of scripts/services, and leave them running")
 	logFile := flag.String("log", "", "a file for the logs of writers, relays and consumers")
 	flag.Parse()
-	if flag.NArg() > 0 || o.duration <= 0 || o.rate <= 0 || o.every <= 0 || o.longest <= 0 {
+	if flag.NArg() > 0 || o.duration <= 0 || o.rate <= 0 || o.every <= 0 || o.longest <= 0 || o.hold < 0 {
 		fmt.Fprintln(os.Stderr, "chaos: it takes only flags, and their durations and rate must be positive")
 		os.Exit(2)
 	}

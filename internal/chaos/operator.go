@@ -10,6 +10,8 @@ import (
 	"github.com/postern/postern/ops"
 )
 
+var routine = ops.Audit{Actor: "chaos", Reason: "routine"}
+
 // operator repairs events through package ops while the faults go on.
 type operator struct {
 	*world
@@ -27,12 +29,15 @@ func (w *world) newOperator() *operator {
 	return &operator{world: w, client: client, random: rand.New(rand.NewPCG(w.seed, 1))}
 }
 
-// run retries dead events until ctx ends. While replaying lasts, it also sends
+// run retries all dead events, as a hasty operator would, until ctx ends. While replaying lasts, it also sends
 // the recent events of a hot key again, which makes duplicates.
 func (o *operator) run(ctx, replaying context.Context) {
 	for sleep(ctx, time.Second) {
 		for _, kind := range []ops.Kind{ops.Outbox, ops.Inbox} {
 			o.retried += o.repair(ctx, o.client.Retry, ops.Filter{Kind: kind, Statuses: []string{"DEAD"}})
+		}
+		if err := o.review(ctx); err != nil {
+			o.t.Logf("operator: %v", err)
 		}
 		if replaying.Err() == nil && o.random.IntN(2) == 0 {
 			recent := ops.Filter{AggregateID: strconv.Itoa(o.random.IntN(hotKeys)), Since: time.Now().Add(-2 * keepOutbox)}
@@ -45,7 +50,7 @@ func (o *operator) run(ctx, replaying context.Context) {
 // repair may be failed by a fault, but never made invalid.
 func (o *operator) repair(ctx context.Context, do func(context.Context, ops.Change) (ops.Result, error), filter ops.Filter) int64 {
 	result, err := do(ctx, ops.Change{
-		Filter: filter, Audit: ops.Audit{Actor: "chaos", Reason: "routine"}, Confirm: func(ops.Result) bool { return true },
+		Filter: filter, Audit: routine, Confirm: func(ops.Result) bool { return true },
 	})
 	if errors.Is(err, ops.ErrInvalid) {
 		o.t.Fatalf("%v", err)

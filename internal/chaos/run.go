@@ -36,6 +36,7 @@ func run(ctx context.Context, t testenv.TB, o options, out *log.Logger) (*verdic
 	background.Go(func() { w.database.bouncer.supervise(operating, t) })
 	operator := w.newOperator()
 	background.Go(func() { operator.run(operating, breaking) })
+	background.Go(func() { operator.holdBack(operating, breaking) })
 	faults := w.injectFaults(breaking)
 
 	for _, p := range w.processes[writerRole] {

@@ -29,6 +29,8 @@ type witness struct {
 	seen []int64
 	// once forbids repeats, and unordered allows any order.
 	once, unordered bool
+	// setAside holds the events that an operator put back in line.
+	setAside []int64
 }
 
 // judge compares a witness with the ledger, and returns the number of repeats.
@@ -44,6 +46,13 @@ func (v *verdict) judge(ledger []entry, w witness) (repeats int) {
 	committed := make(map[int64]entry, len(due))
 	for _, e := range due {
 		committed[e.Fingerprint] = e
+	}
+
+	for _, fingerprint := range w.setAside {
+		if e, known := committed[fingerprint]; known {
+			e.Place = 0
+			committed[fingerprint] = e
+		}
 	}
 
 	arrived, reached := make(map[int64]bool, len(due)), map[int]int64{}

@@ -24,7 +24,7 @@ func (w *world) check(ctx context.Context) *verdict {
 		{name: "Redis", route: redisRoute, seen: w.goneFromRedis(ctx), unordered: true},
 	}
 	for _, r := range []route{kafkaRoute, rabbitRoute, webhookRoute} {
-		witnesses = append(witnesses, witness{name: routeNames[r] + " effects", route: r, once: true, seen: w.effects(ctx, r)})
+		witnesses = append(witnesses, w.effects(ctx, r))
 	}
 	for _, witness := range witnesses {
 		repeats := v.judge(ledger, witness)
@@ -50,22 +50,19 @@ func collect[T any](ctx context.Context, w *world, row pgx.RowToFunc[T], sql str
 	return all
 }
 
-// effects leaves out a repeat that came after the inbox's retention had ended,
-// of which nothing is promised. That takes a consumer that is far behind.
-func (w *world) effects(ctx context.Context, r route) (seen []int64) {
-	type effect struct {
-		Fingerprint int64
-		Forgotten   bool
+// effects is a consumer's witness. What its inbox parked as a possible repeat must
+// take effect once like any other event, but has left its key's line.
+func (w *world) effects(ctx context.Context, r route) witness {
+	reviewed := func(repeat bool) []int64 {
+		return collect(ctx, w, pgx.RowTo[int64], `SELECT DISTINCT fingerprint FROM reviewed WHERE route = $1 AND repeat = $2`, int(r), repeat)
 	}
-	for _, e := range collect(ctx, w, pgx.RowToStructByPos[effect], `SELECT fingerprint,
-		(at - lag(at) OVER (PARTITION BY fingerprint ORDER BY n) > $2) IS TRUE FROM effect WHERE route = $1 ORDER BY n`, int(r), keepDedup) {
-		if e.Forgotten {
-			w.out.Printf("%s effects: %d came again after the inbox's retention; lower -rate", routeNames[r], e.Fingerprint)
-		} else {
-			seen = append(seen, e.Fingerprint)
-		}
+	effects := witness{
+		name: routeNames[r] + " effects", route: r, once: true, setAside: reviewed(false),
+		seen: collect(ctx, w, pgx.RowTo[int64], `SELECT fingerprint FROM effect WHERE route = $1 ORDER BY n`, int(r)),
 	}
-	return seen
+	w.out.Printf("%-18s parked as forgotten: %d repeats, discarded; %d first deliveries, retried",
+		effects.name, len(reviewed(true)), len(effects.setAside))
+	return effects
 }
 
 // inKafka also catches a key that has changed partition, since it reads the

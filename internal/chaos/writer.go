@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -56,7 +54,7 @@ func runWriter(ctx context.Context, c *child) error {
 	var errs [3]error
 	w.db, errs[0] = c.pool(ctx, writerThreads)
 	w.outbox, errs[1] = core.NewWriter(core.WriterConfig{Source: "chaos", Routes: c.writerRoutes()})
-	w.commands, errs[2] = idempotency.New(idempotency.Config{Retention: keepDedup})
+	w.commands, errs[2] = idempotency.New(idempotency.Config{Retention: keepCommands})
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
@@ -126,84 +124,4 @@ func (w *writer) send(ctx context.Context, key string, random *rand.Rand) error 
 		w.reach(afterCommit)
 	}
 	return err
-}
-
-// change locks a few keys, which is what orders their events, and writes those
-// events to both the ledger and the outbox.
-func (w *writer) change(ctx context.Context, tx pgx.Tx, command string, random *rand.Rand) error {
-	counts := map[int]int{}
-	for range 1 + random.IntN(6) {
-		among := keys
-		if random.IntN(10) == 0 {
-			among = hotKeys
-		}
-		counts[random.IntN(among)] = 1 + random.IntN(11)
-	}
-	var events []core.Event
-	var entries []entry
-	for _, key := range slices.Sorted(maps.Keys(counts)) {
-		var version int64
-		err := tx.QueryRow(ctx, `UPDATE aggregate SET version = version + $2::bigint WHERE key = $1 RETURNING version - $2::bigint`,
-			key, counts[key]).Scan(&version)
-		if err != nil {
-			return err
-		}
-		for range counts[key] {
-			version++
-			e, record := newEvent(key, version, random)
-			events, entries = append(events, e), append(entries, record)
-		}
-	}
-	w.plant(ctx, events, entries)
-
-	var columns [4][]int64
-	for _, e := range entries {
-		for i, value := range [...]int64{e.Fingerprint, int64(e.Key), e.Place, int64(e.Routes)} {
-			columns[i] = append(columns[i], value)
-		}
-	}
-	_, err := tx.Exec(ctx, `WITH ran AS (INSERT INTO command VALUES ($1))
-		INSERT INTO ledger SELECT * FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[])`,
-		command, columns[0], columns[1], columns[2], columns[3])
-	if err != nil {
-		return err
-	}
-	return w.outbox.Enqueue(ctx, core.Pgx(tx), events...)
-}
-
-// plant sets the cache keys that the events are to unlink. While Redis is away,
-// the events do without that route.
-func (w *writer) plant(ctx context.Context, events []core.Event, entries []entry) {
-	pipe := w.cache.TxPipeline()
-	for _, e := range entries {
-		if e.Routes&redisRoute != 0 {
-			pipe.Set(ctx, cacheKey(e.Fingerprint), "", 0)
-			pipe.RPush(ctx, plantedList, cacheKey(e.Fingerprint))
-		}
-	}
-	_, err := pipe.Exec(ctx)
-	for i, e := range entries {
-		if err != nil {
-			entries[i].Routes &^= redisRoute
-		} else if e.Routes&redisRoute != 0 {
-			events[i].Headers = map[string]string{plantedHeader: cacheKey(e.Fingerprint)}
-		}
-	}
-}
-
-func newEvent(key int, version int64, random *rand.Rand) (core.Event, entry) {
-	e := core.Event{ID: core.NewID(), Type: harmless, AggregateType: "KEY", AggregateID: strconv.Itoa(key), AggregateVersion: version}
-	place, padding := version, random.IntN(200)
-	switch n := random.IntN(2000); {
-	case n < len(poisons):
-		e.Type = poisons[n]
-	case n < 10:
-		padding = 40_000 // The relay fetches a large payload apart.
-	case n < 20:
-		e.AvailableAt, place = time.Now().Add(time.Duration(random.IntN(3000))*time.Millisecond), 0
-	case n < 40:
-		e.Unordered, place = true, 0
-	}
-	e.Payload = fmt.Appendf(nil, `{"key":%d,"version":%d,"padding":"%*s"}`, key, version, padding, "")
-	return e, entry{Fingerprint: fingerprint(e.ID, e.Payload), Key: key, Place: place, Routes: routesOf(key)}
 }
