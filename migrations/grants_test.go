@@ -22,7 +22,7 @@ func TestLeastGrants(t *testing.T) {
 	require.NoError(t, err)
 	testenv.Exec(t, db, `REVOKE ALL ON ALL FUNCTIONS IN SCHEMA "Locked Down" FROM PUBLIC`)
 	connect := func(access migrations.Access) *pgx.Conn {
-		role, url := newRole(t, db, `Odd "role" @schema@ $$`)
+		role, url := testenv.Role(t, db, `Odd "role" @schema@ $$`)
 		grants, err := migrations.Grants(schema, access, role)
 		require.NoError(t, err)
 		testenv.Exec(t, db, grants)

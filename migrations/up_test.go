@@ -1,8 +1,6 @@
 package migrations_test
 
 import (
-	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -24,18 +22,6 @@ func scriptNames(t *testing.T) []string {
 		names = append(names, s.Name)
 	}
 	return names
-}
-
-// newRole returns a role with no rights, and the URL that logs in as it.
-func newRole(t *testing.T, db, prefix string) (role, roleURL string) {
-	role, password := testenv.Name(prefix), testenv.Name("pw")
-	quoted := pgx.Identifier{role}.Sanitize()
-	testenv.Exec(t, db, fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s'", quoted, password))
-	t.Cleanup(func() { testenv.Exec(t, db, "DROP OWNED BY "+quoted+" CASCADE; DROP ROLE "+quoted) })
-	u, err := url.Parse(db)
-	require.NoError(t, err)
-	u.User = url.UserPassword(role, password)
-	return role, u.String()
 }
 
 func TestUpAppliesEachScriptOnce(t *testing.T) {
@@ -134,7 +120,7 @@ func TestFailedScriptLeavesNothingAndCanBeRunAgain(t *testing.T) {
 func TestOwningTheSchemaIsEnough(t *testing.T) {
 	t.Parallel()
 	db := testenv.Database(t)
-	owner, asOwner := newRole(t, db, "owner")
+	owner, asOwner := testenv.Role(t, db, "owner")
 	testenv.Exec(t, db, "CREATE SCHEMA postern AUTHORIZATION "+owner)
 	_, err := migrations.Up(t.Context(), asOwner, "")
 	require.NoError(t, err)

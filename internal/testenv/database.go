@@ -31,6 +31,18 @@ func createDatabase(t TB, options string) string {
 	return u.String()
 }
 
+// Role returns a new role with no rights, and the URL that logs in to a database as it.
+func Role(t TB, databaseURL, prefix string) (role, roleURL string) {
+	t.Helper()
+	role, password := Name(prefix), Name("pw")
+	quoted := pgx.Identifier{role}.Sanitize()
+	Exec(t, databaseURL, "CREATE ROLE "+quoted+" LOGIN PASSWORD '"+password+"'")
+	t.Cleanup(func() { Exec(t, databaseURL, "DROP OWNED BY "+quoted+" CASCADE; DROP ROLE "+quoted) })
+	u := parseURL(t, databaseURL)
+	u.User = url.UserPassword(role, password)
+	return role, u.String()
+}
+
 // ViaPgBouncer returns the URL that reaches a database of the shared server
 // through the shared PgBouncer, which is in transaction mode.
 func ViaPgBouncer(t TB, databaseURL string) string {
