@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -16,11 +17,35 @@ func init() {
 	register(scenario{name: "enqueue/100",
 		systems: withPeers(ours, func(o outbox) func(*run) { return enqueue(o, 100, time.Second) })})
 
+	// These have their order checked at commit.
+	for name, edit := range map[string]func(*core.Message){
+		"no-version": func(m *core.Message) { m.AggregateVersion = 0 },
+		"own-key":    func(m *core.Message) { m.Key = m.AggregateID },
+	} {
+		register(scenario{name: "enqueue/" + name, systems: systems{
+			postern:             enqueue(posternOutbox(edited(posternOnSQL("pgx"), edit)), 1, 2*time.Second),
+			"postern-versioned": enqueue(ours, 1, 2*time.Second),
+		}})
+	}
+
 	for name, w := range map[string]openWriter{
 		"pgx": posternOnPgx, "lib-pq": posternOnSQL("postgres"), "sqlx": posternOnSqlx, "gorm": posternOnGORM, "sql-function": posternInSQL,
 	} {
 		register(scenario{name: "enqueue/" + name, systems: systems{postern: enqueue(posternOutbox(w), 1, time.Second)}})
 		register(scenario{name: "enqueue/" + name + "-100", systems: systems{postern: enqueue(posternOutbox(w), 100, time.Second)}})
+	}
+}
+
+// edited returns a writer that changes each message first.
+func edited(open openWriter, edit func(*core.Message)) openWriter {
+	return func(r *run, url string) writer {
+		write := open(r, url)
+		return func(ctx context.Context, quote int, messages []*core.Message) error {
+			for _, m := range messages {
+				edit(m)
+			}
+			return write(ctx, quote, messages)
+		}
 	}
 }
 

@@ -83,19 +83,25 @@ func (n Name) Require(row dbtx.Row) error {
 }
 
 // Explain turns the error of one of Postern's own statements into [ErrOutdated]
-// if it says that a schema, table, column or function does not exist.
+// if it says that a schema, table, column or function does not exist. To a
+// missing right it adds the way to get that.
 func (n Name) Explain(err error) error {
 	switch dbtx.SQLState(err) {
 	case "3F000", "42P01", "42703", "42883":
 		return n.outdated(err)
+	case "42501":
+		return fmt.Errorf("%w; a new role or a new release needs the SQL of: %s", err, n.command("migrate grants ACCESS ROLE"))
 	}
 	return err
 }
 
 func (n Name) outdated(cause error) error {
-	command := "postern migrate"
+	return fmt.Errorf("%w (%w); run: %s", ErrOutdated, cause, n.command("migrate"))
+}
+
+func (n Name) command(words string) string {
 	if n != Default {
-		command += " --schema '" + strings.ReplaceAll(string(n), "'", `'\''`) + "'"
+		words += " --schema '" + strings.ReplaceAll(string(n), "'", `'\''`) + "'"
 	}
-	return fmt.Errorf("%w (%w); run: %s", ErrOutdated, cause, command)
+	return "postern " + words
 }

@@ -71,14 +71,14 @@ func TestFormat1RunsOnThroughEachStepAndBesideThisRelease(t *testing.T) {
 func TestThisReleaseNamesWhatAnUpgradeLeftOut(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
-	status := func() string {
-		out, err := exec.CommandContext(t.Context(), string(current)+"/postern", "status", "--database-url", s.operator).CombinedOutput()
+	clean := func() string {
+		out, err := exec.CommandContext(t.Context(), string(current)+"/postern", "retention", "--database-url", s.operator).CombinedOutput()
 		require.Error(t, err)
 		return string(out)
 	}
-	require.Contains(t, status(), "run: postern migrate")
+	require.Contains(t, clean(), "run: postern migrate")
 	current.cli(t, s.Owner, "migrate")
-	require.Contains(t, status(), "postern migrate grants")
+	require.Contains(t, clean(), "postern migrate grants")
 }
 
 // A migration that reads or rewrites a large table under its lock stops the writers.
