@@ -88,7 +88,8 @@ func (j inboxJob) database(r *run) (string, *pgxpool.Pool) {
 	if history == 0 {
 		r.exec(url, "TRUNCATE quote, handled, postern.inbox_event, postern.inbox_parked")
 	} else {
-		r.exec(url, "TRUNCATE quote", "DELETE FROM postern.inbox_event WHERE event_id > '"+idPrefix+"'", "VACUUM ANALYZE postern.inbox_event")
+		r.exec(url, "TRUNCATE quote", "SET LOCAL postern.forget = 'on'; DELETE FROM postern.inbox_event WHERE event_id > '"+idPrefix+"'",
+			"TRUNCATE postern.inbox_tombstone", "VACUUM ANALYZE postern.inbox_event")
 	}
 	r.exec(url, "CHECKPOINT")
 	pool := r.pool(url, inboxWorkers)

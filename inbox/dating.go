@@ -29,7 +29,7 @@ func newDating(m *Message, e *core.Event) dating {
 	}
 	// Other senders may stamp each resend anew. So does Postern when an event is
 	// enqueued again under an id that was given, or derived from its cause.
-	return dating{at: at, fixed: e.CausationID == "" && madeAround(e.ID, at) && slices.ContainsFunc(m.Headers, marksPostern)}
+	return dating{at: at, fixed: e.CausationID == "" && madeAround(e.ID, at) && fromPostern(m)}
 }
 
 // madeAround reports whether id is a UUIDv7 of about that time.
@@ -38,8 +38,16 @@ func madeAround(id string, at time.Time) bool {
 	return err == nil && parsed.Version() == 7 && at.Sub(time.Unix(parsed.Time().UnixTime())).Abs() < time.Minute
 }
 
-// marksPostern is true of an attribute that Postern always sends, and others do not.
-func marksPostern(h Header) bool { return strings.HasSuffix(h.Name, "eventversion") }
+// fromPostern looks for an attribute that Postern always sends, and others do not.
+// The webhook handler adds it to any structured event, but not in HTTP's spelling.
+func fromPostern(m *Message) bool {
+	return slices.ContainsFunc(m.Headers, func(h Header) bool {
+		if m.Receipt.System == "webhook" {
+			return strings.EqualFold(h.Name, "ce-eventversion")
+		}
+		return strings.HasSuffix(h.Name, "eventversion")
+	})
+}
 
 // text is the time as PostgreSQL reads it, or empty.
 func (d dating) text() string {

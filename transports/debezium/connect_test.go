@@ -119,6 +119,7 @@ func meaning(t *testing.T, r *kgo.Record) map[string]string {
 	at, err := time.Parse(time.RFC3339Nano, headers["ce_time"])
 	require.NoError(t, err)
 	headers["ce_time"] = at.String()
+	delete(headers, "ce_duetime") // The relay sends it only where it matters.
 	return headers
 }
 

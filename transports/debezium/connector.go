@@ -97,6 +97,7 @@ const (
 // headers are the relay's, each with the column that holds it.
 var headers = []string{
 	"id:header:ce_id", "source:header:ce_source", "event_type:header:ce_type", "occurred_at:header:ce_time",
+	"created_at:header:ce_duetime",
 	"partition_key:header:ce_partitionkey", "event_version:header:ce_eventversion", "tenant_id:header:ce_tenantid",
 	"aggregate_type:header:ce_aggregatetype", "aggregate_id:header:ce_aggregateid",
 	"aggregate_version:header:ce_aggregateversion", "correlation_id:header:ce_correlationid",
