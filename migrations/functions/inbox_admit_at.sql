@@ -30,10 +30,13 @@ BEGIN
     IF NOT FOUND THEN
         RETURN coalesce(@schema@.inbox_repeat(m), 'held');
     END IF;
-    IF verdict = 'run' AND EXISTS (SELECT FROM @schema@.inbox_recall(m.consumer, m.source, m.id, m.type, m.tenant, m.hash, p_time)) THEN
-        -- Parking will find the same, and deal with it.
-        DELETE FROM @schema@.inbox_event WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source;
-        RETURN 'held';
+    -- The first question is much cheaper than the second.
+    IF verdict = 'run' AND EXISTS (SELECT FROM @schema@.inbox_visible_cutoff WHERE consumer = m.consumer) THEN
+        IF EXISTS (SELECT FROM @schema@.inbox_recall(m.consumer, m.source, m.id, m.type, m.tenant, m.hash, p_time)) THEN
+            -- Parking will find the same, and deal with it.
+            DELETE FROM @schema@.inbox_event WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source;
+            RETURN 'held';
+        END IF;
     END IF;
     IF m.aggregate IS NOT NULL THEN
         PERFORM @schema@.inbox_advance(m.consumer, m.aggregate, m.version, skip_stale);
