@@ -6,6 +6,8 @@ CREATE OR REPLACE FUNCTION @schema@.inbox_admit_at(m @schema@.inbox_arrival, p_t
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' AS $$
 DECLARE
     verdict text := 'run';
+    cutoff timestamptz;
+    digest uuid;
 BEGIN
     IF current_setting('postern.consumer', true) IS DISTINCT FROM m.consumer THEN
         m.consumer := @schema@.inbox_enter(m.consumer, ARRAY[m.source], ARRAY[m.id]);
@@ -30,12 +32,17 @@ BEGIN
     IF NOT FOUND THEN
         RETURN coalesce(@schema@.inbox_repeat(m), 'held');
     END IF;
-    -- The first question is much cheaper than the second.
-    IF verdict = 'run' AND EXISTS (SELECT FROM @schema@.inbox_visible_cutoff WHERE consumer = m.consumer) THEN
-        IF EXISTS (SELECT FROM @schema@.inbox_recall(m.consumer, m.source, m.id, m.type, m.tenant, m.hash, p_time)) THEN
-            -- Parking will find the same, and deal with it.
-            DELETE FROM @schema@.inbox_event WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source;
-            RETURN 'held';
+    -- Two plain lookups spare nearly every message the dearer inbox_recall.
+    SELECT deleted_until INTO cutoff FROM @schema@.inbox_visible_cutoff WHERE consumer = m.consumer;
+    IF FOUND AND verdict = 'run' THEN
+        digest := @schema@.inbox_digest(m.source, m.id);
+        PERFORM FROM @schema@.inbox_visible_tombstone WHERE id_hash = digest AND consumer = m.consumer;
+        IF FOUND OR cutoff >= p_time THEN
+            DELETE FROM @schema@.inbox_event WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source
+                AND EXISTS (SELECT FROM @schema@.inbox_recall(m.consumer, m.source, m.id, m.type, m.tenant, m.hash, p_time));
+            IF FOUND THEN
+                RETURN 'held'; -- Parking will find the same, and deal with it.
+            END IF;
         END IF;
     END IF;
     IF m.aggregate IS NOT NULL THEN
