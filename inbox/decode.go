@@ -4,41 +4,45 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/wire"
 )
 
 const (
 	watermillID = "_watermill_message_uuid"
 	debeziumID  = "id"
-	httpPrefix  = "ce-"
 )
 
-var attributePrefixes = [...]string{"ce_", httpPrefix, "cloudevents_", "cloudevents:"}
-
-// Decode reads a message as a CloudEvent, in binary mode under any protocol's
-// prefix or in structured JSON mode. Letter case in header names does not
-// matter, and the last of a repeated header counts.
+// Decode reads a message as a CloudEvent. The content type picks the mode: in
+// structured JSON mode the body names the event, and headers only fill what it
+// lacks. Attributes in headers may have any protocol's prefix. Letter case in
+// header names does not matter, and the last of a repeated header counts.
 //
 // Without a CloudEvents id, the event's ID is Watermill's UUID, the protocol's
 // own id or Debezium's "id" header, in that order, or else empty. Headers that
-// fill no field are kept in the event's Headers.
+// fill no field are kept in the event's Headers. An attribute among them is
+// decoded and named as on Kafka, such as "ce_subject", however it came.
 //
 // With an error, Decode also returns as much of the event as it could read.
 func Decode(m Message) (core.Event, error) {
 	var d decoder
-	var uuid, debezium, contentType, traceParent, traceState, correlation string
+	err := d.read(&m)
+	return d.event, err
+}
+
+func (d *decoder) read(m *Message) error {
+	var uuid, debezium, traceParent, traceState, correlation string
 	for _, h := range m.Headers {
-		if name, value, ok := cutAttribute(h); ok && d.set(name, value) {
+		if name, value, ok := wire.ReadHeader(h.Name, h.Value); ok {
+			d.attribute(name, value)
 			continue
 		}
 		switch {
 		case strings.EqualFold(h.Name, "content-type"):
-			contentType = h.Value
 		case strings.EqualFold(h.Name, "traceparent"):
 			traceParent = h.Value
 		case strings.EqualFold(h.Name, "tracestate"):
@@ -57,30 +61,61 @@ func Decode(m Message) (core.Event, error) {
 	}
 	e := &d.event
 	e.Payload = m.Body
-	contentType = cmp.Or(m.ContentType, contentType)
 	var err error
-	// An event in binary mode may carry another event as its data.
-	if e.ID == "" && hasPrefixFold(strings.TrimSpace(contentType), structuredType) {
+	if contentType := m.contentType(); wire.Structured(contentType) && (!d.format1 || e.ID == "") {
 		err = d.readStructured(contentType, m.Body)
 	} else {
 		e.ContentType = cmp.Or(contentType, e.ContentType)
 	}
+	if err == nil && d.specVersion == "0.3" && !d.format1 {
+		err = d.decodeData()
+	}
 	// "id" comes last, since others use that name for an entity's id.
-	e.ID = cmp.Or(e.ID, uuid, m.ID, unquote(debezium))
+	e.ID = cmp.Or(e.ID, uuid, m.ID, wire.Unquote(debezium))
 	e.Type = cmp.Or(e.Type, m.Type)
 	e.Key = cmp.Or(e.Key, m.Key)
 	e.CorrelationID = cmp.Or(e.CorrelationID, m.CorrelationID, correlation)
 	if e.TraceParent == "" {
 		e.TraceParent, e.TraceState = traceParent, traceState
 	}
-	err = errors.Join(err, d.readVersions())
-	return d.event, err
+	return errors.Join(err, d.readVersions())
+}
+
+func (d *decoder) readStructured(contentType string, body []byte) error {
+	if !wire.IsEnvelope(contentType) {
+		return errors.New("of the structured CloudEvents formats, only a single event in JSON is supported")
+	}
+	envelope, err := wire.ReadEnvelope(body)
+	d.event.Payload, d.event.ContentType = envelope.Data, ""
+	for name, value := range envelope.Attributes {
+		d.attribute(name, value)
+	}
+	return err
+}
+
+// decodeData also drops the attribute, which is then no longer true.
+func (d *decoder) decodeData() (err error) {
+	const header = wire.Prefix + wire.DataEncoding
+	e := &d.event
+	if e.Payload, err = wire.DecodeData(e.Headers[header], e.Payload); err == nil {
+		delete(e.Headers, header)
+	}
+	return err
 }
 
 // decoder gathers an event's attributes.
 type decoder struct {
 	event                     core.Event
+	specVersion               string
 	version, aggregateVersion string
+	// format1 reads as format 1 did, to find the rows that it stored.
+	format1 bool
+}
+
+func (d *decoder) attribute(name, value string) {
+	if !d.set(name, value) {
+		d.keep(wire.Prefix+name, value)
+	}
 }
 
 // set takes an attribute by its lower-case name, and reports whether it is one
@@ -89,6 +124,7 @@ func (d *decoder) set(name, value string) bool {
 	e := &d.event
 	switch name {
 	case "specversion":
+		d.specVersion = strings.TrimSpace(value)
 	case "id":
 		e.ID = value
 	case "source":
@@ -158,38 +194,4 @@ func parseCount(name, value string, bits int) (int64, error) {
 func parseTime(value string) (time.Time, bool) {
 	t, err := time.Parse(time.RFC3339Nano, strings.Replace(strings.ToUpper(strings.TrimSpace(value)), " ", "T", 1))
 	return t, err == nil
-}
-
-// cutAttribute reads a header as a CloudEvents attribute.
-func cutAttribute(h Header) (name, value string, ok bool) {
-	for _, prefix := range attributePrefixes {
-		if !hasPrefixFold(h.Name, prefix) {
-			continue
-		}
-		value = h.Value
-		if prefix == httpPrefix {
-			value = unquote(value)
-			// Some senders do not encode, so a stray % stands for itself.
-			if decoded, err := url.PathUnescape(value); err == nil {
-				value = decoded
-			}
-		}
-		return strings.ToLower(h.Name[len(prefix):]), value, true
-	}
-	return "", "", false
-}
-
-// unquote undoes the double quotes that HTTP allows around a value, and that
-// Kafka Connect's JSON converter puts there.
-func unquote(s string) string {
-	if strings.HasPrefix(s, `"`) {
-		if inner, err := strconv.Unquote(s); err == nil {
-			return inner
-		}
-	}
-	return s
-}
-
-func hasPrefixFold(s, prefix string) bool {
-	return len(s) >= len(prefix) && strings.EqualFold(s[:len(prefix)], prefix)
 }

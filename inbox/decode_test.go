@@ -73,7 +73,7 @@ var decodings = []struct {
 	{name: "not JSON", m: structured(`{"id":`), problem: "JSON object"},
 	{name: "bad UTF-8", m: structured("{\"id\":\"\xff\"}"), problem: "JSON object"},
 	{name: "batch", m: Message{ContentType: "application/cloudevents-batch+json", Body: []byte("[]")}, problem: "single event"},
-	{name: "event as data", m: Message{ContentType: "application/cloudevents+json", Headers: headers("ce_id", "outer"), Body: []byte(`{"id":"inner"}`)}, id: "outer", payload: `{"id":"inner"}`},
+	{name: "structured beside headers", m: Message{ContentType: "application/cloudevents+json", Headers: headers("ce_id", "outer"), Body: []byte(`{"id":"inner","data":1}`)}, id: "inner", payload: "1"},
 }
 
 func TestDecode(t *testing.T) {

@@ -2,37 +2,36 @@ package inbox
 
 import (
 	"encoding/json"
-	"fmt"
-	"net/url"
-	"unicode/utf8"
+
+	"github.com/postern/postern/internal/text"
 )
 
 // envelope is a stored message without its body.
 type envelope struct {
-	Key           rawText      `json:"key,omitempty"`
-	Headers       [][2]rawText `json:"headers,omitempty"`
-	ID            rawText      `json:"id,omitempty"`
-	Type          rawText      `json:"type,omitempty"`
-	ContentType   rawText      `json:"content_type,omitempty"`
-	CorrelationID rawText      `json:"correlation_id,omitempty"`
-	System        rawText      `json:"broker,omitempty"`
-	Topic         rawText      `json:"topic,omitempty"`
-	Partition     int32        `json:"partition,omitempty"`
-	Offset        int64        `json:"offset,omitempty"`
-	HasOffset     bool         `json:"has_offset,omitempty"`
-	Redelivered   bool         `json:"redelivered,omitempty"`
+	Key           text.Raw      `json:"key,omitempty"`
+	Headers       [][2]text.Raw `json:"headers,omitempty"`
+	ID            text.Raw      `json:"id,omitempty"`
+	Type          text.Raw      `json:"type,omitempty"`
+	ContentType   text.Raw      `json:"content_type,omitempty"`
+	CorrelationID text.Raw      `json:"correlation_id,omitempty"`
+	System        text.Raw      `json:"broker,omitempty"`
+	Topic         text.Raw      `json:"topic,omitempty"`
+	Partition     int32         `json:"partition,omitempty"`
+	Offset        int64         `json:"offset,omitempty"`
+	HasOffset     bool          `json:"has_offset,omitempty"`
+	Redelivered   bool          `json:"redelivered,omitempty"`
 }
 
 func sealEnvelope(m *Message) (string, error) {
 	r := m.Receipt
 	e := envelope{
-		Key: rawText(m.Key), ID: rawText(m.ID), Type: rawText(m.Type),
-		ContentType: rawText(m.ContentType), CorrelationID: rawText(m.CorrelationID),
-		System: rawText(r.System), Topic: rawText(r.Topic),
+		Key: text.Raw(m.Key), ID: text.Raw(m.ID), Type: text.Raw(m.Type),
+		ContentType: text.Raw(m.ContentType), CorrelationID: text.Raw(m.CorrelationID),
+		System: text.Raw(r.System), Topic: text.Raw(r.Topic),
 		Partition: r.Partition, Offset: r.Offset, HasOffset: r.HasOffset, Redelivered: r.Redelivered,
 	}
 	for _, h := range m.Headers {
-		e.Headers = append(e.Headers, [2]rawText{rawText(h.Name), rawText(h.Value)})
+		e.Headers = append(e.Headers, [2]text.Raw{text.Raw(h.Name), text.Raw(h.Value)})
 	}
 	sealed, err := json.Marshal(e)
 	return string(sealed), err
@@ -53,28 +52,4 @@ func openEnvelope(sealed string, body []byte) (Message, error) {
 		m.Headers = append(m.Headers, Header{string(h[0]), string(h[1])})
 	}
 	return m, err
-}
-
-// rawText is any bytes. It percent-encodes what jsonb cannot hold, and leaves
-// the rest readable.
-type rawText string
-
-func (t rawText) MarshalText() ([]byte, error) {
-	out := make([]byte, 0, len(t))
-	for s := string(t); s != ""; {
-		r, width := utf8.DecodeRuneInString(s)
-		if r == 0 || r == '%' || r == utf8.RuneError && width == 1 {
-			out = fmt.Appendf(out, "%%%02X", s[0])
-		} else {
-			out = append(out, s[:width]...)
-		}
-		s = s[width:]
-	}
-	return out, nil
-}
-
-func (t *rawText) UnmarshalText(encoded []byte) error {
-	s, err := url.PathUnescape(string(encoded))
-	*t = rawText(s)
-	return err
 }

@@ -28,7 +28,9 @@ type task struct {
 	event       core.Event
 	undecodable error
 	arrival     arrival
-	seed        string // of its follow-up ids
+	// alias is how the message may be known already, until that is looked up.
+	alias *alias
+	seed  string // of its follow-up ids
 
 	// parked is the message's id in inbox_parked, if it comes from there. It
 	// is then loaded only when its turn comes.
@@ -58,7 +60,7 @@ func (r *run) newTask(claim context.Context, m Message) *task {
 	t := &task{claim: claim, size: m.size(), maxBatch: r.cfg.BatchSize}
 	t.item.Value = t
 	r.read(t, m)
-	t.arrival = newArrival(r.cfg, &t.message, &t.event)
+	t.arrival, t.alias = newArrival(r.cfg, &t.message, &t.event), r.aliasOf(t)
 	if t.undecodable != nil || r.unbatched.Load() {
 		t.maxBatch = 1
 	}

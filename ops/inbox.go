@@ -204,18 +204,6 @@ func (d *Detail) readInboxContent(tx *opsdb.Tx, content bool) (err error) {
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil
 	}
-	d.ContentType = stored.ContentType
-	if content {
-		d.Headers = map[string]string{}
-		for _, h := range stored.Headers {
-			d.Headers[h[0]] = h[1]
-		}
-	}
+	d.describe(stored, content)
 	return err
-}
-
-// envelope is what a report shows of inbox_parked.envelope.
-type envelope struct {
-	ContentType string      `json:"content_type"`
-	Headers     [][2]string `json:"headers"`
 }

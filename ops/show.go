@@ -26,7 +26,8 @@ type Detail struct {
 	// PayloadBytes is the size of the stored payload. The inbox keeps one only
 	// while a message is parked.
 	PayloadBytes int `json:"payload_bytes"`
-	// Headers and Payload are set only if [Lookup.Content] is.
+	// Headers and Payload are set only if [Lookup.Content] is. CloudEvents
+	// attributes are named and decoded as a handler gets them, such as "ce_subject".
 	Headers map[string]string `json:"headers,omitempty"`
 	Payload []byte            `json:"payload,omitempty"`
 	// Conflicting holds, if [Lookup.Content] is set, up to ten of the payloads
@@ -89,6 +90,7 @@ func readDetail(tx *opsdb.Tx, e Event, content bool) (Detail, error) {
 			       CASE WHEN @content::boolean THEN payload END
 			FROM @schema@.outbox WHERE route = @route AND id = @id`,
 			opsdb.Args{"route": e.Route, "id": e.ID, "content": content}).Scan(&d.ContentType, &d.PayloadBytes, &d.Headers, &d.Payload)
+		d.nameAttributes()
 	}
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return d, err

@@ -11,10 +11,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/wire"
 )
 
 // AttributePrefix precedes the name of each CloudEvents attribute.
-const AttributePrefix = "ce_"
+const AttributePrefix = wire.Prefix
 
 // maxKeptHeaders stops one batch with very many headers from pinning its buffer.
 const maxKeptHeaders = 1 << 16
@@ -75,7 +76,7 @@ func (e *Encoder) encodeHeaders(m *core.Message) []kgo.RecordHeader {
 		}
 	}
 	for name, value := range m.Headers {
-		headers = append(headers, kgo.RecordHeader{Key: name, Value: view(value)})
+		headers = append(headers, kgo.RecordHeader{Key: wire.Rename(name, AttributePrefix), Value: view(value)})
 	}
 	e.headers = headers
 	return slices.Clip(headers[start:])

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/wire"
 )
 
 const (
@@ -56,7 +57,7 @@ func (t *Transport) checkTo(exchange, routingKey string, m *core.Message) error 
 		if name == "CC" || name == "BCC" {
 			err = fmt.Errorf("header %s is refused: RabbitMQ reads it as more routing keys", name)
 		}
-		err = cmp.Or(err, checkShort("a header's name", name))
+		err = cmp.Or(err, checkShort("a header's name", wire.Rename(name, attributePrefix)))
 	}
 	if err != nil {
 		return failure(core.KindPermanent, codeInvalid, err)
@@ -84,7 +85,7 @@ func (t *Transport) encode(m *core.Message) (*outgoing, error) {
 	}
 
 	for name, value := range m.Headers {
-		out.setHeader(name, value)
+		out.setHeader(wire.Rename(name, attributePrefix), value)
 	}
 	for name, value := range m.Attributes {
 		out.setHeader(attributePrefix+name, value)

@@ -1,0 +1,35 @@
+package wire
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// A route stores each id, and each type at an aggregate version, once. An event
+// that it sends to a second topic is therefore stored as a copy: under an id of
+// its own and without a version, with the real ones in this header.
+const copyHeader = "_postern_copy_of"
+
+// CopyID returns the id that an event's copy for a topic is stored under.
+func CopyID(id, topic string) string {
+	return uuid.NewSHA1(uuid.NameSpaceURL, []byte(topic+"\x00"+id)).String()
+}
+
+// MarkCopy turns an event's fields into those that its copy is stored with.
+func MarkCopy(topic string, id *string, version *int64, headers map[string]string) {
+	headers[copyHeader] = strconv.FormatInt(*version, 10) + " " + *id
+	*id, *version = CopyID(*id, topic), 0
+}
+
+// RestoreCopy undoes [MarkCopy], and leaves any other event alone.
+func RestoreCopy(topic string, id *string, version *int64, headers map[string]string) {
+	number, original, marked := strings.Cut(headers[copyHeader], " ")
+	if !marked || CopyID(original, topic) != *id {
+		return
+	}
+	*id = original
+	*version, _ = strconv.ParseInt(number, 10, 64) // MarkCopy wrote it.
+	delete(headers, copyHeader)
+}
