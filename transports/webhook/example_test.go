@@ -48,7 +48,9 @@ func ExampleNewHandler() {
 	}
 
 	handler, err := webhook.NewHandler(consumer, webhook.HandlerConfig{
-		Secret: os.Getenv("SHOP_WEBHOOK_SECRET"),
+		Secret:  os.Getenv("SHOP_WEBHOOK_SECRET"),
+		Sources: []string{"shop"},
+		Tenants: []string{"acme"},
 	})
 	if err != nil {
 		log.Fatal(err)

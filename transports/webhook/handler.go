@@ -8,10 +8,12 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/wire"
 )
 
 const (
@@ -20,11 +22,20 @@ const (
 	defaultTimeout = 25 * time.Second
 )
 
-// HandlerConfig configures [NewHandler]. Only Secret is required.
+// HandlerConfig configures [NewHandler]. Secret is required, and either Sources
+// or Sender.
 type HandlerConfig struct {
 	// Secret is the sender's signing secret. To rotate, give both secrets,
 	// separated by a space or a comma. Give each sender a handler of its own.
 	Secret string
+	// Sources are the sources that a [Transport] with this secret may send as.
+	// Events are deduplicated by source, so a sender that could use another's
+	// could pose as it, and suppress its events.
+	Sources []string
+	// Tenants are the tenants that the sender's events may name. By default they
+	// may name none. AnyTenant admits all, for a sender that serves every tenant.
+	Tenants   []string
+	AnyTenant bool
 	// Sender admits any Standard Webhooks sender, and names it. Each event then
 	// has this source and its webhook-id as id, and takes its type from the body.
 	// By default only a [Transport] is admitted, which signs the whole event.
@@ -62,6 +73,13 @@ func NewHandler(consumer *inbox.Consumer, cfg HandlerConfig) (http.Handler, erro
 		err = errors.New("the consumer is nil")
 	case cfg.TrustHeaders && cfg.Sender == "":
 		err = errors.New("TrustHeaders needs Sender")
+	case (cfg.Sender == "") == (len(cfg.Sources) == 0):
+		err = errors.New("set either HandlerConfig.Sources, to the Source of a Postern sender, or Sender, to a name for any other; " +
+			"if its events have tenants, set Tenants or AnyTenant too")
+	case slices.Contains(cfg.Sources, "") || slices.Contains(cfg.Tenants, ""):
+		err = errors.New("HandlerConfig.Sources or Tenants holds an empty name")
+	case cfg.AnyTenant && len(cfg.Tenants) > 0:
+		err = errors.New("both HandlerConfig.Tenants and AnyTenant are set; choose one")
 	case cfg.MaxBodyBytes < 0:
 		err = fmt.Errorf("HandlerConfig.MaxBodyBytes is %d; it must not be negative", cfg.MaxBodyBytes)
 	case cfg.Timeout < 0:
@@ -69,6 +87,10 @@ func NewHandler(consumer *inbox.Consumer, cfg HandlerConfig) (http.Handler, erro
 	}
 	if err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
+	}
+	cfg.Sources, cfg.Tenants = slices.Clone(cfg.Sources), slices.Clone(cfg.Tenants)
+	if cfg.Sender != "" {
+		cfg.Sources = []string{cfg.Sender}
 	}
 	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, defaultMaxBodyBytes)
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
@@ -126,13 +148,32 @@ func tooLarge(limit int64) *refusal {
 	return &refusal{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is over %d bytes", limit)}
 }
 
+// admit judges the event as the inbox will read it, so that no header or envelope
+// can say one thing here and another there.
+func (h *handler) admit(m inbox.Message) *refusal {
+	e, _ := inbox.Decode(m) // The inbox parks a bad event under what could be read of it.
+	switch {
+	case !slices.Contains(h.cfg.Sources, e.Source):
+		return &refusal{http.StatusForbidden, "the event's source is not among the receiver's Sources"}
+	case e.Tenant != "" && !h.cfg.AnyTenant && !slices.Contains(h.cfg.Tenants, e.Tenant):
+		return &refusal{http.StatusForbidden, "the event's tenant is not among the receiver's Tenants"}
+	}
+	return nil
+}
+
 func (h *handler) receive(w http.ResponseWriter, r *http.Request, body []byte, signer secret) *refusal {
-	m, refused := h.message(r.Header, body, signer)
+	m, alias, refused := h.message(r.Header, body, signer)
+	if refused == nil {
+		refused = h.admit(m)
+	}
 	if refused != nil {
 		return refused
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), h.cfg.Timeout)
 	defer cancel()
+	if alias != nil {
+		ctx = wire.WithAlias(ctx, *alias)
+	}
 	_, err := h.consumer.Handle(ctx, m)
 	if err == nil {
 		return nil

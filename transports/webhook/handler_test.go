@@ -73,6 +73,9 @@ func (rc *receiver) handler(cfg webhook.HandlerConfig) http.Handler {
 	if cfg.Secret == "" {
 		cfg.Secret = secret
 	}
+	if cfg.Sender == "" && cfg.Sources == nil {
+		cfg.Sources, cfg.AnyTenant = []string{"shop", "another shop", "test"}, true
+	}
 	h, err := webhook.NewHandler(rc.consumer, cfg)
 	require.NoError(rc.t, err)
 	return h
@@ -256,8 +259,11 @@ func TestBadHandlerConfigIsRefused(t *testing.T) {
 		"Secret is empty": {},
 		"not base64":      {Secret: "s3cret!"},
 		"needs Sender":    {Secret: secret, TrustHeaders: true},
-		"MaxBodyBytes":    {Secret: secret, MaxBodyBytes: -1},
-		"Timeout":         {Secret: secret, Timeout: -1},
+		"set either":      {Secret: secret, Sender: "a", Sources: []string{"a"}},
+		"empty name":      {Secret: secret, Sources: []string{""}},
+		"choose one":      {Secret: secret, Sender: "a", Tenants: []string{"a"}, AnyTenant: true},
+		"MaxBodyBytes":    {Secret: secret, Sender: "a", MaxBodyBytes: -1},
+		"Timeout":         {Secret: secret, Sender: "a", Timeout: -1},
 	} {
 		_, err := webhook.NewHandler(&inbox.Consumer{}, cfg)
 		assert.ErrorContains(t, err, want)

@@ -1,51 +1,84 @@
 package webhook
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/wire"
 )
-
-const structuredType = "application/cloudevents"
 
 // message makes an inbox message of a request whose body is verified. It takes
 // only headers that belong to the event, since a parked message is stored whole
 // and a request also carries credentials and cookies.
-func (h *handler) message(header http.Header, body []byte, signer secret) (inbox.Message, *refusal) {
-	m := inbox.Message{Body: body}
+func (h *handler) message(header http.Header, body []byte, signer secret) (inbox.Message, *wire.Alias, *refusal) {
+	m := inbox.Message{Body: body, ContentType: header.Get("Content-Type")}
+	fromPostern := header.Get(headerCoverSignature) != ""
 	var refused *refusal
 	switch attributes := attributeNames(header); {
-	case header.Get(headerCoverSignature) != "" && signer.covers(header):
+	case fromPostern && signer.covers(header):
 		m.Headers = pick(header, coveredNames(header))
-	case header.Get(headerCoverSignature) != "":
+	case fromPostern:
 		// Not 401: a proxy may have changed a header that only this event has.
 		refused = &refusal{http.StatusPreconditionFailed, "a header listed in postern-signed-headers was changed or dropped on the way"}
 	case h.cfg.Sender == "":
 		refused = &refusal{http.StatusUnauthorized, "postern-signature is missing; to admit other senders, the receiver must set Sender"}
-	case len(attributes) == 0:
-		m, refused = fromBody(header.Get("Content-Type"), body)
-	case h.cfg.TrustHeaders:
-		m.Headers = pick(header, append(attributes, "content-type"))
+	case len(attributes) > 0 && h.cfg.TrustHeaders:
+		m.Headers = pick(header, attributes)
+	case len(attributes) == 0 || wire.Structured(m.ContentType):
+		readBody(&m)
 	default:
 		refused = &refusal{http.StatusUnauthorized, "the ce- headers are unsigned; use structured mode, or have the receiver set TrustHeaders"}
 	}
-	if refused != nil {
-		return m, refused
+	var alias *wire.Alias
+	if refused == nil && h.cfg.Sender != "" {
+		alias, refused = h.name(&m, header.Get(headerID), fromPostern)
 	}
 	m.Headers = append(m.Headers, pick(header, []string{"traceparent", "tracestate"})...)
-	if h.cfg.Sender != "" {
-		// Whatever a replay adds or strips, these two stay the same. They come last,
-		// and so win.
-		m.Headers = append(m.Headers,
-			inbox.Header{Name: attributePrefix + "source", Value: escape(h.cfg.Sender, "")},
-			inbox.Header{Name: attributePrefix + "id", Value: header.Get(headerID)})
+	m.Receipt.System = "webhook"
+	return m, alias, refused
+}
+
+// name gives a message the Sender as its source and webhook-id as its id, so that
+// these stay the same whatever a replay adds or strips.
+//
+// Only Postern's sender percent-encodes webhook-id, but format 1 decoded everyone's.
+// So the inbox is told the other reading too, and the receipt's topic marks the
+// rows whose id is as it was sent.
+func (h *handler) name(m *inbox.Message, sent string, fromPostern bool) (*wire.Alias, *refusal) {
+	_, decoded, _ := wire.ReadHeader(attributePrefix+"id", sent)
+	id, alias := decoded, &wire.Alias{ID: sent}
+	if wire.Structured(m.ContentType) {
+		alias.Payload = format1Payload(m)
+		if err := unwrap(m); err != nil {
+			return nil, &refusal{http.StatusUnprocessableEntity, err.Error()}
+		}
 	}
-	m.Receipt = inbox.Receipt{System: "webhook"}
-	return m, nil
+	if !fromPostern {
+		id, alias.ID, m.Receipt.Topic = sent, decoded, h.cfg.Sender
+	}
+	// They come last, and so win.
+	m.Headers = append(m.Headers, inbox.Header{Name: wire.Prefix + "source", Value: h.cfg.Sender}, inbox.Header{Name: wire.Prefix + "id", Value: id})
+	if sent == decoded && alias.Payload == nil {
+		return nil, nil
+	}
+	return alias, nil
+}
+
+// format1Payload returns what format 1 took for a structured event's payload, if
+// that may not have been its decoded data.
+func format1Payload(m *inbox.Message) []byte {
+	if len(m.Headers) > 0 {
+		return m.Body
+	}
+	if bytes.Contains(m.Body, []byte(wire.DataEncoding)) {
+		envelope, _ := wire.ReadEnvelope(m.Body) // unwrap reports the error.
+		return envelope.Data
+	}
+	return nil
 }
 
 func attributeNames(header http.Header) []string {
@@ -61,29 +94,33 @@ func pick(header http.Header, names []string) (picked []inbox.Header) {
 	return picked
 }
 
-// fromBody reads a structured CloudEvent, or else the "type" that Standard
+// readBody finds a structured CloudEvent, or else the "type" that Standard
 // Webhooks recommends. The content type is unsigned, so it cannot make one pass
 // for the other.
-func fromBody(contentType string, body []byte) (inbox.Message, *refusal) {
-	var envelope struct {
+func readBody(m *inbox.Message) {
+	var body struct {
 		SpecVersion string `json:"specversion"`
 		Type        string `json:"type"`
 	}
-	_ = json.Unmarshal(body, &envelope) // Any other body is an event without a type.
-	if envelope.SpecVersion == "" && !strings.HasPrefix(strings.ToLower(contentType), structuredType) {
-		return inbox.Message{Body: body, Type: envelope.Type, ContentType: contentType}, nil
+	_ = json.Unmarshal(m.Body, &body) // Any other body is an event without a type.
+	if body.SpecVersion != "" || wire.Structured(m.ContentType) {
+		m.ContentType = wire.EnvelopeType
+	} else {
+		m.Type = body.Type
 	}
-	e, err := inbox.Decode(inbox.Message{Body: body, ContentType: structuredType + "+json"})
-	if err != nil {
-		return inbox.Message{}, &refusal{http.StatusUnprocessableEntity, err.Error()}
-	}
-	// As headers, the event's id and source can be replaced.
-	m := inbox.Message{Body: e.Payload, ContentType: e.ContentType}
+}
+
+// unwrap puts a structured event in binary mode, where its id and source can be
+// replaced. It leaves no content type, since data that is an envelope too would
+// then be read as one.
+func unwrap(m *inbox.Message) error {
+	e, err := inbox.Decode(*m)
+	*m = inbox.Message{Body: e.Payload, Headers: []inbox.Header{{Name: wire.Prefix + "datacontenttype", Value: e.ContentType}}}
 	for name, value := range e.Attributes {
-		m.Headers = append(m.Headers, inbox.Header{Name: "ce_" + name, Value: value})
+		m.Headers = append(m.Headers, inbox.Header{Name: wire.Prefix + name, Value: value})
 	}
 	for name, value := range e.Headers {
 		m.Headers = append(m.Headers, inbox.Header{Name: name, Value: value})
 	}
-	return m, nil
+	return err
 }

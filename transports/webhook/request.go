@@ -15,9 +15,10 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/wire"
 )
 
-const attributePrefix = "ce-"
+const attributePrefix = wire.HTTPPrefix
 
 // reservedHeaders steer the connection or carry the signatures.
 var reservedHeaders = []string{
@@ -86,7 +87,10 @@ func (t *Transport) eventHeader(m *core.Message) (header http.Header, covered []
 	}
 	header, covered = make(http.Header, len(m.Headers)+28), make([]string, 0, len(m.Headers)+16)
 	for name, value := range m.Headers {
-		if isAttribute(name) {
+		if name = wire.Rename(name, attributePrefix); isAttribute(name) {
+			if header.Values(name) != nil { // under another prefix
+				continue
+			}
 			value = escape(value, "")
 		}
 		if t.header.Values(name) == nil {

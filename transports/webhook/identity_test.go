@@ -1,0 +1,169 @@
+package webhook_test
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/transports/webhook"
+)
+
+const structured = "application/cloudevents+json"
+
+// sendAs posts a body as a sender that is not ours.
+func sendAs(t *testing.T, h http.Handler, id, body string, pairs ...string) int {
+	header := http.Header{}
+	for i := 0; i < len(pairs); i += 2 {
+		header.Add(pairs[i], pairs[i+1])
+	}
+	return status(h, signed(t, id, time.Now(), header, []byte(body)).build())
+}
+
+func (rc *receiver) takeIDs() (ids []string) {
+	for _, e := range rc.take() {
+		ids = append(ids, e.ID)
+	}
+	return ids
+}
+
+func TestThirdPartyIDsAreTakenAsSent(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner"})
+	ids := []string{"aA", "a%41", "a%2541", `"aA"`, "b%42", "bB"}
+	for range 2 {
+		for _, id := range ids {
+			require.Equal(t, 204, sendAs(t, h, id, `{}`))
+		}
+	}
+	assert.Equal(t, ids, rc.takeIDs())
+}
+
+func TestRowsOfFormat1StillMatchTheirRepeats(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner", TrustHeaders: true})
+	const (
+		envelope = `{"specversion":"1.0","type":"T","data":{}}`
+		encoded  = `{"specversion":"0.3","type":"T","datacontentencoding":"base64","data":"e30="}`
+	)
+	for id, payload := range map[string]string{"aA": `{"type":"T"}`, "beside": envelope, "encoded": `"e30="`} {
+		testenv.Exec(t, rc.url, `INSERT INTO postern.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash, broker)
+			VALUES ('receiver', 'partner', $1, 'T', 'PROCESSED', now(), sha256($2), 'webhook')`, id, []byte(payload))
+	}
+	require.Equal(t, 204, sendAs(t, h, "a%41", `{"type":"T"}`))
+	require.Equal(t, 204, sendAs(t, h, "beside", envelope, "content-type", structured, "ce-type", "T"))
+	require.Equal(t, 204, sendAs(t, h, "encoded", encoded))
+	assert.Empty(t, rc.takeIDs())
+	assert.Zero(t, testenv.Value[int](t, rc.url, `SELECT count(*) FROM postern.inbox_conflict`))
+
+	require.Equal(t, 204, sendAs(t, h, "%61A", `{"type":"T","n":2}`))
+	assert.Equal(t, []string{"%61A"}, rc.takeIDs(), "another payload is another event")
+}
+
+func TestPosternIDIsDecodedAndItsStrippedReplayIsADuplicate(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner"})
+	requests := func(id string) (whole, stripped *http.Request) {
+		m := &core.Message{Event: core.Event{ID: id, Source: "shop", Type: "T", ContentType: "application/json", Payload: []byte(`{}`)}}
+		r := capture(t, webhook.TransportConfig{Secret: secret}, m)
+		stripped = r.build()
+		stripped.Header = http.Header{}
+		for _, name := range []string{"webhook-id", "webhook-timestamp", "webhook-signature"} {
+			stripped.Header.Set(name, r.header.Get(name))
+		}
+		return r.build(), stripped
+	}
+	whole1, stripped1 := requests("order.1")
+	whole2, stripped2 := requests("order.2")
+	lookalike, _ := requests("order%2E1")
+	for _, r := range []*http.Request{whole1, stripped1, stripped2, whole2, lookalike} {
+		require.Equal(t, 204, status(h, r))
+	}
+	assert.Equal(t, []string{"order.1", "order%2E2", "order%2E1"}, rc.takeIDs())
+}
+
+func TestEnvelopeCannotChangeASendersSourceOrID(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	const (
+		envelope = `{"specversion":"1.0","id":"theirs","source":"bank","type":"Paid","subject":"50%25","data":{"n":1}}`
+		nested   = `{"specversion":"1.0","type":"Paid","datacontenttype":"` + structured + `","data":` + envelope + `}`
+	)
+	for _, trust := range []bool{false, true} {
+		h, id := rc.handler(webhook.HandlerConfig{Sender: "partner", TrustHeaders: trust}), core.NewID()
+		require.Equal(t, 204, sendAs(t, h, id, envelope, "content-type", structured, "ce-id", "x", "ce-type", "Other"))
+		require.Equal(t, 204, sendAs(t, h, id+"n", nested))
+		assert.Equal(t, []core.Event{
+			{ID: id, Source: "partner", Type: "Paid", Version: 1, ContentType: "application/json", Payload: []byte(`{"n":1}`), Headers: map[string]string{"ce_subject": "50%25"}},
+			{ID: id + "n", Source: "partner", Type: "Paid", Version: 1, ContentType: structured, Payload: []byte(envelope)},
+		}, rc.take())
+	}
+}
+
+func TestExtensionIsSentAsTheBindingAsks(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner"})
+	for _, name := range []string{"ce_subject", "ce-subject", "cloudEvents_Subject"} {
+		m := message()
+		m.Tenant, m.Headers = "", map[string]string{name: "Müller 50%.pdf"}
+		r := capture(t, webhook.TransportConfig{Secret: secret}, m)
+		assert.Equal(t, []string{"M%C3%BCller%2050%25.pdf"}, r.header.Values("ce-subject"), name)
+		require.Equal(t, 204, status(h, r.build()))
+		assert.Equal(t, map[string]string{"ce_subject": "Müller 50%.pdf"}, rc.take()[0].Headers, name)
+	}
+}
+
+func TestHandlerAdmitsNoOneElseByDefault(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	_, err := webhook.NewHandler(rc.consumer, webhook.HandlerConfig{Secret: secret})
+	assert.ErrorContains(t, err, "Sources")
+
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner", TrustHeaders: true})
+	assert.Equal(t, 403, sendAs(t, h, "1", `{"specversion":"1.0","tenantid":"acme"}`))
+	assert.Equal(t, 403, sendAs(t, h, "2", `{}`, "ce-tenantid", "acme"))
+	assert.Empty(t, rc.take())
+}
+
+func TestOneSenderCannotSendAsAnother(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	shop := rc.handler(webhook.HandlerConfig{Secret: secret, Sources: []string{"shop"}, Tenants: []string{"acme"}})
+	bank := rc.handler(webhook.HandlerConfig{Secret: otherSecret, Sources: []string{"bank"}, Tenants: []string{"globex"}})
+	theirs := message()
+	theirs.Source, theirs.Tenant = "bank", "globex"
+	envelope := func(attribute string) func(*core.Message) {
+		return func(m *core.Message) {
+			m.ContentType, m.Payload = structured, []byte(`{"specversion":"1.0",`+attribute+`}`)
+		}
+	}
+	for name, change := range map[string]func(*core.Message){
+		"source":             func(m *core.Message) { m.Source = "bank" },
+		"no source":          func(m *core.Message) { m.Source = "" },
+		"tenant":             func(m *core.Message) { m.Tenant = "globex" },
+		"undecodable":        func(m *core.Message) { m.Source, m.Version = "bank", -1 },
+		"envelope's source":  envelope(`"source":"bank"`),
+		"envelope's tenant":  envelope(`"TenantID":"globex"`),
+		"tenant as a header": func(m *core.Message) { m.Tenant, m.Headers = "", map[string]string{"cloudEvents_tenantid": "globex"} },
+	} {
+		m := message()
+		m.ID = theirs.ID
+		change(m)
+		assert.Equal(t, 403, status(shop, capture(t, webhook.TransportConfig{Secret: secret}, m).build()), name)
+	}
+	assert.Zero(t, testenv.Value[int](t, rc.url, `SELECT count(*) FROM postern.inbox_event`))
+
+	ours := message()
+	ours.ID = theirs.ID
+	require.Equal(t, 204, status(shop, capture(t, webhook.TransportConfig{Secret: secret}, ours).build()))
+	require.Equal(t, 204, status(bank, capture(t, webhook.TransportConfig{Secret: otherSecret}, theirs).build()))
+	assert.Len(t, rc.take(), 2)
+}
