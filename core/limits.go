@@ -82,7 +82,7 @@ func (m *Message) validate(payloadLimit int) error {
 		return errors.New("both Key and Unordered are set; choose one")
 	}
 	return cmp.Or(text.CheckEnds("Source", m.Source), text.CheckEnds("Type", m.Type), text.CheckEnds("Topic", m.Topic),
-		checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkHeaders(m.Headers))
+		checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkHeaders(m.Headers), m.checkCloudEvent())
 }
 
 func headerBytes(headers map[string]string) int {

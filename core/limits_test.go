@@ -114,6 +114,9 @@ func TestLimitsAreTheSameInGoAndSQL(t *testing.T) {
 	}
 	for _, f := range limitedFields {
 		longest := strings.Repeat("é", f.limit/2) + strings.Repeat("x", f.limit%2)
+		if f.name == "ContentType" {
+			longest = strings.Repeat("x", f.limit)
+		}
 		over := fmt.Sprintf(" is %d bytes; the limit is %d", f.limit+1, f.limit)
 		cases = append(cases,
 			limitCase{func(m *core.Message) { *f.of(m) = longest }, "", ""},

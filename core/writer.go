@@ -11,6 +11,7 @@ import (
 
 	"github.com/postern/postern/internal/pgschema"
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/wire"
 )
 
 // Enqueue returns these errors, wrapped. After each, the transaction is still
@@ -32,7 +33,8 @@ var ErrSchema = pgschema.ErrOutdated
 // WriterConfig configures a [Writer].
 type WriterConfig struct {
 	// Source names this service in its events. Consumers deduplicate on source
-	// and id, so keep it stable. It is required.
+	// and id, so keep it stable. It is required, and must be a URI-reference,
+	// as any plain name is.
 	Source string
 	// Routes decide where events go. Their transports may be nil; one that is set
 	// refuses at enqueue what it could never deliver (see [Traits.Check]).
@@ -61,7 +63,7 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	if cfg.Source == "" {
 		err = errors.New("the Source is empty; name this service")
 	}
-	if err := cmp.Or(err, text.CheckName("Source", cfg.Source, maxNameBytes), validateRoutes(cfg.Routes)); err != nil {
+	if err := cmp.Or(err, text.CheckName("Source", cfg.Source, maxNameBytes), wire.CheckSource(cfg.Source), validateRoutes(cfg.Routes)); err != nil {
 		return nil, fmt.Errorf("postern: WriterConfig: %w", err)
 	}
 	return &Writer{source: cfg.Source, routes: slices.Clone(cfg.Routes), takes: transportChecks(cfg.Routes), check: cfg.Check, insert: newInserter(schema)}, nil
@@ -87,6 +89,7 @@ func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 	messages, size := make([]Message, 0, len(events)), 0
 	followUps := newFollowUps(ctx, w.source, events)
 	for i, e := range events {
+		e.nameFromEnvelope()
 		e.ID = cmp.Or(e.ID, followUps.id(i))
 		w.fill(ctx, &e)
 		before := len(messages)

@@ -120,8 +120,8 @@ func awkwardEvent(id string) core.Event {
 		payload[i] = byte(i)
 	}
 	return core.Event{
-		ID: id + odd, Source: "s" + odd, Type: "t" + odd, Version: 1<<31 - 1, Tenant: "n" + odd, AggregateType: "a" + odd,
-		AggregateID: id + "i" + odd, AggregateVersion: 1<<63 - 1, Key: "k" + odd, Payload: payload, ContentType: "c" + odd,
+		ID: id + odd, Source: "s#" + strings.ReplaceAll(odd, "%", "%25"), Type: "t" + odd, Version: 1<<31 - 1, Tenant: "n" + odd, AggregateType: "a" + odd,
+		AggregateID: id + "i" + odd, AggregateVersion: 1<<63 - 1, Key: "k" + odd, Payload: payload, ContentType: `c/d; e="'\\ $1 ? %s é😀"`,
 		Headers: map[string]string{"h" + odd: odd, "empty": ""}, CorrelationID: "r" + odd, CausationID: "u" + odd,
 		TraceParent: "p" + odd, TraceState: "e" + odd,
 		OccurredAt:  time.Date(1, 2, 3, 4, 5, 6, 7000, time.UTC),

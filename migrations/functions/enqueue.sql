@@ -11,8 +11,17 @@ CREATE OR REPLACE FUNCTION @schema@.enqueue(
 #variable_conflict use_variable
 DECLARE
     problem text;
-    follows boolean := nullif(id, '') IS NULL AND current_setting('postern.cause', true) <> '';
+    envelope json;
+    follows boolean;
 BEGIN
+    -- A payload in structured mode names its event.
+    IF content_type COLLATE "C" ~* '^[[:space:]]*application/cloudevents([+]json)?[[:space:]]*(;|$)' THEN
+        envelope := @schema@.cloudevent_envelope(payload);
+        id := coalesce(nullif(id, ''), envelope ->> 'id');
+        source := coalesce(nullif(source, ''), envelope ->> 'source');
+        event_type := coalesce(nullif(event_type, ''), envelope ->> 'type');
+    END IF;
+    follows := nullif(id, '') IS NULL AND current_setting('postern.cause', true) <> '';
     IF follows THEN
         id := @schema@.follow_up_id(coalesce(source, ''), event_type);
     END IF;
@@ -69,12 +78,18 @@ BEGIN
             END)))
         INTO problem FROM jsonb_each(headers) h;
     END IF;
+    source := coalesce(nullif(source, ''), current_database());
+    -- Most events have nothing that CloudEvents could object to.
+    IF problem IS NULL AND (headers IS NOT NULL OR content_type <> 'application/json'
+        OR (left(id, 1) || source) COLLATE "C" ~ '[^-.0-9A-Z_a-z]') THEN
+        problem := @schema@.cloudevent_problem(id, source, event_type, content_type, headers, envelope);
+    END IF;
     IF problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'postern: enqueue: ' || problem;
     END IF;
 
     IF NOT @schema@.enqueue_row(
-        route, id, coalesce(nullif(source, ''), current_database()), topic, event_type,
+        route, id, source, topic, event_type,
         coalesce(nullif(event_version, 0), 1), partition_key, tenant_id, nullif(aggregate_type, ''), aggregate_id,
         nullif(aggregate_version, 0), coalesce(nullif(content_type, ''), 'application/json'),
         nullif(correlation_id, ''), nullif(causation_id, ''), nullif(traceparent, ''), nullif(tracestate, ''),
