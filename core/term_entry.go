@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/keyed"
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/wire"
 )
 
 // What an entry and a Message take in memory, without their text and body.
@@ -85,5 +86,6 @@ func newMessage(row *outboxdb.Row) (*Message, error) {
 	if row.Headers != nil && json.Unmarshal(row.Headers, &m.Headers) != nil {
 		return nil, errBadHeaders
 	}
+	wire.RestoreCopy(m.Topic, &m.ID, &m.AggregateVersion, m.Headers)
 	return m, nil
 }

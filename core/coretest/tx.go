@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/wire"
 )
 
 // Tx is a [core.Tx] that keeps messages in memory. The zero value is ready, and
@@ -63,6 +64,7 @@ func (tx *Tx) Record(messages []core.Message) error {
 	for _, m := range messages {
 		// As in the database, what the caller changes afterwards has no effect.
 		m.Payload, m.Headers = bytes.Clone(m.Payload), maps.Clone(m.Headers)
+		wire.RestoreCopy(m.Topic, &m.ID, &m.AggregateVersion, m.Headers)
 		tx.messages = append(tx.messages, m)
 	}
 	return nil

@@ -54,7 +54,7 @@ func (p *publisher) send(ctx context.Context, batch []*outgoing) ([]*outgoing, e
 
 	var unknown []*outgoing
 	for i, m := range batch {
-		switch reason, isReturned := returned[m.MessageId]; {
+		switch reason, isReturned := returned[[3]string{m.exchange, m.routingKey, m.MessageId}]; {
 		case !answered[i], closed && !confirms[i].Acked():
 			unknown = append(unknown, m)
 		case isReturned:
@@ -107,11 +107,12 @@ func (p *publisher) write(ctx context.Context, batch []*outgoing) []*amqp.Deferr
 	return confirms
 }
 
-func (p *publisher) drainReturns() map[string]string {
-	returned := map[string]string{}
+// drainReturns goes by address as well as id, since an event may go to two topics.
+func (p *publisher) drainReturns() map[[3]string]string {
+	returned := map[[3]string]string{}
 	for len(p.returns) > 0 {
 		r := <-p.returns
-		returned[r.MessageId] = r.ReplyText
+		returned[[3]string{r.Exchange, r.RoutingKey, r.MessageId}] = r.ReplyText
 	}
 	return returned
 }

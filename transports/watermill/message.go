@@ -3,8 +3,8 @@ package watermill
 import (
 	"cmp"
 	"encoding/json"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
@@ -12,10 +12,11 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/wire"
 )
 
 const (
-	attributePrefix = "ce_"
+	attributePrefix = wire.Prefix
 	// contentTypeAttribute travels as the metadata "content-type".
 	contentTypeAttribute = "datacontenttype"
 	// cqrsName is where Watermill's cqrs marshalers put an event's name.
@@ -32,7 +33,9 @@ func toMessage(e *core.Event, only []string) *message.Message {
 		msg.Payload = []byte{} // nil would be a Kafka tombstone.
 	}
 	msg.Metadata = make(message.Metadata, len(e.Headers)+14)
-	maps.Copy(msg.Metadata, e.Headers)
+	for name, value := range e.Headers {
+		msg.Metadata[wire.Rename(name, attributePrefix)] = value
+	}
 	for name, value := range e.Attributes {
 		if only != nil && !slices.Contains(only, name) {
 			continue
@@ -42,7 +45,7 @@ func toMessage(e *core.Event, only []string) *message.Message {
 			msg.Metadata[name] = value
 		}
 	}
-	if only == nil || slices.Contains(only, contentTypeAttribute) {
+	if only == nil || slices.Contains(only, contentTypeAttribute) || wire.Structured(e.ContentType) {
 		msg.Metadata["content-type"] = e.ContentType
 	}
 	return msg
@@ -65,15 +68,34 @@ func isAttribute(name string) bool { return metadataKeys[name] != "" || name == 
 
 // toEvent reads a message that is being published.
 func toEvent(topic string, msg *message.Message) (core.Event, error) {
-	// The UUID outranks an id in the metadata, which may be copied from another
-	// message. With an id, the decoder also leaves a structured payload alone.
-	id := inbox.Header{Name: metadataKeys["id"], Value: cmp.Or(msg.UUID, core.NewID())}
-	e, err := inbox.Decode(inbox.Message{Headers: append(headersOf(msg), id), Body: msg.Payload})
+	// Given no content type, the decoder leaves the payload alone, even a batch.
+	headers := slices.DeleteFunc(headersOf(msg), func(h inbox.Header) bool { return strings.EqualFold(h.Name, "content-type") })
+	e, err := inbox.Decode(inbox.Message{Headers: headers, Body: msg.Payload})
+	e.ContentType = cmp.Or(contentTypeOf(msg.Metadata), e.ContentType)
+	if wire.IsEnvelope(e.ContentType) {
+		outer := e
+		e, err = inbox.Decode(inbox.Message{ContentType: outer.ContentType, Headers: headers, Body: msg.Payload})
+		e.Payload, e.ContentType, e.Headers = msg.Payload, outer.ContentType, outer.Headers
+	} else {
+		// The UUID outranks an id in the metadata, which may be copied from another message.
+		e.ID = cmp.Or(msg.UUID, core.NewID())
+	}
 	e.Type = cmp.Or(e.Type, msg.Metadata[cqrsName], topic)
 	if e.ContentType == "" && !json.Valid(e.Payload) {
 		e.ContentType = "application/octet-stream"
 	}
 	return e, err
+}
+
+// contentTypeOf returns, of several, the one that the inbox would read.
+func contentTypeOf(metadata message.Metadata) (contentType string) {
+	var last string
+	for name, value := range metadata {
+		if strings.EqualFold(name, "content-type") && name > last {
+			last, contentType = name, value
+		}
+	}
+	return contentType
 }
 
 // toInbox reads a message that a subscriber has delivered.

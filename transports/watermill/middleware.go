@@ -1,9 +1,11 @@
 package watermill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -13,10 +15,14 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/wire"
 )
 
 var errShared = errors.New("postern: a watermill.Middleware was added to two handlers; " +
 	"make one for each, with its own Name, and add it to the handler rather than the router")
+
+var errAcknowledged = errors.New("postern: a message was acknowledged before it reached the watermill.Middleware, " +
+	"so a crash or an outage would lose it; remove InstantAck, or add it after Wrap")
 
 // MiddlewareConfig configures a [Middleware].
 type MiddlewareConfig struct {
@@ -37,6 +43,9 @@ type MiddlewareConfig struct {
 type Middleware struct {
 	consumer *inbox.Consumer
 	cfg      MiddlewareConfig
+
+	// early is set once a message has come that was acknowledged already.
+	early atomic.Bool
 
 	wraps   atomic.Int32
 	handler message.HandlerFunc // set before wrapped is closed
@@ -89,8 +98,14 @@ func (m *Middleware) Run(ctx context.Context) error {
 	}))
 }
 
-// Ready is [inbox.Consumer.Ready].
-func (m *Middleware) Ready() error { return m.consumer.Ready() }
+// Ready is [inbox.Consumer.Ready]. It also fails, for good, once a message has
+// been acknowledged outside the middleware.
+func (m *Middleware) Ready() error {
+	if m.early.Load() {
+		return errAcknowledged
+	}
+	return m.consumer.Ready()
+}
 
 // Wrap is the message.HandlerMiddleware. It serves one handler: two would each
 // take the other's messages for duplicates, so a second makes Run fail.
@@ -112,6 +127,15 @@ func (m *Middleware) receive(msg *message.Message) error {
 	}
 	if m.wraps.Load() > 1 {
 		return errShared
+	}
+	select {
+	case <-msg.Acked():
+		// To refuse it would be to lose it. Subscribers end its context on the Ack.
+		ctx = context.WithoutCancel(ctx)
+		if !m.early.Swap(true) {
+			cmp.Or(m.cfg.Inbox.Logger, slog.Default()).ErrorContext(ctx, errAcknowledged.Error(), "consumer", m.consumer.Name())
+		}
+	default:
 	}
 	_, err := m.consumer.Handle(ctx, toInbox(message.SubscribeTopicFromCtx(ctx), msg))
 	return err
@@ -145,16 +169,24 @@ func (m *Middleware) apply(ctx context.Context, tx core.Tx) error {
 }
 
 // withoutInherited keeps a new message that was given all of its cause's metadata
-// from posing as that event, with its source, type and aggregate version. The
+// from posing as that event, with its source, type, aggregate version or mode. The
 // tenant and key still hold for it.
 func withoutInherited(msg *message.Message, cause message.Metadata) *message.Message {
-	if id := cause[metadataKeys["id"]]; id == "" || msg.Metadata[metadataKeys["id"]] != id {
-		return msg
+	var posing bool
+	for name, value := range cause {
+		attribute, _ := wire.Attribute(name)
+		posing = posing || attribute == "id" && value != "" && msg.Metadata[name] == value
+	}
+	var unwrapped bool
+	if wire.IsEnvelope(contentTypeOf(cause)) {
+		envelope, _ := wire.ReadEnvelope(msg.Payload) // What cannot be read is no envelope.
+		unwrapped = envelope.Attributes["specversion"] == ""
 	}
 	msg = msg.CopyWithContext()
 	maps.DeleteFunc(msg.Metadata, func(name, value string) bool {
-		attribute, ok := strings.CutPrefix(name, attributePrefix)
-		return ok && value == cause[name] && isAttribute(attribute) && attribute != "tenantid" && attribute != "partitionkey"
+		attribute, _ := wire.Attribute(name)
+		return value == cause[name] && (unwrapped && strings.EqualFold(name, "content-type") ||
+			posing && isAttribute(attribute) && attribute != "tenantid" && attribute != "partitionkey")
 	})
 	return msg
 }

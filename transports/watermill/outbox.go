@@ -2,12 +2,14 @@ package watermill
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/pgschema"
 )
 
 // topicHeader carries a message's topic as far as its routes. It is not stored.
@@ -32,6 +34,8 @@ type OutboxConfig struct {
 // Outbox enqueues Watermill messages. It holds no connection, and is safe for
 // concurrent use.
 type Outbox struct {
+	config   core.WriterConfig
+	schema   pgschema.Name
 	writer   *core.Writer
 	describe func(topic string, msg *message.Message, e *core.Event) error
 }
@@ -39,23 +43,34 @@ type Outbox struct {
 // NewOutbox returns an Outbox, or an error that names the bad field.
 func NewOutbox(cfg OutboxConfig) (*Outbox, error) {
 	cfg.Writer.Routes = slices.Clone(cfg.Writer.Routes)
-	for i, route := range cfg.Writer.Routes {
-		cfg.Writer.Routes[i].Reshape = func(m *core.Message) error {
+	writer, err := newWriter(cfg.Writer, nil)
+	if err != nil {
+		return nil, err
+	}
+	schema, _ := pgschema.Parse(cfg.Writer.Schema) // The writer has checked it.
+	return &Outbox{config: cfg.Writer, schema: schema, writer: writer, describe: cfg.Describe}, nil
+}
+
+// newWriter returns a writer that takes each message's topic from its topicHeader.
+// last, if set, sees each message after its route's own Reshape.
+func newWriter(cfg core.WriterConfig, last func(*core.Route, *core.Message) error) (*core.Writer, error) {
+	cfg.Routes = slices.Clone(cfg.Routes)
+	for i, route := range cfg.Routes {
+		cfg.Routes[i].Reshape = func(m *core.Message) (err error) {
 			if !route.Auxiliary {
 				m.Topic = m.Headers[topicHeader]
 			}
 			delete(m.Headers, topicHeader)
-			if route.Reshape == nil {
-				return nil
+			if route.Reshape != nil {
+				err = route.Reshape(m)
 			}
-			return route.Reshape(m)
+			if err == nil && last != nil {
+				err = last(&route, m)
+			}
+			return err
 		}
 	}
-	writer, err := core.NewWriter(cfg.Writer)
-	if err != nil {
-		return nil, err
-	}
-	return &Outbox{writer: writer, describe: cfg.Describe}, nil
+	return core.NewWriter(cfg)
 }
 
 // Topic matches the messages that an [Outbox] is given for any of the topics.
@@ -65,7 +80,8 @@ func Topic(topics ...string) func(core.Event) bool {
 
 // Publisher returns a publisher that enqueues in tx, under ctx. Each Publish is
 // one [core.Writer.Enqueue], with its errors, and each message's UUID becomes the
-// event's id. Close does nothing: the transaction is the caller's to end.
+// event's id, unless the message is a structured CloudEvent. Each topic takes an
+// id once. Close does nothing: the transaction is the caller's to end.
 func (o *Outbox) Publisher(ctx context.Context, tx core.Tx) message.Publisher {
 	return publisherFunc(func(topic string, messages ...*message.Message) error {
 		return o.enqueue(ctx, tx, topic, messages...)
@@ -94,7 +110,11 @@ func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages
 		}
 		events = append(events, e)
 	}
-	return o.writer.Enqueue(ctx, tx, events...)
+	err := o.writer.Enqueue(ctx, tx, events...)
+	if errors.Is(err, core.ErrDuplicate) {
+		return o.enqueueCopies(ctx, tx, topic, events)
+	}
+	return err
 }
 
 func (o *Outbox) event(topic string, msg *message.Message) (core.Event, error) {

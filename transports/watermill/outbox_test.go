@@ -48,7 +48,7 @@ func TestMessageBecomesAnEvent(t *testing.T) {
 			core.Event{Type: "Placed", CorrelationID: "c", Headers: map[string]string{"name": "Placed", "correlation_id": "c"}}},
 		"attributes": {newMessage("1", `{}`, "ce_id", "copied", "ce_type", "T", "ce_aggregateid", "7", "Content-Type", "text/plain", "traceparent", "p"),
 			core.Event{ID: "1", Type: "T", Key: "7", ContentType: "text/plain", TraceParent: "p"}},
-		"structured": {newMessage("1", structured, "content-type", "application/cloudevents+json"), core.Event{ID: "1", Payload: []byte(structured)}},
+		"structured": {newMessage("1", structured, "content-type", "application/cloudevents+json"), core.Event{ID: "x", Type: "T", Payload: []byte(structured)}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var tx coretest.Tx

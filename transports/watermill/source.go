@@ -34,8 +34,9 @@ type Source struct {
 	logger     *slog.Logger
 }
 
-// NewSource returns a Source. The subscriber is still the caller's to close,
-// after the consumer has stopped.
+// NewSource returns a Source. It refuses a watermill-kafka or watermill-amqp
+// subscriber whose settings skip messages. The subscriber is still the caller's to
+// close, after the consumer has stopped.
 func NewSource(subscriber message.Subscriber, cfg SourceConfig) (*Source, error) {
 	switch {
 	case subscriber == nil:
@@ -45,6 +46,9 @@ func NewSource(subscriber message.Subscriber, cfg SourceConfig) (*Source, error)
 	}
 	if err := text.CheckEnds("the topic", cfg.Topics...); err != nil {
 		return nil, fmt.Errorf("postern: watermill.SourceConfig: %w", err)
+	}
+	if err := checkSubscriber(subscriber); err != nil {
+		return nil, fmt.Errorf("postern: watermill.NewSource: %w", err)
 	}
 	topics := slices.Compact(slices.Sorted(slices.Values(cfg.Topics)))
 	return &Source{subscriber, topics, cmp.Or(cfg.Logger, slog.Default())}, nil

@@ -48,13 +48,18 @@ var (
 	errEarlierFail = errors.New("watermill: not sent, as an earlier message of its key failed")
 )
 
-// NewTransport returns a Transport. The publisher is still the caller's to close.
+// NewTransport returns a Transport. It refuses a watermill-kafka or watermill-amqp
+// publisher whose settings lose or reorder messages. The publisher is still the
+// caller's to close.
 func NewTransport(publisher message.Publisher, cfg TransportConfig) (*Transport, error) {
 	switch {
 	case publisher == nil:
 		return nil, errors.New("postern: watermill.NewTransport: the publisher is nil")
 	case cfg.Concurrency < 0:
 		return nil, fmt.Errorf("postern: watermill.TransportConfig: Concurrency is %d; it must not be negative", cfg.Concurrency)
+	}
+	if err := checkPublisher(publisher); err != nil {
+		return nil, fmt.Errorf("postern: watermill.NewTransport: %w", err)
 	}
 	for _, name := range cfg.Attributes {
 		if !isAttribute(name) {

@@ -1,0 +1,71 @@
+package watermill_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/IBM/sarama"
+	wm "github.com/ThreeDotsLabs/watermill"
+	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/transports/watermill"
+)
+
+func TestClientsThatLoseMessagesAreRefused(t *testing.T) {
+	t.Parallel()
+	brokers, url := testenv.KafkaBrokers(t), testenv.AMQPURL(t)
+	waitForAll := wmkafka.DefaultSaramaSyncPublisherConfig()
+	waitForAll.Producer.RequiredAcks = sarama.WaitForAll
+	durable := wmamqp.NewDurableQueueConfig(url)
+	durable.Consume.NoRequeueOnNack = true
+	transient := wmamqp.NewNonDurableQueueConfig(url)
+	transient.Publish.ConfirmDelivery = true
+
+	for want, publisher := range map[string]message.Publisher{
+		"WaitForAll": must(wmkafka.NewPublisher(wmkafka.PublisherConfig{Brokers: brokers, Marshaler: wmkafka.NewWithPartitioningMarshaler(watermill.PartitionKey)}, nil)),
+		"NewWithPartitioningMarshaler": must(wmkafka.NewPublisher(
+			wmkafka.PublisherConfig{Brokers: brokers, Marshaler: &wmkafka.DefaultMarshaler{}, OverwriteSaramaConfig: waitForAll}, nil)),
+		"ConfirmDelivery":           must(wmamqp.NewPublisher(durable, wm.NopLogger{})),
+		"NotPersistentDeliveryMode": must(wmamqp.NewPublisher(transient, wm.NopLogger{})),
+	} {
+		decorated := must(message.MessageTransformPublisherDecorator(func(*message.Message) {})(closing(t, publisher)))
+		for _, p := range []message.Publisher{publisher, decorated} {
+			_, err := watermill.NewTransport(p, watermill.TransportConfig{})
+			assert.ErrorContains(t, err, want)
+		}
+	}
+	for want, subscriber := range map[string]message.Subscriber{
+		"OffsetOldest":    must(wmkafka.NewSubscriber(wmkafka.SubscriberConfig{Brokers: brokers, Unmarshaler: wmkafka.DefaultMarshaler{}}, wm.NopLogger{})),
+		"NoRequeueOnNack": must(wmamqp.NewSubscriber(durable, wm.NopLogger{})),
+	} {
+		decorated := must(message.MessageTransformSubscriberDecorator(func(*message.Message) {})(closing(t, subscriber)))
+		for _, s := range []message.Subscriber{subscriber, decorated} {
+			_, err := watermill.NewSource(s, watermill.SourceConfig{Topics: []string{"orders"}})
+			assert.ErrorContains(t, err, want)
+		}
+	}
+}
+
+func TestMessageAcknowledgedEarlyIsHandledAndReported(t *testing.T) {
+	t.Parallel()
+	url := migrated(t, testenv.Database(t))
+	once := newMiddleware(t, url)
+	handler := once.Wrap(bill)
+	start(t, once.Run)
+	testenv.Eventually(t, "the inbox to start", func() bool { return once.Ready() == nil })
+
+	msg := newMessage("1", `{}`)
+	ctx, cancel := context.WithCancel(t.Context())
+	msg.SetContext(ctx)
+	msg.Ack() // as InstantAck does
+	cancel()  // as the subscriber then does
+	_, err := handler(msg)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"1"}, column(t, url, `SELECT id FROM effect`))
+	assert.ErrorContains(t, once.Ready(), "InstantAck")
+}
