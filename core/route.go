@@ -104,5 +104,5 @@ func (r Route) validate() error {
 		return fmt.Errorf("Timeout is %s; it must not be negative", r.Timeout)
 	}
 	return errors.Join(text.CheckName("Name", r.Name, maxNameBytes), text.CheckName("Topic", r.Topic, maxNameBytes),
-		checkText("Formerly", r.Formerly, maxNameBytes), r.Retry.Validate())
+		text.CheckName("Formerly", r.Formerly, maxNameBytes), r.Retry.Validate())
 }

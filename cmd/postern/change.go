@@ -63,8 +63,8 @@ func (a *app) repairCommand(kind ops.Kind, name, short string, repair repairFunc
 
 func (a *app) eraseCommand() *cobra.Command {
 	var change ops.Change
-	cmd := a.changeCommand("erase", "Remove the stored payloads and headers of an aggregate or a tenant", &change, (*ops.Client).Erase)
-	subjectFlags(cmd.Flags(), &change.Filter.AggregateID, &change.Filter.AggregateType, &change.Filter.Tenant)
+	cmd := a.changeCommand("erase", "Remove the stored payloads, headers and errors of an aggregate or a tenant", &change, (*ops.Client).Erase)
+	erasureFlags(cmd.Flags(), &change.Filter)
 	return cmd
 }
 

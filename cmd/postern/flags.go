@@ -77,6 +77,16 @@ func subjectFlags(flags *pflag.FlagSet, aggregateID, aggregateType, tenant *stri
 	textFlag(flags, tenant, "tenant", "the tenant's `id`")
 }
 
+func erasureFlags(flags *pflag.FlagSet, f *ops.Filter) {
+	subjectFlags(flags, &f.AggregateID, &f.AggregateType, &f.Tenant)
+	flags.BoolVar(&f.NoTenant, "no-tenant", false, "the aggregate that has no tenant")
+	flags.BoolVar(&f.NoAggregateType, "no-aggregate-type", false, "the aggregate that has no type")
+	nonEmpty(flags, "scope", "a `pattern` for the tenant's idempotency scopes, with * for any text; repeat it for several", func(pattern string) error {
+		f.Scopes = append(f.Scopes, pattern)
+		return text.CheckEnds("the pattern", pattern)
+	})
+}
+
 // ownerFlags offers a route, a consumer or, for no kind, both.
 func ownerFlags(flags *pflag.FlagSet, kind ops.Kind, route, consumer *string) {
 	if kind != ops.Inbox {

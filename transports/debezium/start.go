@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/text"
 )
 
 const (
@@ -53,7 +54,7 @@ func (a *Admin) Start(ctx context.Context, c Change) (Handover, error) {
 }
 
 func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
-	if err := c.validate(); err != nil {
+	if err := cmp.Or(c.validate(), text.CheckEnds("the route", c.Route)); err != nil {
 		return h, err
 	}
 	if c.MaxPayload = cmp.Or(c.MaxPayload, leastMaxPayload); c.MaxPayload < leastMaxPayload || c.MaxPayload > mostMaxPayload {
