@@ -83,7 +83,11 @@ func TestForgottenEventsWaitForAnOperator(t *testing.T) {
 
 			_, err := r.Client.Discard(t.Context(), inboxChange(ops.Filter{IDs: ids[:1]}))
 			require.NoError(t, err)
-			result, err := r.Client.Retry(t.Context(), inboxChange(ops.Filter{ErrorCode: "forgotten"}))
+			result, err := r.Client.Retry(t.Context(), inboxChange(ops.Filter{}))
+			require.NoError(t, err)
+			assert.Zero(t, result.Matched, "they must be asked for")
+			assert.Contains(t, fmt.Sprint(result.Notes), "--error-code forgotten")
+			result, err = r.Client.Retry(t.Context(), inboxChange(ops.Filter{ErrorCode: "forgotten"}))
 			require.NoError(t, err)
 			assert.EqualValues(t, 2, result.Changed)
 			r.Inbox.WaitCount(6, "effect")

@@ -145,6 +145,9 @@ func (r *repair) next(tx *opsdb.Tx, j *job) ([]Event, error) {
 	default:
 		j.Unfinished = false
 	}
+	if r.sparesForgotten(j.Filter) {
+		batch = slices.DeleteFunc(batch, isForgotten)
+	}
 	if err == nil && r.name == "retry" && f.Kind != Inbox {
 		batch, err = withoutDiscarded(tx, batch)
 	}

@@ -58,11 +58,13 @@ func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) 
 		if r.paced || r.parkedOnly {
 			result.Notes, err = obstacles(tx, f.Kind, owners)
 		}
+		var notes []string
 		if err == nil && r.name == "replay" {
-			var notes []string
 			notes, err = replayShortfall(tx, f)
-			result.Notes = append(result.Notes, notes...)
+		} else if err == nil {
+			notes, err = r.forgottenNotes(tx, f)
 		}
+		result.Notes = append(result.Notes, notes...)
 		return err
 	})
 	if ambiguity = firstAmbiguity(named); ambiguity != "" {

@@ -41,11 +41,8 @@ func statement(table string, archive bool) string {
 			WHERE (c.event_id, c.consumer, c.source_service) = (t.event_id, t.consumer, t.source_service) OFFSET 0)`)
 	case Workflow:
 		// While its outbox row exists, a command can be replayed and must be known.
-		// While the inbox knows its cause, that can be made to run and submit it again.
 		body = byTimeSQL("workflow_record", "created_at", limit, routeSQL, `coalesce(completed_at, created_at) < `+cutoffSQL+`
-			AND recheck_until IS NULL AND NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.route = t.route AND o.id = t.id OFFSET 0)
-			AND NOT EXISTS (SELECT FROM @schema@.inbox_event e WHERE e.event_id = t.source_event_id OFFSET 0)
-			AND NOT EXISTS (SELECT FROM @schema@.inbox_tombstone e WHERE e.permitted_id = t.source_event_id OFFSET 0)`)
+			AND recheck_until IS NULL AND NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.route = t.route AND o.id = t.id OFFSET 0)`)
 	case Idempotency:
 		body = byTimeSQL(Idempotency, "expires_at", limit, "true", "true")
 	case attempts:

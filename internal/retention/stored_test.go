@@ -155,28 +155,6 @@ func TestCleanerOfFormat1ObeysAChosenPolicy(t *testing.T) {
 	assert.Equal(t, []string{"default"}, r.Inbox.Strings(`SELECT consumer FROM postern.inbox_cutoff`))
 }
 
-func TestCommandStaysWhileItsCauseCanRunAgain(t *testing.T) {
-	t.Parallel()
-	r := opstest.New(t)
-	c, _ := r.Consume(inbox.Config{Retention: core.Retention{Disabled: true}})
-	r.Receive(c, "cause")
-	r.Command("flow", "done", "order-1", "cause")
-	r.Put("flow", "highest")
-	r.Complete("done", "instance-1")
-	stop := r.Serve("flow")
-	r.WaitCounts("flow", ops.Counts{})
-	stop()
-	cleanup := ops.Cleanup{Outbox: time.Microsecond, Workflow: time.Microsecond}
-	assert.Equal(t, ops.Deleted{Outbox: 1}, retain(t, r, cleanup))
-
-	_, err := r.Client.Forget(t.Context(), ops.Change{Filter: ops.Filter{Consumer: "test", IDs: []string{"cause"}}, Audit: opstest.Audit})
-	require.NoError(t, err)
-	assert.Zero(t, retain(t, r, cleanup), "a replay is on its way")
-	r.Receive(c, "cause")
-	cleanup.Inbox = time.Microsecond
-	assert.Equal(t, ops.Deleted{Inbox: 1, Workflow: 1}, retain(t, r, cleanup))
-}
-
 func TestSweepGetsPastRenewedRows(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)

@@ -7,6 +7,3 @@ GRANT SELECT, INSERT, UPDATE ON @schema@.job_turn, @schema@.outbox_horizon TO @r
 GRANT SELECT ON @schema@.outbox_retired, @schema@.outbox_route TO @role@;
 GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
 GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;
--- A workflow command stays while the inbox knows its cause.
-GRANT SELECT (event_id) ON @schema@.inbox_event TO @role@;
-GRANT SELECT (permitted_id) ON @schema@.inbox_tombstone TO @role@;

@@ -29,7 +29,6 @@ CREATE TABLE @schema@.inbox_tombstone (
     permitted_id text COLLATE "C",
     PRIMARY KEY (id_hash, consumer)
 );
-CREATE INDEX inbox_tombstone_permitted ON @schema@.inbox_tombstone (permitted_id) WHERE permitted_id IS NOT NULL;
 
 -- Admission reads those two through views that show them to whoever may read
 -- inbox_event, since a consumer of format 1 has no grant on them.
