@@ -40,7 +40,7 @@ func runConsumer(ctx context.Context, c *child) error {
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	handler, err := webhook.NewHandler(fromWebhook, webhook.HandlerConfig{Secret: webhookSecret, Logger: c.log})
+	handler, err := webhook.NewHandler(fromWebhook, webhook.HandlerConfig{Secret: webhookSecret, Sources: []string{"chaos"}, AnyTenant: true, Logger: c.log})
 	if err != nil {
 		return err
 	}
