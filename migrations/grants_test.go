@@ -59,6 +59,13 @@ func TestLeastGrants(t *testing.T) {
 	assert.Equal(t, denied, state(writer, `SELECT payload FROM "Locked Down".outbox`))
 	assert.Equal(t, denied, state(writer, `DELETE FROM "Locked Down".outbox`))
 
+	testenv.Exec(t, db, `GRANT EXECUTE ON FUNCTION "Locked Down".enqueued_elsewhere TO PUBLIC`) // as the migration has it
+	for conn, want := range map[*pgx.Conn]bool{writer: true, reader: false} {
+		var told bool
+		require.NoError(t, conn.QueryRow(t.Context(), `SELECT "Locked Down".enqueued_elsewhere('r', 'read committed', 'other')`).Scan(&told))
+		assert.Equal(t, want, told, "only a writer learns of an id this way")
+	}
+
 	var pending int
 	require.NoError(t, reader.QueryRow(t.Context(), `SELECT count(*) FROM "Locked Down".outbox_event WHERE status = 'PENDING'`).Scan(&pending))
 	assert.Equal(t, 7, pending)
