@@ -147,3 +147,18 @@ func TestEachEventTakesEffectOnceAndInOrder(t *testing.T) {
 		})
 	}
 }
+
+func TestALineKeepsItsOrderWhenItsSequenceIsSetBack(t *testing.T) {
+	t.Parallel()
+	db, f := inboxtest.New(t), &faults{}
+	f.set("a1", core.Permanent(errPoison))
+	c, _ := db.Start(inbox.Config{}, f.handle)
+	db.Exec(`SELECT setval('postern.inbox_line', 100)`)
+	assert.Equal(t, inbox.Dead, handle(t, c, message("a1", "a")))
+	db.Exec(`ALTER SEQUENCE postern.inbox_line RESTART`)
+	assert.Equal(t, inbox.Held, handle(t, c, message("a2", "a")))
+	f.mend("a1")
+	db.Operate("retry", "a1")
+	db.WaitStatus("a2", "PROCESSED")
+	assert.Equal(t, []string{"a1", "a2"}, db.Effects())
+}

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -141,7 +142,11 @@ func (s *store) inTxAfter(ctx context.Context, first *txpool.Query, fn func(*tra
 func (tx *transaction) commit() error {
 	tx.allow(statementTimeout)
 	err := tx.session.Commit(tx.ctx, tx.closing())
-	if err == nil || tx.guard == nil || tx.ctx.Err() != nil {
+	if tx.ctx.Err() != nil {
+		// A commit whose wait for the standbys was cancelled reports success.
+		return cmp.Or(err, tx.ctx.Err())
+	}
+	if err == nil || tx.guard == nil {
 		return err
 	}
 	err = txguard.Explain(err)

@@ -121,6 +121,10 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 	case err != nil:
 		return nil, err
 	case stored != nil:
+		// The commit waits until the synchronous standbys have the first run too.
+		if err := commit(); err != nil {
+			return nil, fmt.Errorf("commit: %w", err)
+		}
 		return replay(stored)
 	}
 

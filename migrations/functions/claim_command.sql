@@ -17,6 +17,7 @@ BEGIN
         FROM @schema@.idempotency_record r
         WHERE r.tenant_id = tenant AND r.idempotency_key = key;
         IF FOUND THEN
+            PERFORM @schema@.await_standbys();
             RETURN;
         END IF;
 

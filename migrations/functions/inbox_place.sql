@@ -13,5 +13,8 @@ BEGIN
           AND partition_key = p_key AND line IS NOT NULL
         ORDER BY aggregate_version, line LIMIT 1;
     END IF;
-    RETURN coalesce(place, nextval('@schema@.inbox_line'));
+    -- The sequence may have been set back, as a move by logical replication leaves it.
+    RETURN coalesce(place, greatest(nextval('@schema@.inbox_line'), (
+        SELECT line + 1 FROM @schema@.inbox_parked
+        WHERE partition_key = p_key AND consumer = p_consumer AND line IS NOT NULL ORDER BY line DESC LIMIT 1)));
 END $$;
