@@ -42,8 +42,8 @@ func TestWriterRoutes(t *testing.T) {
 	refusal := errors.New("refusal")
 	w := writerFor(t, "",
 		core.Route{Name: "quotes", Match: core.Aggregate("QUOTE")},
-		core.Route{Name: "audit", Match: core.Type("Audited", "Skipped", "Refused"), Reshape: func(m *core.Message) error {
-			return map[string]error{"Skipped": core.ErrSkip, "Refused": refusal}[m.Type]
+		core.Route{Name: "audit", Match: core.Type("Audited", "Skipped", "Refused", "Both"), Reshape: func(m *core.Message) error {
+			return map[string]error{"Skipped": core.ErrSkip, "Refused": refusal, "Both": errors.Join(refusal, core.ErrSkip)}[m.Type]
 		}},
 		core.Route{Name: "cache", Auxiliary: true, Match: core.Aggregate("QUOTE", "PRICE")},
 	)
@@ -55,6 +55,7 @@ func TestWriterRoutes(t *testing.T) {
 	}{
 		{"every match gets a copy", core.Event{Type: "Audited", AggregateType: "QUOTE"}, []string{"quotes", "audit", "cache"}, nil},
 		{"a skip leaves the others", core.Event{Type: "Skipped", AggregateType: "QUOTE"}, []string{"quotes", "cache"}, nil},
+		{"a skip hides no error", core.Event{Type: "Both", AggregateType: "QUOTE"}, nil, refusal},
 		{"no match", core.Event{Type: "T"}, nil, core.ErrNoRoute},
 		{"the only match skips", core.Event{Type: "Skipped"}, nil, core.ErrNoRoute},
 		{"an auxiliary route is not enough", core.Event{Type: "T", AggregateType: "PRICE"}, nil, core.ErrNoRoute},

@@ -14,9 +14,9 @@ import (
 	"github.com/postern/postern/internal/txpool"
 )
 
-// Handler applies an event in tx, which also records the event's id. It must
-// not end tx, and should use no other connection from the same pool. Events that
-// it enqueues under ctx follow from e.
+// Handler applies an event in tx, which also records the event's id. A commit
+// or rollback of its own fails the message. It should use no other connection from
+// the same pool. Events that it enqueues under ctx follow from e.
 //
 // An error or a panic rolls tx back. The message is tried again, and parked if
 // it keeps failing; [core.Permanent], [core.Deferred] and [core.Unavailable]
@@ -25,8 +25,9 @@ import (
 type Handler[Tx any] func(ctx context.Context, tx Tx, e core.Event) error
 
 // ErrSkip is what a handler returns for an event that is of no interest. The
-// transaction commits, with the event as SKIPPED, and its aggregate version
-// counts as handled. It is [core.ErrSkip].
+// transaction commits, with the event as SKIPPED. Its aggregate version counts
+// for HoldEarly, but makes no other stale. Joined to another error it is a
+// failure: see [core.IsSkip]. It is [core.ErrSkip].
 var ErrSkip = core.ErrSkip
 
 // ErrNotRunning means that [Consumer.Run] has not been called, or has returned.

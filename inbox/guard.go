@@ -96,9 +96,10 @@ func (t *task) aggregate(guarded bool) string {
 //
 // That takes a round trip. So where the driver knows that the transaction is open,
 // only the first and last are checked, until a handler is seen to change a setting.
-func (r *run) separate(tx *transaction, batch []*task, i int) error {
+func (r *run) separate(tx *transaction, batch []*task, i int, outcome Outcome) error {
 	first, last := i == 0, i == len(batch)-1
-	if !first && !last && !tx.resetsEach && tx.session.Check() == nil {
+	handled := outcome == Processed || outcome == Skipped
+	if !first && !last && (!handled || !tx.resetsEach && tx.session.Check() == nil) {
 		return nil
 	}
 	tx.allow(statementTimeout)

@@ -54,9 +54,10 @@ type Handling struct {
 // Hooks let telemetry watch a consumer. Each is optional, and is called
 // concurrently.
 type Hooks struct {
-	// Handle wraps each call of the handler, inside its transaction. It must
-	// call next once and return its error, which may be [ErrSkip]. ctx already
-	// continues the event's trace.
+	// Handle wraps each call of the handler, inside its transaction. It calls
+	// next once and returns its error, which [core.IsSkip] tells from a skip. The
+	// handler's failure counts whatever it returns. Without calling next, it must
+	// return an error or [ErrSkip]. ctx already continues the event's trace.
 	Handle func(ctx context.Context, h Handling, next func(context.Context) error) error
 	// Settled is told each outcome after its commit. code names the cause of a
 	// Failed, Dead or Scheduled one.

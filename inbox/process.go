@@ -85,7 +85,7 @@ func (r *run) apply(ctx context.Context, batch []*task) error {
 		}
 		for i := 0; i < len(batch) && err == nil; i++ {
 			if outcomes[i], err = r.applyOne(tx, batch[i], verdictOf(i)); err == nil && tx.batched {
-				err = r.separate(tx, batch, i)
+				err = r.separate(tx, batch, i, outcomes[i])
 			}
 		}
 		// A handler can leave the transaction aborted, and say nothing.

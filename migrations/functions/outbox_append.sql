@@ -56,11 +56,11 @@ BEGIN
     END IF;
     IF cardinality(delivered) > 0 THEN
         WITH gone AS (DELETE FROM @schema@.outbox_parked WHERE position = ANY (delivered) RETURNING *)
-        INSERT INTO @schema@.outbox_outcome (position, attempt_count, last_error_code, last_error_message)
-        SELECT position, attempt_count + 1, last_error_code, last_error_message FROM gone
+        INSERT INTO @schema@.outbox_outcome (position, attempt_count, last_error_code)
+        SELECT position, attempt_count + 1, last_error_code FROM gone
         ON CONFLICT (position) DO UPDATE SET
             settled_at = excluded.settled_at, discarded_by = NULL, attempt_count = excluded.attempt_count,
-            last_error_code = excluded.last_error_code, last_error_message = excluded.last_error_message;
+            last_error_code = excluded.last_error_code, last_error_message = NULL;
     END IF;
     IF cardinality(late) > 0 THEN
         INSERT INTO @schema@.outbox_outcome (position, attempt_count) SELECT unnest(late), 1 ON CONFLICT DO NOTHING;
