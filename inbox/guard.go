@@ -61,20 +61,24 @@ func (tx *transaction) untouched() bool {
 	return known && uses == tx.usesBefore && tx.session.Check() == nil
 }
 
+// Aside runs statements of Postern's after a handler, outside its role and search path.
+func (tx *transaction) Aside(statements func() error) error {
+	if tx.untouched() {
+		return statements()
+	}
+	tx.allow(statementTimeout)
+	return tx.guard.Aside(tx.ctx, tx.db, statements)
+}
+
 // skip records a handler's ErrSkip.
 func (s *store) skip(tx *transaction, t *task) error {
-	record := func() error {
+	return tx.Aside(func() error {
 		err := tx.exec(s.skipSQL, t.arrival.ID, s.consumer, t.arrival.Source, t.aggregate(s.guarded))
 		if dbtx.SQLState(err) == readOnly { // This transaction has written, so it is no outage.
 			return errReadOnly
 		}
 		return err
-	}
-	if tx.untouched() {
-		return record()
-	}
-	tx.allow(statementTimeout)
-	return tx.guard.Aside(tx.ctx, tx.db, record)
+	})
 }
 
 const skipSQL = `WITH skipped AS (

@@ -149,7 +149,7 @@ func (r *run) call(tx *transaction, t *task) (Outcome, error) {
 	defer cancel()
 	ctx = context.WithValue(core.CausedBy(followUps.Begin(ctx), t.event), messageKey{}, &t.message)
 
-	outcome, err := Processed, r.invoke(ctx, tx, t)
+	outcome, err := Processed, r.invoke(txguard.NewContext(ctx, tx), tx, t)
 	if core.IsSkip(err) {
 		outcome, err = Skipped, r.store.skip(tx, t)
 	}
