@@ -149,7 +149,7 @@ func (w *Writer) route(messages []Message, e Event) ([]Message, error) {
 		if r.Reshape != nil {
 			m.Route, m.Headers = r.Name, make(map[string]string, len(e.Headers))
 			maps.Copy(m.Headers, e.Headers)
-			if err := r.Reshape(m); errors.Is(err, ErrSkip) {
+			if err := r.Reshape(m); IsSkip(err) {
 				// Nothing to invalidate is an answer; nothing published is not.
 				routed = routed || e.AuxiliaryOnly
 				messages = messages[:len(messages)-1]

@@ -16,8 +16,15 @@ func NewContext(ctx context.Context, tx Guarded) context.Context {
 	return context.WithValue(ctx, guardedKey{}, tx)
 }
 
-// FromContext returns what [NewContext] was given, or nil.
+// FromContext returns what [NewContext] was given. Outside a guard, Aside only runs
+// its statements.
 func FromContext(ctx context.Context) Guarded {
-	tx, _ := ctx.Value(guardedKey{}).(Guarded)
-	return tx
+	if tx, ok := ctx.Value(guardedKey{}).(Guarded); ok {
+		return tx
+	}
+	return unguarded{}
 }
+
+type unguarded struct{}
+
+func (unguarded) Aside(statements func() error) error { return statements() }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/redact"
 )
 
 const (
@@ -180,6 +181,6 @@ func (m *member) warn(action string, err error, details ...any) {
 		return
 	}
 	m.warnings.Do(func() {
-		m.logger.With(details...).Warn("kafka: the source will try again", "action", action, "reason", err)
+		m.logger.With(details...).Warn("kafka: the source will try again", "action", action, "reason", redact.Text(err))
 	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/txguard"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -150,12 +151,12 @@ func (m *Middleware) apply(ctx context.Context, tx core.Tx) error {
 	metadata := maps.Clone(msg.Metadata)
 	produced, err := m.handler(msg)
 	switch {
-	case err != nil:
+	case err != nil && !core.IsSkip(err): // A skip commits, so what it returns is enqueued.
 		return err
 	case !msg.Ack():
 		return errors.New("the handler nacked the message")
 	case len(produced) == 0:
-		return nil
+		return err
 	case m.cfg.Outbox == nil:
 		return errors.New("the handler returned messages, but MiddlewareConfig has no Outbox")
 	}
@@ -165,7 +166,8 @@ func (m *Middleware) apply(ctx context.Context, tx core.Tx) error {
 			produced[i] = withoutInherited(out, metadata)
 		}
 	}
-	return m.cfg.Outbox.enqueue(ctx, tx, m.cfg.PublishTopic, produced...)
+	enqueue := func() error { return m.cfg.Outbox.enqueue(ctx, tx, m.cfg.PublishTopic, produced...) }
+	return cmp.Or(txguard.FromContext(ctx).Aside(enqueue), err)
 }
 
 // withoutInherited keeps a new message that was given all of its cause's metadata

@@ -13,6 +13,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -62,7 +63,7 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 		topics.Go(func() {
 			for ctx.Err() == nil {
 				if err := s.subscribe(ctx, topic, deliver); ctx.Err() == nil {
-					s.logger.WarnContext(ctx, "Watermill subscription lost; subscribing again", "topic", topic, "error", err)
+					s.logger.WarnContext(ctx, "Watermill subscription lost; subscribing again", "topic", topic, "error", redact.Text(err))
 				}
 				select {
 				case <-time.After(resubscribeDelay):
