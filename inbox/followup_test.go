@@ -153,8 +153,8 @@ func TestHandlingAgainMakesTheSameFollowUps(t *testing.T) {
 		t.Run(tt.name, func(t *testing.T) {
 			c, stop := db.Start(inbox.Config{}, tt.handler)
 			defer stop()
-			run := func(clear string) []string {
-				db.Exec(clear)
+			run := func(undo string) []string {
+				db.Exec(undo)
 				require.Equal(t, inbox.Processed, handle(t, c, message("q1", "q")))
 				return db.Strings(sentSQL)
 			}

@@ -90,7 +90,7 @@ func RootOf(e Event, hasCause bool) (root Root) {
 	if id, err := uuid.Parse(e.ID); err == nil && id.Version() == 7 {
 		copy(root[:timeBytes], id[:])
 	} else if !hasCause && e.OccurredAt.After(time.Unix(0, 0)) {
-		copy(root[:], binary.BigEndian.AppendUint64(nil, uint64(e.OccurredAt.UnixMilli()))[8-timeBytes:]) //nolint:gosec // It is positive.
+		copy(root[:], binary.BigEndian.AppendUint64(nil, uint64(e.OccurredAt.UnixMilli()))[8-timeBytes:])
 	}
 	sum := digest(nil, e.Source, e.ID)
 	copy(root[timeBytes:], sum[:])
