@@ -77,7 +77,7 @@ func TestRestartFromAShortAppendOnlyFileIsAMiss(t *testing.T) {
 	reader := newReader[string](t, client)
 	get(t, reader, "value", "old")
 	resume := pausedGet(t.Context(), reader, "lease", "old")
-	defer resume()
+	defer func() { _, _ = resume() }()
 	files, err := filepath.Glob(filepath.Join(client.ConfigGet(t.Context(), "dir").Val()["dir"], "*", "*.incr.aof"))
 	require.NoError(t, err)
 	require.Len(t, files, 1)
