@@ -122,8 +122,8 @@ func (r *repair) next(tx *opsdb.Tx, j *job) ([]Event, error) {
 			return len(f.IDs) == 0 && slices.Contains(r.explicit, status)
 		})
 	}
-	if j.Pass != onlyPass {
-		f.Statuses = slices.DeleteFunc(slices.Clone(f.Statuses), func(status string) bool { return (status == held) != (j.Pass == heldPass) })
+	if j.Phase != onlyPhase {
+		f.Statuses = slices.DeleteFunc(slices.Clone(f.Statuses), func(status string) bool { return (status == held) != (j.Phase == heldPhase) })
 	}
 	if len(f.IDs) == 0 && !f.ByDelivery && (f.Until.IsZero() || f.Until.After(j.Started)) {
 		f.Until = j.Started
@@ -140,8 +140,8 @@ func (r *repair) next(tx *opsdb.Tx, j *job) ([]Event, error) {
 	switch {
 	case len(batch) == step.limit:
 		j.After = placeOf(batch[step.limit-1])
-	case j.Pass == heldPass:
-		j.Pass, j.After = restPass, nil
+	case j.Phase == heldPhase:
+		j.Phase, j.After = restPhase, nil
 	default:
 		j.Unfinished = false
 	}
@@ -165,7 +165,7 @@ func (c *Client) change(ctx context.Context, r *repair, ch Change) (Result, erro
 	}
 	j := job{Scope: Scope{Filter: f, Rate: ch.Rate, Anew: ch.Anew, Unfinished: true}}
 	if takesHeld := slices.Contains(f.Statuses, held); r.releases && (takesHeld && len(f.Statuses) > 1 || len(f.Statuses) == 0 && len(f.IDs) > 0) {
-		j.Pass = heldPass
+		j.Phase = heldPhase
 	}
 	if ch.Shown != "" && !ch.DryRun {
 		err = c.beginShown(ctx, r, ch, &j, &result)

@@ -43,8 +43,8 @@ type job struct {
 	Started time.Time `json:"started,omitzero"`
 	After   *place    `json:"after,omitempty"`
 	// Due is when the next event of a rate-limited change is due.
-	Due  time.Time `json:"due,omitzero"`
-	Pass pass      `json:"pass,omitempty"`
+	Due   time.Time `json:"due,omitzero"`
+	Phase phase     `json:"phase,omitempty"`
 	// Digest stands for the events that were confirmed.
 	Digest string `json:"digest,omitempty"`
 	// Provisional means that Changed may count events that a relay was sending.
@@ -57,13 +57,13 @@ type job struct {
 	unlisted bool
 }
 
-// pass says which statuses a job is going through.
-type pass string
+// phase says which statuses a job is going through.
+type phase string
 
 const (
-	onlyPass pass = ""
-	heldPass pass = "held"
-	restPass pass = "rest"
+	onlyPhase phase = ""
+	heldPhase phase = "held"
+	restPhase phase = "rest"
 )
 
 func lockJob(tx *opsdb.Tx, id int64) (action string, j job, err error) {
