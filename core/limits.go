@@ -36,7 +36,7 @@ func (m *Message) size() int {
 
 // reservedHeader matches the headers that some transport of ours sets itself.
 var reservedHeader = regexp.MustCompile(`(?i)^(` +
-	`(ce[_-]|cloudevents[_:])(specversion|id|source|type|time|datacontenttype|partitionkey|eventversion|tenantid|` +
+	`(ce[_-]|cloudevents[_:])(specversion|id|source|type|time|duetime|datacontenttype|partitionkey|eventversion|tenantid|` +
 	`aggregatetype|aggregateid|aggregateversion|correlationid|causationid|traceparent|tracestate)` +
 	`|content-type|traceparent|tracestate|_watermill_message_uuid|webhook-(id|timestamp|signature))$`)
 

@@ -28,8 +28,8 @@ type Retention struct {
 	// so keep this above the producers' Outbox and the broker's own retention.
 	// The default is 60 days, or twice Outbox if that is more.
 	Inbox time.Duration
-	// Workflow is how long a finished command is remembered, so that a replayed
-	// event submits nothing new. The default is that of Inbox.
+	// Workflow is how long a finished command's record is kept. After that, a
+	// hash of it stays. The default is that of Inbox.
 	Workflow time.Duration
 	// Archive, if set, is given each batch before it is deleted, as one JSON
 	// object per row of "outbox", "inbox_event", "workflow_command" or

@@ -80,7 +80,8 @@ func (s *store) resolveAliases(ctx context.Context, batch []*task) error {
 	}
 	query := s.schema.SQL(`SELECT EXISTS (SELECT FROM @schema@.inbox_event
 		WHERE event_id = $1::text AND consumer = $2::text AND source_service = $3::text AND payload_hash = $4::bytea
-			AND NOT ($5::boolean AND coalesce(topic, '') = $6::text))`)
+			AND NOT ($5::boolean AND coalesce(topic, '') = $6::text))
+		OR EXISTS (SELECT FROM @schema@.inbox_recall($2::text, $3::text, $1::text, $7::text, $8::text, $4::bytea, NULL) r WHERE r = 'duplicate')`)
 	return s.inTx(ctx, func(tx *transaction) error {
 		for _, t := range batch {
 			a := t.alias
@@ -89,7 +90,7 @@ func (s *store) resolveAliases(ctx context.Context, batch []*task) error {
 			}
 			var known bool
 			hash := sha256.Sum256(a.payload)
-			if err := tx.queryRow(query, a.ID, s.consumer, a.Source, hash[:], a.otherTopic, a.Receipt.Topic).Scan(&known); err != nil {
+			if err := tx.queryRow(query, a.ID, s.consumer, a.Source, hash[:], a.otherTopic, a.Receipt.Topic, a.Type, a.Tenant).Scan(&known); err != nil {
 				return err
 			}
 			if t.alias = nil; known {

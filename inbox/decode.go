@@ -72,6 +72,9 @@ func (d *decoder) read(m *Message) error {
 	}
 	// "id" comes last, since others use that name for an entity's id.
 	e.ID = cmp.Or(e.ID, uuid, m.ID, wire.Unquote(debezium))
+	if e.AvailableAt.Sub(e.OccurredAt) <= time.Second {
+		e.AvailableAt = time.Time{} // Debezium sends a due time even where it says nothing.
+	}
 	e.Type = cmp.Or(e.Type, m.Type)
 	e.Key = cmp.Or(e.Key, m.Key)
 	e.CorrelationID = cmp.Or(e.CorrelationID, m.CorrelationID, correlation)
@@ -154,10 +157,12 @@ func (d *decoder) set(name, value string) bool {
 	case "tracestate":
 		e.TraceState = value
 	case "time":
-		// Nothing depends on the time, so one that cannot be read stays a header.
+		// An event may lack a time, so one that cannot be read stays a header.
 		var ok bool
 		e.OccurredAt, ok = parseTime(value)
 		return ok
+	case "duetime":
+		e.AvailableAt, _ = parseTime(value)
 	default:
 		return false
 	}

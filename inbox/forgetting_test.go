@@ -139,6 +139,27 @@ func TestEventWithoutALastingTimeIsKnownForGood(t *testing.T) {
 	assert.Len(t, r.Inbox.Effects(), 5)
 }
 
+func TestBackdatedOrDelayedFirstDeliveryIsHandled(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Consume(byHand)
+	r.Handle(c, sent(""))
+	expire(t, r)
+	longAgo := time.Now().AddDate(-1, 0, 0)
+	for _, m := range []core.Message{
+		{Event: core.Event{ID: "backdated", OccurredAt: longAgo}, CreatedAt: time.Now()},
+		{Event: core.Event{ID: "delayed", OccurredAt: longAgo, AvailableAt: time.Now()}, CreatedAt: longAgo},
+	} {
+		var wire inbox.Message
+		for name, value := range m.Attributes {
+			wire.Headers = append(wire.Headers, inbox.Header{Name: "ce_" + name, Value: value})
+		}
+		assert.Equal(t, inbox.Processed, handle(t, c, wire), m.ID)
+	}
+	_, err := r.Pool.Exec(t.Context(), `SELECT postern.enqueue('r', 't', 'T', '', headers => '{"CE-duetime": "x"}')`)
+	require.ErrorContains(t, err, "would replace a header")
+}
+
 func TestFutureTimeDoesNotMoveTheCutoff(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -255,7 +256,11 @@ func TestPrintedSQLAndGrantsAreEnough(t *testing.T) {
 	owner, offline := testenv.Database(t), shellOn(t, "")
 	var script screen
 	require.Zero(t, offline.call(t.Context(), &script, &script, "migrate", "sql"))
-	testenv.Exec(t, owner, script.String())
+	// psql sends each statement alone, which a concurrent index build needs.
+	apart := regexp.MustCompile(`(?m)^.* INDEX CONCURRENTLY .*;$`).ReplaceAllString(script.String(), "\x00$0\x00")
+	for part := range strings.SplitSeq(apart, "\x00") {
+		testenv.Exec(t, owner, part)
+	}
 	assert.NotContains(t, shellOn(t, owner).ok("migrate"), "Applied")
 	dir := t.TempDir()
 	offline.ok("migrate sql --after 1 --dir " + dir)

@@ -12,14 +12,13 @@ import (
 	"github.com/postern/postern/ops"
 )
 
-// duration is a flag for a retention period, such as 30d or 90m.
+// duration is a flag such as 30d or 90m. Zero is stored as the least duration
+// that the database can hold, since to the library it would mean the default.
 type duration struct{ time.Duration }
 
 func (d *duration) Set(value string) error {
 	parsed, err := ops.ParseDuration(text.Trim(value))
-	if d.Duration = parsed; err == nil && parsed < time.Millisecond {
-		return errors.New("that would keep nothing; give a period such as 30d")
-	}
+	d.Duration = max(parsed, time.Microsecond)
 	return err
 }
 

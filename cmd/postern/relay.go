@@ -29,12 +29,13 @@ POSTERN_ROUTES, with spaces between.`
 
 // relayOptions are the relay command's flags.
 type relayOptions struct {
-	routes, renames           []string
-	listen                    string
-	config                    core.RelayConfig
-	retry                     core.RetryPolicy
-	timeout, outbox, workflow duration
-	level                     slog.Level
+	routes, renames  []string
+	listen           string
+	config           core.RelayConfig
+	retry            core.RetryPolicy
+	timeout          duration
+	outbox, workflow period
+	level            slog.Level
 }
 
 func (a *app) relayCommand() *cobra.Command {

@@ -2,14 +2,27 @@ package main
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/ops"
 )
 
+// period is a flag that says how long rows are kept.
+type period struct{ duration }
+
+func (p *period) Set(value string) error {
+	err := p.duration.Set(value)
+	if err == nil && p.Duration < time.Millisecond {
+		return errors.New("that would keep nothing; give a period such as 30d")
+	}
+	return err
+}
+
 func (a *app) retentionCommand() *cobra.Command {
-	var outbox, inbox, workflow duration
+	var outbox, inbox, workflow period
 	var idempotency, yes bool
 	cmd := &cobra.Command{
 		Use:   "retention",

@@ -66,11 +66,24 @@ func (p *pass) troubleFinding(t ops.Trouble, what string) ops.Finding {
 	if t.Kind == ops.Inbox {
 		owner, name = "consumer", t.Consumer
 	}
+	selection := []string{"--" + owner, name, "--status", t.Status}
+	if t.Kind == ops.Inbox && t.Status == "DEAD" && t.ErrorCode != "" {
+		selection = append(selection, "--error-code", t.ErrorCode) // Others may be repeats.
+	}
+	all := func(action string) string {
+		return p.command(append(append([]string{action}, selection...), "--reason", "WHY")...)
+	}
+	if t.Kind == ops.Inbox && t.Status == "DEAD" && t.ErrorCode == "forgotten" {
+		return ops.Finding{
+			Subject: name, Count: t.Count, Samples: t.Samples,
+			Summary:  fmt.Sprintf("the consumer %q got messages from before what retention has deleted, which may be repeats", name),
+			NextStep: "Retry, by --id, those whose effect is missing. Then run " + all("discard") + ".",
+		}
+	}
 	return ops.Finding{
 		Subject: name, Count: t.Count, Samples: t.Samples,
-		Summary: fmt.Sprintf("the %s %q has %s, which hold back their keys; %s: %s", owner, name, what, t.ErrorCode, t.ErrorMessage),
-		NextStep: "Mend the cause, then run " + p.command("retry", "--"+owner, name, "--status", t.Status, "--reason", "WHY") +
-			". To give up on one, use discard with its --id.",
+		Summary:  fmt.Sprintf("the %s %q has %s, which hold back their keys; %s: %s", owner, name, what, t.ErrorCode, t.ErrorMessage),
+		NextStep: "Mend the cause, then run " + all("retry") + ". To give up on one, use discard with its --id.",
 	}
 }
 

@@ -70,7 +70,7 @@ BEGIN
             @schema@.size_problem('headers', sum(octet_length(convert_to(h.key, 'UTF8')) + octet_length(convert_to(h.value #>> '{}', 'UTF8'))), 65536),
             min(coalesce(@schema@.size_problem('a name in headers', octet_length(convert_to(h.key, 'UTF8')), 255, true), CASE
                 WHEN jsonb_typeof(h.value) <> 'string' THEN 'headers must be an object of strings'
-                WHEN h.key COLLATE "C" ~* ('^((ce[_-]|cloudevents[_:])(specversion|id|source|type|time|datacontenttype|partitionkey|'
+                WHEN h.key COLLATE "C" ~* ('^((ce[_-]|cloudevents[_:])(specversion|id|source|type|time|duetime|datacontenttype|partitionkey|'
                     'eventversion|tenantid|aggregatetype|aggregateid|aggregateversion|correlationid|causationid|'
                     'traceparent|tracestate)|content-type|traceparent|tracestate|_watermill_message_uuid|'
                     'webhook-(id|timestamp|signature))$')

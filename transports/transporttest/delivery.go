@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,6 +30,7 @@ func checkContent(s *session) error {
 			m.Headers = map[string]string{"x-plain": "one", "x-punctuated": `a "b", 100%; c=d`, "x-unicode": "żółć"}
 		}),
 		s.message("attributes", func(m *core.Message) { m.Type, m.CorrelationID = "Geprüft", `a "b" 100%25` }),
+		s.message("backdated", func(m *core.Message) { m.OccurredAt = m.OccurredAt.Add(-time.Hour) }),
 		s.message("bare", func(m *core.Message) {
 			m.Event = core.Event{
 				ID: m.ID, Source: m.Source, Type: m.Type, Version: 1, Unordered: true,

@@ -27,7 +27,7 @@ const (
 
 // toMessage makes a CloudEvent in binary mode, with only the given attributes
 // unless those are nil.
-func toMessage(e *core.Event, only []string) *message.Message {
+func toMessage(e *core.Message, only []string) *message.Message {
 	msg := message.NewMessage(e.ID, e.Payload)
 	if e.Payload == nil {
 		msg.Payload = []byte{} // nil would be a Kafka tombstone.
@@ -37,7 +37,8 @@ func toMessage(e *core.Event, only []string) *message.Message {
 		msg.Metadata[wire.Rename(name, attributePrefix)] = value
 	}
 	for name, value := range e.Attributes {
-		if only != nil && !slices.Contains(only, name) {
+		// A time must not travel without the due time that corrects it.
+		if only != nil && !slices.Contains(only, name) && (name != "duetime" || !slices.Contains(only, "time")) {
 			continue
 		}
 		msg.Metadata[metadataKeys[name]] = value
@@ -56,6 +57,7 @@ var metadataKeys = func() map[string]string {
 	full := core.Event{
 		ID: "x", Source: "x", Type: "x", Version: 1, Key: "x", Tenant: "x", AggregateType: "x", AggregateID: "x",
 		AggregateVersion: 1, CorrelationID: "x", CausationID: "x", TraceParent: "x", TraceState: "x", OccurredAt: time.Unix(0, 0),
+		AvailableAt: time.Unix(60, 0),
 	}
 	keys := map[string]string{}
 	for name := range full.Attributes {

@@ -125,7 +125,7 @@ func (t *Transport) lanes(ctx context.Context, batch []*core.Message) [][]outgoi
 			lane, laneOf[m.Key] = len(lanes), len(lanes)
 			lanes = append(lanes, nil)
 		}
-		msg := toMessage(&m.Event, t.config.Attributes)
+		msg := toMessage(m, t.config.Attributes)
 		msg.SetContext(context.WithValue(ctx, partitionKey{}, m.Key))
 		lanes[lane] = append(lanes[lane], outgoing{i, m.Topic, msg})
 	}
