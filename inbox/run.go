@@ -92,7 +92,7 @@ func (r *run) work(ctx context.Context, workers *sync.WaitGroup) {
 		if batch, probe = r.queue.take(batch[:0]); len(batch) == 0 {
 			return
 		}
-		r.queue.finish(batch, probe, r.processResolved(ctx, batch))
+		r.queue.finish(batch, probe, r.processStorable(ctx, batch))
 		clear(batch)
 	}
 }

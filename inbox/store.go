@@ -96,7 +96,7 @@ func (s *store) admission(batch []*task) *txpool.Query {
 }
 
 func (s *store) park(tx *transaction, t *task, f *failure) (v verdict, err error) {
-	sealed, err := sealEnvelope(&t.message)
+	sealed, err := t.seal()
 	if err != nil {
 		return "", err
 	}
@@ -106,7 +106,7 @@ func (s *store) park(tx *transaction, t *task, f *failure) (v verdict, err error
 }
 
 func (s *store) keepConflict(tx *transaction, t *task) error {
-	sealed, err := sealEnvelope(&t.message)
+	sealed, err := t.seal()
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -85,7 +86,8 @@ func NewHandler(consumer *inbox.Consumer, cfg HandlerConfig) (http.Handler, erro
 	case cfg.Timeout < 0:
 		err = fmt.Errorf("HandlerConfig.Timeout is %s; it must not be negative", cfg.Timeout)
 	}
-	if err != nil {
+	names := slices.Concat(cfg.Sources, cfg.Tenants, []string{cfg.Sender})
+	if err := cmp.Or(err, text.CheckEnds("HandlerConfig: the name", names...)); err != nil {
 		return nil, fmt.Errorf("webhook: %w", err)
 	}
 	cfg.Sources, cfg.Tenants = slices.Clone(cfg.Sources), slices.Clone(cfg.Tenants)

@@ -1,0 +1,80 @@
+package inbox
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pgdb"
+)
+
+const (
+	// untranslatable is the SQLSTATE for text that the database's encoding cannot hold.
+	untranslatable = "22P05"
+	// unconvertible is what SQL_ASCII answers to a JSON escape outside ASCII.
+	unconvertible = "0A000"
+)
+
+// processStorable keeps text that the database refuses from passing for an outage.
+func (r *run) processStorable(ctx context.Context, batch []*task) report {
+	next := r.processResolved(ctx, batch)
+	if state := dbtx.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.store.narrow(ctx, batch) {
+		return report{}
+	}
+	return next
+}
+
+// narrow makes a batch fit to store in a database that is not in UTF-8, and has
+// refused some of its text. It reports whether that changed anything.
+func (s *store) narrow(ctx context.Context, batch []*task) (changed bool) {
+	for _, t := range batch {
+		a := &t.arrival
+		for _, field := range []*string{
+			&a.Source, &a.ID, &a.Type, &a.Key, &a.Tenant, &a.AggregateID, &a.Correlation, &a.Receipt.System, &a.Receipt.Topic,
+		} {
+			// Each is judged alone, so that a repeat always gets the same name.
+			if s.refuses(ctx, *field) {
+				*field, changed = fmt.Sprintf("%s%x", digestMark, sha256.Sum256([]byte(*field))), true
+			}
+		}
+		if s.refuses(ctx, a.Aggregate) {
+			a.Aggregate, changed = pgdb.ASCII(a.Aggregate), true // It stays JSON.
+		}
+		if t.failure != nil {
+			f := *t.failure
+			f.code, f.message = pgdb.ASCII(f.code), pgdb.ASCII(f.message)
+			t.failure, changed = &f, changed || f != *t.failure
+		}
+		t.narrow, changed = true, changed || !t.narrow
+	}
+	return changed
+}
+
+func (s *store) refuses(ctx context.Context, value string) bool {
+	return pgdb.ASCII(value) != value &&
+		dbtx.SQLState(s.inTx(ctx, func(tx *transaction) error { return tx.exec(`SELECT $1::text`, value) })) == untranslatable
+}
+
+// JSON escapes two characters that jsonb would then have to convert.
+var separators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "\u2029")
+
+// seal returns the task's envelope, with all that is not ASCII percent-encoded if
+// the database has refused it.
+func (t *task) seal() (string, error) {
+	sealed, err := sealEnvelope(&t.message)
+	if !t.narrow {
+		return sealed, err
+	}
+	var ascii []byte
+	for _, b := range []byte(separators.Replace(sealed)) {
+		if b < utf8.RuneSelf {
+			ascii = append(ascii, b)
+		} else {
+			ascii = fmt.Appendf(ascii, "%%%02X", b)
+		}
+	}
+	return string(ascii), err
+}
