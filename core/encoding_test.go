@@ -70,6 +70,8 @@ func TestLatin1KeyIsOneKeyAndUTF8OnTheWire(t *testing.T) {
 			o.Enqueue(routes, event("two"), event("last"))
 		}, "one müller", "two müller", "last müller")
 
+		// Read as LATIN1, this type ends in a no-break space, and the id is too long.
+		testenv.Exec(t, o.URL, `SELECT postern.enqueue('other', 'r', $1, '', id => repeat($2, 127))`, "voilà", "ü")
 		_, err := o.Pool.Exec(t.Context(), `SELECT postern.enqueue('r', 'r', 'T', '', id => repeat(U&'\00FC', 128))`)
 		require.ErrorContains(t, err, "id is 256 bytes")
 		_, err = o.Pool.Exec(t.Context(), `SELECT postern.enqueue('r', 'r', 'T', '', id => $1)`, "日本")

@@ -14,6 +14,15 @@ DECLARE
     envelope json;
     follows boolean;
 BEGIN
+    IF pg_client_encoding() <> 'UTF8' THEN
+        route := @schema@.as_utf8(route); topic := @schema@.as_utf8(topic);
+        event_type := @schema@.as_utf8(event_type); id := @schema@.as_utf8(id);
+        source := @schema@.as_utf8(source); partition_key := @schema@.as_utf8(partition_key);
+        tenant_id := @schema@.as_utf8(tenant_id); aggregate_type := @schema@.as_utf8(aggregate_type);
+        aggregate_id := @schema@.as_utf8(aggregate_id); correlation_id := @schema@.as_utf8(correlation_id);
+        causation_id := @schema@.as_utf8(causation_id);
+        headers := @schema@.as_utf8(headers::text)::jsonb;
+    END IF;
     -- A payload in structured mode names its event.
     IF content_type COLLATE "C" ~* '^[[:space:]]*application/cloudevents([+]json)?[[:space:]]*(;|$)' THEN
         envelope := @schema@.cloudevent_envelope(payload);
