@@ -107,7 +107,7 @@ func TestParserErrorsLoseTheirValues(t *testing.T) {
 	check(t, json.Unmarshal([]byte(`{"N": "x`+card+`"}`), &numeric), "struct tag")
 	check(t, strict.Decode(&struct{}{}), "unknown field")
 	check(t, compiler.MustCompile("s").Validate(card), "jsonschema")
-	check(t, second(url.Parse("amqp://me:x"+card+"/y@host")), "invalid port")
+	check(t, second(url.Parse("amqp://me:x"+card+"/y@host")), "invalid port") //nolint:staticcheck // It is meant to be invalid.
 	check(t, &url.Error{Op: "Post", URL: "https://host/hook/" + card + "?token=" + card, Err: errors.New("EOF")}, `Post "https://host": EOF`)
 	check(t, errors.New("dial redis://me:p@"+card+"@host:6379: refused"), "redis://host:6379: refused")
 	check(t, errors.New("host=db password='a "+card+"' user=me"), "user=me")

@@ -67,7 +67,7 @@ func (tx *lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.Com
 }
 
 func (tx *lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	return tx.use().Query(ctx, sql, args...) //nolint:sqlclosecheck // The caller closes them.
+	return tx.use().Query(ctx, sql, args...)
 }
 
 func (tx *lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
