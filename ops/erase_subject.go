@@ -34,7 +34,7 @@ func spellings(arg string) string {
 }
 
 // ofSubject is true of a row with this tenant, aggregate id and aggregate type. A
-// null type is not known, and passes for any; an event without one has ''.
+// null type is not known, and passes for any; an event without one has the empty one.
 func ofSubject(tenant, aggregate, aggregateType string) string {
 	return fmt.Sprintf(`(@tenant = '' OR %[1]s = ANY(%[4]s)) AND (NOT @no_tenant::boolean OR %[1]s IS NULL)
 		AND (@aggregate = '' OR %[2]s = ANY(%[5]s))
