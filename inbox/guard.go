@@ -83,8 +83,8 @@ func (s *store) skip(tx *transaction, t *task) error {
 
 const skipSQL = `WITH skipped AS (
 		UPDATE @schema@.inbox_event SET status = 'SKIPPED'
-		WHERE event_id = $1::text AND consumer = $2::text AND source_service = $3::text)
-	SELECT @schema@.inbox_unapply($2::text, nullif($4::text, ''))`
+		WHERE event_id = $1::text AND consumer = (SELECT @schema@.inbox_present_name($2::text)) AND source_service = $3::text)
+	SELECT @schema@.inbox_unapply(@schema@.inbox_present_name($2::text), $4::text) WHERE $4::text <> ''`
 
 // aggregate names the aggregate whose version t has advanced, if any. A parked
 // message's arrival holds only its name.
@@ -208,7 +208,7 @@ func (r *run) reopen(tx *transaction, t *task) error {
 	// Only the deletion of a finished row counts as forgetting.
 	for _, statement := range [...]string{`UPDATE @schema@.inbox_event SET processed_at = NULL`, `DELETE FROM @schema@.inbox_event`} {
 		if err := tx.exec(r.store.schema.SQL(statement+`
-			WHERE event_id = $1::text AND consumer = $2::text AND source_service = $3::text AND status IN ('PROCESSED', 'SKIPPED')`),
+			WHERE event_id = $1::text AND consumer = (SELECT @schema@.inbox_present_name($2::text)) AND source_service = $3::text AND status IN ('PROCESSED', 'SKIPPED')`),
 			t.arrival.ID, r.store.consumer, t.arrival.Source); err != nil {
 			return err
 		}

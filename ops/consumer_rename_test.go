@@ -164,6 +164,7 @@ func TestBothNamesRunThroughARename(t *testing.T) {
 	r.Inbox.WaitStatus("p1", "PROCESSED")
 	r.Fail(inbox.ErrSkip, "s1")
 	r.Receive(old, "s1")
+	assert.Equal(t, 1, r.Inbox.Count(`postern.inbox_event WHERE consumer = 'new' AND status = 'SKIPPED'`))
 	next, _ := r.Consume(inbox.Config{Name: "new"})
 	r.Receive(next, want...)
 	assert.ElementsMatch(t, append(want, "p1"), r.Inbox.Effects())
