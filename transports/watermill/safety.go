@@ -66,7 +66,7 @@ func checkSubscriber(subscriber message.Subscriber) error {
 
 // eachClient checks v, and the clients that it holds as a decorator does.
 func eachClient[Client any](v reflect.Value, depth int, check func(reflect.Value) error) error {
-	if v = field(v); depth < 0 || v.Kind() != reflect.Struct {
+	if v = indirect(v); depth < 0 || v.Kind() != reflect.Struct {
 		return nil
 	}
 	err := check(v)
@@ -81,21 +81,24 @@ func eachClient[Client any](v reflect.Value, depth int, check func(reflect.Value
 // field follows names through structs, pointers and interfaces. It returns the
 // zero Value if they lead nowhere.
 func field(v reflect.Value, names ...string) reflect.Value {
+	for _, name := range names {
+		if v = indirect(v); v.Kind() != reflect.Struct {
+			return reflect.Value{}
+		}
+		found, ok := v.Type().FieldByName(name)
+		if !ok {
+			return reflect.Value{}
+		}
+		v, _ = v.FieldByIndexErr(found.Index) // Behind a nil pointer there is nothing.
+	}
+	return indirect(v)
+}
+
+func indirect(v reflect.Value) reflect.Value {
 	for v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface {
 		v = v.Elem()
 	}
-	if len(names) == 0 {
-		return v
-	}
-	if v.Kind() != reflect.Struct {
-		return reflect.Value{}
-	}
-	found, ok := v.Type().FieldByName(names[0])
-	if !ok {
-		return reflect.Value{}
-	}
-	v, _ = v.FieldByIndexErr(found.Index) // Behind a nil pointer there is nothing.
-	return field(v, names[1:]...)
+	return v
 }
 
 func is(want bool, v reflect.Value) bool { return v.Kind() == reflect.Bool && v.Bool() == want }
