@@ -66,6 +66,11 @@ func TestARenameKeepsOrderThroughARollingDeploy(t *testing.T) {
 		want = append(want, fmt.Sprint("a", i))
 		[]*rig{old, next}[i%2].add(want[i])
 	}
+	later := old.begin("a42")
+	next.add("a41")
+	want = append(want, "a41", "a42")
+	require.NoError(t, later.Commit(t.Context()))
+	require.Equal(t, want, next.logged())
 	require.Equal(t, want, next.await(t, len(want)))
 	require.Len(t, next.messages(), len(want))
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -50,6 +51,7 @@ func TestALaterCommitGoesBehindWhateverItsTransactionDid(t *testing.T) {
 	}{
 		{"one event", []string{a1}, nil, []string{"a0", "a1"}},
 		{"another key stays", []string{b1, a1}, nil, []string{"b1", "a0", "a1"}},
+		{"another route stays", []string{strings.Replace(a1, "main", "other", 1)}, nil, []string{"a1", "a0"}},
 		{"only another key", []string{b1}, nil, []string{"b1", "a0"}},
 		{"events on both sides", []string{a1, a2}, []string{a3}, []string{"a0", "a1", "a2", "a3"}},
 		{"a version follows", []string{a1, versioned}, nil, []string{"a0", "a1", "a2"}},
@@ -73,7 +75,9 @@ func TestALaterCommitGoesBehindWhateverItsTransactionDid(t *testing.T) {
 			require.NoError(t, later.Commit(t.Context()))
 			require.Equal(t, tt.want, r.logged())
 			require.Zero(t, r.count("outbox_order_check"))
-			r.start()
+			other := r.route
+			other.Name = "other"
+			r.StartRelay(core.RelayConfig{Routes: []core.Route{r.route, other}})
 			require.ElementsMatch(t, tt.want, r.await(t, len(tt.want)))
 			r.awaitCount(0, "outbox_gap")
 		})

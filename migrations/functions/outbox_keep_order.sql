@@ -3,7 +3,7 @@
 -- deferred triggers, or from SET CONSTRAINTS ALL IMMEDIATE. So it queues a second,
 -- and if that one comes at once, nested in the first, defers itself and starts over.
 CREATE OR REPLACE FUNCTION @schema@.outbox_keep_order() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     depth  integer := pg_trigger_depth();
     queued tid;

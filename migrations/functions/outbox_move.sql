@@ -1,7 +1,7 @@
 -- Gives rows to another route, as pending, with their requests. No relay may hold
 -- the old one, and the caller sees to it that the new one's cursor will read them.
 CREATE OR REPLACE FUNCTION @schema@.outbox_move(former text, successor text, positions bigint[]) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_custom_plan AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_custom_plan AS $$
 BEGIN
     DELETE FROM @schema@.outbox_parked WHERE position = ANY (positions) AND (route = former) IS TRUE;
     WITH moved AS (

@@ -1,7 +1,7 @@
 -- Gives new positions, in their order, to this transaction's rows from first on of
--- each key that has a committed row above one of them, and returns how many. The old
--- positions become gaps. Routes are not told apart: a needless move does no harm,
--- and a renamed route's rows are under two names.
+-- each route and key that has a committed row above one of them, and returns how many.
+-- The old positions become gaps. While some route's rows are under two names, routes
+-- are not told apart: a needless move does no harm.
 CREATE OR REPLACE FUNCTION @schema@.outbox_reorder(first bigint) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     noted  text := current_setting('postern.order_' || md5('@schema@'), true);
@@ -16,19 +16,21 @@ BEGIN
         -- Moving them costs less than looking through all that came since.
         moving := own;
     ELSIF cardinality(own) = 1 THEN
-        PERFORM FROM @schema@.outbox
-        WHERE position > first AND partition_key = (SELECT partition_key FROM @schema@.outbox WHERE position = first) LIMIT 1;
+        PERFORM FROM @schema@.outbox mine, LATERAL (
+            SELECT route FROM @schema@.outbox WHERE position > first AND partition_key = mine.partition_key OFFSET 0) newer
+        WHERE mine.position = first AND (newer.route = mine.route OR EXISTS (SELECT FROM @schema@.relay_instance WHERE former <> '{}'))
+        LIMIT 1;
         moving := CASE WHEN FOUND THEN own END;
     ELSE
         -- A visible row of a running transaction is this one's, or a subtransaction's.
         -- xmin lacks its epoch, which is that of the nearest full id.
         SELECT array_agg(p ORDER BY p) INTO moving FROM (
             SELECT array_agg(position) FILTER (WHERE mine) AS positions FROM (
-                SELECT position, partition_key, pg_xact_status(
+                SELECT position, route, partition_key, pg_xact_status(
                     (x + ((xmin::text::bigint - x + 2147483648) & 4294967295) - 2147483648)::text::xid8) = 'in progress' AS mine
                 FROM @schema@.outbox, (SELECT pg_current_xact_id()::text::bigint OFFSET 0) AS me (x)
                 WHERE position >= first AND partition_key IS NOT NULL OFFSET 0) newer
-            GROUP BY partition_key
+            GROUP BY partition_key, CASE WHEN NOT EXISTS (SELECT FROM @schema@.relay_instance WHERE former <> '{}') THEN route END
             HAVING min(position) FILTER (WHERE mine) < max(position) FILTER (WHERE NOT mine)) overtaken, unnest(positions) p;
     END IF;
     IF moving IS NULL THEN
