@@ -44,8 +44,8 @@ type Reader[T any] struct {
 }
 
 // NewReader returns a Reader, or an error that names the bad field. It refuses
-// a client that can keep a value after its invalidation, and a type with an
-// unexported field that is not tagged `json:"-"`.
+// a client that can keep a value after its invalidation, and a type that holds
+// a struct with only unexported fields, of which JSON would keep nothing.
 func NewReader[T any](client redis.UniversalClient, cfg ReaderConfig) (*Reader[T], error) {
 	cfg.Timeout = cmp.Or(cfg.Timeout, 500*time.Millisecond)
 	cfg.LoadTimeout = cmp.Or(cfg.LoadTimeout, 30*time.Second)

@@ -12,7 +12,7 @@ import (
 
 // shapeOf hashes all that decides what a type's JSON holds and means. Two types
 // may differ in shape needlessly, which costs only a miss. It refuses a type
-// with a field that JSON would drop unasked.
+// that holds a struct of which JSON would keep nothing.
 func shapeOf(t reflect.Type) (string, error) {
 	var s shape
 	err := s.add(t, false)
@@ -62,27 +62,33 @@ func (s *shape) add(t reflect.Type, custom bool) error {
 }
 
 func (s *shape) addFields(t reflect.Type, custom bool) error {
-	// What a generated protobuf message hides is not its data.
-	_, generated := reflect.PointerTo(t).MethodByName("ProtoReflect")
+	var kept bool
+	var lost string
 	for field := range t.Fields() {
 		tag := field.Tag.Get("json")
 		switch {
 		case custom: // Its methods may encode any field.
 		case tag == "-":
 			continue
-		case field.IsExported() || embedsStruct(field):
-		case generated || field.Name == "_" || field.Type.Size() == 0:
+		case !field.IsExported() && !embedsStruct(field):
+			if field.Name != "_" && field.Type.Size() > 0 {
+				lost = field.Name
+			}
 			continue
-		default:
-			return fmt.Errorf("JSON would lose the unexported field %s of %s; "+
-				"export it, tag it `json:\"-\"`, or give the type MarshalJSON and UnmarshalJSON", field.Name, t)
 		}
+		kept = true
 		s.text = fmt.Appendf(s.text, "%s %t %q ", field.Name, field.Anonymous, tag)
 		if err := s.add(field.Type, custom); err != nil {
 			return err
 		}
 	}
-	return nil
+	// What a lock or a generated protobuf message hides is not data.
+	_, generated := reflect.PointerTo(t).MethodByName("ProtoReflect")
+	if kept || lost == "" || generated || t.PkgPath() == "sync" {
+		return nil
+	}
+	return fmt.Errorf("JSON would keep nothing of %s, whose fields, such as %s, are unexported; "+
+		"export them, give the type MarshalJSON and UnmarshalJSON, or tag the field that holds it `json:\"-\"`", t, lost)
 }
 
 func encodesItself(t reflect.Type) bool {

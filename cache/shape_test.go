@@ -1,8 +1,11 @@
 package cache_test
 
 import (
+	"database/sql"
 	"encoding/json"
 	"math/big"
+	"net/netip"
+	"sync"
 	"testing"
 	"time"
 
@@ -99,4 +102,21 @@ func TestTypeThatJSONWouldStripIsRefused(t *testing.T) {
 		_     int
 	}](client, cfg)
 	assert.NoError(t, err)
+}
+
+// Other people's types cannot be given tags, and often hide a lock or a memo.
+func TestTypeWithPrivateStateIsCached(t *testing.T) {
+	t.Parallel()
+	type entity struct {
+		sync.RWMutex
+		Name   string
+		At     sql.Null[time.Time]
+		Addr   netip.Addr
+		Next   *entity
+		loaded [2]bool
+	}
+	reader, key := newReader[*entity](t, single(t, sharedAddr(t))), testenv.Name("k")
+	want := &entity{Name: "a", Addr: netip.IPv6Loopback(), Next: &entity{Name: "b"}}
+	assert.Equal(t, want, get(t, reader, key, &entity{Name: "a", Addr: want.Addr, Next: want.Next, loaded: [2]bool{true}}))
+	assert.Equal(t, want, get(t, reader, key, nil))
 }

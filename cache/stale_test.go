@@ -131,7 +131,32 @@ func TestFailoverToAReplicaThatMissedTheUnlinkIsAMiss(t *testing.T) {
 	follow(nodes[0], addrs[1])
 	promote(nodes[0])
 	awaitValue(t, nodes[0], "back")
-	assert.Equal(t, "new", get(t, first, "back", "new"))
+	testenv.Eventually(t, "a miss", func() bool { return get(t, first, "back", "new") == "new" })
+}
+
+// An address that moves leaves no time between the two servers.
+func TestNewConnectionIsAskedForItsEpoch(t *testing.T) {
+	t.Parallel()
+	addrs := [2]string{sharedAddr(t), testenv.StartRedis(t).Addr}
+	first, second := single(t, addrs[0]), single(t, addrs[1])
+	for range 20 {
+		var target atomic.Int32
+		var conns []net.Conn
+		client := connect(t, redis.UniversalOptions{Addrs: addrs[:1], MinRetryBackoff: -1, Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, addrs[target.Load()])
+			conns = append(conns, conn)
+			return conn, err
+		}})
+		reader, key := newReader[string](t, client), testenv.Name("k")
+		get(t, reader, key, "old")
+		require.NoError(t, second.Set(t.Context(), key, first.Get(t.Context(), key).Val(), time.Hour).Err())
+		require.Equal(t, "old", get(t, reader, key, "not cached"))
+		target.Store(1)
+		for _, conn := range conns {
+			require.NoError(t, conn.Close())
+		}
+		require.Equal(t, "new", get(t, reader, key, "new"))
+	}
 }
 
 func TestReplicaServesNothing(t *testing.T) {

@@ -3,7 +3,6 @@ package cache
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -41,18 +40,18 @@ type store struct {
 	ownLease string
 	// obeysDeadlines saves a goroutine per call.
 	obeysDeadlines bool
-	// oneServer means that a pipeline uses one connection, and so can stand in for
-	// getScript, which copies the value through Lua.
-	oneServer bool
-	breaker   breaker
-	warnings  rate.Sometimes
+	// voucher is set if the client has one server.
+	voucher  *voucher
+	breaker  breaker
+	warnings rate.Sometimes
 }
 
 func newStore(client redis.UniversalClient, cfg ReaderConfig) *store {
 	s := &store{client: client, cfg: cfg, ownLease: leaseMark + rand.Text() + ":", warnings: rate.Sometimes{Interval: time.Minute}}
 	switch client := client.(type) {
 	case *redis.Client:
-		s.client, s.obeysDeadlines, s.oneServer = client.WithTimeout(cfg.Timeout), true, true
+		client = client.WithTimeout(cfg.Timeout)
+		s.client, s.obeysDeadlines, s.voucher = client, true, &voucher{client: client}
 	case *redis.ClusterClient:
 		s.obeysDeadlines = client.Options().ContextTimeoutEnabled
 	}
@@ -63,17 +62,10 @@ func (s *store) owns(lease entry) bool { return strings.HasPrefix(lease.held, s.
 
 // get returns a value, a lease, or nothing.
 func (s *store) get(ctx context.Context, key string) entry {
-	if !s.oneServer {
+	if s.voucher == nil {
 		return s.run(ctx, getScript, key)
 	}
-	return s.call(ctx, func(ctx context.Context) (entry, error) {
-		pipe := s.client.Pipeline()
-		info, held := pipe.Info(ctx, "replication"), pipe.Get(ctx, key)
-		if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
-			return entry{}, err
-		}
-		return newEntry(info.Val(), held.Val())
-	})
+	return s.call(ctx, func(ctx context.Context) (entry, error) { return s.voucher.get(ctx, key) })
 }
 
 // acquire returns a value other than unwanted, or a lease.
