@@ -80,6 +80,8 @@ type repair struct {
 	paced    bool
 	// skip leaves out an event that the repair cannot apply to, and says why.
 	skip func(Event) string
+	// notes says what the change leaves out, if that is more than forgotten messages.
+	notes func(*opsdb.Tx, Filter) ([]string, error)
 	// check may refuse the change, and counts what finish will change.
 	check  func(*opsdb.Tx, Filter) (int64, error)
 	apply  func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error)

@@ -27,7 +27,7 @@ func (c *Client) Erase(ctx context.Context, ch Change) (Result, error) {
 
 var erase = repair{
 	name: "erase", statuses: map[Kind][]string{Outbox: {published, discarded}},
-	skip: replay.skip,
+	skip: replay.skip, notes: scopeNotes,
 	check: func(tx *opsdb.Tx, f Filter) (others int64, err error) {
 		if err := requireErasable(tx, f); err != nil {
 			return 0, err

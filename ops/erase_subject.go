@@ -60,7 +60,7 @@ var (
 	subjectInboxSQL    = ofSubject("e.tenant_id", "e.aggregate_id", "NULL::text")
 	subjectMessageSQL  = ofSubject("p.tenant_id", "p.aggregate_id", storedTypeSQL)
 	subjectConflictSQL = ofSubject(conflictTenantSQL, conflictAggregateSQL, storedTypeSQL)
-	subjectRecordSQL   = `@aggregate = '' AND (r.owner_tenant = ANY(` + spellings("tenant") + `) OR r.owner_tenant IS NULL
+	subjectRecordSQL   = `@aggregate = '' AND (r.owner_tenant = ANY(` + spellings("tenant") + `) OR coalesce(r.owner_tenant, '') = ''
 		AND (r.tenant_id = ANY(` + spellings("tenant") + `) OR r.tenant_id LIKE ANY(@scopes::text[])))`
 
 	subjectsSQL = `
@@ -121,33 +121,56 @@ func requireOneSubject(tx *opsdb.Tx, f Filter) error {
 }
 
 // requireKnownScopes refuses to erase a tenant while idempotent responses that
-// may be its own would remain. A record without an owner has only its scope to go
-// by, which the application made up.
+// may be its own would remain.
 func requireKnownScopes(tx *opsdb.Tx, f Filter) error {
-	if f.AggregateID != "" || len(f.Scopes) > 0 {
+	if len(f.Scopes) > 0 {
 		return nil
+	}
+	doubtful, _, err := unownedScopes(tx, f)
+	if err == nil && len(doubtful) > 0 {
+		return errorf(ErrRefused, "idempotent responses would remain whose tenant is not recorded, under the scopes %s; "+
+			"say which are this tenant's with --scope, where * stands for any text, or with --scope %q that none is", quoted(doubtful), f.Tenant)
+	}
+	return err
+}
+
+// scopeNotes names the responses that an erasure leaves without knowing whose they are.
+func scopeNotes(tx *opsdb.Tx, f Filter) ([]string, error) {
+	doubtful, presumed, err := unownedScopes(tx, f)
+	if left := slices.Concat(doubtful, presumed); err == nil && len(left) > 0 {
+		return []string{fmt.Sprintf("Responses stay under the scopes %s, as another tenant's. If any is this one's, name it with --scope.", quoted(left))}, nil
+	}
+	return nil, err
+}
+
+// unownedScopes returns the scopes of the responses that have no owner, and that
+// erasing a tenant would leave. The application made the scopes up: the presumed
+// ones seem to be names of tenants, and the doubtful ones may be anything.
+func unownedScopes(tx *opsdb.Tx, f Filter) (doubtful, presumed []string, err error) {
+	if f.AggregateID != "" {
+		return nil, nil, nil
 	}
 	type scope struct {
 		Name string
-		// HTTP scopes need not mention a tenant at all, whereas Do asked for one.
-		HTTP, Mine, Stored bool
+		// Free means that it was given as a scope, and not as a tenant.
+		Free, Mine, Remains bool
 	}
 	scopes, err := opsdb.Structs[scope](tx, `
-		SELECT r.tenant_id AS name, bool_or(r.response_status IS NOT NULL) AS http, r.tenant_id = ANY(`+spellings("tenant")+`) IS TRUE AS mine,
-		       bool_or(`+hasResponseSQL+`) IS TRUE AS stored
-		FROM @schema@.idempotency_record r WHERE r.owner_tenant IS NULL GROUP BY r.tenant_id ORDER BY 1`, subjectArgs(f))
+		SELECT r.tenant_id AS name, bool_or(r.response_status IS NOT NULL OR r.owner_tenant = '') IS TRUE AS free,
+		       r.tenant_id = ANY(`+spellings("tenant")+`) IS TRUE AS mine,
+		       bool_or(`+hasResponseSQL+`) IS TRUE AND NOT r.tenant_id LIKE ANY(@scopes::text[]) AS remains
+		FROM @schema@.idempotency_record r WHERE coalesce(r.owner_tenant, '') = '' GROUP BY r.tenant_id ORDER BY 1`, subjectArgs(f))
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	mentions := regexp.MustCompile(`(?i)(^|[^\pL\pN])` + regexp.QuoteMeta(f.Tenant) + `($|[^\pL\pN])`)
-	scopesAreTenants := slices.ContainsFunc(scopes, func(s scope) bool { return s.Mine && s.HTTP })
-	var likely, opaque []string
+	var opaque []string
 	for _, s := range scopes {
 		switch {
-		case s.Mine || !s.Stored:
+		case s.Mine || !s.Remains:
 		case mentions.MatchString(s.Name):
-			likely = append(likely, s.Name)
-		case s.Name == "" || s.HTTP && !scopesAreTenants:
+			doubtful = append(doubtful, s.Name)
+		case s.Name == "" || s.Free:
 			opaque = append(opaque, s.Name)
 		}
 	}
@@ -156,9 +179,8 @@ func requireKnownScopes(tx *opsdb.Tx, f Filter) error {
 		opaque, err = opsdb.Values[string](tx, `SELECT unnest(@names::text[]) COLLATE "C"
 			EXCEPT SELECT tenant_id FROM @schema@.outbox EXCEPT SELECT tenant_id FROM @schema@.inbox_event ORDER BY 1`, opsdb.Args{"names": opaque})
 	}
-	if doubtful := slices.Concat(likely, opaque); err == nil && len(doubtful) > 0 {
-		return errorf(ErrRefused, "idempotent responses would remain whose tenant is not recorded, under the scopes %s; "+
-			"say which are this tenant's with --scope, where * stands for any text, or with --scope %q that none is", quoted(doubtful), f.Tenant)
+	if slices.ContainsFunc(scopes, func(s scope) bool { return s.Mine && s.Free }) && !slices.Contains(opaque, "") {
+		return doubtful, opaque, err
 	}
-	return err
+	return slices.Concat(doubtful, opaque), nil, err
 }

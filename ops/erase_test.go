@@ -198,7 +198,28 @@ func TestErasureOfATenantAccountsForEveryScope(t *testing.T) {
 	_, err := r.Client.Erase(t.Context(), byFilter(ops.Filter{Tenant: "acme"}))
 	require.ErrorIs(t, err, ops.ErrRefused)
 	require.ErrorContains(t, err, `scopes "acme/ann", "user-7", "user_7";`)
-	changes(t, 2, r.Client.Erase, byFilter(ops.Filter{Tenant: "acme", Scopes: []string{"acme/*", "user_7"}}))
+	result, err := r.Client.Erase(t.Context(), byFilter(ops.Filter{Tenant: "acme", Scopes: []string{"acme/*", "user_7"}}))
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, result.Changed)
+	assert.Contains(t, strings.Join(result.Notes, " "), `stay under the scopes "user-7",`)
 	assert.Empty(t, tablesWith(r, "CARD4111"))
 	assert.Equal(t, 2, r.Inbox.Count("postern.idempotency_record WHERE response = 'CARD5500'"))
+}
+
+func TestErasureAsksAboutACommandWithAScopeAndNoTenant(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	store, err := idempotency.New(idempotency.Config{})
+	require.NoError(t, err)
+	for _, c := range []idempotency.Command{{Tenant: "acme"}, {Tenant: "globex"}, {Scope: "user 7"}} {
+		c.Key, c.Type = "1", "Pay"
+		require.NoError(t, pgx.BeginFunc(t.Context(), r.Pool, func(tx pgx.Tx) error {
+			_, err := store.Do(t.Context(), core.Pgx(tx), c, func(context.Context) ([]byte, error) { return []byte("card"), nil })
+			return err
+		}))
+	}
+	_, err = r.Client.Erase(t.Context(), byFilter(ops.Filter{Tenant: "acme"}))
+	require.ErrorContains(t, err, `scopes "user 7";`)
+	changes(t, 2, r.Client.Erase, byFilter(ops.Filter{Tenant: "acme", Scopes: []string{"user 7"}}))
+	assert.Equal(t, []string{"globex"}, r.Inbox.Strings(`SELECT tenant_id FROM postern.idempotency_record WHERE response <> ''`))
 }

@@ -95,7 +95,7 @@ var discard = repair{
 }
 
 var replay = repair{
-	name: "replay", explicit: []string{discarded}, paced: true,
+	name: "replay", explicit: []string{discarded}, paced: true, notes: replayShortfall,
 	statuses: map[Kind][]string{Outbox: {published, discarded}, Workflow: {succeeded, misrouted, discarded}},
 	skip: func(e Event) string {
 		if e.Erased {

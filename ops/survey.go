@@ -59,8 +59,8 @@ func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) 
 			result.Notes, err = obstacles(tx, f.Kind, owners)
 		}
 		var notes []string
-		if err == nil && r.name == "replay" {
-			notes, err = replayShortfall(tx, f)
+		if err == nil && r.notes != nil {
+			notes, err = r.notes(tx, f)
 		} else if err == nil {
 			notes, err = r.forgottenNotes(tx, f)
 		}

@@ -16,7 +16,7 @@ const (
 // [Store.Do] returns these errors, wrapped, without running the command.
 var (
 	// ErrInvalid means that a field of the Command is missing, malformed or too
-	// long.
+	// long, or that two tenants share a Scope.
 	ErrInvalid = errors.New("invalid command")
 	// ErrConflict means that the key was used for another type or request.
 	ErrConflict = errors.New("the key was already used for a different request")

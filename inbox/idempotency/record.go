@@ -25,6 +25,8 @@ const (
 FROM @schema@.claim_command($1::text, $2::text, $3::text, $4::bytea, $5::boolean, $6::float8)`
 	completeSQL = `SELECT @schema@.complete_command($1::text, $2::text, $3::integer, $4::text, $5::bytea)
 	AND @schema@.close_guard($6::text::refcursor)`
+	foreignSQL = `SELECT EXISTS (SELECT FROM @schema@.idempotency_record
+	WHERE tenant_id = $1::text AND idempotency_key = $2::text AND owner_tenant NOT IN ('', $3::text))`
 	ownSQL = ` AND @schema@.own_command($1::text, $2::text, $7::text)`
 )
 
@@ -81,14 +83,31 @@ func (r records) claim(ctx context.Context, tx core.Tx, c Command, rival onRival
 	case outcome == "CLAIMED":
 		return nil, txguard.Opened(name, opened), nil
 	case outcome == "COMPLETED":
+		if err := r.requireOwn(ctx, tx, c); err != nil {
+			return nil, nil, err
+		}
 		return &stored, nil, nil
 	case outcome == "CONFLICT":
-		return nil, nil, ErrConflict
+		return nil, nil, cmp.Or(r.requireOwn(ctx, tx, c), ErrConflict)
 	case outcome == "NO_CALLER":
 		// Running it might repeat the effect, and replaying it might answer a stranger.
 		return nil, nil, fmt.Errorf("%w: one that named no caller, and whose record has yet to expire", ErrConflict)
 	}
 	return nil, nil, ErrInProgress
+}
+
+// requireOwn keeps a tenant from the record of another whose caller has the same
+// scope. It is a statement of its own, to see a rival that the claim waited for.
+func (r records) requireOwn(ctx context.Context, tx core.Tx, c Command) error {
+	if c.Scope == "" || c.Tenant == "" {
+		return nil
+	}
+	var foreign bool
+	err := dbtx.QueryRow(ctx, tx, r.schema.SQL(foreignSQL), c.Scope, c.Key, c.Tenant).Scan(&foreign)
+	if foreign {
+		return fmt.Errorf("%w: another tenant has used the key under the same Scope; make the tenant part of the Scope", ErrInvalid)
+	}
+	return r.schema.Explain(err)
 }
 
 // complete stores the response of a command that tx has claimed, and closes its guard.
@@ -99,7 +118,8 @@ func (r records) complete(ctx context.Context, tx core.Tx, g *txguard.Guard, c C
 	var held bool
 	query, args := r.completeSQL, []any{c.caller(), c.Key, int64(answer.status), answer.headers, answer.body, g.Name}
 	// A Tenant alone may be any kind of scope, so it proves nothing about the owner.
-	if c.Scope != "" && c.Tenant != "" {
+	// The empty owner tells erasure that the scope is no tenant, as a status does.
+	if c.Scope != "" && (c.Tenant != "" || answer.status == 0) {
 		query, args = r.ownSQL, append(args, c.Tenant)
 	}
 	err := g.Aside(ctx, tx, func() error { return r.schema.Explain(dbtx.QueryRow(ctx, tx, query, args...).Scan(&held)) })

@@ -299,6 +299,32 @@ func TestRecordsOfFormat1StillGuardTheirKeys(t *testing.T) {
 	require.NoError(t, tx.Commit())
 }
 
+func TestTenantsThatShareAScopeShareNoResponse(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testenv.Database(t))
+	c := idempotency.Command{Tenant: "acme", Scope: "user 7", Key: "1", Type: "Pay"}
+	first, second := f.begin(sql.LevelDefault), f.begin(sql.LevelDefault)
+	_, err := f.store.Do(t.Context(), first, c, effect(first, "paid", []byte("hers"), nil))
+	require.NoError(t, err)
+	var rival errgroup.Group
+	rival.Go(func() error {
+		c := c
+		c.Tenant = "globex"
+		_, err := f.store.Do(t.Context(), second, c, nil)
+		return err
+	})
+	testenv.Eventually(t, "the rival to wait", func() bool {
+		return testenv.Value[int](t, f.url, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) == 1
+	})
+	require.NoError(t, first.Commit())
+	require.ErrorContains(t, rival.Wait(), "another tenant")
+
+	result, err := f.store.Do(t.Context(), second, c, nil)
+	require.NoError(t, err)
+	assert.Equal(t, idempotency.Result{Response: []byte("hers"), Replayed: true}, result)
+	require.NoError(t, second.Commit())
+}
+
 func TestBadCommandsAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, testenv.Database(t))
