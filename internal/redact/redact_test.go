@@ -78,6 +78,17 @@ func TestDriverErrorsLoseTheirValues(t *testing.T) {
 		check(t, exec(`SELECT 1 `+card), "SQLSTATE 42601")
 		check(t, exec(`DO $$ BEGIN RAISE 'card % declined', `+card+`; END $$`), "SQLSTATE P0001")
 
+		check(t, exec(`SELECT $1::text::uuid`, card), "invalid input syntax for type uuid")
+		for query, want := range map[string]string{
+			`SELECT 1/0`:                    "division by zero",
+			`SELECT 100::numeric(2)`:        "numeric field overflow",
+			`SELECT (VALUES (1), (2))`:      "more than one row",
+			`INSERT INTO short VALUES (11)`: "too long for type character varying(1)",
+		} {
+			require.NoError(t, exec(`CREATE TABLE IF NOT EXISTS short (s varchar(1))`))
+			assert.Contains(t, redact.Text(exec(query)), want)
+		}
+
 		raised := redact.Text(exec(`DO $$ BEGIN RAISE check_violation USING MESSAGE = '` + card + `'; END $$`))
 		assert.NotContains(t, raised, card)
 		assert.Contains(t, raised, "(SQLSTATE 23514) in PL/pgSQL function")
@@ -110,6 +121,8 @@ func TestParserErrorsLoseTheirValues(t *testing.T) {
 	check(t, second(url.Parse("amqp://me:x"+card+"/y@host")), "invalid port") //nolint:staticcheck // It is meant to be invalid.
 	check(t, &url.Error{Op: "Post", URL: "https://host/hook/" + card + "?token=" + card, Err: errors.New("EOF")}, `Post "https://host": EOF`)
 	check(t, errors.New("dial redis://me:p@"+card+"@host:6379: refused"), "redis://host:6379: refused")
+	check(t, errors.New("Error 1062 (23000): Duplicate entry '"+card+"' for key 'card'"), "Duplicate entry")
+	check(t, errors.New("proto:\u00a0(line 1:10): invalid value for int32 field cents: "+card), "int32 field cents")
 	check(t, errors.New("host=db password='a "+card+"' user=me"), "user=me")
 }
 

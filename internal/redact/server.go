@@ -8,9 +8,13 @@ import (
 )
 
 // namesOnly matches the SQLSTATEs whose primary message quotes names at most.
-// Of class 42 it leaves out syntax errors, which quote the statement. Class PO
-// is Postern's.
-var namesOnly = regexp.MustCompile(`^(08|0A|23|25|26|28|2D|34|3B|3D|3F|40|42[^6]|53|54|55|57|58|PO)`)
+// Of class 42 it leaves out syntax errors, which quote the statement.
+var namesOnly = regexp.MustCompile(`^(08|0A|21|22001|22004|22012|23|25|26|27|28|2B|2D|34|3B|3D|3F|40|42[^6]|44|53|54|55|57|58|72|P000[23])`)
+
+// opening matches what the server's commonest messages say before a value, or instead of one.
+var opening = regexp.MustCompile(`^(?:invalid input syntax for type [a-z ]+|invalid input value for enum [\w.]+|` +
+	`invalid byte sequence for encoding|date/time field value out of range|unsupported Unicode escape sequence|` +
+	`numeric field overflow|(?:smallint|integer|bigint) out of range|syntax error)`)
 
 // mayQuote reports whether a message of the server's may hold a value.
 func mayQuote(state, message string) bool {
@@ -22,11 +26,15 @@ func ours(state, message string) bool {
 	return strings.HasPrefix(state, "PO") || state == "25006" || strings.HasPrefix(message, "postern: ")
 }
 
-func withoutMessage(state string) string {
+func withoutValues(state, message string) string {
+	what := "a statement"
 	if strings.HasPrefix(state, "22") {
-		return "the database refused a value in a statement (SQLSTATE " + state + ")"
+		what = "a value in a statement"
 	}
-	return "the database refused a statement (SQLSTATE " + state + ")"
+	if why := opening.FindString(message); why != "" {
+		what += ": " + why
+	}
+	return "the database refused " + what + " (SQLSTATE " + state + ")"
 }
 
 // rewordServer replaces an error of the server's that may hold a value. A RAISE
@@ -43,9 +51,9 @@ func rewordServer(err error) (_ string, changed bool) {
 	}
 	if routine == "exec_stmt_raise" && !ours(state, message) {
 		place, _, _ := strings.Cut(where, "\n")
-		return withoutMessage(state) + " in " + place, true
+		return withoutValues(state, "") + " in " + place, true
 	}
-	return withoutMessage(state), mayQuote(state, message)
+	return withoutValues(state, message), mayQuote(state, message)
 }
 
 // serverTexts match the server's errors as pgx and lib/pq write them.
@@ -64,11 +72,11 @@ func rewordServerText(s string) string {
 		s = pattern.ReplaceAllStringFunc(s, func(match string) string {
 			parts := pattern.FindStringSubmatch(match)
 			if mayQuote(parts[2], parts[1]) {
-				return withoutMessage(parts[2])
+				return withoutValues(parts[2], parts[1])
 			}
 			for _, state := range stateText.FindAllStringSubmatch(match, -1) {
 				if mayQuote(state[1], parts[1]) {
-					return withoutMessage(state[1])
+					return withoutValues(state[1], parts[1])
 				}
 			}
 			return match

@@ -24,6 +24,9 @@ var rules = [...]rule{
 	// database/sql and lib/pq.
 	newRule(`(converting driver\.Value type \S+) \(`+quoted+`\)`, `$1`),
 	newRule(`(sql/driver: |pq: (?:could not parse|parsing array|unable to parse array)|invalid bytea sequence).*`, `$1 `+mark),
+	// A handler may use a second database, or decode with protobuf's JSON.
+	newRule(`\b(Error \d{4}(?: \(\w{5}\))?: (?:Duplicate entry|Incorrect \w+ value|Truncated incorrect|You have an error in your SQL syntax)).*`, `$1 `+mark),
+	newRule(`(proto:.\(line \d+:\d+\): (?:invalid value for \w+ field \w+)?).*`, `${1} `+mark),
 	// encoding/json and JSON Schema.
 	newRule(`(json: cannot unmarshal number) .*?( into Go )`, `$1$2`),
 	newRule(`(json: unknown field|json: invalid [^"]*trying to unmarshal|json: invalid number literal) `+quoted, `$1 `+mark),
