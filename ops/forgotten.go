@@ -2,6 +2,8 @@ package ops
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/postern/postern/internal/opsdb"
 )
@@ -9,28 +11,39 @@ import (
 // forgottenCode is that of an inbox message which may have been handled before.
 const forgottenCode = "forgotten"
 
-// sparesForgotten is true of a retry that does not ask for such messages. Whoever
-// retries everything after mending a handler does not mean to repeat effects.
+// sparesForgotten is true of a retry that names neither ids nor a code. Whoever
+// retries all DEAD messages after mending a handler does not mean to repeat effects.
 func (r *repair) sparesForgotten(f Filter) bool {
-	return r.name == "retry" && f.Kind == Inbox && len(f.IDs)+len(f.Statuses)+len(f.ErrorCode) == 0
+	return r.name == "retry" && f.Kind == Inbox && len(f.IDs) == 0 && f.ErrorCode == ""
 }
 
-func isForgotten(e Event) bool { return e.Status == dead && e.ErrorCode == forgottenCode }
+func isForgotten(e Event) bool {
+	return (e.Status == dead || e.Status == discarded) && e.ErrorCode == forgottenCode
+}
 
 // forgottenNotes tells a retry of the messages that may have been handled before.
 func (r *repair) forgottenNotes(tx *opsdb.Tx, f Filter) ([]string, error) {
-	if r.name != "retry" || f.Kind != Inbox || len(f.IDs) > 0 || f.ErrorCode != "" {
+	if r.name != "retry" || f.Kind != Inbox || f.ErrorCode != "" && f.ErrorCode != forgottenCode {
 		return nil, nil
 	}
-	spared := r.sparesForgotten(f)
-	f.Statuses, f.ErrorCode = []string{dead}, forgottenCode
-	events, err := find(tx, f, walk{limit: 1})
+	note := "Messages with the code %s, such as %q, may have been handled before, and then a retry repeats their effect."
+	if r.sparesForgotten(f) {
+		note = "Messages with the code %s, such as %q, may have been handled before, and are left out. Select them with --id or --error-code %[1]s."
+	}
+	f.ErrorCode = forgottenCode
+	asked := f.Statuses
+	f.Statuses = slices.DeleteFunc([]string{dead, discarded}, func(status string) bool {
+		if len(asked) == 0 {
+			return status == discarded && len(f.IDs) == 0
+		}
+		return !slices.Contains(asked, status)
+	})
+	if len(f.Statuses) == 0 {
+		return nil, nil
+	}
+	events, err := find(tx, f, walk{limit: 1, parkedBy: time.Now()})
 	if len(events) == 0 {
 		return nil, err
 	}
-	note := "Some DEAD messages, such as %q, may have been handled before, and a retry repeats their effect. Their error code is %s."
-	if spared {
-		note = "DEAD messages that may have been handled before, such as %q, are left out. Select them with --error-code %s."
-	}
-	return []string{fmt.Sprintf(note, events[0].ID, forgottenCode)}, nil
+	return []string{fmt.Sprintf(note, forgottenCode, events[0].ID)}, nil
 }
