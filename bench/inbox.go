@@ -86,7 +86,7 @@ func (j inboxJob) database(r *run) (string, *pgxpool.Pool) {
 		r.exec(url, inboxTablesSQL, fmt.Sprintf(inboxHistorySQL, history))
 	})
 	if history == 0 {
-		r.exec(url, "TRUNCATE quote, handled, postern.inbox_event, postern.inbox_parked")
+		r.exec(url, "TRUNCATE quote, handled, postern.inbox_event, postern.inbox_parked, postern.inbox_cutoff, postern.inbox_tombstone")
 	} else {
 		r.exec(url, "TRUNCATE quote", "SET LOCAL postern.forget = 'on'; DELETE FROM postern.inbox_event WHERE event_id > '"+idPrefix+"'",
 			"TRUNCATE postern.inbox_tombstone", "VACUUM ANALYZE postern.inbox_event")

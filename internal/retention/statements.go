@@ -15,7 +15,8 @@ const (
 // Each statement takes where its last batch ended, the seconds to keep, and a
 // JSON array of its routes, or of one consumer. It defines
 // "gone", the deleted rows, and "next", where to go on, if anywhere. None begins
-// as those of format 1 do, which the trigger retention_guard looks for.
+// as those of format 1 do, which the trigger retention_guard looks for, and
+// inbox_record_deletion knows them by argsSQL.
 const (
 	argsSQL   = `WITH given AS (SELECT $1::bigint, $2::float8, $3::text), `
 	cutoffSQL = `(now() - $2::float8 * interval '1 s')`

@@ -2,7 +2,13 @@
 CREATE OR REPLACE FUNCTION @schema@.inbox_record_deletion() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+DECLARE
+    by_hand boolean := current_query() !~ '^WITH (given|args) AS [(]SELECT ';
 BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        DELETE FROM @schema@.inbox_event WHERE processed_at IS NOT NULL;
+        RETURN NULL;
+    END IF;
     -- A row that is unfinished, or that admission takes back, stands for no effect.
     IF NOT EXISTS (SELECT FROM deleted WHERE processed_at <> now()) THEN
         RETURN NULL;
@@ -21,19 +27,25 @@ BEGIN
 
     -- The cutoff alone answers for a row whose time is fixed, past, and close to its
     -- arrival. One that came later may have been delayed by a sender that did not say
-    -- so, and a replay would. No row moves the cutoff into the future.
-    WITH judged AS (
+    -- so, and a replay would. No row moves the cutoff into the future. Nor does one
+    -- move it that was picked by hand from among older rows, which would park a backlog.
+    WITH oldest AS MATERIALIZED (
+        SELECT consumer, (SELECT min(processed_at) FROM @schema@.inbox_event e WHERE e.consumer = d.consumer) AS remaining
+        FROM deleted d WHERE by_hand GROUP BY consumer
+    ), judged AS (
         SELECT *, @schema@.inbox_digest(source_service, event_id) AS id_hash,
-               coalesce(time_fixed AND event_time BETWEEN received_at - interval '1 minute' AND now(), false) AS dated
-        FROM deleted WHERE processed_at <> now()
+               coalesce(time_fixed AND event_time BETWEEN received_at - interval '1 minute' AND now(), false) AS dated,
+               coalesce(processed_at >= remaining, false) AS picked
+        FROM deleted LEFT JOIN oldest USING (consumer) WHERE processed_at <> now()
     ), tombstones AS (
         INSERT INTO @schema@.inbox_tombstone (consumer, id_hash, content_hash)
         SELECT consumer, id_hash, @schema@.inbox_digest(event_type, tenant_id, payload_hash) FROM judged j
-        WHERE NOT dated OR (SELECT true FROM @schema@.inbox_tombstone t WHERE (t.id_hash, t.consumer) = (j.id_hash, j.consumer))
+        WHERE NOT dated OR picked OR (SELECT true FROM @schema@.inbox_tombstone t WHERE (t.id_hash, t.consumer) = (j.id_hash, j.consumer))
         ON CONFLICT (id_hash, consumer) DO UPDATE SET content_hash = excluded.content_hash, permitted_id = NULL
     )
     INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until)
-    SELECT consumer, max(CASE WHEN dated THEN greatest(event_time, received_at)
+    SELECT consumer, max(CASE WHEN picked THEN '-infinity'
+                              WHEN dated THEN greatest(event_time, received_at)
                               WHEN event_time <= now() THEN event_time ELSE received_at END)
     FROM judged GROUP BY 1 ORDER BY 1
     ON CONFLICT (consumer) DO UPDATE SET deleted_until = greatest(c.deleted_until, excluded.deleted_until);

@@ -3,6 +3,7 @@
 
 CREATE TRIGGER inbox_record_deletion AFTER DELETE ON @schema@.inbox_event
     REFERENCING OLD TABLE AS deleted EXECUTE FUNCTION @schema@.inbox_record_deletion();
+CREATE TRIGGER inbox_record_truncation BEFORE TRUNCATE ON @schema@.inbox_event EXECUTE FUNCTION @schema@.inbox_record_deletion();
 CREATE TRIGGER retention_guard BEFORE DELETE ON @schema@.inbox_event FOR EACH ROW
     WHEN (starts_with(current_query(), 'WITH args AS (SELECT ')) EXECUTE FUNCTION @schema@.retention_guard();
 CREATE TRIGGER inbox_number_conflict BEFORE INSERT ON @schema@.inbox_conflict FOR EACH ROW
