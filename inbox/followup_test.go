@@ -333,3 +333,25 @@ func TestHandlingAgainInvalidatesTheCacheAgain(t *testing.T) {
 	assert.Equal(t, []string{"orders", "cache", "cache"}, db.Strings(`SELECT route FROM postern.outbox ORDER BY position`))
 	assert.Len(t, fake.Messages(), 3, "coretest follows the same rules")
 }
+
+func TestRemadeFollowUpIsARepeatEvenToAnInboxThatDeletedItsRow(t *testing.T) {
+	t.Parallel()
+	bank := inboxtest.New(t)
+	payments, _ := bank.Start(byHand, apply)
+	db := inboxtest.New(t)
+	w := writerTo(t, core.Route{Name: "payments"})
+	orders, _ := db.Start(inbox.Config{}, func(ctx context.Context, tx pgx.Tx, _ core.Event) error {
+		_, err := tx.Exec(ctx, `SELECT postern.enqueue('payments', 'payments', 'ChargeCard', 'sql')`)
+		return errors.Join(err, w.Enqueue(ctx, core.Pgx(tx), core.Event{Type: "ChargeCard", Payload: []byte("go")}))
+	})
+	outboxtest.StartRelay(t, db.URL, core.RelayConfig{Routes: []core.Route{{Name: "payments", Transport: toConsumer{payments}}}})
+	m := sent("q")
+	for range 2 {
+		db.Exec(restoreSQL)
+		bank.Exec(`DELETE FROM postern.inbox_event`)
+		require.Equal(t, inbox.Processed, handle(t, orders, m))
+		bank.WaitCount(2, `postern.inbox_event`)
+	}
+	assert.ElementsMatch(t, []string{"go", "sql"}, bank.Effects())
+	assert.Equal(t, 2, db.Count(`postern.outbox WHERE causation_id = $1`, string(m.Body)))
+}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"strings"
 	"sync"
 	"time"
 
@@ -68,9 +69,9 @@ func (f *FollowUps) Next(source, eventType string) string {
 	count := f.counts[k]
 	f.mu.Unlock()
 
-	sum := digest(binary.BigEndian.AppendUint64(nil, count), string(f.Of[:]), f.Seed, source, eventType)
+	sum := digest(binary.BigEndian.AppendUint64(nil, count), string(f.Of.bytes[:]), f.Seed, source, eventType)
 	var id uuid.UUID
-	copy(id[:timeBytes], f.Of[:])
+	copy(id[:timeBytes], f.Of.bytes[:])
 	copy(id[timeBytes:], sum[:])
 	id[6], id[8] = id[6]&0x0f|0x70, id[8]&0x3f|0x80 // version 7, RFC 9562 variant
 	return id.String()
@@ -79,26 +80,39 @@ func (f *FollowUps) Next(source, eventType string) string {
 // timeBytes is the length of a UUIDv7's time, which is in milliseconds.
 const timeBytes = 6
 
-// Root is what follow-up ids take from the incoming event: a time, then a digest
-// of its source and id.
-type Root [timeBytes + 16]byte
+// Root is what follow-ups take from the incoming event.
+type Root struct {
+	id string
+	// bytes go into their ids: a time, then a digest of its source and id.
+	bytes [timeBytes + 16]byte
+}
 
 // RootOf returns the Root of e. A time is of use only if every copy of e has the
 // same one. That of a UUIDv7 is; OccurredAt is not if e has a cause, since it may
 // be a follow-up that was made again. Without either, the time is zero.
-func RootOf(e Event, hasCause bool) (root Root) {
+func RootOf(e Event, hasCause bool) Root {
+	root := Root{id: e.ID}
 	if id, err := uuid.Parse(e.ID); err == nil && id.Version() == 7 {
-		copy(root[:timeBytes], id[:])
+		copy(root.bytes[:timeBytes], id[:])
 	} else if !hasCause && e.OccurredAt.After(time.Unix(0, 0)) {
-		copy(root[:], binary.BigEndian.AppendUint64(nil, uint64(e.OccurredAt.UnixMilli()))[8-timeBytes:])
+		copy(root.bytes[:], binary.BigEndian.AppendUint64(nil, uint64(e.OccurredAt.UnixMilli()))[8-timeBytes:])
 	}
 	sum := digest(nil, e.Source, e.ID)
-	copy(root[timeBytes:], sum[:])
+	copy(root.bytes[timeBytes:], sum[:])
 	return root
 }
 
-// String returns the form that the SQL function follow_up_id reads.
-func (r Root) String() string { return hex.EncodeToString(r[:]) }
+// String returns the form that SQL reads: a causation id, a space, and the bytes in
+// hex. They also stand in for an id that not every database or enqueue would take.
+func (r Root) String() string {
+	digits := hex.EncodeToString(r.bytes[:])
+	if len(r.id) > maxIDBytes || strings.ContainsFunc(r.id, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		return digits + " " + digits
+	}
+	return r.id + " " + digits
+}
+
+const maxIDBytes = 255
 
 func digest(head []byte, parts ...string) [sha256.Size]byte {
 	for _, part := range parts {

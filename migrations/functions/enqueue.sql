@@ -33,6 +33,8 @@ BEGIN
     follows := nullif(id, '') IS NULL AND current_setting('postern.cause', true) <> '';
     IF follows THEN
         id := @schema@.follow_up_id(coalesce(source, ''), event_type);
+        -- A cause also tells an inbox that the event may come again with a new time.
+        causation_id := coalesce(nullif(causation_id, ''), split_part(current_setting('postern.cause'), ' ', 1));
     END IF;
     -- A UUIDv7 is a UUIDv4 with the time in milliseconds at its head and a 7 for its 4.
     id := coalesce(nullif(id, ''), overlay(replace(gen_random_uuid()::text, '-', '') PLACING

@@ -1,11 +1,11 @@
 -- The id of the next event of a type that SQL enqueues in a handler's transaction.
--- inbox_begin has set postern.cause: 12 hex digits of time, then the rest of what
--- the id takes from the incoming event and the consumer. How ids are made must
--- never change, or a replay after an upgrade would repeat its follow-ups.
+-- inbox_begin has set postern.cause: a causation id, a space, 12 hex digits of time,
+-- then the rest of what the id takes from the incoming event and the consumer. How ids
+-- are made must never change, or a replay after an upgrade would repeat its follow-ups.
 CREATE OR REPLACE FUNCTION @schema@.follow_up_id(source text, event_type text) RETURNS text
 LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    cause text := current_setting('postern.cause');
+    cause text := regexp_replace(current_setting('postern.cause'), '^[^ ]* ', '');
     kind text := encode(sha256(convert_to(format('%s:%s%s:%s%s', length(cause), cause, length(source), source, event_type), 'UTF8')), 'hex');
     counts jsonb := nullif(current_setting('postern.counts', true), '');
     n bigint := coalesce((counts ->> kind)::bigint, 0) + 1;
