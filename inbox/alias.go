@@ -78,6 +78,7 @@ func (s *store) resolveAliases(ctx context.Context, batch []*task) error {
 	if !slices.ContainsFunc(batch, func(t *task) bool { return t.alias != nil }) {
 		return nil
 	}
+	enter := s.schema.SQL(`SELECT @schema@.inbox_enter($1::text, ARRAY[$2::text], ARRAY[$3::text])`)
 	query := s.schema.SQL(`SELECT EXISTS (SELECT FROM @schema@.inbox_event
 		WHERE event_id = $1::text AND consumer = $2::text AND source_service = $3::text AND payload_hash = $4::bytea
 			AND NOT ($5::boolean AND coalesce(topic, '') = $6::text))
@@ -89,8 +90,13 @@ func (s *store) resolveAliases(ctx context.Context, batch []*task) error {
 				continue
 			}
 			var known bool
+			var consumer string
+			// The row is under the consumer's present name, or is copied there.
+			if err := tx.queryRow(enter, s.consumer, a.Source, a.ID).Scan(&consumer); err != nil {
+				return err
+			}
 			hash := sha256.Sum256(a.payload)
-			if err := tx.queryRow(query, a.ID, s.consumer, a.Source, hash[:], a.otherTopic, a.Receipt.Topic, a.Type, a.Tenant).Scan(&known); err != nil {
+			if err := tx.queryRow(query, a.ID, consumer, a.Source, hash[:], a.otherTopic, a.Receipt.Topic, a.Type, a.Tenant).Scan(&known); err != nil {
 				return err
 			}
 			if t.alias = nil; known {

@@ -270,3 +270,78 @@ func TestDiscardedMessagesCanBeRetriedUntilRetention(t *testing.T) {
 	expire(t, r)
 	assert.Zero(t, r.Inbox.Count("postern.inbox_discarded"))
 }
+
+func TestTruncateIsRecordedLikeADelete(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Consume(byHand)
+	m, timeless := sent("k"), message("timeless", "")
+	r.Handle(c, m)
+	r.Handle(c, timeless)
+	r.Inbox.Exec(`TRUNCATE postern.inbox_event CASCADE`)
+	assert.Equal(t, inbox.Dead, handle(t, c, m))
+	assert.Equal(t, inbox.Duplicate, handle(t, c, timeless))
+	assert.Equal(t, inbox.Processed, handle(t, c, sent("k")))
+
+	r.Inbox.Exec(`TRUNCATE postern.inbox_event, postern.inbox_cutoff, postern.inbox_tombstone CASCADE`)
+	assert.Equal(t, inbox.Processed, handle(t, c, timeless), "a test can still start afresh")
+}
+
+func TestDeletingOneRowDoesNotParkTheBacklog(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Consume(byHand)
+	first, picked, waiting := sent("k"), sent("k"), sent("k")
+	r.Handle(c, first)
+	r.Handle(c, picked)
+	r.Inbox.Exec(`DELETE FROM postern.inbox_event WHERE event_id = $1`, string(picked.Body))
+	assert.Equal(t, inbox.Processed, handle(t, c, waiting))
+	assert.Equal(t, inbox.Duplicate, handle(t, c, picked))
+}
+
+func TestOnlyAnIDOrTheCodeRetriesAForgottenMessage(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Consume(byHand)
+	kept, given := sent(""), sent("")
+	r.Handle(c, kept)
+	r.Handle(c, given)
+	expire(t, r)
+	r.Handle(c, kept)
+	r.Handle(c, given)
+	r.Inbox.Operate("discard", string(given.Body))
+	for _, tt := range []struct {
+		filter  ops.Filter
+		matched int64
+		note    string
+	}{
+		{ops.Filter{Statuses: []string{"DEAD"}}, 0, "left out"},
+		{ops.Filter{Statuses: []string{"DISCARDED"}}, 0, "left out"},
+		{ops.Filter{Statuses: []string{"DEAD"}, ErrorCode: "forgotten"}, 1, "repeats their effect"},
+		{ops.Filter{IDs: []string{string(given.Body)}}, 1, "repeats their effect"},
+		{ops.Filter{Statuses: []string{"FAILED"}}, 0, ""},
+	} {
+		change := inboxChange(tt.filter)
+		change.DryRun = true
+		result, err := r.Client.Retry(t.Context(), change)
+		require.NoError(t, err)
+		assert.Equal(t, tt.matched, result.Matched, tt.filter)
+		assert.Contains(t, fmt.Sprint(result.Notes), tt.note, tt.filter)
+		assert.Equal(t, tt.note == "", len(result.Notes) == 0, tt.filter)
+	}
+}
+
+func TestRowOfFormat1MatchesAfterARenameAndAfterRetention(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Consume(byHand)
+	r.Handle(c, sent(""))
+	m := withHeaders("e30=", "ce_specversion", "0.3", "ce_id", "b", "ce_datacontentencoding", "base64")
+	r.Inbox.Exec(`INSERT INTO postern.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash)
+		VALUES ('test', '', 'b', '', 'PROCESSED', now(), sha256('e30='))`)
+	_, err := r.Client.RenameConsumer(t.Context(), "test", "renamed", opstest.Audit, opstest.Yes)
+	require.NoError(t, err)
+	assert.Equal(t, inbox.Duplicate, handle(t, c, m))
+	expire(t, r)
+	assert.Equal(t, inbox.Duplicate, handle(t, c, m))
+}
