@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -28,6 +29,9 @@ type Cleanup struct {
 	// their owners want, and says whether to go on. Without it, such a run fails
 	// with [ErrUnconfirmed].
 	Confirm func(notes []string) bool
+	// Actor and Reason go on the record of operations for a run that was confirmed.
+	// Actor is by default the database user.
+	Actor, Reason string
 	// Progress, if set, is called after each batch.
 	Progress func(Deleted)
 }
@@ -65,12 +69,38 @@ func (c *Client) Retain(ctx context.Context, cleanup Cleanup) (Deleted, error) {
 		return deleted, wrap("retention", err)
 	}
 	rules, below := cleanup.plan(policy, rules)
-	if len(below) > 0 && (cleanup.Confirm == nil || !cleanup.Confirm(below)) {
-		return deleted, wrap("retention", errorf(ErrUnconfirmed, "going below a stored policy was not confirmed, so nothing has changed. %s",
-			strings.Join(below[:min(len(below), 3)], " ")))
+	if len(below) == 0 {
+		err = job.Sweep(ctx, rules)
+		return deleted, wrap("retention", err)
 	}
-	err = job.Sweep(ctx, rules)
+	summary := strings.Join(below[:min(len(below), 3)], " ")
+	if cleanup.Confirm == nil || !cleanup.Confirm(below) {
+		return deleted, wrap("retention", errorf(ErrUnconfirmed, "going below a stored policy was not confirmed, so nothing has changed. %s", summary))
+	}
+	err = c.recorded(ctx, Audit{Actor: cleanup.Actor, Reason: strings.TrimSpace(cleanup.Reason + " " + summary)}, func() (int64, error) {
+		err := job.Sweep(ctx, rules)
+		return deleted.Outbox + deleted.Inbox + deleted.Workflow + deleted.Idempotency, err
+	})
 	return deleted, wrap("retention", err)
+}
+
+// recorded notes a sweep as an operation before it deletes, and its count afterwards.
+func (c *Client) recorded(ctx context.Context, audit Audit, sweep func() (int64, error)) error {
+	var id int64
+	err := c.db.Retry(ctx, func(tx *opsdb.Tx) (err error) {
+		if audit.Actor == "" {
+			err = tx.Row(`SELECT session_user::text`, nil).Scan(&audit.Actor)
+		}
+		if err = cmp.Or(err, audit.validate()); err == nil {
+			id, err = audit.record(tx, "retention", job{})
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	n, err := sweep()
+	return cmp.Or(err, c.db.Retry(ctx, func(tx *opsdb.Tx) error { return job{Scope: Scope{Matched: n, Changed: n}}.save(tx, id) }))
 }
 
 // plan returns the rules to sweep by, and how they go below the owners' own.

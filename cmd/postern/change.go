@@ -109,14 +109,22 @@ func (a *app) auditFlags(cmd *cobra.Command, audit *ops.Audit) {
 // recordFlags asks who makes a change, and why.
 func (a *app) recordFlags(cmd *cobra.Command, audit *ops.Audit) {
 	cmd.Flags().StringVar(&audit.Reason, "reason", "", "why, for the record (required)")
-	cmd.Flags().StringVar(&audit.Actor, "actor", "", "who, for the record (default $POSTERN_ACTOR, or user@host)")
+	actorFlag(cmd.Flags(), &audit.Actor)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !audit.DryRun && strings.TrimSpace(audit.Reason) == "" {
 			return usagef("a change needs --reason")
 		}
-		audit.Actor = cmp.Or(audit.Actor, a.getenv("POSTERN_ACTOR"), localUser())
+		audit.Actor = a.actor(audit.Actor)
 		return nil
 	}
+}
+
+func actorFlag(flags *pflag.FlagSet, actor *string) {
+	flags.StringVar(actor, "actor", "", "who, for the record (default $POSTERN_ACTOR, or user@host)")
+}
+
+func (a *app) actor(given string) string {
+	return cmp.Or(given, a.getenv("POSTERN_ACTOR"), localUser())
 }
 
 func localUser() string {

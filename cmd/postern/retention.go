@@ -24,6 +24,7 @@ func (p *period) Set(value string) error {
 func (a *app) retentionCommand() *cobra.Command {
 	var outbox, inbox, workflow period
 	var idempotency, yes bool
+	var reason, actor string
 	cmd := &cobra.Command{
 		Use:   "retention",
 		Short: "Delete old settled rows, once",
@@ -35,6 +36,7 @@ func (a *app) retentionCommand() *cobra.Command {
 		RunE: a.withClient(func(ctx context.Context, c *ops.Client, _ []string) error {
 			cleanup := ops.Cleanup{Outbox: outbox.Duration, Inbox: inbox.Duration, Workflow: workflow.Duration, Idempotency: idempotency}
 			cleanup.Stored = max(cleanup.Outbox, cleanup.Inbox, cleanup.Workflow) == 0 && !idempotency
+			cleanup.Reason, cleanup.Actor = reason, a.actor(actor)
 			cleanup.Skipped = func(note string) { a.notef("%s", note) }
 			cleanup.Confirm = func(notes []string) bool { return yes || a.ask(ctx, notes) }
 			const counts = "%d outbox events, %d inbox rows, %d workflow commands and %d idempotency records"
@@ -53,6 +55,8 @@ func (a *app) retentionCommand() *cobra.Command {
 	cmd.Flags().Var(&inbox, "inbox", "delete the messages finished and last seen longer ago than this")
 	cmd.Flags().Var(&workflow, "workflow", "forget the commands finished longer ago than this")
 	cmd.Flags().BoolVar(&idempotency, "idempotency", false, "delete the idempotency records that have expired")
+	cmd.Flags().StringVar(&reason, "reason", "", "why, for the record of a run that goes below a policy")
+	actorFlag(cmd.Flags(), &actor)
 	yesFlag(cmd.Flags(), &yes)
 	cmd.AddCommand(a.resetRetentionCommand())
 	return cmd

@@ -135,15 +135,17 @@ func (c *cleaner) clean(ctx context.Context) error {
 }
 
 // mayClean says whether the rows are this instance's to clean. It logs, once, a
-// rule for its own rows that is not its policy.
+// rule for its own rows that is not its policy, and one that nobody is left to follow.
 func (c *cleaner) mayClean(ctx context.Context, r Rule) bool {
 	own := slices.Contains(c.owners(), r.Owner)
 	able := r.Known && !r.Disabled && (!r.Archives || c.Policy.Archive != nil)
-	if own && r.Known && (!able || r.Keep.Microseconds() != c.Policy.WithDefaults().Period(r.Table).Microseconds()) && !c.noted[r] {
+	shared := r.Retired || r.Table == Idempotency
+	overruled := own && r.Known && (!able || r.Keep.Microseconds() != c.Policy.WithDefaults().Period(r.Table).Microseconds())
+	if (overruled || shared && !able && r.Abandoned) && !c.noted[r] {
 		c.noted[r] = true
 		c.Logger.WarnContext(ctx, "postern: retention obeys the more careful policy of another instance; "+
 			"if that one has stopped for good, run `postern retention reset`",
 			"rows", r.String(), "keep", r.Keep, "archives", r.Archives, "disabled", r.Disabled)
 	}
-	return able && (own || r.Retired || r.Table == Idempotency)
+	return able && (own || shared)
 }

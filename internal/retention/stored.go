@@ -22,6 +22,8 @@ type Rule struct {
 	Keep, Floor time.Duration
 
 	Archives, Disabled, Retired bool
+	// Abandoned says that every instance that archives has stopped.
+	Abandoned bool
 }
 
 // String names the rows that the rule is about.
@@ -61,7 +63,7 @@ func (j Job) Rules(ctx context.Context) ([]Rule, error) {
 			SELECT table_name AS "table", owner, retired, count(keep) > 0 OR owner = '' AS known,
 			       (extract(epoch FROM max(keep)) * 1e9)::bigint AS keep,
 			       (extract(epoch FROM max(keep) FILTER (WHERE chosen OR NOT disabled)) * 1e9)::bigint AS floor,
-			       bool_or(archives) AS archives,
+			       bool_or(archives) AS archives, max(live_until) FILTER (WHERE archives) <= now() AS abandoned,
 			       coalesce(bool_or(disabled) FILTER (WHERE live_until > now()), bool_or(disabled)) AS disabled
 			FROM (SELECT t COLLATE "C", o COLLATE "C", r FROM (`+owners+`) o (t, o, r)) o (table_name, owner, retired)
 			LEFT JOIN @schema@.retention_policy USING (table_name, owner) GROUP BY 1, 2, 3) r`)).Scan(&list)

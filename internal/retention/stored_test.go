@@ -3,6 +3,8 @@ package retention_test
 import (
 	"context"
 	"encoding/json"
+	"log/slog"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -78,6 +80,8 @@ func TestCronObeysStoredPolicies(t *testing.T) {
 	cleanup.Archive = nowhere
 	assert.Equal(t, ops.Deleted{Outbox: 1, Inbox: 1, Idempotency: 1}, retain(t, r, cleanup))
 	assert.Equal(t, ops.Deleted{Inbox: 2}, retain(t, r, ops.Cleanup{Inbox: 60 * day, Confirm: func([]string) bool { return true }}))
+	assert.Equal(t, []string{"2"}, r.Inbox.Strings(`SELECT detail ->> 'changed' FROM postern.operation
+		WHERE action = 'retention' AND actor = session_user AND reason LIKE '%"year" keeps rows for 365d%'`), "going below is recorded")
 }
 
 func TestRelayObeysOtherInstancesAndRetiredRoutes(t *testing.T) {
@@ -163,4 +167,26 @@ func TestSweepGetsPastRenewedRows(t *testing.T) {
 		SELECT 'test', '', g, '', 'PROCESSED', '', now() - interval '100 days' + g / 2500 * interval '1 s', CASE WHEN g < 3000 THEN now() END
 		FROM generate_series(1, 7500) g`)
 	assert.Equal(t, ops.Deleted{Inbox: 4501}, retain(t, r, ops.Cleanup{Inbox: day}))
+}
+
+// lines passes on what a logger writes, while there is room.
+type lines chan string
+
+func (l lines) Write(line []byte) (int, error) {
+	select {
+	case l <- string(line):
+	default:
+	}
+	return len(line), nil
+}
+
+func TestRecordsThatWaitForAStoppedArchiveAreReported(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	agedInbox(r, "gone", core.Retention{Archive: nowhere})
+	log := make(lines, 100)
+	r.Consume(inbox.Config{Name: "other", Logger: slog.New(slog.NewTextHandler(log, nil))})
+	testenv.Eventually(t, "the warning", func() bool {
+		return len(log) > 0 && strings.Contains(<-log, `rows="the idempotency records"`)
+	})
 }
