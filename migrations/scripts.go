@@ -28,7 +28,30 @@ END $$;
 // outsideMark is the first line of a script that builds an index concurrently.
 const outsideMark = "-- Run outside a transaction, one statement at a time.\n"
 
+// builtIndex finds the index that such a script builds.
+var builtIndex = regexp.MustCompile(`INDEX CONCURRENTLY (\w+) ON`)
+
+// lastOfFormat1 is the last script whose text is frozen without requireSQL.
+const lastOfFormat1 = 8
+
+// requireSQL keeps a tool that goes on after an error, as psql does, from leaving
+// a script out of a schema that then looks current.
+const requireSQL = `DO $$ BEGIN
+    IF (SELECT max(version) FROM @schema@.schema_version) <> %[2]d THEN
+        RAISE 'postern: %[1]s needs the schema at version %[2]d, and it is at %%', (SELECT max(version) FROM @schema@.schema_version);
+    END IF;
+END $$;
+
+`
+
+// recordBuildSQL does the same for an index build, whose failure undoes nothing.
+const recordBuildSQL = `
+INSERT INTO @schema@.schema_version (version) SELECT %d FROM pg_catalog.pg_index
+WHERE indexrelid = to_regclass('@schema@.%s') AND indisvalid AND (SELECT max(version) FROM @schema@.schema_version) = %d;
+`
+
 // lockLine names the existing tables that a script changes, as in "@lock a, b@".
+// Tables that writers take in either order go in separate scripts.
 var lockLine = regexp.MustCompile(`(?m)^@lock (.+)@$`)
 
 // lockWaitMillis is how long a script waits for all its tables, while writers
@@ -83,30 +106,36 @@ func loadSteps(schema pgschema.Name) ([]step, error) {
 		return nil, err
 	}
 	var steps []step
+	previous := 0
 	err = eachFile("sql/*.sql", func(file, body string) error {
-		if len(steps) == 0 {
+		if previous == 0 {
 			body = versionTableSQL + "\n" + body
 		}
-		s, err := newStep(schema, file, strings.Replace(body, "@functions@\n", strings.Join(functions, "\n"), 1))
-		steps = append(steps, s)
+		s, err := newStep(schema, previous, file, strings.Replace(body, "@functions@\n", strings.Join(functions, "\n"), 1))
+		steps, previous = append(steps, s), s.Version
 		return err
 	})
 	return steps, err
 }
 
-func newStep(schema pgschema.Name, file, body string) (step, error) {
+func newStep(schema pgschema.Name, previous int, file, body string) (step, error) {
 	number, _, _ := strings.Cut(file, "_")
 	version, err := strconv.Atoi(number)
 	s := step{Script: Script{Version: version, Name: file, OutsideTransaction: strings.HasPrefix(body, outsideMark)}}
 	body = lockLine.ReplaceAllStringFunc(body, lockTablesSQL)
-	body += fmt.Sprintf("\nINSERT INTO @schema@.schema_version (version) VALUES (%d);\n", version)
-	s.SQL = schema.SQL(body)
 	if s.OutsideTransaction {
+		body += fmt.Sprintf(recordBuildSQL, version, builtIndex.FindStringSubmatch(body)[1], previous)
 		// The name goes in last, since it may hold a semicolon.
 		for statement := range strings.SplitSeq(strings.TrimSuffix(body, ";\n"), ";\n") {
 			s.statements = append(s.statements, schema.SQL(statement))
 		}
+	} else {
+		if version > lastOfFormat1 {
+			body = fmt.Sprintf(requireSQL, file, previous) + body
+		}
+		body += fmt.Sprintf("\nINSERT INTO @schema@.schema_version (version) VALUES (%d);\n", version)
 	}
+	s.SQL = schema.SQL(body)
 	return s, err
 }
 

@@ -42,7 +42,7 @@ func runScripts(ctx context.Context, url string, bodies ...string) ([]string, er
 	}
 	steps := make([]step, len(bodies))
 	for i, body := range bodies {
-		if steps[i], err = newStep("s", fmt.Sprintf("%d_x", 3*(i+1)), body); err != nil {
+		if steps[i], err = newStep("s", 3*i, fmt.Sprintf("%d_x", 3*(i+1)), body); err != nil {
 			return nil, err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/pgdb"
 	"github.com/postern/postern/internal/pgschema"
 )
@@ -17,9 +18,13 @@ const (
 	lockSQL = `SELECT pg_advisory_xact_lock(hashtextextended('postern migrations', 0))`
 	// An index build waits for every older snapshot, so nobody may wait for its
 	// lock inside a statement.
-	tryIndexLockSQL = `SELECT pg_try_advisory_xact_lock(hashtextextended('postern index builds', 0))
-		FROM set_config('idle_in_transaction_session_timeout', '0', true)`
+	tryIndexLockSQL = `SELECT pg_try_advisory_xact_lock(hashtextextended('postern index builds', 0))`
 )
+
+// liftTimeoutsSQL frees a transaction, or a session, of the limits that are meant for
+// the application. Each script sets its own on the waits that hold writers up.
+const liftTimeoutsSQL = `SELECT set_config(name, '0', %t) FROM pg_settings
+	WHERE name IN ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')`
 
 // Up applies the migrations that a schema lacks, and returns their names. An
 // empty schema name means "postern". Any number of processes may call it at once,
@@ -60,7 +65,7 @@ type migrator struct {
 func (m migrator) run(ctx context.Context, steps []step) (applied []string, err error) {
 	err = m.connected(ctx, func(conn *pgx.Conn) error {
 		version := 0
-		err := readCommitted(ctx, conn, func(tx pgx.Tx) error {
+		err := transact(ctx, conn, func(tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, lockSQL+";"+m.schema.SQL(versionTableSQL)); err != nil {
 				return err
 			}
@@ -91,7 +96,7 @@ func (m migrator) run(ctx context.Context, steps []step) (applied []string, err 
 
 // apply runs a step, unless another process got to it first.
 func (m migrator) apply(ctx context.Context, conn *pgx.Conn, s step) (ran bool, err error) {
-	err = readCommitted(ctx, conn, func(tx pgx.Tx) error {
+	err = transact(ctx, conn, func(tx pgx.Tx) error {
 		if err := lock(ctx, tx, s); err != nil {
 			return err
 		}
@@ -128,8 +133,12 @@ func lock(ctx context.Context, tx pgx.Tx, s step) error {
 func (m migrator) runApart(ctx context.Context, s step) error {
 	defer m.watchBuild(ctx, s.Name)()
 	return m.connected(ctx, func(conn *pgx.Conn) error {
-		for _, statement := range s.statements {
-			if _, err := conn.Exec(ctx, statement); err != nil {
+		// A pooler would hand the session's settings to others. It gives out process ids of its own.
+		lift := fmt.Sprintf(liftTimeoutsSQL+" AND pg_backend_pid() = %d", false, conn.PgConn().PID())
+		for _, statement := range append([]string{lift}, s.statements...) {
+			if _, err := conn.Exec(ctx, statement); dbtx.SQLState(err) == "57014" {
+				return fmt.Errorf("%w; through a pooler statement_timeout limits the index build, so migrate over a direct connection", err)
+			} else if err != nil {
 				return err
 			}
 		}
@@ -149,6 +158,11 @@ func (m migrator) connected(ctx context.Context, fn func(*pgx.Conn) error) error
 	return fn(conn)
 }
 
-func readCommitted(ctx context.Context, conn *pgx.Conn, fn func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, fn)
+func transact(ctx context.Context, conn *pgx.Conn, fn func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, fmt.Sprintf(liftTimeoutsSQL, true)); err != nil {
+			return err
+		}
+		return fn(tx)
+	})
 }

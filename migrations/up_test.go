@@ -1,6 +1,9 @@
 package migrations_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pgschema"
 	"github.com/postern/postern/internal/testenv"
 	"github.com/postern/postern/migrations"
 )
@@ -138,4 +143,115 @@ func TestUpRefusesBadInput(t *testing.T) {
 		require.ErrorContains(t, err, tt.want)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+// apply runs a script as another tool would, and goes on after an error as psql does.
+func apply(t *testing.T, conn *pgx.Conn, s migrations.Script) (failed error) {
+	statements := []string{s.SQL}
+	if s.OutsideTransaction {
+		statements = strings.Split(s.SQL, ";\n")
+	}
+	for _, statement := range statements {
+		_, err := conn.Exec(t.Context(), statement)
+		failed = errors.Join(failed, err)
+	}
+	return failed
+}
+
+func connect(t *testing.T, db string) *pgx.Conn {
+	conn, err := pgx.Connect(t.Context(), db)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	return conn
+}
+
+// stopBefore returns a database that has the scripts before the named one, and the others.
+func stopBefore(t *testing.T, name string) (db string, rest []migrations.Script) {
+	db = testenv.Database(t)
+	scripts, err := migrations.Scripts("")
+	require.NoError(t, err)
+	conn := connect(t, db)
+	for ; !strings.HasSuffix(scripts[0].Name, name); scripts = scripts[1:] {
+		require.NoError(t, apply(t, conn, scripts[0]))
+	}
+	return db, scripts
+}
+
+// use returns an open transaction that has a writer's lock on a table.
+func use(t *testing.T, db, table string) pgx.Tx {
+	tx, err := connect(t, db).Begin(t.Context())
+	require.NoError(t, err)
+	_, err = tx.Exec(t.Context(), "LOCK postern."+table+" IN ROW EXCLUSIVE MODE")
+	require.NoError(t, err)
+	return tx
+}
+
+func awaitLockWait(t *testing.T, db, since string) {
+	testenv.Eventually(t, "the migration to wait", func() bool {
+		return testenv.Value[bool](t, db, `SELECT count(*) > 0 FROM pg_stat_activity
+			WHERE datname = current_database() AND wait_event_type = 'Lock' AND query_start < now() - $1::text::interval`, since)
+	})
+}
+
+func TestAToolThatGoesOnAfterAnErrorSkipsNoScript(t *testing.T) {
+	t.Parallel()
+	for name, table := range map[string]string{"_order.sql": "outbox", "_conflict_index.sql": "inbox_conflict"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db, rest := stopBefore(t, name)
+			long, tool := use(t, db, table), connect(t, db+"&lock_timeout=100")
+			require.Equal(t, "55P03", dbtx.SQLState(apply(t, tool, rest[0])))
+			require.NoError(t, long.Commit(t.Context()))
+			require.ErrorContains(t, apply(t, tool, rest[1]), fmt.Sprint("needs the schema at version ", rest[0].Version))
+			for _, s := range rest[2:] {
+				require.Error(t, apply(t, tool, s))
+			}
+			applied, err := migrations.Up(t.Context(), db, "")
+			require.NoError(t, err)
+			require.Len(t, applied, len(rest))
+		})
+	}
+}
+
+func TestTheDatabasesTimeoutsDoNotStopUp(t *testing.T) {
+	t.Parallel()
+	for name, table := range map[string]string{"_order.sql": "outbox", "_conflict_index.sql": "inbox_conflict"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db, _ := stopBefore(t, name)
+			long := use(t, db, table)
+			var migrating sync.WaitGroup
+			migrating.Go(func() {
+				_, err := migrations.Up(t.Context(), db+"&statement_timeout=500&lock_timeout=50", "")
+				assert.NoError(t, err)
+			})
+			awaitLockWait(t, db, "550 ms")
+			require.NoError(t, long.Commit(t.Context()))
+			migrating.Wait()
+		})
+	}
+}
+
+// An idempotent command that starts a process takes these tables in this order.
+func TestAMigrationDeadlocksNoWriter(t *testing.T) {
+	t.Parallel()
+	db, _ := stopBefore(t, "_outbox_retention_guard.sql")
+	writer := use(t, db+"&deadlock_timeout=1", "idempotency_record")
+	var migrating sync.WaitGroup
+	migrating.Go(func() {
+		_, err := migrations.Up(t.Context(), db, "")
+		assert.NoError(t, err)
+	})
+	awaitLockWait(t, db, "0")
+	_, err := writer.Exec(t.Context(), "LOCK postern.workflow_record IN ROW EXCLUSIVE MODE")
+	assert.NoError(t, err)
+	require.NoError(t, writer.Rollback(t.Context()))
+	migrating.Wait()
+}
+
+func TestBinariesNeedTheLastScript(t *testing.T) {
+	t.Parallel()
+	scripts, err := migrations.Scripts("")
+	require.NoError(t, err)
+	require.Equal(t, scripts[len(scripts)-1].Version, pgschema.Version)
 }

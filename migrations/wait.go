@@ -24,8 +24,8 @@ const (
 var errBuilding = errors.New("another process is building the index")
 
 // oldestSQL names the oldest other transaction of this database that has used one
-// of Postern's tables or, with $2, that holds a snapshot. A role sees when only
-// its own sessions began.
+// of Postern's tables or, with $2, that holds a snapshot. Prepared ones come first.
+// A role sees when only its own sessions began.
 const oldestSQL = `SELECT coalesce((
 	SELECT coalesce('the transaction of process ' || l.pid, 'a prepared transaction')
 	       || coalesce(', open for ' || date_trunc('second', clock_timestamp() - a.xact_start), '')
@@ -35,7 +35,7 @@ const oldestSQL = `SELECT coalesce((
 	  AND (c.relnamespace = to_regnamespace(quote_ident($1::text)) AND c.relname <> 'schema_version'
 	       AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
 	       OR $2::boolean AND a.datname = current_database() AND a.backend_xmin IS NOT NULL)
-	ORDER BY a.xact_start, age(a.backend_xid) DESC NULLS LAST LIMIT 1), 'none')`
+	ORDER BY l.pid IS NOT NULL, a.xact_start, age(a.backend_xid) DESC NULLS LAST LIMIT 1), 'none')`
 
 // persist calls try until it no longer fails for want of a lock.
 func (m migrator) persist(ctx context.Context, conn *pgx.Conn, script string, try func() error) error {
