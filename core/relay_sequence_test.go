@@ -71,6 +71,17 @@ func TestAClashOfPositionsIsNoDuplicate(t *testing.T) {
 	}
 }
 
+func TestAPositionInAnOldHoleMovesBehindItsKey(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.add("a1")
+	require.NoError(t, r.begin("a0").Rollback(t.Context()))
+	r.add("a2", "a3")
+	r.exec(`SELECT setval('postern.outbox_position', 1)`)
+	r.add("a4")
+	require.Equal(t, []string{"a1", "a2", "a3", "a4"}, r.logged())
+}
+
 func TestACachedPositionIsRefusedWithTheRepair(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -99,8 +110,8 @@ func TestNothingIsSentBeforeTheSynchronousStandbyHasIt(t *testing.T) {
 	primary := testenv.StartPostgres(t)
 	r := rigOn(t, outboxtest.At(t, primary.URL))
 	standby := primary.StartSyncStandby()
-	// As a relay's role might be set up, for speed.
-	relay, _ := outboxtest.StartRelay(t, primary.URL+"&synchronous_commit=off", core.RelayConfig{Routes: []core.Route{r.route}})
+	// As a relay's role might be set up, for speed and for quiet.
+	relay, _ := outboxtest.StartRelay(t, primary.URL+"&synchronous_commit=off&client_min_messages=error", core.RelayConfig{Routes: []core.Route{r.route}})
 	r.add("a1")
 	r.WaitStatus("a1", "PUBLISHED")
 	standby.Stop()

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/testenv"
 )
 
 // logged returns the ids in the order of the log, without those of bulk.
@@ -44,6 +45,7 @@ func TestALaterCommitGoesBehindWhateverItsTransactionDid(t *testing.T) {
 		versioned = `SELECT postern.enqueue('main', 't', 'T', '', id => 'a2', aggregate_id => 'a', aggregate_version => 1)`
 	)
 	a1, a2, a3, b1 := enqueueSQL("a1"), enqueueSQL("a2"), enqueueSQL("a3"), enqueueSQL("b1")
+	gid := testenv.Name("order")
 	for _, tt := range []struct {
 		name          string
 		before, after []string // what the later transaction does around the commit of a0
@@ -63,6 +65,10 @@ func TestALaterCommitGoesBehindWhateverItsTransactionDid(t *testing.T) {
 		{"immediate, rolled back", []string{a1, "SAVEPOINT s", immediate, "ROLLBACK TO s"}, nil, []string{"a0", "a1"}},
 		{"settings are reset", []string{a1, "RESET ALL", a2}, nil, []string{"a0", "a1", "a2"}},
 		{"read uncommitted", []string{"SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", a1}, nil, []string{"a0", "a1"}},
+		{"in a function with settings", []string{
+			"CREATE FUNCTION f() RETURNS text LANGUAGE sql SET search_path = '' AS $$" + a1 + "$$", "SELECT f()", a2,
+		}, nil, []string{"a0", "a1", "a2"}},
+		{"prepared", []string{a1}, []string{"PREPARE TRANSACTION '" + gid + "'", "COMMIT PREPARED '" + gid + "'"}, []string{"a0", "a1"}},
 		{"another role at commit", []string{a1, "SET LOCAL ROLE pg_monitor", "SET LOCAL search_path = ''"}, nil, []string{"a0", "a1"}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {

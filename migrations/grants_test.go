@@ -85,3 +85,16 @@ func TestGrantsRefusesBadInput(t *testing.T) {
 	_, err = migrations.Grants("", migrations.Writer, strings.Repeat("x", 64))
 	require.ErrorContains(t, err, "the limit is 63")
 }
+
+// Whoever may execute a trigger function can attach it to a temporary table of
+// their own, and so choose its input.
+func TestNoTriggerLendsItsOwnersRightsToEveryone(t *testing.T) {
+	t.Parallel()
+	db := testenv.Database(t)
+	_, err := migrations.Up(t.Context(), db, "")
+	require.NoError(t, err)
+	assert.Empty(t, testenv.Value[[]string](t, db, `SELECT array_agg(proname::text) FROM pg_proc
+		WHERE pronamespace = 'postern'::regnamespace AND prosecdef AND (
+			prorettype = 'trigger'::regtype AND has_function_privilege('public', oid, 'EXECUTE')
+			OR ('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE)`))
+}

@@ -8,6 +8,8 @@ BEGIN
         IF current_setting('synchronous_commit') IN ('off', 'local') THEN
             PERFORM set_config('synchronous_commit', 'on', true);
         END IF;
+        -- A warning is all that tells the caller of a cancelled wait.
+        PERFORM set_config('client_min_messages', 'warning', true);
         PERFORM setval('@schema@.replication_barrier', 1);
     END IF;
 END $$;

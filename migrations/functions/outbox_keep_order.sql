@@ -21,3 +21,4 @@ BEGIN
     DELETE FROM @schema@.outbox_order_check WHERE ctid = queued;
     RETURN NULL;
 END $$;
+REVOKE ALL ON FUNCTION @schema@.outbox_keep_order FROM PUBLIC;

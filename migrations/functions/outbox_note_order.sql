@@ -10,12 +10,12 @@ DECLARE
     noted text;
 BEGIN
     IF key IS NULL OR version IS NOT NULL AND key = coalesce(tenant || ':' || aggregate, aggregate)
-            AND coalesce(current_setting('postern.order_' || md5('@schema@'), true), '') = '' THEN
+            AND coalesce(current_setting('postern.order_' || to_hex(hashtext('@schema@')), true), '') = '' THEN
         RETURN false;
     END IF;
-    noted := coalesce(current_setting('postern.order_' || md5('@schema@'), true), '');
+    noted := coalesce(current_setting('postern.order_' || to_hex(hashtext('@schema@')), true), '');
     RETURN CASE
         WHEN current_setting('transaction_isolation') IN ('repeatable read', 'serializable') OR octet_length(noted) >= 8000 THEN false
-        ELSE set_config('postern.order_' || md5('@schema@'), noted || taken::text || ',', true) = taken::text || ',' END;
+        ELSE set_config('postern.order_' || to_hex(hashtext('@schema@')), noted || taken::text || ',', true) = taken::text || ',' END;
 END $$;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_note_order TO PUBLIC;

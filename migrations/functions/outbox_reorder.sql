@@ -4,14 +4,14 @@
 -- are not told apart: a needless move does no harm.
 CREATE OR REPLACE FUNCTION @schema@.outbox_reorder(first bigint) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
-    noted  text := current_setting('postern.order_' || md5('@schema@'), true);
+    noted  text := current_setting('postern.order_' || to_hex(hashtext('@schema@')), true);
     -- Null if outbox_note_order has not listed them all.
     own    bigint[] := CASE WHEN octet_length(noted) < 8000 AND starts_with(noted, first::text || ',')
                             THEN string_to_array(rtrim(noted, ','), ',')::bigint[] END;
     moving bigint[];
     old    bigint;
 BEGIN
-    noted := set_config('postern.order_' || md5('@schema@'), '', true);
+    noted := set_config('postern.order_' || to_hex(hashtext('@schema@')), '', true);
     IF own IS NOT NULL AND pg_sequence_last_value('@schema@.outbox_position') - first > 10000 THEN
         -- Moving them costs less than looking through all that came since.
         moving := own;
@@ -35,6 +35,9 @@ BEGIN
     END IF;
     IF moving IS NULL THEN
         RETURN 0;
+    END IF;
+    IF (SELECT max(position) FROM @schema@.outbox) > (SELECT pg_sequence_last_value('@schema@.outbox_position')) THEN
+        PERFORM @schema@.outbox_raise_floor(true);
     END IF;
     FOREACH old IN ARRAY moving LOOP
         UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT WHERE position = old;
