@@ -67,6 +67,9 @@ func withHost(connection, host string) string {
 	return connection + "?host=" + url.QueryEscape(host)
 }
 
+// formats are the settings that pgx's text formats depend on. PgBouncer carries each.
+var formats = map[string]string{"client_encoding": "UTF8", "datestyle": "ISO", "standard_conforming_strings": "on"}
+
 // Adopt returns a copy of config for Postern's own connections. They speak UTF-8,
 // and obey or refuse those of libpq's options that pgx does not know.
 func Adopt(config *pgx.ConnConfig) (*pgx.ConnConfig, error) {
@@ -78,8 +81,8 @@ func Adopt(config *pgx.ConnConfig) (*pgx.ConnConfig, error) {
 		return nil, err
 	}
 	// A startup parameter outranks "options" and the role's and database's settings.
-	maps.DeleteFunc(config.RuntimeParams, func(name, _ string) bool { return strings.EqualFold(name, "client_encoding") })
-	config.RuntimeParams["client_encoding"] = "UTF8"
+	maps.DeleteFunc(config.RuntimeParams, func(name, _ string) bool { return formats[strings.ToLower(name)] != "" })
+	maps.Copy(config.RuntimeParams, formats)
 	// pgx quotes values itself in the simple protocol, and then insists on UTF8.
 	if next := config.AfterConnect; config.DefaultQueryExecMode != pgx.QueryExecModeSimpleProtocol {
 		config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {

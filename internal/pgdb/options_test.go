@@ -89,3 +89,14 @@ func TestConnectionsSpeakUTF8(t *testing.T) {
 		assert.Equal(t, "UTF8", show(t, connection, "client_encoding"))
 	}
 }
+
+func TestConnectionsHaveTheFormatsThatPgxReads(t *testing.T) {
+	t.Parallel()
+	db := testenv.Database(t)
+	alter := "ALTER DATABASE " + testenv.Value[string](t, db, "SELECT current_database()")
+	testenv.Exec(t, db, alter+" SET DateStyle = 'German, DMY';"+alter+" SET standard_conforming_strings = off")
+	for _, connection := range []string{db, testenv.ViaPgBouncer(t, db), db + "&datestyle=SQL"} {
+		assert.Contains(t, show(t, connection, "DateStyle"), "ISO")
+		assert.Equal(t, "on", show(t, connection, "standard_conforming_strings"))
+	}
+}
