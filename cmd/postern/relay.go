@@ -124,6 +124,7 @@ func (o *relayOptions) openRoutes(d *destinations) ([]core.Route, error) {
 	}
 	for _, rename := range o.renames {
 		name, former, _ := strings.Cut(rename, "=")
+		name, former = strings.TrimSpace(name), strings.TrimSpace(former)
 		i := slices.IndexFunc(routes, func(r core.Route) bool { return r.Name == name })
 		if i < 0 || former == "" || routes[i].Formerly != "" {
 			return nil, fmt.Errorf("--formerly %q is not of the form NAME=OLD, once for a route that this relay serves", rename)

@@ -110,6 +110,25 @@ func TestRelayDeliversToEveryKindOfURL(t *testing.T) {
 	assert.NotRegexp(t, "hunter2|t0ken|whsec_", out.String())
 }
 
+func TestRelayTakesOverAFormerName(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	arrived := make(chan string, 10)
+	partner := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { arrived <- req.Header.Get("ce-id") }))
+	t.Cleanup(partner.Close)
+	r.Put("old", "a1")
+	r.Put("new", "a2")
+	r.Put("old", "a3")
+	sh, route := shellOn(t, r.URL), "new="+partner.URL
+	for _, wrong := range []string{"old", "old=new", "new=", "new=new"} {
+		sh.exits(2, "relay", "--route", route, "--formerly", wrong)
+	}
+	_, stop := sh.start("relay", "--route", route, "--formerly", "new = old\r")
+	r.Inbox.WaitCount(3, "postern.outbox_event WHERE route = 'new' AND status = 'PUBLISHED'")
+	stop()
+	assert.Equal(t, []string{"a1", "a2", "a3"}, []string{<-arrived, <-arrived, <-arrived})
+}
+
 func TestRelayKeepsSecretsOutOfLogsAndStoredErrors(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)
