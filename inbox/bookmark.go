@@ -24,7 +24,7 @@ type Bookmark struct {
 // instances that start together agree on where.
 func (c *Custody) Bookmarks(ctx context.Context, subscription, topic string, initial ...Bookmark) (marks []Bookmark, err error) {
 	err = c.persist(ctx, "read its bookmarks", func(tx *transaction) error {
-		if err := c.putBookmarks(tx, subscription, initial, false); err != nil {
+		if err := c.putBookmarks(tx, subscription, initial, "false"); err != nil {
 			return err
 		}
 		var list string
@@ -44,10 +44,21 @@ func (c *Custody) Bookmarks(ctx context.Context, subscription, topic string, ini
 // Advance moves a subscription's bookmarks forward. It moves none back, since a
 // partition's former owner may write late.
 func (c *Custody) Advance(ctx context.Context, subscription string, marks ...Bookmark) error {
-	return c.persist(ctx, "store its bookmarks", func(tx *transaction) error { return c.putBookmarks(tx, subscription, marks, true) })
+	return c.persist(ctx, "store its bookmarks", func(tx *transaction) error {
+		return c.putBookmarks(tx, subscription, marks, "b.next_offset < excluded.next_offset")
+	})
 }
 
-func (c *Custody) putBookmarks(tx *transaction, subscription string, marks []Bookmark, advance bool) error {
+// Rewind moves a subscription's bookmarks back, after their partitions have become
+// shorter.
+func (c *Custody) Rewind(ctx context.Context, subscription string, marks ...Bookmark) error {
+	return c.persist(ctx, "store its bookmarks", func(tx *transaction) error {
+		return c.putBookmarks(tx, subscription, marks, "b.next_offset > excluded.next_offset")
+	})
+}
+
+// putBookmarks replaces a bookmark b of the same TopicID only if the condition holds.
+func (c *Custody) putBookmarks(tx *transaction, subscription string, marks []Bookmark, condition string) error {
 	if len(marks) == 0 {
 		return nil
 	}
@@ -68,7 +79,7 @@ func (c *Custody) putBookmarks(tx *transaction, subscription string, marks []Boo
 		FROM json_populate_recordset(NULL::@schema@.inbox_bookmark, $3::text::json) ORDER BY topic, broker_partition, next_offset DESC
 		ON CONFLICT (consumer, subscription, topic, broker_partition) DO UPDATE
 		SET topic_id = excluded.topic_id, next_offset = excluded.next_offset,
-		    sent_at = coalesce(excluded.sent_at, CASE WHEN b.topic_id = excluded.topic_id THEN b.sent_at END)
-		WHERE b.topic_id <> excluded.topic_id OR $4::boolean AND b.next_offset < excluded.next_offset`),
-		c.r.cfg.Name, indexable(subscription, maxKeyBytes), string(list), advance)
+		    sent_at = coalesce(excluded.sent_at, CASE WHEN b.topic_id = excluded.topic_id AND b.next_offset < excluded.next_offset THEN b.sent_at END)
+		WHERE b.topic_id <> excluded.topic_id OR `+condition),
+		c.r.cfg.Name, indexable(subscription, maxKeyBytes), string(list))
 }

@@ -7,12 +7,16 @@ import (
 	"github.com/postern/postern/internal/text"
 )
 
+// Unknown stands for a partition or an offset of a [Loss] that cannot be told.
+const Unknown = -1
+
 // Loss is a run of messages that a broker dropped before the consumer had them.
 type Loss struct {
 	// System, Topic and Partition are as in [Receipt].
 	System, Topic string
 	Partition     int32
 	// FirstOffset and LastOffset are those of the first and the last lost message.
+	// If LastOffset is [Unknown], there may have been none.
 	FirstOffset, LastOffset int64
 	// Cause is a short, stable name, such as "expired".
 	Cause string
@@ -23,7 +27,7 @@ type Loss struct {
 
 // ReportLoss stores a loss, which raises an alert and a finding until an operator
 // dismisses it. The source must not move past the loss unless the error is nil.
-// Reporting a loss again while it is stored changes nothing.
+// Reporting the same offsets again while they are stored changes nothing.
 func (c *Custody) ReportLoss(ctx context.Context, l Loss) error {
 	system, topic, cause := text.Storable(l.System, maxNameBytes), text.Storable(l.Topic, maxNameBytes), text.Storable(l.Cause, maxNameBytes)
 	err := c.persist(ctx, "store a loss", func(tx *transaction) error {
@@ -32,7 +36,9 @@ func (c *Custody) ReportLoss(ctx context.Context, l Loss) error {
 			SELECT $1::text, $2::text, $3::text, $4::integer, $5::bigint, $6::bigint, $7::text, $8::text::timestamptz, coalesce($9::text::timestamptz, now())
 			WHERE NOT EXISTS (SELECT FROM @schema@.inbox_loss
 				WHERE (consumer, broker, topic, broker_partition, cause) = ($1::text, $2::text, $3::text, $4::integer, $7::text)
-				  AND first_offset <= $5::bigint AND last_offset >= $6::bigint)`),
+				  AND first_offset <= $5::bigint AND last_offset >= $6::bigint
+				  -- Only their times tell apart two losses of unknown extent.
+				  AND ($6::bigint >= 0 OR found_at > now() - interval '1 minute'))`),
 			c.r.cfg.Name, system, topic, l.Partition, l.FirstOffset, l.LastOffset, cause, timeOrNull(l.Since), timeOrNull(l.Until))
 	})
 	if err == nil {

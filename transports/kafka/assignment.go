@@ -48,6 +48,9 @@ func newAssignment(ctx context.Context, mark func(next kgo.EpochOffset)) *assign
 func (a *assignment) seek(offset int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if offset < a.next {
+		a.finished.sentAt = time.Time{}
+	}
 	a.next, a.finished.Offset = offset, offset
 }
 

@@ -2,9 +2,12 @@ package kafka
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -18,6 +21,8 @@ const (
 	// causeTruncated is for a log that has become shorter, as after an unclean
 	// election. Nobody knows how far it once went.
 	causeTruncated = "truncated"
+	// causeRecreated is for a topic that was deleted and made again.
+	causeRecreated = "recreated"
 )
 
 func isLoss(err error) bool {
@@ -33,18 +38,67 @@ func (m *member) recover(a *assignment, cause error) {
 	if a.drain() != nil {
 		return
 	}
-	loss := inbox.Loss{System: "kafka", Topic: a.topic, Partition: a.number, Cause: causeTruncated}
-	if cut, ok := errors.AsType[*kgo.ErrDataLoss](cause); ok {
-		// The client has gone back to where the logs diverge.
-		loss.FirstOffset, loss.LastOffset = cut.ResetTo, max(cut.ResetTo, cut.ConsumedTo-1)
-		if m.report(a, loss) == nil {
-			a.seek(cut.ResetTo)
-		}
+	loss, resume, err := m.measure(a, cause)
+	if err != nil || loss != nil && m.report(a.ctx, *loss) != nil {
 		return
 	}
+	back := resume < a.next
+	m.mu.Lock() // Keeps the partition from being handed over meanwhile.
+	if a.ctx.Err() == nil {
+		a.seek(resume)
+		m.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{a.topic: {a.number: {Epoch: -1, Offset: resume}}})
+	}
+	m.mu.Unlock()
+	if back && m.custody != nil {
+		// Offsets are used again, so the old bookmark would pass unread records.
+		_ = m.custody.Rewind(a.ctx, m.subscription(), a.bookmark()) // Only the assignment's end fails it.
+	}
+}
 
-	var oldest, end int64
-	err := m.retry(a.ctx, "list offsets", func() error {
+// measure returns what is lost, if anything, and the offset at which to go on.
+func (m *member) measure(a *assignment, cause error) (loss *inbox.Loss, resume int64, err error) {
+	read, err := m.furthest(a)
+	if err != nil {
+		return nil, 0, err
+	}
+	loss = &inbox.Loss{Topic: a.topic, Partition: a.number, Cause: causeTruncated, LastOffset: inbox.Unknown, Since: read.SentAt}
+	if cut, ok := errors.AsType[*kgo.ErrDataLoss](cause); ok {
+		loss.FirstOffset = cut.ResetTo
+		return loss, cut.ResetTo, nil
+	}
+	oldest, end, err := m.bounds(a)
+	switch {
+	case err != nil:
+		return nil, 0, err
+	case a.next >= oldest:
+		// Where the logs diverge is not known, so all that remains is read again.
+		loss.FirstOffset = min(end, a.next)
+	case read.Offset >= oldest: // The group was moved back, to records that it has had.
+		return nil, oldest, nil
+	default:
+		loss.Cause, loss.FirstOffset, loss.LastOffset, loss.Until = causeExpired, read.Offset, oldest-1, m.oldestSentAt(a, oldest)
+	}
+	return loss, oldest, nil
+}
+
+// furthest returns how far the partition has been read, also in earlier assignments.
+func (m *member) furthest(a *assignment) (inbox.Bookmark, error) {
+	read := a.bookmark()
+	if m.custody == nil {
+		return read, nil
+	}
+	marks, err := m.custody.Bookmarks(a.ctx, m.subscription(), a.topic)
+	for _, b := range marks {
+		if b.Partition == a.number && b.TopicID == a.topicID && (b.Offset > read.Offset || read.SentAt.IsZero()) {
+			read.Offset, read.SentAt = max(b.Offset, read.Offset), b.SentAt
+		}
+	}
+	return read, err
+}
+
+// bounds returns the offset of the partition's oldest record, and that of its next.
+func (m *member) bounds(a *assignment) (oldest, end int64, err error) {
+	err = m.retry(a.ctx, "list offsets", func() error {
 		starts, startErr := m.admin.ListStartOffsets(a.ctx, a.topic)
 		ends, endErr := m.admin.ListEndOffsets(a.ctx, a.topic)
 		first, hasFirst := starts.Lookup(a.topic, a.number)
@@ -54,49 +108,29 @@ func (m *member) recover(a *assignment, cause error) {
 		}
 		return cmp.Or(first.Err, last.Err)
 	})
-	if err != nil {
-		return
-	}
-	if a.next < oldest {
-		loss.Cause, loss.FirstOffset, loss.LastOffset = causeExpired, a.next, oldest-1
-		loss.Since, loss.Until = m.lastSentAt(a), m.oldestSentAt(a, oldest)
-	} else {
-		// Where the logs diverge is not known, so all that remains is read again.
-		loss.FirstOffset, loss.LastOffset = min(end, a.next), max(min(end, a.next), a.next-1)
-	}
-	if m.report(a, loss) != nil {
-		return
-	}
-	m.mu.Lock() // Keeps the partition from being handed over meanwhile.
-	defer m.mu.Unlock()
-	if a.ctx.Err() == nil {
-		a.seek(oldest)
-		m.client.SetOffsets(map[string]map[int32]kgo.EpochOffset{a.topic: {a.number: {Epoch: -1, Offset: oldest}}})
-	}
+	return oldest, end, err
 }
 
-func (m *member) report(a *assignment, loss inbox.Loss) error {
-	m.logger.ErrorContext(a.ctx, "kafka: the broker has dropped records", "cause", loss.Cause,
+// reportIfMadeAgain reports a topic whose bookmarks are all from an earlier one of
+// its name. Whatever followed them went with it.
+func (m *member) reportIfMadeAgain(ctx context.Context, topic kadm.TopicDetail, marks []inbox.Bookmark) error {
+	if len(marks) == 0 || slices.ContainsFunc(marks, func(b inbox.Bookmark) bool { return b.TopicID == topic.ID.String() }) {
+		return nil
+	}
+	return m.report(ctx, inbox.Loss{
+		Topic: topic.Topic, Cause: causeRecreated, Partition: inbox.Unknown, FirstOffset: inbox.Unknown, LastOffset: inbox.Unknown,
+		Since: slices.MinFunc(marks, func(a, b inbox.Bookmark) int { return a.SentAt.Compare(b.SentAt) }).SentAt,
+	})
+}
+
+func (m *member) report(ctx context.Context, loss inbox.Loss) error {
+	m.logger.ErrorContext(ctx, "kafka: the broker has dropped records", "cause", loss.Cause,
 		"topic", loss.Topic, "partition", loss.Partition, "first_offset", loss.FirstOffset, "last_offset", loss.LastOffset)
 	if m.custody == nil {
 		return nil
 	}
-	return m.custody.ReportLoss(a.ctx, loss)
-}
-
-// lastSentAt returns the time of a record before the assignment's position, or zero.
-func (m *member) lastSentAt(a *assignment) time.Time {
-	sentAt := a.progress().sentAt
-	if !sentAt.IsZero() || m.custody == nil {
-		return sentAt
-	}
-	marks, _ := m.custody.Bookmarks(a.ctx, m.subscription(), a.topic) // Only the assignment's end fails it.
-	for _, b := range marks {
-		if b.Partition == a.number && b.TopicID == a.topicID && b.Offset <= a.next {
-			return b.SentAt
-		}
-	}
-	return sentAt
+	loss.System = "kafka"
+	return m.custody.ReportLoss(ctx, loss)
 }
 
 // oldestSentAt returns the time of the partition's oldest record, or zero.

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/postern/postern/core"
@@ -75,9 +76,15 @@ func (s *service) expireGroup() {
 	})
 }
 
+// moveGroup commits an offset for the first partition, as an operator can.
+func (s *service) moveGroup(offset int64, epoch int32) {
+	offsets := kadm.Offsets{s.topic.Name: {0: {Topic: s.topic.Name, At: offset, LeaderEpoch: epoch}}}
+	testenv.Eventually(s.t, "the group to be empty", func() bool { return s.topic.Admin.CommitAllOffsets(s.t.Context(), s.topic.Name, offsets) == nil })
+}
+
 func (s *service) losses() []string {
 	return testenv.Value[[]string](s.t, s.url,
-		"SELECT ARRAY(SELECT format('%s %s:%s-%s', cause, broker_partition, first_offset, last_offset) FROM postern.inbox_loss ORDER BY id)")
+		"SELECT ARRAY(SELECT format('%s %s:%s..%s', cause, broker_partition, first_offset, last_offset) FROM postern.inbox_loss ORDER BY id)")
 }
 
 func numbered(from, to int) (ids []string) {
@@ -104,7 +111,7 @@ func TestExpiredRecordsAreReported(t *testing.T) {
 			}
 
 			s.runUntil(slices.Concat(numbered(0, 100), numbered(200, 300)))
-			require.Equal(t, []string{"expired 0:100-199"}, s.losses())
+			require.Equal(t, []string{"expired 0:100..199"}, s.losses())
 			assert.WithinDuration(t, records[99].Timestamp, testenv.Value[time.Time](t, s.url, "SELECT sent_since FROM postern.inbox_loss"), 0)
 			assert.WithinDuration(t, records[200].Timestamp, testenv.Value[time.Time](t, s.url, "SELECT sent_until FROM postern.inbox_loss"), 0)
 		})
@@ -127,7 +134,7 @@ func TestSourceDoesNotPassALossBeforeItIsStored(t *testing.T) {
 	testenv.Exec(t, s.url, "ALTER TABLE postern.inbox_loss DROP CONSTRAINT broken")
 	s.start()
 	testenv.Eventually(t, "a commit past the loss", func() bool { return committed(t, s.topic) == 5 })
-	assert.Equal(t, []string{"expired 0:0-4"}, s.losses())
+	assert.Equal(t, []string{"expired 0:0..4"}, s.losses())
 }
 
 func TestRecordsThatExpireUnderARunningSourceAreReported(t *testing.T) {
@@ -143,7 +150,7 @@ func TestRecordsThatExpireUnderARunningSourceAreReported(t *testing.T) {
 	c.ResumeFetchTopics(s.topic.Name)
 
 	testenv.Eventually(t, "the last commit", func() bool { return committed(t, s.topic) == 5 })
-	assert.Equal(t, []string{"expired 0:1-2"}, s.losses())
+	assert.Equal(t, []string{"expired 0:1..2"}, s.losses())
 }
 
 func TestExpiryOfWhatWasReadOrNeverWantedIsNoLoss(t *testing.T) {
@@ -166,6 +173,64 @@ func TestExpiryOfWhatWasReadOrNeverWantedIsNoLoss(t *testing.T) {
 	assert.Empty(t, s.losses())
 }
 
+func TestRewindingIntoExpiredRecordsLosesOnlyTheUnread(t *testing.T) {
+	s := newService(t, 1)
+	fill(t, s.topic, numbered(0, 5)...)
+	s.runUntil(numbered(0, 5))
+	s.moveGroup(0, -1)
+	s.topic.Expire(0, 5)
+	fill(t, s.topic, "a5")
+	s.runUntil(numbered(0, 6))
+	require.Empty(t, s.losses())
+
+	s.moveGroup(0, -1)
+	fill(t, s.topic, numbered(6, 9)...)
+	s.topic.Expire(0, 8)
+	s.runUntil(append(numbered(0, 6), "a8"))
+	assert.Equal(t, []string{"expired 0:6..7"}, s.losses())
+}
+
+func TestTruncatedLogIsReportedOnceAndSkipsNothing(t *testing.T) {
+	t.Parallel()
+	// With an epoch, the broker can say where the logs diverge.
+	for _, epoch := range []int32{-1, 0} {
+		t.Run(fmt.Sprint("epoch ", epoch), func(t *testing.T) {
+			s := newService(t, 1)
+			s.join(1, atEnd)
+			fill(t, s.topic, numbered(0, 3)...)
+			s.runUntil(numbered(0, 3), atEnd)
+			// The log once went further, and the consumer with it.
+			s.moveGroup(6, epoch)
+			testenv.Exec(t, s.url, "UPDATE postern.inbox_bookmark SET next_offset = 6")
+
+			stop := s.start(atEnd)
+			testenv.Eventually(t, "a commit within the log", func() bool { return committed(t, s.topic) == 3 })
+			stop()
+			require.Equal(t, []string{"truncated 0:3..-1"}, s.losses())
+
+			s.expireGroup()
+			fill(t, s.topic, numbered(3, 8)...)
+			s.runUntil(numbered(0, 8), atEnd)
+			assert.Len(t, s.losses(), 1)
+		})
+	}
+}
+
+func TestTopicMadeAgainIsReportedOnceAndReadFromItsStart(t *testing.T) {
+	s := newService(t, 3)
+	s.join(3, atEnd)
+	fill(t, s.topic, "unread")
+	s.topic.Recreate(2)
+	fill(t, s.topic, "a", "b", "c")
+	s.runUntil([]string{"a", "b", "c"}, atEnd)
+	require.Equal(t, []string{"recreated -1:-1..-1"}, s.losses())
+
+	testenv.Exec(t, s.url, "DELETE FROM postern.inbox_loss")
+	s.expireGroup()
+	s.join(2, atEnd)
+	assert.Empty(t, s.losses())
+}
+
 func TestStartingOffsetsAreCommitted(t *testing.T) {
 	t.Parallel()
 	keys := []string{"a", "b", "c", "d", "e", "f", "g", "h"}
@@ -173,7 +238,6 @@ func TestStartingOffsetsAreCommitted(t *testing.T) {
 		"idle":                     func(*service) {},
 		"partitions are added":     func(s *service) { s.topic.Grow(6) },
 		"the offsets have expired": (*service).expireGroup,
-		"the topic is made again":  func(s *service) { s.topic.Recreate(2) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newService(t, 2)

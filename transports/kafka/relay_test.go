@@ -12,6 +12,7 @@ import (
 	"github.com/postern/postern/internal/ledgertest"
 	"github.com/postern/postern/internal/outboxtest"
 	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/ops"
 )
 
 func routeTo(t *testing.T, topic *kafkatest.Topic) []core.Route {
@@ -62,6 +63,36 @@ func TestOnlyTheEventOverTheTopicsLimitIsDead(t *testing.T) {
 	testenv.Eventually(t, "the others to be published", func() bool { return countStatus(t, o, "PUBLISHED") == 100 })
 	require.Equal(t, "kafka_message_too_large", testenv.Value[string](t, o.URL, `SELECT last_error_code FROM postern.outbox_event WHERE id = $1`, ids[50]))
 	require.ElementsMatch(t, slices.Delete(ids, 50, 51), kafkatest.IDs(topic.Records()))
+}
+
+func TestTopicGrownDuringAPauseSplitsNoKey(t *testing.T) {
+	t.Parallel()
+	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 2)
+	o, routes := outboxtest.New(t), routeTo(t, topic)
+	const keys, waiting = 1000, 5000
+	events := make([]core.Event, waiting)
+	for i := range events {
+		events[i] = core.Event{Type: "Tested", Key: fmt.Sprint(i % keys)}
+	}
+	o.StartRelay(core.RelayConfig{Routes: routes})
+	o.WaitStatus(o.Enqueue(routes, slices.Repeat([]core.Event{{Type: "Tested", Key: "w"}}, 10)...)[9], "PUBLISHED")
+
+	client, err := ops.New(o.URL, ops.Config{})
+	require.NoError(t, err)
+	defer client.Close()
+	route, audit := ops.Target{Route: "events"}, ops.Audit{Actor: "test", Reason: "more partitions"}
+	_, err = client.Pause(t.Context(), route, audit)
+	require.NoError(t, err)
+	topic.Grow(6)
+	pause()
+	o.Enqueue(routes, events...)
+	_, err = client.Resume(t.Context(), route, audit)
+	require.NoError(t, err)
+
+	testenv.Eventually(t, "the backlog to be sent", func() bool { return topic.Len() >= 10+waiting })
+	split, used := placesOf(topic)
+	require.Zero(t, split)
+	require.Equal(t, 6, used)
 }
 
 func TestBrokerKilledTwiceInMidStream(t *testing.T) {

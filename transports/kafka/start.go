@@ -139,6 +139,9 @@ func (m *member) starts(ctx context.Context, topic kadm.TopicDetail) (map[int32]
 // since, so all of its records are due.
 func (m *member) agreeOnStarts(ctx context.Context, topic kadm.TopicDetail, starts map[int32]int64) error {
 	known, err := m.custody.Bookmarks(ctx, m.subscription(), topic.Topic)
+	if err == nil {
+		err = m.reportIfMadeAgain(ctx, topic, known)
+	}
 	if err != nil {
 		return err
 	}
