@@ -22,10 +22,12 @@ type Consumer struct {
 	Counts
 	// Overdue is how long its longest-due retry has been due.
 	Overdue Age `json:"overdue_seconds"`
+	// Lost counts the messages of its [Client.Losses].
+	Lost int64 `json:"lost"`
 }
 
 // State sums the consumer up in a word: paused, stopped, blocked (some message
-// is FAILED or DEAD) or ok.
+// is FAILED or DEAD), lost (a broker has dropped some) or ok.
 func (c Consumer) State() string {
 	switch {
 	case c.Paused:
@@ -34,6 +36,8 @@ func (c Consumer) State() string {
 		return "stopped"
 	case c.Failed+c.Dead > 0:
 		return "blocked"
+	case c.Lost > 0:
+		return "lost"
 	}
 	return "ok"
 }
@@ -71,6 +75,10 @@ func readConsumers(tx *opsdb.Tx, now time.Time) ([]Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
+	losses, err := readLosses(tx)
+	if err != nil {
+		return nil, err
+	}
 	groups, err := opsdb.Structs[struct {
 		Consumer, Status string
 		Events           int64
@@ -80,6 +88,11 @@ func readConsumers(tx *opsdb.Tx, now time.Time) ([]Consumer, error) {
 		FROM @schema@.inbox_parked GROUP BY 1, 2`, nil)
 	for i := range consumers {
 		c := &consumers[i]
+		for _, loss := range losses {
+			if loss.Consumer == c.Name {
+				c.Lost += loss.Messages()
+			}
+		}
 		for _, group := range groups {
 			if group.Consumer == c.Name {
 				counts := countOf(group.Status, group.Events)

@@ -15,6 +15,7 @@ type Loss struct {
 	Broker   string `json:"broker"`
 	Topic    string `json:"topic"`
 	// Partition, FirstOffset and LastOffset say which messages, both ends included.
+	// Each is -1 if it is not known; without LastOffset, there may have been none.
 	Partition   int32 `json:"partition"`
 	FirstOffset int64 `json:"first_offset"`
 	LastOffset  int64 `json:"last_offset"`
@@ -26,19 +27,23 @@ type Loss struct {
 	FoundAt   time.Time  `json:"found_at"`
 }
 
-// Messages is the number of offsets that the loss spans.
+// Messages is the number of offsets that the loss spans, or 1 if that is not known.
 func (l Loss) Messages() int64 { return max(l.LastOffset-l.FirstOffset+1, 1) }
 
 // Losses returns the losses that have not been dismissed, oldest first.
 func (c *Client) Losses(ctx context.Context) ([]Loss, error) {
 	var losses []Loss
 	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
-		losses, err = opsdb.Structs[Loss](tx, `
-			SELECT id, consumer, broker, topic, broker_partition AS partition, first_offset, last_offset, cause, sent_since, sent_until, found_at
-			FROM @schema@.inbox_loss ORDER BY id`, nil)
+		losses, err = readLosses(tx)
 		return err
 	})
 	return losses, wrap("losses", err)
+}
+
+func readLosses(tx *opsdb.Tx) ([]Loss, error) {
+	return opsdb.Structs[Loss](tx, `
+		SELECT id, consumer, broker, topic, broker_partition AS partition, first_offset, last_offset, cause, sent_since, sent_until, found_at
+		FROM @schema@.inbox_loss ORDER BY id`, nil)
 }
 
 // DismissLoss ends a loss's finding and alert, once its events have been replayed

@@ -79,6 +79,10 @@ func (p *page) consumers(consumers []ops.Consumer) {
 		p.row(c.Name, c.State(), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled), moment(c.LastProcessedAt))
 	}
 	for _, c := range consumers {
+		if c.Lost > 0 {
+			p.section()
+			p.linef("%s: a broker has dropped messages that it had not read; to see what to replay, run: postern reconcile", c.Name)
+		}
 		if c.Stranded() {
 			p.section()
 			p.linef("%s: no instance runs to handle its parked messages; if it has a new name, run: postern inbox rename OLD NEW", c.Name)

@@ -16,19 +16,24 @@ func lostMessages(ctx context.Context, p *pass) ([]ops.Finding, error) {
 	findings := make([]ops.Finding, len(losses))
 	stamp := func(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 	for i, l := range losses {
-		span := "up to " + stamp(l.SentUntil)
-		replay := []string{"replay", "--topic", l.Topic, "--by-delivery", "--until", stamp(l.SentUntil.Add(sendSkew))}
+		span, replay := "up to "+stamp(l.SentUntil), []string{"replay", "--topic", l.Topic}
 		if l.SentSince != nil {
-			replay = append(replay, "--since", stamp(l.SentSince.Add(-sendSkew)))
+			replay = append(replay, "--by-delivery", "--since", stamp(l.SentSince.Add(-sendSkew)))
 			span = "between " + stamp(*l.SentSince) + " and " + stamp(l.SentUntil)
+		}
+		verb, place := "may have", fmt.Sprintf("topic %q", l.Topic)
+		if l.LastOffset >= 0 {
+			verb, place = "has", fmt.Sprintf("%s, partition %d, offsets %d to %d", place, l.Partition, l.FirstOffset, l.LastOffset)
+		} else if l.Partition >= 0 {
+			place = fmt.Sprintf("%s, partition %d, from offset %d", place, l.Partition, l.FirstOffset)
 		}
 		findings[i] = ops.Finding{
 			Subject: l.Consumer, Count: l.Messages(),
-			Summary: fmt.Sprintf("the consumer %q has missed messages that %s dropped (%s): topic %q, partition %d, offsets %d to %d, sent %s",
-				l.Consumer, l.Broker, l.Cause, l.Topic, l.Partition, l.FirstOffset, l.LastOffset, span),
-			NextStep: "On each producer's database, run " +
-				p.command(append(replay, "--reason", "WHY")...) +
-				"; consumers drop what they already have. Then, on this one, run " +
+			Summary: fmt.Sprintf("the consumer %q %s missed messages that %s dropped (%s): %s, sent %s", l.Consumer, verb, l.Broker, l.Cause, place, span),
+			// What Debezium sends is dated when a relay learns of it, which may be much later.
+			NextStep: "On each producer's database, run " + p.command(append(replay, "--reason", "WHY")...) +
+				"; consumers drop what they already have. Unless Debezium delivers the route, --until " + stamp(l.SentUntil.Add(sendSkew)) +
+				" sends less. Then, on this one, run " +
 				p.command("inbox", "dismiss-loss", fmt.Sprint(l.ID), "--reason", "WHY") + ".",
 		}
 	}

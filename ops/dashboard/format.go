@@ -71,7 +71,7 @@ func tone(word string) string {
 		return "good"
 	case "dead", "outage", "unserved", "misrouted", "stopped":
 		return "bad"
-	case "failed", "held", "blocked", "paused":
+	case "failed", "held", "blocked", "lost", "paused":
 		return "warn"
 	case "pending", "publishing", "scheduled":
 		return "info"

@@ -107,14 +107,6 @@ func (o observation) read(ctx context.Context, client *ops.Client) error {
 	if err != nil {
 		return err
 	}
-	losses, err := client.Losses(ctx)
-	if err != nil {
-		return err
-	}
-	lost := map[string]int64{}
-	for _, l := range losses {
-		lost[l.Consumer] += l.Messages()
-	}
 	for _, r := range status.Routes {
 		o := o.with("route", r.Name)
 		o.with("state", r.State()).set(o.routeState, 1)
@@ -137,7 +129,7 @@ func (o observation) read(ctx context.Context, client *ops.Client) error {
 		o.with("state", c.State()).set(o.consumerState, 1)
 		o.counts(o.consumerEvents, c.Counts, false)
 		o.set(o.consumerParked, c.OldestParked.Seconds())
-		o.set(o.consumerLost, float64(lost[c.Name]))
+		o.set(o.consumerLost, float64(c.Lost))
 	}
 	for _, run := range runs {
 		o := o.with("check", run.Name)
