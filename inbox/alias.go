@@ -65,6 +65,13 @@ func mayDifferFromFormat1(m *Message) bool {
 	})
 }
 
+// namedByFormat1 reports whether m is a webhook that format 1 parked under its
+// handler's Sender. Its last headers then outrank whatever the sender wrote.
+func namedByFormat1(m *Message) bool {
+	n := len(m.Headers)
+	return m.Receipt.System == "webhook" && n >= 2 && m.Headers[n-2].Name == "ce-source" && m.Headers[n-1].Name == "ce-id"
+}
+
 // processResolved is process, once each task has the name that it is known by.
 func (r *run) processResolved(ctx context.Context, batch []*task) report {
 	if err := r.store.resolveAliases(ctx, batch); err != nil && ctx.Err() == nil {

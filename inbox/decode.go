@@ -62,8 +62,13 @@ func (d *decoder) read(m *Message) error {
 	e := &d.event
 	e.Payload = m.Body
 	var err error
-	if contentType := m.contentType(); wire.Structured(contentType) && (!d.format1 || e.ID == "") {
-		err = d.readStructured(contentType, m.Body)
+	named := namedByFormat1(m)
+	// Such a webhook has a ContentType of its own once its envelope is unwrapped.
+	if contentType := m.contentType(); wire.Structured(contentType) && (!d.format1 || e.ID == "") && (!named || m.ContentType == "") {
+		source, id := e.Source, e.ID
+		if err = d.readStructured(contentType, m.Body); named {
+			e.Source, e.ID = source, id
+		}
 	} else {
 		e.ContentType = cmp.Or(contentType, e.ContentType)
 	}
@@ -88,10 +93,19 @@ func (d *decoder) readStructured(contentType string, body []byte) error {
 	if !wire.IsEnvelope(contentType) {
 		return errors.New("of the structured CloudEvents formats, only a single event in JSON is supported")
 	}
-	envelope, err := wire.ReadEnvelope(body)
-	d.event.Payload, d.event.ContentType = envelope.Data, ""
+	e := &d.event
+	// Postern's headers say when it had the event, however old its envelope is.
+	var due time.Time
+	if d.version != "" {
+		due = cmp.Or(e.AvailableAt, e.OccurredAt)
+	}
+	envelope, err := wire.ReadEnvelope(wire.TrimBOM(body))
+	e.Payload, e.ContentType = envelope.Data, ""
 	for name, value := range envelope.Attributes {
 		d.attribute(name, value)
+	}
+	if due.After(e.AvailableAt) {
+		e.AvailableAt = due
 	}
 	return err
 }

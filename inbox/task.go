@@ -75,21 +75,24 @@ func (r *run) newTask(claim context.Context, m Message) *task {
 
 func (r *run) read(t *task, m Message) {
 	t.message = m
-	t.event, t.undecodable = r.decode(m)
-	t.event.Source = cmp.Or(t.event.Source, r.cfg.DefaultSource)
-	if strings.TrimSpace(t.event.ID) == "" {
-		t.event.ID = ""
-		t.undecodable = cmp.Or(t.undecodable, errNoID)
-	}
+	t.event, t.undecodable = r.cfg.decode(m)
 }
 
-func (r *run) decode(m Message) (e core.Event, err error) {
+// Decode returns the event that the consumer makes of m, with its [Config.Decode]
+// and DefaultSource. With an error, it would park m under as much as is returned.
+func (c *Consumer) Decode(m Message) (core.Event, error) { return c.cfg.decode(m) }
+
+func (c *Config) decode(m Message) (e core.Event, err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = errors.New("Decode: " + text.Panic(value))
 		}
+		e.Source = cmp.Or(e.Source, c.DefaultSource)
+		if strings.TrimSpace(e.ID) == "" {
+			e.ID, err = "", cmp.Or(err, errNoID)
+		}
 	}()
-	return r.cfg.Decode(m)
+	return c.Decode(m)
 }
 
 func (r *run) handling(t *task) Handling {

@@ -38,6 +38,10 @@ func IsEnvelope(contentType string) bool {
 	return media == EnvelopeType || media == structuredType
 }
 
+// TrimBOM drops the byte order mark that some senders put before JSON, and that
+// RFC 8259 lets a reader ignore.
+func TrimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\ufeff")) }
+
 // Envelope is one event in structured JSON mode.
 type Envelope struct {
 	// Attributes has lower-case names.

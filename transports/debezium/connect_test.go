@@ -109,6 +109,9 @@ func recordsAreTheRelays(t *testing.T, server *testenv.Postgres, connect *testen
 			require.Equal(t, want.Partition, got.Partition)
 		}
 		require.Equal(t, meaning(t, want), meaning(t, got))
+		due, err := time.Parse(time.RFC3339Nano, kafkatest.Headers(got)["ce_duetime"])
+		require.NoError(t, err)
+		require.WithinDuration(t, time.Now(), due, 10*time.Minute, "a backdated event must not look old")
 	}
 }
 

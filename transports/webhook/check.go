@@ -6,12 +6,13 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/wire"
 )
 
 // checkMessage refuses a message that no HTTP request can carry.
 func checkMessage(m *core.Message) error {
 	for name, value := range m.Headers {
-		if isAttribute(name) {
+		if isAttribute(wire.Rename(name, attributePrefix)) {
 			value = "" // It is sent percent-encoded.
 		}
 		if err := checkHeader(name, value); err != nil {

@@ -23,15 +23,16 @@ const (
 	defaultTimeout = 25 * time.Second
 )
 
-// HandlerConfig configures [NewHandler]. Secret is required, and either Sources
-// or Sender.
+// HandlerConfig configures [NewHandler]. Secret is required, and Sources or
+// Sender.
 type HandlerConfig struct {
 	// Secret is the sender's signing secret. To rotate, give both secrets,
 	// separated by a space or a comma. Give each sender a handler of its own.
 	Secret string
 	// Sources are the sources that a [Transport] with this secret may send as.
 	// Events are deduplicated by source, so a sender that could use another's
-	// could pose as it, and suppress its events.
+	// could pose as it, and suppress its events. Beside Sender, they are the
+	// other sources that the consumer's own Decode may give its events.
 	Sources []string
 	// Tenants are the tenants that the sender's events may name. By default they
 	// may name none. AnyTenant admits all, for a sender that serves every tenant.
@@ -74,10 +75,10 @@ func NewHandler(consumer *inbox.Consumer, cfg HandlerConfig) (http.Handler, erro
 		err = errors.New("the consumer is nil")
 	case cfg.TrustHeaders && cfg.Sender == "":
 		err = errors.New("TrustHeaders needs Sender")
-	case (cfg.Sender == "") == (len(cfg.Sources) == 0):
+	case cfg.Sender == "" && len(cfg.Sources) == 0:
 		err = errors.New("set either HandlerConfig.Sources, to the Source of a Postern sender, or Sender, to a name for any other; " +
 			"if its events have tenants, set Tenants or AnyTenant too")
-	case slices.Contains(cfg.Sources, "") || slices.Contains(cfg.Tenants, ""):
+	case cfg.Sender == "" && slices.Contains(cfg.Sources, "") || slices.Contains(cfg.Tenants, ""):
 		err = errors.New("HandlerConfig.Sources or Tenants holds an empty name")
 	case cfg.AnyTenant && len(cfg.Tenants) > 0:
 		err = errors.New("both HandlerConfig.Tenants and AnyTenant are set; choose one")
@@ -92,7 +93,7 @@ func NewHandler(consumer *inbox.Consumer, cfg HandlerConfig) (http.Handler, erro
 	}
 	cfg.Sources, cfg.Tenants = slices.Clone(cfg.Sources), slices.Clone(cfg.Tenants)
 	if cfg.Sender != "" {
-		cfg.Sources = []string{cfg.Sender}
+		cfg.Sources = append(cfg.Sources, cfg.Sender)
 	}
 	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, defaultMaxBodyBytes)
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
@@ -153,10 +154,13 @@ func tooLarge(limit int64) *refusal {
 // admit judges the event as the inbox will read it, so that no header or envelope
 // can say one thing here and another there.
 func (h *handler) admit(m inbox.Message) *refusal {
-	e, _ := inbox.Decode(m) // The inbox parks a bad event under what could be read of it.
+	e, _ := h.consumer.Decode(m) // The inbox parks a bad event under what could be read of it.
+	if e.ID == "" {              // It would be parked, and may be retried with another Decode.
+		e, _ = inbox.Decode(m)
+	}
 	switch {
 	case !slices.Contains(h.cfg.Sources, e.Source):
-		return &refusal{http.StatusForbidden, "the event's source is not among the receiver's Sources"}
+		return &refusal{http.StatusForbidden, "the event's source, as the receiver decodes it, is not among its Sources"}
 	case e.Tenant != "" && !h.cfg.AnyTenant && !slices.Contains(h.cfg.Tenants, e.Tenant):
 		return &refusal{http.StatusForbidden, "the event's tenant is not among the receiver's Tenants"}
 	}

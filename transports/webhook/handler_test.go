@@ -42,11 +42,13 @@ type receiver struct {
 	events []core.Event
 }
 
-func newReceiver(t *testing.T) *receiver {
+func newReceiver(t *testing.T) *receiver { return newDecodingReceiver(t, nil) }
+
+func newDecodingReceiver(t *testing.T, decode func(inbox.Message) (core.Event, error)) *receiver {
 	o := outboxtest.New(t)
 	rc := &receiver{t: t, url: o.URL}
 	var err error
-	rc.consumer, err = inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "receiver", Logger: testenv.Logger(t)},
+	rc.consumer, err = inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "receiver", Decode: decode, Logger: testenv.Logger(t)},
 		func(_ context.Context, _ pgx.Tx, e core.Event) error {
 			switch e.Type {
 			case "Poison":
@@ -259,7 +261,7 @@ func TestBadHandlerConfigIsRefused(t *testing.T) {
 		"Secret is empty": {},
 		"not base64":      {Secret: "s3cret!"},
 		"needs Sender":    {Secret: secret, TrustHeaders: true},
-		"set either":      {Secret: secret, Sender: "a", Sources: []string{"a"}},
+		"set either":      {Secret: secret},
 		"empty name":      {Secret: secret, Sources: []string{""}},
 		"choose one":      {Secret: secret, Sender: "a", Tenants: []string{"a"}, AnyTenant: true},
 		"MaxBodyBytes":    {Secret: secret, Sender: "a", MaxBodyBytes: -1},

@@ -1,6 +1,7 @@
 package webhook_test
 
 import (
+	"encoding/json"
 	"net/http"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/testenv"
 	"github.com/postern/postern/transports/webhook"
 )
@@ -166,4 +168,56 @@ func TestOneSenderCannotSendAsAnother(t *testing.T) {
 	require.Equal(t, 204, status(shop, capture(t, webhook.TransportConfig{Secret: secret}, ours).build()))
 	require.Equal(t, 204, status(bank, capture(t, webhook.TransportConfig{Secret: otherSecret}, theirs).build()))
 	assert.Len(t, rc.take(), 2)
+}
+
+func TestSenderIsJudgedAsTheConsumerDecodes(t *testing.T) {
+	t.Parallel()
+	rc := newDecodingReceiver(t, func(m inbox.Message) (core.Event, error) {
+		var e core.Event
+		return e, json.Unmarshal(m.Body, &e)
+	})
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner", Tenants: []string{"acme"}})
+	assert.Equal(t, 403, sendAs(t, h, "1", `{"ID":"1","Source":"bank"}`))
+	assert.Equal(t, 403, sendAs(t, h, "2", `{"ID":"2","Source":"partner","Tenant":"globex"}`))
+	assert.Equal(t, 403, sendAs(t, h, "3", `{"ID":"3"}`))
+	assert.Equal(t, 204, sendAs(t, h, "4", `{"ID":"4","Source":"partner","Tenant":"acme"}`))
+	assert.Equal(t, 204, sendAs(t, h, "5", `not JSON`), "it is parked, and can pass for no event")
+	assert.Equal(t, []string{"4"}, rc.takeIDs())
+
+	h = rc.handler(webhook.HandlerConfig{Sender: "partner", Sources: []string{"partner/eu", ""}})
+	assert.Equal(t, 204, sendAs(t, h, "6", `{"ID":"6","Source":"partner/eu"}`))
+	assert.Equal(t, 204, sendAs(t, h, "7", `{"ID":"7"}`))
+	assert.Equal(t, []string{"6", "7"}, rc.takeIDs())
+}
+
+func TestWebhookParkedByFormat1KeepsItsSenderAndID(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	const envelope = `{"specversion":"1.0","id":"theirs","source":"bank","type":"Paid","data":{"n":1}}`
+	for _, test := range []struct{ id, sealed, wantType, wantPayload string }{
+		{"beside", `{"broker":"webhook","headers":[["Ce-Type","Paid"],["content-type","` + structured + `"],["ce-source","partner"],["ce-id","beside"]]}`, "Paid", `{"n":1}`},
+		{"nested", `{"broker":"webhook","content_type":"` + structured + `","headers":[["ce_type","Seen"],["ce-source","partner"],["ce-id","nested"]]}`, "Seen", envelope},
+	} {
+		require.Equal(t, 204, sendAs(t, rc.handler(webhook.HandlerConfig{Sender: "partner"}), test.id, `{"type":"Poison"}`))
+		testenv.Exec(t, rc.url, `UPDATE postern.inbox_parked SET envelope = $1, payload = $2, status = 'FAILED', next_attempt_at = now() WHERE event_id = $3`,
+			test.sealed, []byte(envelope), test.id)
+		var got []core.Event
+		testenv.Eventually(t, "the retry", func() bool { got = rc.take(); return len(got) > 0 })
+		assert.Equal(t, []string{"partner", test.id, test.wantType, test.wantPayload}, []string{got[0].Source, got[0].ID, got[0].Type, string(got[0].Payload)})
+	}
+}
+
+func TestByteOrderMarkHidesNoTypeOrEnvelope(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner"})
+	const plain, envelope = "\ufeff" + `{"type":"Paid"}`, "\ufeff" + `{"specversion":"1.0","type":"Paid","data":{"n":1}}`
+	require.Equal(t, 204, sendAs(t, h, "1", plain))
+	require.Equal(t, 204, sendAs(t, h, "2", envelope, "content-type", "application/json"))
+	require.Equal(t, 204, sendAs(t, h, "3", envelope, "content-type", structured))
+	var got []string
+	for _, e := range rc.take() {
+		got = append(got, e.Type+" "+string(e.Payload))
+	}
+	assert.Equal(t, []string{"Paid " + plain, `Paid {"n":1}`, `Paid {"n":1}`}, got)
 }

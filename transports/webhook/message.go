@@ -71,7 +71,7 @@ func (h *handler) name(m *inbox.Message, sent string, fromPostern bool) (*wire.A
 // format1Payload returns what format 1 took for a structured event's payload, if
 // that may not have been its decoded data.
 func format1Payload(m *inbox.Message) []byte {
-	if len(m.Headers) > 0 {
+	if len(m.Headers) > 0 || len(wire.TrimBOM(m.Body)) < len(m.Body) {
 		return m.Body
 	}
 	if bytes.Contains(m.Body, []byte(wire.DataEncoding)) {
@@ -102,7 +102,7 @@ func readBody(m *inbox.Message) {
 		SpecVersion string `json:"specversion"`
 		Type        string `json:"type"`
 	}
-	_ = json.Unmarshal(m.Body, &body) // Any other body is an event without a type.
+	_ = json.Unmarshal(wire.TrimBOM(m.Body), &body) // Any other body is an event without a type.
 	if body.SpecVersion != "" || wire.Structured(m.ContentType) {
 		m.ContentType = wire.EnvelopeType
 	} else {
