@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
@@ -109,4 +110,12 @@ func TestReturnedMessageDoesNotPoseAsItsCause(t *testing.T) {
 	publish(newMessage("2", envelope, "content-type", "application/cloudevents+json"))
 	assert.Equal(t, []string{"shop invoices application/json acme", "shop invoices application/json"},
 		column(t, url, `SELECT concat_ws(' ', source, event_type, content_type, tenant_id) FROM postern.outbox ORDER BY position`))
+}
+
+func TestDueTimeOfAForwardedMessageDelaysNothing(t *testing.T) {
+	t.Parallel()
+	var tx coretest.Tx
+	due := time.Now().Add(time.Hour).Format(time.RFC3339) // by a clock that is ahead
+	require.NoError(t, newOutbox().Publisher(t.Context(), &tx).Publish("orders", newMessage("1", `{}`, "ce_time", "2020-01-02T03:04:05Z", "ce_duetime", due)))
+	assert.Zero(t, tx.Messages()[0].AvailableAt)
 }

@@ -83,6 +83,7 @@ func toEvent(topic string, msg *message.Message) (core.Event, error) {
 		e.ID = cmp.Or(msg.UUID, core.NewID())
 	}
 	e.Type = cmp.Or(e.Type, msg.Metadata[cqrsName], topic)
+	e.AvailableAt = time.Time{} // A duetime says when another sender had it, and asks for no delay.
 	if e.ContentType == "" && !json.Valid(e.Payload) {
 		e.ContentType = "application/octet-stream"
 	}

@@ -1,13 +1,17 @@
 package watermill
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/postern/postern/core"
 )
 
 // Watermill's clients do not tell their settings, so these are read by reflection.
@@ -18,6 +22,10 @@ const (
 	amqpPackage  = "github.com/ThreeDotsLabs/watermill-amqp"
 	// maxDecorators ends the search where clients refer to each other.
 	maxDecorators = 8
+	// maxMetadataBytes is more than an event's key, attributes and headers come to in a record.
+	maxMetadataBytes = 512 << 10
+	// recordVersion is the first format of Kafka's records to have headers.
+	recordVersion = 2
 )
 
 // checkPublisher refuses a publisher that is known to lose or reorder what it has
@@ -25,15 +33,15 @@ const (
 func checkPublisher(publisher message.Publisher) error {
 	return eachClient[message.Publisher](reflect.ValueOf(publisher), maxDecorators, func(client reflect.Value) error {
 		config := field(client, "config")
-		switch path := client.Type().PkgPath(); {
-		case strings.HasPrefix(path, kafkaPackage):
+		switch {
+		case from(kafkaPackage, client):
 			if acks := field(config, "OverwriteSaramaConfig", "Producer", "RequiredAcks"); acks.CanInt() && acks.Int() != int64(sarama.WaitForAll) {
 				return errors.New("the Kafka publisher loses messages when a leader fails; set Producer.RequiredAcks to sarama.WaitForAll in its OverwriteSaramaConfig")
 			}
 			if marshaler := field(config, "Marshaler"); marshaler.IsValid() && marshaler.Type() == reflect.TypeFor[kafka.DefaultMarshaler]() {
 				return errors.New("the Kafka publisher sets no key, and so keeps no order; set its Marshaler to kafka.NewWithPartitioningMarshaler(watermill.PartitionKey)")
 			}
-		case strings.HasPrefix(path, amqpPackage):
+		case from(amqpPackage, client):
 			if is(false, field(config, "Publish", "ConfirmDelivery")) && is(false, field(config, "Publish", "Transactional")) {
 				return errors.New("the AMQP publisher does not wait for the broker; set its Publish.ConfirmDelivery")
 			}
@@ -45,19 +53,51 @@ func checkPublisher(publisher message.Publisher) error {
 	})
 }
 
+// sizeCheck returns the [core.Traits.Check] of a watermill-kafka publisher. It is nil
+// for any other, and where a decorator or a marshaler may shrink the payload.
+func sizeCheck(publisher message.Publisher, attributes []string) func(*core.Message) error {
+	client := indirect(reflect.ValueOf(publisher))
+	setting := field(client, "config", "OverwriteSaramaConfig", "Producer", "MaxMessageBytes")
+	if !from(kafkaPackage, client) || !from(kafkaPackage, field(client, "config", "Marshaler")) || !setting.CanInt() {
+		return nil
+	}
+	limit := int(setting.Int())
+	return func(m *core.Message) error {
+		if len(m.Payload) < limit-maxMetadataBytes {
+			return nil
+		}
+		record, err := kafka.DefaultMarshaler{}.Marshal(m.Topic, toMessage(m, attributes))
+		if err != nil {
+			return err
+		}
+		record.Key = sarama.StringEncoder(cmp.Or(m.Key, m.ID))
+		if size := record.ByteSize(recordVersion); size > limit {
+			return fmt.Errorf("watermill: the record is %d bytes with its key and metadata; the publisher's Producer.MaxMessageBytes is %d", size, limit)
+		}
+		return nil
+	}
+}
+
 // checkSubscriber refuses a subscriber that is known to skip messages.
 func checkSubscriber(subscriber message.Subscriber) error {
 	return eachClient[message.Subscriber](reflect.ValueOf(subscriber), maxDecorators, func(client reflect.Value) error {
 		config := field(client, "config")
-		switch path := client.Type().PkgPath(); {
-		case strings.HasPrefix(path, kafkaPackage):
+		switch {
+		case from(kafkaPackage, client):
 			if start := field(config, "OverwriteSaramaConfig", "Consumer", "Offsets", "Initial"); start.CanInt() && start.Int() == sarama.OffsetNewest {
 				return errors.New("the Kafka subscriber skips what is sent, while it is away, to a partition that it has no offset for; " +
 					"set Consumer.Offsets.Initial to sarama.OffsetOldest in its OverwriteSaramaConfig")
 			}
-		case strings.HasPrefix(path, amqpPackage):
+		case from(amqpPackage, client):
 			if is(true, field(config, "Consume", "NoRequeueOnNack")) {
 				return errors.New("the AMQP subscriber drops the messages that are unfinished at a stop; turn its Consume.NoRequeueOnNack off")
+			}
+			switch kind := entry(field(config, "Queue", "Arguments"), "x-queue-type"); {
+			case kind == "stream":
+				return errors.New("a stream keeps no position for the AMQP subscriber, which skips what is sent while it is away; use a classic queue")
+			case kind == "quorum" && from(amqpPackage, field(config, "Marshaler")):
+				return errors.New("the AMQP subscriber cannot read a message that a quorum queue delivers again, and nacks it until the queue drops it; " +
+					"use a classic queue, or Postern's rabbitmq.Source")
 			}
 		}
 		return nil
@@ -99,6 +139,22 @@ func indirect(v reflect.Value) reflect.Value {
 		v = v.Elem()
 	}
 	return v
+}
+
+// from reports whether v is of a type that a module declares.
+func from(module string, v reflect.Value) bool {
+	return v.IsValid() && strings.HasPrefix(v.Type().PkgPath(), module)
+}
+
+// entry returns the string that a table has under a key.
+func entry(table reflect.Value, key string) string {
+	if table.Kind() != reflect.Map || table.Type().Key() != reflect.TypeFor[string]() {
+		return ""
+	}
+	if value := indirect(table.MapIndex(reflect.ValueOf(key))); value.Kind() == reflect.String {
+		return value.String()
+	}
+	return ""
 }
 
 func is(want bool, v reflect.Value) bool { return v.Kind() == reflect.Bool && v.Bool() == want }

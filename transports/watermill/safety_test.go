@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/core/coretest"
 	"github.com/postern/postern/internal/testenv"
 	"github.com/postern/postern/transports/watermill"
 )
@@ -39,7 +41,16 @@ func TestClientsThatLoseMessagesAreRefused(t *testing.T) {
 			assert.ErrorContains(t, err, want)
 		}
 	}
+	queueOfType := func(kind string) message.Subscriber {
+		config := wmamqp.NewDurableQueueConfig(url)
+		config.Queue.Arguments = map[string]any{"x-queue-type": kind}
+		return must(wmamqp.NewSubscriber(config, wm.NopLogger{}))
+	}
+	_, err := watermill.NewSource(closing(t, queueOfType("classic")), watermill.SourceConfig{Topics: []string{"orders"}})
+	assert.NoError(t, err)
 	for want, subscriber := range map[string]message.Subscriber{
+		"a quorum queue":  queueOfType("quorum"),
+		"a stream":        queueOfType("stream"),
 		"OffsetOldest":    must(wmkafka.NewSubscriber(wmkafka.SubscriberConfig{Brokers: brokers, Unmarshaler: wmkafka.DefaultMarshaler{}}, wm.NopLogger{})),
 		"NoRequeueOnNack": must(wmamqp.NewSubscriber(durable, wm.NopLogger{})),
 	} {
@@ -68,4 +79,17 @@ func TestMessageAcknowledgedEarlyIsHandledAndReported(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"1"}, column(t, url, `SELECT id FROM effect`))
 	assert.ErrorContains(t, once.Ready(), "InstantAck")
+}
+
+func TestEnqueueRefusesWhatTheKafkaPublisherWould(t *testing.T) {
+	t.Parallel()
+	publisher := closing(t, must(kafkaPublisher(testenv.KafkaBrokers(t))))
+	enqueue := func(p message.Publisher, size int) error {
+		route := core.Route{Name: "out", Transport: must(watermill.NewTransport(p, watermill.TransportConfig{}))}
+		return newOutbox(route).Publisher(t.Context(), &coretest.Tx{}).Publish("orders", message.NewMessage("1", make([]byte, size)))
+	}
+	assert.NoError(t, enqueue(publisher, 900_000))
+	assert.ErrorIs(t, enqueue(publisher, 2_000_000), core.ErrInvalid)
+	shrinking := must(message.MessageTransformPublisherDecorator(func(m *message.Message) { m.Payload = nil })(publisher))
+	assert.NoError(t, enqueue(shrinking, 2_000_000))
 }

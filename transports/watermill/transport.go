@@ -71,9 +71,9 @@ func NewTransport(publisher message.Publisher, cfg TransportConfig) (*Transport,
 }
 
 // Traits declares order: a key's messages are published one after another, and
-// none after a failure.
+// none after a failure. It also tells the writer a Kafka publisher's size limit.
 func (t *Transport) Traits() core.Traits {
-	return core.Traits{BatchSize: 100, Concurrency: max(4, t.config.Concurrency/8), Ordered: true}
+	return core.Traits{BatchSize: 100, Concurrency: max(4, t.config.Concurrency/8), Ordered: true, Check: sizeCheck(t.publisher, t.config.Attributes)}
 }
 
 // Publish implements [core.Transport]. It passes the publisher one message per
