@@ -44,7 +44,7 @@ func TestEnqueueRefusesExactlyWhatTheCloudEventsSDKDoes(t *testing.T) {
 		"10.0.0.5:8080", "//10.0.0.5:8080", "localhost:8080", "my_host:80", ":a", "a/b:c", "a?b:c", "a#b:c", "order service", "żółć",
 		"urn:a:50%", "50%", "50%25", "a?50%", "a#50%", "a#%41", "#", "?", "//", "///", "/", "*", "a\tb", "a\x7f", "a#\tb", "a:", "a:/50%",
 		"https://shop.example/a b?c#d", "https://a b/", "https://a:b/", "https://a:/", "https://a:1:2", "pg://a:1,b:2/c", "HTTP://u:p@h@h",
-		"http://u u@h", "http://[::1]:80/", "http://[fe80::1%25en0]", "http://[1.2.3.4]", "http://[::1", "http://a[::1]", "http://%41", "http://%C3%A9",
+		"http://u u@h", "http://[::1]:80/", "http://[fe80::1%25en0]", "http://[1.2.3.4]", "http://[::1", "//[1:2:3]", "//[::1::2]", "//[::ffff:1.2.3.4]", "//[12345::]", "http://a[::1]", "http://%41", "http://%C3%A9",
 		"http://é.example", "http://a_b", "http://a|b", "http://", "file:///a",
 	} {
 		events = append(events, core.Event{Source: source})

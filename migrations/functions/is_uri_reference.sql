@@ -15,6 +15,12 @@ BEGIN
         RETURN false;
     ELSIF path ~ ('^' || scheme || '($|[^/])') THEN -- such as a URN
         RETURN true;
+    ELSIF authority LIKE '%[%' THEN
+        BEGIN
+            PERFORM substring(authority FROM '[[]([^]%]*)')::inet;
+        EXCEPTION WHEN invalid_text_representation THEN
+            RETURN false;
+        END;
     END IF;
     RETURN path !~ bad_escape AND (path ~ ('^' || scheme) OR path !~ '^[^/]*:') AND coalesce(authority ~ (
         '^([!$%&''()*+,.0-9:;=@_a-z~-]*@)?([[][0-9a-f.]*:[0-9a-f:.]*(%25[^][@]+)?[]](:[0-9]*)?|' || host_char || '*' ||
