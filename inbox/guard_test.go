@@ -2,10 +2,12 @@ package inbox_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
@@ -180,4 +182,34 @@ func TestAHookCannotHideAFailure(t *testing.T) {
 	}
 	assert.Equal(t, inbox.Skipped, handle(t, c, message("filters", "a")))
 	assert.Empty(t, db.Effects())
+}
+
+// A driver refuses a statement under a context that has ended without telling the
+// server, so the transaction could still commit.
+func TestAHandlerThatOutlastsItsTimeoutCommitsNothing(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	c, _ := db.Start(inbox.Config{Timeout: 500 * time.Millisecond}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		_ = apply(ctx, tx, e)
+		<-ctx.Done()
+		_ = apply(ctx, tx, e)
+		return map[string]error{"skips": inbox.ErrSkip}[e.ID]
+	})
+	for _, id := range []string{"succeeds", "skips"} {
+		assert.Equal(t, inbox.Failed, handle(t, c, message(id, id)), id)
+	}
+	assert.Empty(t, db.Effects())
+	assert.Equal(t, 2, db.Count(`postern.inbox_parked WHERE last_error_code = 'handler_timeout'`))
+}
+
+func TestRowsLeftOpenAreNamedAsACause(t *testing.T) {
+	t.Parallel()
+	for _, driver := range []string{"postgres", "pgx"} {
+		db := inboxtest.New(t)
+		c, _ := inboxtest.Start(t, inbox.SQL(openSQL(t, driver, db.URL).DB), inbox.Config{}, func(ctx context.Context, tx *sql.Tx, _ core.Event) error {
+			return tx.QueryRowContext(context.WithoutCancel(ctx), `SELECT 1`).Err() // Only Scan would close it.
+		})
+		assert.Equal(t, inbox.Failed, handle(t, c, message("1", "")), driver)
+		assert.Equal(t, 1, db.Count(`postern.inbox_parked WHERE last_error_message LIKE '%left rows open%'`), driver)
+	}
 }

@@ -17,9 +17,19 @@ var (
 		Err: errors.New("the handler called runtime.Goexit")}
 )
 
-// invoke calls the handler, through the hook if there is one. A hook can fail a
-// message, or skip it unhandled, but cannot turn the handler's failure into success.
+// invoke calls the handler. One that ends after its deadline has failed, whatever it
+// says: the driver has refused its last statements without aborting the transaction.
 func (r *run) invoke(ctx context.Context, tx *transaction, t *task) error {
+	err := r.throughHook(ctx, tx, t)
+	if (err == nil || core.IsSkip(err)) && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// throughHook calls the handler, through the hook if there is one. A hook can fail a
+// message, or skip it unhandled, but cannot turn the handler's failure into success.
+func (r *run) throughHook(ctx context.Context, tx *transaction, t *task) error {
 	hook := r.cfg.Hooks.Handle
 	if hook == nil {
 		return r.protect(t, func() error { return tx.handle(ctx, t.event) })

@@ -150,7 +150,11 @@ func (tx *transaction) commit() error {
 		return err
 	}
 	err = txguard.Explain(err)
-	return &handlerError{err: err, atCommit: true, lost: dbtx.SQLState(err) == ""}
+	lost := dbtx.SQLState(err) == ""
+	if lost && !isEnding(err) {
+		err = fmt.Errorf("the connection was lost, or the handler left rows open: %w", err)
+	}
+	return &handlerError{err: err, atCommit: true, lost: lost}
 }
 
 func (tx *transaction) abort(cause error) {
