@@ -154,6 +154,7 @@ func explainRename(tx *opsdb.Tx, to string, result *Result) error {
 		result.Matched, result.Changed = 0, 0
 		return nil
 	}
+	result.Notes = append(result.Notes, "The count is of parked messages. All else that was stored has moved too.")
 	if j.Changed < j.Matched {
 		result.Notes = append(result.Notes, fmt.Sprintf("%q had finished the others, so they are not handled again.", to))
 	}

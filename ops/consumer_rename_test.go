@@ -201,7 +201,7 @@ func TestInterruptedRenameRemembersAndContinues(t *testing.T) {
 	r.Inbox.Exec(`DROP TRIGGER fail ON postern.inbox_event`)
 	again := renameConsumer(t, r.Client, "old", "new")
 	assert.Equal(t, result.Operation, again.Operation)
-	assert.Empty(t, again.Notes)
+	assert.Len(t, again.Notes, 1, "only what the count means")
 	assert.Equal(t, []string{"n1"}, r.Inbox.Effects())
 	assert.Equal(t, []string{"new 2502"}, r.Inbox.Strings(`SELECT consumer || ' ' || count(*) FROM postern.inbox_event GROUP BY consumer`))
 }

@@ -10,7 +10,7 @@ import (
 
 // Retry makes FAILED, DEAD and SCHEDULED events due now, and DISCARDED inbox
 // messages too. A filter with neither ids nor statuses leaves out the SCHEDULED
-// and DISCARDED ones, and unless it names their code, the "forgotten" ones.
+// and DISCARDED ones. Only ids or their code select the "forgotten" ones.
 func (c *Client) Retry(ctx context.Context, ch Change) (Result, error) {
 	return c.change(ctx, &retry, ch)
 }

@@ -77,7 +77,10 @@ func (c *Client) Retain(ctx context.Context, cleanup Cleanup) (Deleted, error) {
 	if cleanup.Confirm == nil || !cleanup.Confirm(below) {
 		return deleted, wrap("retention", errorf(ErrUnconfirmed, "going below a stored policy was not confirmed, so nothing has changed. %s", summary))
 	}
-	err = c.recorded(ctx, Audit{Actor: cleanup.Actor, Reason: strings.TrimSpace(cleanup.Reason + " " + summary)}, func() (int64, error) {
+	if cleanup.Reason != "" {
+		summary += " Reason: " + cleanup.Reason
+	}
+	err = c.recorded(ctx, Audit{Actor: cleanup.Actor, Reason: summary}, func() (int64, error) {
 		err := job.Sweep(ctx, rules)
 		return deleted.Outbox + deleted.Inbox + deleted.Workflow + deleted.Idempotency, err
 	})
