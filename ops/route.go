@@ -66,7 +66,11 @@ func (c *Client) RetireRoute(ctx context.Context, name string, audit Audit, conf
 		return Result{}, wrap("retire", err)
 	}
 	// No lock is held while someone makes up their mind.
-	counted, err := c.retire(ctx, name, Audit{DryRun: true}, -1)
+	var shown []int64
+	counted, err := c.retire(ctx, name, Audit{DryRun: true}, func(positions []int64) bool {
+		shown = positions
+		return true
+	})
 	switch {
 	case err != nil:
 		return counted, err
@@ -82,16 +86,24 @@ func (c *Client) RetireRoute(ctx context.Context, name string, audit Audit, conf
 	if counted.DryRun = false; counted.Matched > 0 && !confirm(counted) {
 		return counted, wrap("retire", errorf(ErrUnconfirmed, "the discard of %d was not confirmed, so nothing has changed", counted.Matched))
 	}
-	return c.retire(ctx, name, audit, counted.Matched)
+	return c.retire(ctx, name, audit, func(positions []int64) bool { return len(except(positions, shown)) == 0 })
 }
 
-func (c *Client) retire(ctx context.Context, name string, audit Audit, confirmed int64) (Result, error) {
+// except returns the positions that are not among others, which are sorted.
+func except(positions, others []int64) []int64 {
+	return slices.DeleteFunc(slices.Clone(positions), func(p int64) bool {
+		_, found := slices.BinarySearch(others, p)
+		return found
+	})
+}
+
+func (c *Client) retire(ctx context.Context, name string, audit Audit, mayDiscard func([]int64) bool) (Result, error) {
 	return c.once(ctx, "retire", audit, Scope{Filter: Filter{Route: name}}, func(tx *opsdb.Tx, result *Result) error {
 		positions, err := withdraw(tx, name, result)
 		if err != nil {
 			return err
 		}
-		if !audit.DryRun && result.Matched > confirmed {
+		if !mayDiscard(positions) {
 			return errorf(ErrRefused, "more events have arrived on %q; a writer still uses it", name)
 		}
 		return execAll(tx, opsdb.Args{"route": name, "positions": positions, "operation": result.Operation},
@@ -147,10 +159,7 @@ func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
 		return nil, err
 	}
 	slices.Sort(discards)
-	undelivered := slices.DeleteFunc(slices.Clone(positions), func(p int64) bool {
-		_, found := slices.BinarySearch(discards, p)
-		return found
-	})
+	undelivered := except(positions, discards)
 	result.Matched, result.Changed = int64(len(undelivered)), int64(len(undelivered))
 	mark := c.routes[0].HighWater
 	if len(positions) > 0 {

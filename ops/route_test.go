@@ -66,6 +66,28 @@ func withPrefix(ids []string, letter byte) (kept []string) {
 	return kept
 }
 
+func TestRetireLeavesAnEventThatTookTheCountedOnesPlace(t *testing.T) {
+	t.Parallel()
+	r := troubled(t)
+	_, err := r.Client.RetireRoute(t.Context(), "q", opstest.Audit, func(ops.Result) bool {
+		changes(t, 1, r.Client.Discard, byID(ops.Outbox, "d1"))
+		r.Put("q", "p2")
+		return true
+	})
+	require.ErrorContains(t, err, "a writer still uses it")
+	assert.Equal(t, "PENDING", r.Status("p2"))
+}
+
+func TestReplayOnARetiredRouteSaysHowItIsSent(t *testing.T) {
+	t.Parallel()
+	r := troubled(t)
+	_, err := r.Client.RetireRoute(t.Context(), "q", opstest.Audit, opstest.Yes)
+	require.NoError(t, err)
+	result, err := r.Client.Replay(t.Context(), byID(ops.Outbox, "d1"))
+	require.NoError(t, err)
+	assert.Contains(t, result.Notes[0], "postern route rename")
+}
+
 func TestRetireDiscardsOnlyWhenConfirmed(t *testing.T) {
 	t.Parallel()
 	r := troubled(t)

@@ -137,6 +137,8 @@ func obstacles(tx *opsdb.Tx, kind Kind, owners map[string]bool) (notes []string,
 	for _, r := range c.routes {
 		switch {
 		case !owners[r.Name]:
+		case !r.Served && r.Retired:
+			notes = append(notes, fmt.Sprintf("The route %q is retired; nothing is sent until `postern route rename` gives its events to another.", r.Name))
 		case !r.Served:
 			notes = append(notes, fmt.Sprintf("No relay serves the route %q; the change waits until one does.", r.Name))
 		case r.Paused:
