@@ -51,7 +51,7 @@ var erase = repair{
 		if _, err := tx.Exec(`SELECT FROM @schema@.outbox WHERE position = ANY(@positions::bigint[]) ORDER BY position FOR UPDATE`, args); err != nil {
 			return 0, err
 		}
-		changed, err := tx.Exec(`UPDATE @schema@.outbox o SET payload = '', headers = NULL, content_type = @erased
+		changed, err := tx.Exec(`UPDATE @schema@.outbox o SET payload = '', headers = NULL, tracestate = NULL, content_type = @erased
 			WHERE position = ANY(@positions::bigint[])
 			  AND NOT EXISTS (SELECT FROM @schema@.outbox_request q WHERE q.position = o.position AND q.action = 'replay')
 			  AND NOT EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position)`, args)
@@ -86,12 +86,15 @@ var erase = repair{
 
 const hasResponseSQL = `(r.response <> '' OR r.response_headers IS NOT NULL)`
 
-// remnants are the rows that hold a subject's data outside the log. Those with
-// nothing to set are deleted.
+var erasedSQL = `o.content_type = '` + erasedType + `' AND ` + subjectOutboxSQL
+
+// remnants are the other rows that hold a subject's data. Those with nothing to
+// set are deleted.
 var remnants = []struct{ table, set, where string }{
-	// Format 1 left the error of an event that it erased.
+	// Format 1 left the trace state and the error of an event that it erased.
+	{`@schema@.outbox o`, `tracestate = NULL`, `o.tracestate IS NOT NULL AND ` + erasedSQL},
 	{`@schema@.outbox_outcome d`, `last_error_message = NULL`, `d.last_error_message IS NOT NULL AND d.position IN (
-		SELECT o.position FROM @schema@.outbox o WHERE o.content_type = '` + erasedType + `' AND ` + subjectOutboxSQL + `)`},
+		SELECT o.position FROM @schema@.outbox o WHERE ` + erasedSQL + `)`},
 	{`@schema@.inbox_event e`, `last_error = NULL`, `e.last_error IS NOT NULL AND e.processed_at IS NOT NULL AND ` + subjectInboxSQL},
 	{`@schema@.inbox_discarded p`, ``, subjectMessageSQL},
 	{`@schema@.inbox_conflict p`, `payload = NULL, envelope = '{}'`, `p.envelope <> '{}' AND ` + subjectConflictSQL},

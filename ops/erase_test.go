@@ -88,6 +88,7 @@ func TestErasureLeavesItsSubjectInNoTable(t *testing.T) {
 				r.Enqueue(routes, core.Event{
 					ID: tenant, Type: "Changed", Tenant: tenant, AggregateType: "WORKFLOW", AggregateID: "17",
 					Payload: []byte(secret), Headers: map[string]string{"card": secret},
+					TraceParent: "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", TraceState: "card=" + secret,
 				})
 				r.WaitStatus(tenant, "DEAD")
 				changes(t, 2, r.Client.Discard, byFilter(ops.Filter{Statuses: []string{"dead"}}))
@@ -152,7 +153,8 @@ func TestErasureRemovesTheErrorThatFormat1Left(t *testing.T) {
 	r.WaitCounts("q", ops.Counts{})
 	changes(t, 1, r.Client.Erase, byFilter(ops.Filter{AggregateID: "a"}))
 	r.Inbox.Exec(`INSERT INTO postern.outbox_outcome (position, attempt_count, last_error_message) SELECT position, 2, 'CARD4111' FROM postern.outbox`)
-	changes(t, 1, r.Client.Erase, byFilter(ops.Filter{AggregateID: "a"}))
+	r.Inbox.Exec(`UPDATE postern.outbox SET tracestate = 'card=CARD4111'`)
+	changes(t, 2, r.Client.Erase, byFilter(ops.Filter{AggregateID: "a"}))
 	assert.Empty(t, tablesWith(r, "CARD4111"))
 }
 
