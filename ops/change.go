@@ -86,6 +86,8 @@ type repair struct {
 	check  func(*opsdb.Tx, Filter) (int64, error)
 	apply  func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error)
 	finish func(*opsdb.Tx, Filter) (int64, error)
+	// verify fails a change that is finished and has not reached its goal.
+	verify func(*opsdb.Tx, Filter) error
 }
 
 func (r *repair) validate(ch Change) (Filter, error) {
@@ -183,10 +185,16 @@ func (c *Client) change(ctx context.Context, r *repair, ch Change) (Result, erro
 	}
 	if err == nil && result.Repeat {
 		err = c.explainRepeat(ctx, &result)
-	} else if err == nil && result.Changed < result.Matched {
-		result.Notes = append(result.Notes, "The others had moved on since the count, or already awaited the same repair.")
+	} else if err == nil {
+		result.explainShortfall()
 	}
 	return result, wrap(r.name, err)
+}
+
+func (r *Result) explainShortfall() {
+	if r.Changed < r.Matched && repairs[r.Action] != nil {
+		r.Notes = append(r.Notes, "The others had moved on since the count, or already awaited the same repair.")
+	}
 }
 
 // countAndBegin counts a change's events, has them confirmed, and records it.
@@ -279,7 +287,9 @@ func (c *Client) explainRepeat(ctx context.Context, result *Result) error {
 // nil. Each batch locks the record and stores its progress there, so an
 // interruption or a second caller repeats nothing.
 func (c *Client) carryOut(ctx context.Context, result *Result, events selection, progress func(Result)) error {
-	for j := (job{Scope: Scope{Unfinished: true}}); j.Unfinished; {
+	j := job{Scope: Scope{Unfinished: true}}
+	var verify func(*opsdb.Tx, Filter) error
+	for j.Unfinished {
 		err := c.db.Retry(ctx, func(tx *opsdb.Tx) (err error) {
 			result.Action, j, err = lockJob(tx, result.Operation)
 			if err == nil && j.Unfinished && j.Rename != nil {
@@ -296,7 +306,7 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 					return err
 				}
 			}
-			j.events = events
+			j.events, verify = events, r.verify
 			return r.step(tx, result.Operation, &j)
 		})
 		if errors.Is(err, ErrNotFound) {
@@ -309,7 +319,10 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 			progress(*result)
 		}
 	}
-	return nil
+	if verify == nil {
+		return nil
+	}
+	return c.db.Read(ctx, func(tx *opsdb.Tx) error { return verify(tx, j.Filter) })
 }
 
 // step carries out a job's next batch.
@@ -348,6 +361,9 @@ func (c *Client) Continue(ctx context.Context, operation int64, progress func(Re
 	err := c.carryOut(ctx, &result, nil, progress)
 	if err == nil {
 		err = c.await(ctx, &result, 0)
+	}
+	if err == nil {
+		result.explainShortfall()
 	}
 	return result, wrap("continue", err)
 }

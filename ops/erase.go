@@ -27,7 +27,7 @@ func (c *Client) Erase(ctx context.Context, ch Change) (Result, error) {
 
 var erase = repair{
 	name: "erase", statuses: map[Kind][]string{Outbox: {published, discarded}},
-	skip: replay.skip, notes: scopeNotes,
+	skip: replay.skip, notes: scopeNotes, verify: requireErased,
 	check: func(tx *opsdb.Tx, f Filter) (others int64, err error) {
 		if err := requireErasable(tx, f); err != nil {
 			return 0, err
@@ -145,6 +145,18 @@ func requireErasable(tx *opsdb.Tx, f Filter) error {
 		}
 	}
 	return nil
+}
+
+// requireErased reports the events that an erasure left, because they came after
+// its count or were being replayed as it passed them.
+func requireErased(tx *opsdb.Tx, f Filter) error {
+	args := subjectArgs(f)
+	args["erased"] = erasedType
+	left, err := opsdb.Values[string](tx, `SELECT o.id FROM @schema@.outbox o WHERE o.content_type <> @erased AND `+subjectOutboxSQL+` LIMIT 1`, args)
+	if len(left) > 0 {
+		return errorf(ErrRefused, "the rest is erased, but event %q, and maybe others, came or was replayed after the count; erase again", left[0])
+	}
+	return err
 }
 
 // requireDelivered refuses a subject that has an event whose payload is still needed.

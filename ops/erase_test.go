@@ -225,3 +225,22 @@ func TestErasureAsksAboutACommandWithAScopeAndNoTenant(t *testing.T) {
 	changes(t, 2, r.Client.Erase, byFilter(ops.Filter{Tenant: "acme", Scopes: []string{"user 7"}}))
 	assert.Equal(t, []string{"globex"}, r.Inbox.Strings(`SELECT tenant_id FROM postern.idempotency_record WHERE response <> ''`))
 }
+
+func TestErasureSaysWhatCameAfterItsCount(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Put("q", "a1")
+	r.Serve("q")
+	r.WaitStatus("a1", "PUBLISHED")
+	change := byFilter(ops.Filter{AggregateID: "a"})
+	change.Confirm = func(ops.Result) bool {
+		r.Put("q", "a2")
+		r.WaitStatus("a2", "PUBLISHED")
+		return true
+	}
+	result, err := r.Client.Erase(t.Context(), change)
+	require.ErrorIs(t, err, ops.ErrRefused)
+	require.ErrorContains(t, err, `"a2"`)
+	assert.EqualValues(t, 1, result.Changed)
+	changes(t, 1, r.Client.Erase, byFilter(change.Filter))
+}
