@@ -96,6 +96,18 @@ func TestAFormerNameGivenLateStillBringsItsEvents(t *testing.T) {
 	require.Equal(t, 1, next.tried("b1"))
 }
 
+func TestAFormerNameMustBeTakenBackFromDebezium(t *testing.T) {
+	t.Parallel()
+	old := newRig(t)
+	old.add("a1")
+	old.exec(`INSERT INTO postern.outbox_cdc VALUES ('main', 'slot', 'active', 1000)`)
+	relay, _ := outboxtest.StartRelay(t, old.URL, old.renamed().config())
+	awaitUnready(t, relay, "is handed to Debezium")
+	require.Empty(t, old.ids())
+	old.exec(`DELETE FROM postern.outbox_cdc`)
+	require.Equal(t, []string{"a1"}, old.await(t, 1))
+}
+
 func TestAFormerNameMustNotBeInUse(t *testing.T) {
 	t.Parallel()
 	for _, routes := range [][]core.Route{

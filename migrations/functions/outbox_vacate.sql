@@ -12,6 +12,10 @@ BEGIN
         RAISE SQLSTATE 'PO010' USING MESSAGE = format(
             'the route is paused under its former name %L; resume that, after pausing the new name if it is to stay paused', former);
     END IF;
+    IF EXISTS (SELECT FROM @schema@.outbox_cdc WHERE route = former) THEN
+        RAISE SQLSTATE 'PO010' USING MESSAGE = format(
+            'the route''s former name %L is handed to Debezium, which would overtake it; run postern debezium stop on that name', former);
+    END IF;
     PERFORM @schema@.outbox_lock_requests(false);
     WHILE (SELECT more FROM @schema@.outbox_obey(former, coalesce(latest.high_water, 0), '{}')) LOOP
     END LOOP;
