@@ -82,6 +82,18 @@ func TestAPositionInAnOldHoleMovesBehindItsKey(t *testing.T) {
 	require.Equal(t, []string{"a1", "a2", "a3", "a4"}, r.logged())
 }
 
+// Once a relay has listed a gap's suspects it may drop the gap, so nobody else may get into it.
+func TestAListedGapIsNeverGivenOutAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.add("a1")
+	require.NoError(t, r.begin("a0").Rollback(t.Context()))
+	r.add("a2")
+	r.exec(`SELECT setval('postern.outbox_position', 1); SELECT postern.outbox_suspects()`)
+	r.add("b1")
+	require.Equal(t, []string{"a1", "a2", "b1"}, r.logged())
+}
+
 func TestACachedPositionIsRefusedWithTheRepair(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

@@ -31,7 +31,7 @@ BEGIN
     END IF;
 
     IF mark > coalesce(latest.high_water, 0) THEN
-        PERFORM @schema@.outbox_raise_floor(false);
+        PERFORM @schema@.outbox_raise_floor();
     END IF;
     IF cardinality(closed) > 0 THEN
         DELETE FROM @schema@.outbox_gap WHERE ctid = ANY (ARRAY(

@@ -10,7 +10,7 @@ BEGIN
         clashed := EXISTS (SELECT FROM @schema@.outbox WHERE position = (SELECT currval('@schema@.outbox_position')));
     END IF;
     IF clashed THEN
-        PERFORM @schema@.outbox_raise_floor(true);
+        PERFORM @schema@.outbox_raise_floor();
     END IF;
     RETURN clashed;
 END $$;

@@ -7,10 +7,16 @@ DECLARE
     taken  bigint;
 BEGIN
     IF (pg_sequence_last_value('@schema@.outbox_floor') - 2 BETWEEN 0 AND issued) IS NOT TRUE THEN
-        issued := @schema@.outbox_raise_floor(false);
+        issued := @schema@.outbox_raise_floor();
     END IF;
     taken := nextval('@schema@.outbox_position');
     IF taken <= issued THEN
+        IF (SELECT seqcache = 1 AND seqincrement > 0 AND NOT seqcycle FROM pg_catalog.pg_sequence
+                WHERE seqrelid = '@schema@.outbox_position'::regclass) THEN
+            -- It was set back just now.
+            PERFORM @schema@.outbox_raise_floor();
+            RETURN @schema@.outbox_next_position();
+        END IF;
         RAISE SQLSTATE 'PO003' USING MESSAGE = format(
             'postern: the position sequence gave %s after %s, which breaks order; run ALTER SEQUENCE %s CACHE 1 INCREMENT 1 NO CYCLE',
             taken, issued, '@schema@.outbox_position');

@@ -1,7 +1,7 @@
 -- Raises the floor to the highest position that was ever given out, moves the
--- sequence up to it if something has set that back, and returns it. The tables are
--- asked too if the caller wants that, or if there is a sign of a reset.
-CREATE OR REPLACE FUNCTION @schema@.outbox_raise_floor(search boolean) RETURNS bigint
+-- sequence up to it if something has set that back, and returns it. The routes'
+-- marks are asked too if there is a sign of a reset.
+CREATE OR REPLACE FUNCTION @schema@.outbox_raise_floor() RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     old    bigint;
@@ -10,12 +10,14 @@ DECLARE
 BEGIN
     PERFORM pg_advisory_xact_lock('@schema@.outbox_floor'::regclass::oid::integer, 0);
     old := coalesce(pg_sequence_last_value('@schema@.outbox_floor') - 2, -1);
+    -- The sequence is read last, so only a reset can leave it behind.
+    top := greatest(old, (SELECT max(position) FROM @schema@.outbox));
     SELECT last_value - (NOT is_called)::integer INTO issued FROM @schema@.outbox_position;
-    top := greatest(old, issued);
-    IF search OR old NOT BETWEEN 0 AND issued THEN
-        top := greatest(top, (SELECT max(position) FROM @schema@.outbox), (SELECT max(high_water) FROM @schema@.outbox_route));
+    IF old < 0 OR issued < top THEN
+        top := greatest(top, (SELECT max(high_water) FROM @schema@.outbox_route));
         SELECT last_value - (NOT is_called)::integer INTO issued FROM @schema@.outbox_position;
     END IF;
+    top := greatest(top, issued);
     IF top > old THEN
         PERFORM setval('@schema@.outbox_floor', top + 2);
     END IF;

@@ -37,7 +37,7 @@ BEGIN
         RETURN 0;
     END IF;
     IF (SELECT max(position) FROM @schema@.outbox) > (SELECT pg_sequence_last_value('@schema@.outbox_position')) THEN
-        PERFORM @schema@.outbox_raise_floor(true);
+        PERFORM @schema@.outbox_raise_floor();
     END IF;
     FOREACH old IN ARRAY moving LOOP
         UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT WHERE position = old;

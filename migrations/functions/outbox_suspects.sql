@@ -6,7 +6,7 @@ LANGUAGE plpgsql SET jit = off AS $$
 BEGIN
     PERFORM @schema@.outbox_verify(0, NULL, 0);
     -- Whoever locks the sequence after this takes a position above every gap.
-    PERFORM set_config('synchronous_commit', 'off', true), @schema@.outbox_raise_floor(false);
+    PERFORM set_config('synchronous_commit', 'off', true), @schema@.outbox_raise_floor();
     WITH locks AS MATERIALIZED (SELECT * FROM pg_locks)
     SELECT pg_current_snapshot()::text, ARRAY(
         SELECT transactionid::text::bigint FROM locks
