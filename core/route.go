@@ -17,7 +17,8 @@ type Route struct {
 	Name string
 	// Formerly is the route's previous name. The relay takes over that name's
 	// undelivered events, and those that older writers still add, in one order
-	// with the route's own. Remove it once `postern route retire` accepts the name.
+	// with the route's own. Once no writer uses the name, run `postern route retire`
+	// on it and remove this.
 	Formerly string
 
 	// The Writer uses these fields.
