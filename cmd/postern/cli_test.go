@@ -145,11 +145,12 @@ func TestIDOnSeveralRoutesAsks(t *testing.T) {
 
 func TestStoredTextCannotControlATerminal(t *testing.T) {
 	t.Parallel()
-	const evil = "x\x1b[2J\u009b31m\u202e\r\n\t\a\x7f"
+	const evil = "x\x1b[2J\u009b31m\u202e\r\n\t\a\x7fx"
 	r := opstest.New(t)
 	r.Fail(&core.Failure{Kind: core.KindPermanent, Code: evil, Err: errors.New(evil)}, evil)
-	r.Inbox.Exec(`SELECT postern.enqueue($1, $1, $1, convert_to($1, 'UTF8') || '\xff9b', id => $1, source => $1, tenant_id => $1,
+	r.Inbox.Exec(`SELECT postern.enqueue($1, $1, $1, convert_to($1, 'UTF8') || '\xff9b', id => $1, tenant_id => $1,
 		aggregate_id => $1, headers => jsonb_build_object($1::text, $1::text))`, evil)
+	r.Inbox.Exec(`UPDATE postern.outbox SET source = $1`, evil) // as format 1 allowed
 	stop := r.Serve(evil)
 	r.WaitCounts(evil, ops.Counts{Dead: 1})
 	stop()
