@@ -82,6 +82,21 @@ func TestAPositionInAnOldHoleMovesBehindItsKey(t *testing.T) {
 	require.Equal(t, []string{"a1", "a2", "a3", "a4"}, r.logged())
 }
 
+func TestAMoveThatClashesStillCommits(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	later := r.begin("a1")
+	r.add("a0")
+	rival := r.begin("b1")
+	r.exec(`SELECT setval('postern.outbox_position', 2)`)
+	committed := make(chan error, 1)
+	go func() { committed <- later.Commit(context.Background()) }()
+	r.awaitRowWait()
+	require.NoError(t, rival.Commit(t.Context()))
+	require.NoError(t, <-committed)
+	require.Equal(t, []string{"a0", "b1", "a1"}, r.logged())
+}
+
 // Once a relay has listed a gap's suspects it may drop the gap, so nobody else may get into it.
 func TestAListedGapIsNeverGivenOutAgain(t *testing.T) {
 	t.Parallel()

@@ -26,6 +26,12 @@ func (r *rig) logged() (ids []string) {
 	return ids
 }
 
+// awaitRowWait waits until one transaction waits for another.
+func (r *rig) awaitRowWait() {
+	r.t.Helper()
+	r.awaitCount(1, "schema_version WHERE version = 1 AND EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid')")
+}
+
 func run(t *testing.T, tx pgx.Tx, statements ...string) {
 	t.Helper()
 	for _, sql := range statements {
@@ -102,7 +108,7 @@ func TestOrderIsCheckedAfterTheApplicationsDeferredTriggers(t *testing.T) {
 	run(t, first, "UPDATE total SET n = n + 1")
 	var committing sync.WaitGroup
 	committing.Go(func() { assert.NoError(t, later.Commit(t.Context())) })
-	r.awaitCount(1, "schema_version WHERE version = 1 AND EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid')")
+	r.awaitRowWait()
 	require.NoError(t, first.Commit(t.Context()))
 	committing.Wait()
 	require.Equal(t, []string{"a0", "a1"}, r.logged())

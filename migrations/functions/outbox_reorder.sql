@@ -36,11 +36,18 @@ BEGIN
     IF moving IS NULL THEN
         RETURN 0;
     END IF;
-    IF (SELECT max(position) FROM @schema@.outbox) > (SELECT pg_sequence_last_value('@schema@.outbox_position')) THEN
-        PERFORM @schema@.outbox_raise_floor();
-    END IF;
-    FOREACH old IN ARRAY moving LOOP
-        UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT WHERE position = old;
+    -- Only a sequence that has been set back is behind a row, or gives a position in use.
+    LOOP
+        BEGIN
+            IF (SELECT max(position) FROM @schema@.outbox) > (SELECT pg_sequence_last_value('@schema@.outbox_position')) THEN
+                PERFORM @schema@.outbox_raise_floor();
+            END IF;
+            FOREACH old IN ARRAY moving LOOP
+                UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT WHERE position = old;
+            END LOOP;
+            RETURN cardinality(moving);
+        EXCEPTION WHEN unique_violation THEN
+            CONTINUE;
+        END;
     END LOOP;
-    RETURN cardinality(moving);
 END $$;
