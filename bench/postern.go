@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/testenv"
 	"github.com/postern/postern/migrations"
 )
@@ -108,19 +109,10 @@ func (r *run) seedPostern(url string, b backlog) {
 			headers, err = json.Marshal(m.Headers)
 		}
 		return []any{
-			m.Position, now, m.Route, m.ID, m.Source, m.Topic, m.Type, m.Version, null(m.Key),
-			null(m.Tenant), null(m.AggregateType), null(m.AggregateID), null(m.AggregateVersion), m.ContentType, null(m.CorrelationID),
-			m.OccurredAt, null(m.AvailableAt), null(string(headers)), m.Payload,
+			m.Position, now, m.Route, m.ID, m.Source, m.Topic, m.Type, m.Version, dbtx.Null(m.Key),
+			dbtx.Null(m.Tenant), dbtx.Null(m.AggregateType), dbtx.Null(m.AggregateID), dbtx.Null(m.AggregateVersion), m.ContentType, dbtx.Null(m.CorrelationID),
+			m.OccurredAt, dbtx.Null(m.AvailableAt), dbtx.Null(string(headers)), m.Payload,
 		}, err
 	})
 	r.exec(url, "SELECT setval('postern.outbox_position', max(position)) FROM postern.outbox")
-}
-
-// null makes the zero value a NULL.
-func null[T comparable](v T) any {
-	var zero T
-	if v == zero {
-		return nil
-	}
-	return v
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/pgschema"
 	"github.com/postern/postern/internal/wake"
 )
@@ -71,9 +72,9 @@ func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message, suspects str
 		available = storedTime(m.AvailableAt)
 	}
 	return in.one.exec(ctx, tx, suspects,
-		m.Route, m.ID, m.Source, m.Topic, m.Type, int64(m.Version), null(m.Key), null(m.Tenant), null(m.AggregateType),
-		null(m.AggregateID), null(m.AggregateVersion), m.ContentType, null(m.CorrelationID), null(m.CausationID),
-		null(m.TraceParent), null(m.TraceState), storedTime(m.OccurredAt), available, null(encodeHeaders(m.Headers)), payload)
+		m.Route, m.ID, m.Source, m.Topic, m.Type, int64(m.Version), dbtx.Null(m.Key), dbtx.Null(m.Tenant), dbtx.Null(m.AggregateType),
+		dbtx.Null(m.AggregateID), dbtx.Null(m.AggregateVersion), m.ContentType, dbtx.Null(m.CorrelationID), dbtx.Null(m.CausationID),
+		dbtx.Null(m.TraceParent), dbtx.Null(m.TraceState), storedTime(m.OccurredAt), available, dbtx.Null(encodeHeaders(m.Headers)), payload)
 }
 
 // row is a message as enqueue_rows takes it. JSON is the one form of a list that
@@ -133,13 +134,4 @@ func encodeHeaders(headers map[string]string) string {
 	}
 	encoded, _ := json.Marshal(headers) // A map of strings always encodes.
 	return string(encoded)
-}
-
-// null makes the zero value a NULL argument.
-func null[T comparable](v T) any {
-	var zero T
-	if v == zero {
-		return nil
-	}
-	return v
 }

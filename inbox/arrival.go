@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -86,6 +88,22 @@ func placeholder(m *Message) string {
 	fmt.Fprintf(digest, "%q %q %d %d %q ", m.Receipt.System, m.Receipt.Topic, m.Receipt.Partition, m.Receipt.Offset, m.Key)
 	digest.Write(m.Body)
 	return placeholderMark + hex.EncodeToString(digest.Sum(nil))
+}
+
+// fieldsSQL takes the arguments that fields returns.
+const fieldsSQL = `$1::text, $2::text, $3::text, $4::text, $5::text, $6::bytea, $7::text, $8::text, $9::text, $10::text, $11::text,
+	$12::integer, $13::bigint, $14::text, $15::bigint, $16::timestamptz, $17::boolean`
+
+// fields returns what record does, one by one, and then the dating.
+func (a *arrival) fields(consumer string) []any {
+	var partition, offset any
+	if a.Receipt.HasOffset {
+		partition, offset = int64(a.Receipt.Partition), a.Receipt.Offset
+	}
+	hash := sha256.Sum256(a.payload)
+	return append(make([]any, 0, 24), consumer, a.Source, dbtx.Null(a.ID), a.Type, dbtx.Null(a.Key), hash[:],
+		dbtx.Null(a.Tenant), dbtx.Null(a.AggregateID), dbtx.Null(a.Correlation), dbtx.Null(a.Receipt.System), dbtx.Null(a.Receipt.Topic),
+		partition, offset, dbtx.Null(a.Aggregate), dbtx.Null(a.Version), dbtx.Null(a.dating.at.UTC().Truncate(time.Microsecond)), a.dating.fixed)
 }
 
 // record returns the arrival as a composite value in text form, which every

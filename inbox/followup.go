@@ -22,7 +22,7 @@ func (t *task) root() cause.Root {
 // round trip. [store.readLineage] takes its answer off the result.
 func (s *store) withLineage(q *txpool.Query, batch []*task) *txpool.Query {
 	n := len(q.Args)
-	q.SQL = fmt.Sprintf(`SELECT %s($%d::text, $%d::text, $%d::text, $%d::text) || chr(10) || (%s)`, s.schema.SQL("@schema@.inbox_begin"), n+1, n+2, n+3, n+4, q.SQL)
+	q.SQL = fmt.Sprintf(`SELECT %s($%d::text, $%d::text, $%d::text, $%d::text) || chr(10) || (%s)`, s.beginSQL, n+1, n+2, n+3, n+4, q.SQL)
 	var root any
 	if len(batch) == 1 {
 		root = batch[0].root().String()

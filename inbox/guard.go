@@ -20,7 +20,8 @@ const (
 
 var (
 	errReadOnly = errors.New("the handler made its transaction read-only, so its skip cannot be recorded")
-	// errRerun undoes a batch in which a handler may have run under another's role.
+	// errRerun undoes a batch that began on a wrong guess, as when a handler may
+	// have run under another's role.
 	errRerun = errors.New("the batch must run again")
 )
 
@@ -35,11 +36,29 @@ func (s *store) guarding(admission *txpool.Query, batched bool) *txpool.Query {
 	return &q
 }
 
-// guard opens the guard, unless admission has.
+// guardsLate reports whether a lone message's guard can wait. Opening one costs the
+// server a fifth of the transaction, and most handlers send only plain queries. So
+// where the driver shows each statement, it is opened before the first that is not,
+// and from then on with every admission.
+func (s *store) guardsLate() bool { return s.firstGuard.Load() != nil && !s.risky.Load() }
+
+// guard sees to it that a handler cannot commit.
 func (s *store) guard(tx *transaction) (err error) {
-	if tx.guard == nil {
+	watcher, watched := tx.session.(txpool.Watcher)
+	switch {
+	case tx.guard != nil:
+	case s.guardsLate():
+		tx.guard = s.firstGuard.Load().Unopened()
+		watcher.BeforeRisk(func() error {
+			s.risky.Store(true)
+			return tx.guard.Reopen(tx.ctx, tx.db, s.schema, guardName)
+		})
+	default:
 		tx.allow(statementTimeout)
 		tx.guard, err = txguard.Open(tx.ctx, tx.db, s.schema, guardName)
+	}
+	if err == nil && watched && s.firstGuard.Load() == nil {
+		s.firstGuard.Store(tx.guard.Unopened())
 	}
 	return err
 }
@@ -193,6 +212,9 @@ func (r *run) blameEnding(ctx context.Context, batch []*task, failed *handlerErr
 // committed reports whether a transaction committed. If the database cannot say,
 // it did not: that takes a handler that runs CLOSE ALL first.
 func (s *store) committed(ctx context.Context, xid string) (committed bool) {
+	if xid == "" { // Its guard was never opened.
+		return false
+	}
 	_ = s.inTx(ctx, func(tx *transaction) error {
 		return tx.queryRow(`SELECT pg_xact_status($1::text::xid8) = 'committed'`, xid).Scan(&committed)
 	})

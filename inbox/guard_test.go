@@ -213,3 +213,45 @@ func TestRowsLeftOpenAreNamedAsACause(t *testing.T) {
 		assert.Equal(t, 1, db.Count(`postern.inbox_parked WHERE last_error_message LIKE '%left rows open%'`), driver)
 	}
 }
+
+// After a handler that sent only plain queries, the next begins with no guard open.
+func TestAGuardThatIsOpenedLateHoldsAsWell(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	senders := map[string]func(context.Context, pgx.Tx, string){
+		"":      func(ctx context.Context, tx pgx.Tx, step string) { act(ctx, tx, core.Pgx(tx), step) },
+		"Query": func(ctx context.Context, tx pgx.Tx, sql string) { _ = tx.QueryRow(ctx, sql).Scan() },
+		"Conn":  func(ctx context.Context, tx pgx.Tx, sql string) { _, _ = tx.Conn().Exec(ctx, sql) },
+		"SendBatch": func(ctx context.Context, tx pgx.Tx, sql string) {
+			_ = tx.SendBatch(ctx, &pgx.Batch{QueuedQueries: []*pgx.QueuedQuery{{SQL: "SELECT 1"}, {SQL: sql}}}).Close()
+		},
+	}
+	for name, c := range conducts {
+		for via, send := range senders {
+			if via != "" && name != "raw commit" {
+				continue
+			}
+			id, c := name+via, c
+			if via != "" {
+				c.want = escaped // Only Exec shows the session that the commit was refused.
+			}
+			consumer, stop := db.Start(inbox.Config{Name: id}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+				if err := apply(ctx, tx, e); err != nil || e.ID != id {
+					return err
+				}
+				for _, step := range c.steps {
+					send(ctx, tx, step)
+				}
+				return c.returns
+			})
+			assert.Equal(t, inbox.Processed, handle(t, consumer, message("plain", "a")))
+			handle(t, consumer, message(id, "a"))
+			stop()
+			status := db.Strings(`SELECT concat_ws(' ', e.status, p.last_error_code)
+				FROM postern.inbox_event e LEFT JOIN postern.inbox_parked p USING (event_id) WHERE event_id = $1`, id)
+			assert.Equal(t, []string{c.want}, status, id)
+			committed := c.want == "PROCESSED" || c.want == "SKIPPED" || name == "close all, commit"
+			assert.Equal(t, committed, db.Count(`effect WHERE label = $1`, id) > 0, id)
+		}
+	}
+}

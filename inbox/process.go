@@ -72,13 +72,12 @@ func (r *run) try(ctx context.Context, batch []*task) error {
 // apply admits and handles messages from a source, in one transaction.
 func (r *run) apply(ctx context.Context, batch []*task) error {
 	outcomes := make([]Outcome, len(batch))
-	admission := r.store.guarding(r.store.withLineage(r.store.admission(batch), batch), len(batch) > 1)
+	admission, prepare := r.store.admitting(batch)
 	err := r.store.inTxAfter(ctx, admission, func(tx *transaction) (err error) {
-		if err := r.store.readLineage(tx, admission, batch); err != nil {
+		if err := prepare(tx); err != nil {
 			return err
 		}
-		tx.guard, tx.batched = txguard.Opened(guardName, *admission.Second), len(batch) > 1
-		tx.resetsEach = r.changesSettings.Load()
+		tx.batched, tx.resetsEach = len(batch) > 1, r.changesSettings.Load()
 		verdictOf := func(i int) verdict { return verdictByLetter[(*admission.Result)[i]] }
 		for i, t := range batch {
 			t.admitted = verdictOf(i) == verdictRun

@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/pgschema"
 	"github.com/postern/postern/internal/txguard"
 	"github.com/postern/postern/internal/txpool"
@@ -26,6 +28,7 @@ const (
 	verdictParked    verdict = "parked"
 	verdictForgotten verdict = "forgotten"
 	verdictGone      verdict = "gone"
+	verdictLineage   verdict = "lineage"
 )
 
 var verdictByLetter = map[byte]verdict{'r': verdictRun, 's': verdictStale, 'h': verdictHeld, 'd': verdictDuplicate, 'c': verdictConflict}
@@ -40,7 +43,13 @@ type store struct {
 
 	admitSQL, admitBatchSQL, parkSQL, resumeSQL, limitIdleSQL string
 
-	guardSQL, skipSQL string
+	guardSQL, skipSQL, beginSQL string
+
+	// firstGuard has the settings that the pool's transactions begin with.
+	firstGuard atomic.Pointer[txguard.Guard]
+	// risky says that a handler has sent more than plain queries, and hasLineage
+	// that the consumer needs inbox_begin.
+	risky, hasLineage atomic.Bool
 }
 
 func newStore(schema pgschema.Name, cfg Config, begin beginner) *store {
@@ -49,10 +58,10 @@ func newStore(schema pgschema.Name, cfg Config, begin beginner) *store {
 	settings := fmt.Sprintf("%t, %t, '%d'", cfg.SkipStale, cfg.HoldEarly, idle)
 	return &store{
 		schema: schema, consumer: cfg.Name, guarded: cfg.guarded(), begin: begin,
-		guardSQL: txguard.OpenSQL(schema, guardName), skipSQL: schema.SQL(skipSQL),
+		guardSQL: txguard.OpenSQL(schema, guardName), skipSQL: schema.SQL(skipSQL), beginSQL: schema.SQL("@schema@.inbox_begin"),
 
 		limitIdleSQL: schema.SQL(fmt.Sprintf(`SELECT coalesce(@schema@.inbox_limit_idle('%d'), '')`, ownIdle)),
-		admitSQL:     schema.SQL(`SELECT @schema@.inbox_admit_at(` + arrivalSQL + `, ` + settings + `)`),
+		admitSQL:     schema.SQL(`SELECT @schema@.inbox_admit_at(` + fieldsSQL + `, $18::text, ` + settings + `)`),
 		admitBatchSQL: schema.SQL(fmt.Sprintf(`SELECT @schema@.inbox_admit_batch_at($1::text, $2::text::@schema@.inbox_arrival[],
 			$3::text::timestamptz[], $4::text::boolean[], '%d')`, idle)),
 		resumeSQL: schema.SQL(`SELECT verdict, coalesce(next_id, 0) FROM @schema@.inbox_resume($1::bigint, ` + settings + `)`),
@@ -69,16 +78,22 @@ func (s *store) arrivalArgs(t *task) []any {
 }
 
 func (s *store) admit(tx *transaction, t *task) (v verdict, err error) {
-	err = tx.queryRow(s.admitSQL, s.arrivalArgs(t)...).Scan((*string)(&v))
+	err = tx.queryRow(s.admitSQL, append(t.arrival.fields(s.consumer), nil)...).Scan((*string)(&v))
 	return v, err
 }
 
 // admission is the query that locks a batch's keys and deduplicates it. Its
 // result has a letter of verdictByLetter for each message, unless the verdict
 // depends on an earlier message of the batch; admit decides those in turn.
-func (s *store) admission(batch []*task) *txpool.Query {
+//
+// Unless alone is set, the query must be given to [store.withLineage].
+func (s *store) admission(batch []*task, alone bool) *txpool.Query {
 	if len(batch) == 1 {
-		return &txpool.Query{SQL: s.admitSQL, Args: s.arrivalArgs(batch[0]), Result: new(string)}
+		var cause string
+		if alone {
+			cause = batch[0].root().String() + s.consumer
+		}
+		return &txpool.Query{SQL: s.admitSQL, Args: append(batch[0].arrival.fields(s.consumer), dbtx.Null(cause)), Result: new(string)}
 	}
 	records, times, fixed := make([]string, len(batch)), make([]string, len(batch)), make([]string, len(batch))
 	seen := make(map[[2]string]bool, len(batch))
@@ -93,6 +108,35 @@ func (s *store) admission(batch []*task) *txpool.Query {
 	}
 	args := []any{s.consumer, array(records), "{" + strings.Join(times, ",") + "}", "{" + strings.Join(fixed, ",") + "}"}
 	return &txpool.Query{SQL: s.admitBatchSQL, Args: args, Result: new(string)}
+}
+
+// admitting returns the first query of a batch's transaction, and a function that
+// takes all but the verdicts off its result. A lone message is spared inbox_begin
+// until admission says that it needs it.
+func (s *store) admitting(batch []*task) (*txpool.Query, func(*transaction) error) {
+	batched := len(batch) > 1
+	alone := !batched && !s.hasLineage.Load()
+	q := s.admission(batch, alone)
+	if !alone {
+		q = s.withLineage(q, batch)
+	}
+	if batched || !s.guardsLate() {
+		q = s.guarding(q, batched)
+	}
+	return q, func(tx *transaction) error {
+		if q.Second != nil {
+			tx.guard = txguard.Opened(guardName, *q.Second)
+		}
+		switch {
+		case !alone:
+			return s.readLineage(tx, q, batch)
+		case verdict(*q.Result) == verdictLineage:
+			s.hasLineage.Store(true)
+			return errRerun
+		}
+		batch[0].seed, tx.seeded = s.consumer, true
+		return nil
+	}
 }
 
 func (s *store) park(tx *transaction, t *task, f *failure) (v verdict, err error) {

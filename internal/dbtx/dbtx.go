@@ -75,6 +75,15 @@ func SQLState(err error) string {
 	return ""
 }
 
+// Null makes the zero value a NULL argument.
+func Null[T comparable](v T) any {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return v
+}
+
 type affected int64
 
 func (a affected) RowsAffected() (int64, error) { return int64(a), nil }

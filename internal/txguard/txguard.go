@@ -35,7 +35,7 @@ var (
 
 // Guard is an open guard.
 type Guard struct {
-	// Name is the cursor's.
+	// Name is the cursor's, or empty for a guard that [Guard.Unopened] returned.
 	Name string
 	// XID is the transaction's id.
 	XID string
@@ -64,8 +64,27 @@ func Open(ctx context.Context, tx dbtx.Tx, schema pgschema.Name, name string) (*
 	return Opened(name, value), err
 }
 
-// CloseSQL is the statement that allows a commit. Pass its error to [Explain].
-func (g *Guard) CloseSQL() string { return "CLOSE " + g.Name }
+// Unopened returns a guard with g's settings and no cursor, for another transaction
+// of the same pool. It serves as long as only plain queries are sent.
+func (g *Guard) Unopened() *Guard { return &Guard{settings: g.settings} }
+
+// Reopen gives an unopened guard its cursor.
+func (g *Guard) Reopen(ctx context.Context, tx dbtx.Tx, schema pgschema.Name, name string) error {
+	opened, err := Open(ctx, tx, schema, name)
+	if err == nil {
+		g.Name, g.XID = opened.Name, opened.XID
+	}
+	return err
+}
+
+// CloseSQL is the statement that allows a commit, if one is needed. Pass its error
+// to [Explain].
+func (g *Guard) CloseSQL() string {
+	if g.Name == "" {
+		return ""
+	}
+	return "CLOSE " + g.Name
+}
 
 // Explain returns [ErrEnded] or [ErrEscaped] if that is why a statement of
 // Postern's failed, and otherwise err.
@@ -99,7 +118,7 @@ func (g *Guard) swap(ctx context.Context, tx dbtx.Tx, settings string) (open boo
 // from before the handler. It returns the handler's, or "" if they were the same.
 func (g *Guard) Reset(ctx context.Context, tx dbtx.Tx) (handlers string, err error) {
 	open, handlers, err := g.swap(ctx, tx, g.settings)
-	if err == nil && !open {
+	if err == nil && !open && g.Name != "" {
 		err = ErrEscaped
 	}
 	return handlers, err

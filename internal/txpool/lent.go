@@ -2,6 +2,7 @@ package txpool
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -28,8 +29,25 @@ func (tx *lentTx) use() pgx.Tx {
 	return tx.inner
 }
 
+// useFreely is use for a call that might end the transaction, or set a savepoint.
+func (tx *lentTx) useFreely() pgx.Tx {
+	s := tx.session
+	if prepare := s.beforeRisk; prepare != nil {
+		s.beforeRisk = nil
+		s.closed = prepare() != nil || s.closed
+	}
+	return tx.use()
+}
+
+func (tx *lentTx) useFor(sql string) pgx.Tx {
+	if tx.session.beforeRisk == nil || plain(sql) {
+		return tx.use()
+	}
+	return tx.useFreely()
+}
+
 func (tx *lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
-	inner, err := tx.use().Begin(ctx)
+	inner, err := tx.useFreely().Begin(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +77,7 @@ func (tx *lentTx) refuseToEnd() error {
 }
 
 func (tx *lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	tag, err := tx.use().Exec(ctx, sql, args...)
+	tag, err := tx.useFor(sql).Exec(ctx, sql, args...)
 	if err != nil && dbtx.SQLState(err) == txguard.Refused {
 		tx.session.closed = true
 	}
@@ -67,14 +85,17 @@ func (tx *lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.Com
 }
 
 func (tx *lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	return tx.use().Query(ctx, sql, args...)
+	return tx.useFor(sql).Query(ctx, sql, args...)
 }
 
 func (tx *lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	return tx.use().QueryRow(ctx, sql, args...)
+	return tx.useFor(sql).QueryRow(ctx, sql, args...)
 }
 
 func (tx *lentTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
+	if slices.ContainsFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return !plain(q.SQL) }) {
+		return tx.useFreely().SendBatch(ctx, b)
+	}
 	return tx.use().SendBatch(ctx, b)
 }
 
@@ -87,4 +108,4 @@ func (tx *lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.Statem
 }
 
 func (tx *lentTx) LargeObjects() pgx.LargeObjects { return tx.use().LargeObjects() }
-func (tx *lentTx) Conn() *pgx.Conn                { return tx.use().Conn() }
+func (tx *lentTx) Conn() *pgx.Conn                { return tx.useFreely().Conn() }

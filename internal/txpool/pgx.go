@@ -64,6 +64,8 @@ type pgxSession struct {
 	// closed is set once the lent transaction takes no more statements.
 	closed bool
 	uses   int
+	// beforeRisk is nil once it has been called.
+	beforeRisk func() error
 }
 
 func (s *pgxSession) idle() bool { return s.conn.Conn().PgConn().TxStatus() == 'I' }
@@ -79,6 +81,8 @@ func (s *pgxSession) Check() error {
 }
 
 func (s *pgxSession) Uses() (n int, known bool) { return s.uses, true }
+
+func (s *pgxSession) BeforeRisk(prepare func() error) { s.beforeRisk = prepare }
 
 func (s *pgxSession) Commit(ctx context.Context, last string) error {
 	if err := s.Check(); err != nil {
@@ -103,7 +107,7 @@ func (s *pgxSession) Rollback(ctx context.Context) error {
 }
 
 func (s *pgxSession) Release(ctx context.Context, discard bool) {
-	s.closed = true
+	s.closed, s.beforeRisk = true, nil
 	if discard {
 		_ = s.conn.Conn().Close(ctx)
 	}

@@ -42,6 +42,13 @@ type Session interface {
 	Release(ctx context.Context, discard bool)
 }
 
+// Watcher is a Session that sees each statement of the transaction that it has lent.
+type Watcher interface {
+	// BeforeRisk has prepare called once, before the first statement that is not sure
+	// to be a plain query. If that fails, the transaction takes no more statements.
+	BeforeRisk(prepare func() error)
+}
+
 // IsZero reports whether p was made from a nil pool, or not made at all.
 func (p Pool[T]) IsZero() bool { return p.begin == nil }
 

@@ -1,53 +1,72 @@
 -- Begins a message's transaction. After 'run' or 'stale' its row is written;
 -- after 'held' the caller parks it. The others are those of inbox_repeat.
--- p_time and fixed are inbox_event's event_time and time_fixed.
-CREATE OR REPLACE FUNCTION @schema@.inbox_admit_at(m @schema@.inbox_arrival, p_time timestamptz, fixed boolean,
-    skip_stale boolean, hold_early boolean, idle text)
+--
+-- It takes the fields of inbox_arrival one by one, which is cheaper, and then
+-- inbox_event's event_time and time_fixed. With p_cause, the value of postern.cause,
+-- it stands in for inbox_begin, or returns 'lineage' if the consumer needs that.
+CREATE OR REPLACE FUNCTION @schema@.inbox_admit_at(
+    p_consumer text, p_source text, p_id text, p_type text, p_key text, p_hash bytea, p_tenant text, p_aggregate_id text,
+    p_correlation text, p_broker text, p_topic text, p_partition integer, p_offset bigint, p_aggregate text, p_version bigint,
+    p_time timestamptz, fixed boolean, p_cause text, skip_stale boolean, hold_early boolean, idle text)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' AS $$
 DECLARE
     verdict text := 'run';
-    cutoff timestamptz;
-    digest uuid;
+    horizon bigint;
+    digest  uuid;
+    m       @schema@.inbox_arrival;
 BEGIN
-    IF current_setting('postern.consumer', true) IS DISTINCT FROM m.consumer THEN
-        m.consumer := @schema@.inbox_enter(m.consumer, ARRAY[m.source], ARRAY[m.id]);
-    END IF;
-    idle := @schema@.inbox_limit_idle(idle);
-    IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(m.consumer, m.key)) THEN
-        PERFORM @schema@.inbox_lock(m.consumer, m.key);
-    END IF;
-    IF m.aggregate IS NOT NULL THEN
-        verdict := @schema@.inbox_judge(m.consumer, m.aggregate, m.version, skip_stale, hold_early);
-        IF verdict = 'early' OR @schema@.inbox_blocked(m) THEN
-            RETURN coalesce(@schema@.inbox_repeat(m), 'held');
+    IF (pg_try_advisory_xact_lock_shared(@schema@.inbox_lock_id(p_consumer, ''))
+            AND pg_sequence_last_value('@schema@.inbox_any_lineage') = 2) IS NOT TRUE THEN
+        IF p_cause IS NOT NULL THEN
+            PERFORM pg_advisory_xact_lock_shared(@schema@.inbox_lock_id(p_consumer, ''));
+            PERFORM FROM @schema@.inbox_lineage WHERE consumer = p_consumer;
+            IF FOUND THEN
+                RETURN 'lineage';
+            END IF;
+        ELSIF current_setting('postern.consumer', true) IS DISTINCT FROM p_consumer THEN
+            p_consumer := @schema@.inbox_enter(p_consumer, ARRAY[p_source], ARRAY[p_id]);
         END IF;
     END IF;
-    INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash,
-        tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset, event_time, time_fixed)
-    SELECT m.consumer, m.source, m.id, m.type, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END, now(), m.hash,
-        m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset, p_time, fixed
-    WHERE m.aggregate IS NOT NULL OR NOT EXISTS (
-        SELECT FROM @schema@.inbox_parked WHERE partition_key = m.key AND consumer = m.consumer AND line IS NOT NULL)
-    ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN
-        RETURN coalesce(@schema@.inbox_repeat(m), 'held');
+    idle := CASE WHEN p_cause IS NOT NULL THEN set_config('postern.cause', p_cause, true) ELSE '' END || @schema@.inbox_limit_idle(idle);
+    IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(p_consumer, p_key)) THEN
+        PERFORM @schema@.inbox_lock(p_consumer, p_key);
     END IF;
-    -- Two plain lookups spare nearly every message the dearer inbox_recall.
-    SELECT deleted_until INTO cutoff FROM @schema@.inbox_visible_cutoff WHERE consumer = m.consumer;
-    IF FOUND AND verdict = 'run' THEN
-        digest := @schema@.inbox_digest(m.source, m.id);
-        PERFORM FROM @schema@.inbox_visible_tombstone WHERE id_hash = digest AND consumer = m.consumer;
-        IF FOUND OR cutoff >= p_time THEN
-            DELETE FROM @schema@.inbox_event WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source
-                AND EXISTS (SELECT FROM @schema@.inbox_recall(m.consumer, m.source, m.id, m.type, m.tenant, m.hash, p_time));
-            IF FOUND THEN
-                RETURN 'held'; -- Parking will find the same, and deal with it.
+    <<admit>> BEGIN
+        IF p_aggregate IS NOT NULL THEN
+            verdict := @schema@.inbox_judge(p_consumer, p_aggregate, p_version, skip_stale, hold_early);
+            m.consumer := p_consumer; m.key := p_key; m.aggregate := p_aggregate; m.version := p_version;
+            EXIT admit WHEN verdict = 'early' OR @schema@.inbox_blocked(m);
+        END IF;
+        INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash,
+            tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset, event_time, time_fixed)
+        SELECT p_consumer, p_source, p_id, p_type, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END, now(), p_hash,
+            p_tenant, p_aggregate_id, p_correlation, p_broker, p_topic, p_partition, p_offset, p_time, fixed
+        WHERE p_aggregate IS NOT NULL OR NOT EXISTS (
+            SELECT FROM @schema@.inbox_parked WHERE partition_key = p_key AND consumer = p_consumer AND line IS NOT NULL)
+        ON CONFLICT DO NOTHING;
+        EXIT admit WHEN NOT FOUND;
+        -- The horizon and one plain lookup spare nearly every message the dearer inbox_recall.
+        horizon := pg_sequence_last_value('@schema@.inbox_horizon');
+        IF horizon IS DISTINCT FROM 2 AND verdict = 'run' THEN
+            digest := @schema@.inbox_digest(p_source, p_id);
+            PERFORM FROM @schema@.inbox_visible_tombstone WHERE id_hash = digest AND consumer = p_consumer;
+            IF FOUND OR date_part('epoch', p_time) <= horizon OR (horizon > 2) IS NOT TRUE THEN
+                IF (horizon > 2) IS NOT TRUE THEN
+                    PERFORM @schema@.inbox_summarize();
+                END IF;
+                PERFORM FROM @schema@.inbox_recall(p_consumer, p_source, p_id, p_type, p_tenant, p_hash, p_time);
+                IF FOUND THEN
+                    DELETE FROM @schema@.inbox_event WHERE event_id = p_id AND consumer = p_consumer AND source_service = p_source;
+                    RETURN 'held'; -- Parking will find the same, and deal with it.
+                END IF;
             END IF;
         END IF;
-    END IF;
-    IF m.aggregate IS NOT NULL THEN
-        PERFORM @schema@.inbox_advance(m.consumer, m.aggregate, m.version, skip_stale);
-    END IF;
-    RETURN verdict;
+        IF p_aggregate IS NOT NULL THEN
+            PERFORM @schema@.inbox_advance(p_consumer, p_aggregate, p_version, skip_stale);
+        END IF;
+        RETURN verdict;
+    END;
+    m.consumer := p_consumer; m.source := p_source; m.id := p_id; m.type := p_type; m.tenant := p_tenant; m.hash := p_hash;
+    RETURN coalesce(@schema@.inbox_repeat(m), 'held');
 END $$;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_admit_at TO PUBLIC;

@@ -7,3 +7,4 @@ GRANT EXECUTE ON FUNCTION @schema@.inbox_retry, @schema@.inbox_discard, @schema@
 GRANT INSERT ON @schema@.inbox_parked TO @role@;
 GRANT UPDATE, DELETE ON @schema@.inbox_discarded, @schema@.inbox_cutoff, @schema@.inbox_tombstone TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_restore, @schema@.inbox_keep_discarded TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_summarize TO @role@;
