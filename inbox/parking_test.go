@@ -49,8 +49,8 @@ func TestFailureDecidesHowAMessageIsParked(t *testing.T) {
 		{"panic", func(context.Context, pgx.Tx) error { panic("secret") }, 3, "FAILED panic 1", inbox.Held},
 		{"timeout", func(ctx context.Context, tx pgx.Tx) error { return exec(ctx, tx, `SELECT pg_sleep(60)`) }, 1, "FAILED handler_timeout 1", inbox.Held},
 		{"deferred constraint", func(ctx context.Context, tx pgx.Tx) error { return exec(ctx, tx, `INSERT INTO once VALUES (1), (1)`) }, 3, "FAILED error 1", inbox.Held},
-		{"hidden error", func(ctx context.Context, tx pgx.Tx) error { _ = exec(ctx, tx, `SELECT 1/0`); return nil }, 5, "FAILED error 1", inbox.Held},
-		{"rolls back", func(ctx context.Context, tx pgx.Tx) error { return tx.Rollback(ctx) }, 5, "FAILED error 1", inbox.Held},
+		{"hidden error", func(ctx context.Context, tx pgx.Tx) error { _ = exec(ctx, tx, `SELECT 1/0`); return nil }, 3, "FAILED error 1", inbox.Held},
+		{"rolls back", func(ctx context.Context, tx pgx.Tx) error { return tx.Rollback(ctx) }, 3, "FAILED transaction_ended 1", inbox.Held},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {

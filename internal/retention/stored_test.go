@@ -107,7 +107,7 @@ func TestRelayObeysOtherInstancesAndRetiredRoutes(t *testing.T) {
 	var archived atomic.Int32
 	r.StartRelay(core.RelayConfig{Routes: r.Routes("year", "archive", "default"), Retention: core.Retention{
 		Archive: func(_ context.Context, _ string, rows []json.RawMessage) error {
-			archived.Add(int32(len(rows))) //nolint:gosec // A few rows.
+			archived.Add(int32(len(rows)))
 			return nil
 		},
 	}})
