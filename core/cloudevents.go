@@ -22,22 +22,22 @@ func (e *Event) nameFromEnvelope() {
 
 // checkCloudEvent refuses an event that its receivers would refuse, or would take
 // for another.
-func (e *Event) checkCloudEvent() error {
-	if strings.TrimSpace(e.ID) == "" {
+func (m *Message) checkCloudEvent() error {
+	if strings.TrimSpace(m.ID) == "" {
 		return errors.New("ID is blank")
 	}
-	return cmp.Or(wire.CheckSource(e.Source), wire.CheckContentType(e.ContentType), wire.CheckExtensions(e.Headers), e.checkEnvelope())
+	return cmp.Or(wire.CheckSource(m.Source), wire.CheckContentType(m.ContentType), wire.CheckExtensions(m.Headers), m.checkEnvelope())
 }
 
-func (e *Event) checkEnvelope() error {
-	if !wire.IsEnvelope(e.ContentType) {
+func (m *Message) checkEnvelope() error {
+	if !wire.IsEnvelope(m.ContentType) {
 		return nil
 	}
-	envelope, err := wire.ReadEnvelope(e.Payload)
+	envelope, err := wire.ReadEnvelope(m.Payload)
 	if err != nil {
 		return err
 	}
-	if a := envelope.Attributes; a["specversion"] == "" || a["id"] != e.ID || a["source"] != e.Source || a["type"] != e.Type {
+	if a := envelope.Attributes; a["specversion"] == "" || a["id"] != wire.SentID(m.Topic, m.ID, m.Headers) || a["source"] != m.Source || a["type"] != m.Type {
 		return fmt.Errorf("receivers read a payload of type %s as the event itself, so it needs a specversion and the event's id, source and type; "+
 			"to carry it as data, use application/json", wire.EnvelopeType)
 	}

@@ -25,11 +25,20 @@ func MarkCopy(topic string, id *string, version *int64, headers map[string]strin
 
 // RestoreCopy undoes [MarkCopy], and leaves any other event alone.
 func RestoreCopy(topic string, id *string, version *int64, headers map[string]string) {
-	number, original, marked := strings.Cut(headers[copyHeader], " ")
-	if !marked || CopyID(original, topic) != *id {
+	original := SentID(topic, *id, headers)
+	if original == *id {
 		return
 	}
+	number, _, _ := strings.Cut(headers[copyHeader], " ")
 	*id = original
 	*version, _ = strconv.ParseInt(number, 10, 64) // MarkCopy wrote it.
 	delete(headers, copyHeader)
+}
+
+// SentID returns the id that a stored event is sent with.
+func SentID(topic, id string, headers map[string]string) string {
+	if _, original, marked := strings.Cut(headers[copyHeader], " "); marked && CopyID(original, topic) == id {
+		return original
+	}
+	return id
 }

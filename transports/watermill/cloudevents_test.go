@@ -98,6 +98,21 @@ func TestOneUUIDIsSentOnEachTopic(t *testing.T) {
 	assert.ElementsMatch(t, []string{"a 1 1 ", "a 2 2 3", "b 1 1 ", "b 3 3 ", "b 2 2 3", "c 1 1 "}, got)
 }
 
+func TestStructuredEventIsSentOnEachTopic(t *testing.T) {
+	t.Parallel()
+	var tx coretest.Tx
+	publisher := newOutbox(core.Route{Name: "out"}, core.Route{Name: "audit", Auxiliary: true}).Publisher(t.Context(), &tx)
+	msg := newMessage("1", envelope, "content-type", "application/cloudevents+json")
+	require.NoError(t, publisher.Publish("a", msg))
+	require.NoError(t, publisher.Publish("b", msg))
+	require.ErrorIs(t, publisher.Publish("b", msg), core.ErrDuplicate)
+	var got []string
+	for _, m := range tx.Messages() {
+		got = append(got, m.Topic+" "+m.ID)
+	}
+	assert.Equal(t, []string{"a x", "audit x", "b x"}, got)
+}
+
 func TestReturnedMessageDoesNotPoseAsItsCause(t *testing.T) {
 	t.Parallel()
 	url := migrated(t, testenv.Database(t))

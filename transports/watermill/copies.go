@@ -21,6 +21,8 @@ func (o *Outbox) enqueueCopies(ctx context.Context, tx core.Tx, topic string, ev
 		elsewhere, err := o.enqueuedElsewhere(ctx, tx, m, own)
 		switch {
 		case !elsewhere:
+		case route.Auxiliary && wire.IsEnvelope(m.ContentType): // It names itself, and the route has it.
+			return core.ErrSkip
 		case route.Auxiliary:
 			m.ID, m.AggregateVersion = wire.CopyID(m.ID, topic), 0
 		default:
