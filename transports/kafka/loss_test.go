@@ -23,8 +23,10 @@ import (
 
 // service is a consumer of one topic, with a database of its own.
 type service struct {
-	t        *testing.T
-	topic    *kafkatest.Topic
+	t     *testing.T
+	topic *kafkatest.Topic
+	// topics are what it subscribes to: by default, that one.
+	topics   []string
 	url      string
 	consumer *inbox.Consumer
 }
@@ -35,17 +37,22 @@ func newService(t *testing.T, partitions int32) *service {
 	consumer, err := inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "service", Logger: testenv.Logger(t)},
 		func(context.Context, pgx.Tx, core.Event) error { return nil })
 	require.NoError(t, err)
-	return &service{t, kafkatest.NewTopic(t, testenv.KafkaBrokers(t), partitions), o.URL, consumer}
+	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), partitions)
+	return &service{t, topic, []string{topic.Name}, o.URL, consumer}
 }
 
 func (s *service) start(options ...kgo.Opt) (stop func()) {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
-	source := newSource(s.t, s.topic, options...)
+	source := newSourceOf(s.t, s.topic, s.topics, options...)
 	running.Go(func() { assert.NoError(s.t, s.consumer.Run(ctx, source)) })
 	stop = func() { cancel(); running.Wait() }
 	s.t.Cleanup(stop)
 	return stop
+}
+
+func (s *service) handled() []string {
+	return testenv.Value[[]string](s.t, s.url, "SELECT ARRAY(SELECT event_id FROM postern.inbox_event)")
 }
 
 // runUntil runs the consumer until it has handled the events with these ids, and no others.
@@ -53,7 +60,7 @@ func (s *service) runUntil(want []string, options ...kgo.Opt) {
 	defer s.start(options...)()
 	var got []string
 	testenv.Eventually(s.t, "the effects", func() bool {
-		got = testenv.Value[[]string](s.t, s.url, "SELECT ARRAY(SELECT event_id FROM postern.inbox_event)")
+		got = s.handled()
 		return len(got) >= len(want)
 	})
 	require.ElementsMatch(s.t, want, got)
@@ -201,7 +208,7 @@ func TestTruncatedLogIsReportedOnceAndSkipsNothing(t *testing.T) {
 			s.runUntil(numbered(0, 3), atEnd)
 			// The log once went further, and the consumer with it.
 			s.moveGroup(6, epoch)
-			testenv.Exec(t, s.url, "UPDATE postern.inbox_bookmark SET next_offset = 6")
+			testenv.Exec(t, s.url, "UPDATE postern.inbox_bookmark SET next_offset = 6 WHERE next_offset = 3")
 
 			stop := s.start(atEnd)
 			testenv.Eventually(t, "a commit within the log", func() bool { return committed(t, s.topic) == 3 })
@@ -249,6 +256,47 @@ func TestStartingOffsetsAreCommitted(t *testing.T) {
 			assert.Empty(t, s.losses())
 		})
 	}
+}
+
+func TestTopicMadeWhileTheSourceIsDownIsReadFromItsStart(t *testing.T) {
+	t.Parallel()
+	for name, pattern := range map[string]bool{"by name": false, "by pattern": true} {
+		t.Run(name, func(t *testing.T) {
+			s := newService(t, 1)
+			later := *s.topic
+			later.Name += "-later"
+			s.topics = []string{s.topic.Name, later.Name}
+			options := []kgo.Opt{atEnd}
+			if pattern {
+				s.topics, options = []string{"^" + s.topic.Name}, append(options, kgo.ConsumeRegex())
+			}
+			fill(t, s.topic, "history")
+			s.join(1, options...)
+			_, err := later.Admin.CreateTopic(t.Context(), 1, 1, nil, later.Name)
+			require.NoError(t, err)
+			require.Zero(t, later.Len())
+			fill(t, &later, "a0")
+
+			s.start(options...)
+			testenv.Eventually(t, "a place in the new topic", func() bool {
+				offsets, err := later.Admin.FetchOffsets(t.Context(), s.topic.Name)
+				return err == nil && offsets[later.Name][0].At == 1
+			})
+			assert.Equal(t, []string{"a0"}, s.handled())
+		})
+	}
+}
+
+func TestRecordDatedAheadDoesNotMoveTheEnd(t *testing.T) {
+	s := newService(t, 1)
+	client, err := kgo.NewClient(kgo.SeedBrokers(s.topic.Brokers...), kgo.DefaultProduceTopic(s.topic.Name))
+	require.NoError(t, err)
+	defer client.Close()
+	require.NoError(t, client.ProduceSync(t.Context(), &kgo.Record{Timestamp: time.Now().Add(30 * time.Minute)}).FirstErr())
+	fill(t, s.topic, numbered(1, 4)...)
+	s.join(1, atEnd)
+	fill(t, s.topic, "a4")
+	s.runUntil([]string{"a4"}, atEnd)
 }
 
 func TestEveryKindOfStartingOffsetIsCommitted(t *testing.T) {

@@ -37,7 +37,7 @@ type partition struct {
 type member struct {
 	ctx    context.Context
 	config groupConfig
-	began  time.Time
+	began  func(topic string) time.Time
 	// custody is nil unless a consumer runs the source.
 	custody *inbox.Custody
 
@@ -59,9 +59,9 @@ type member struct {
 	parted map[partition]inbox.Bookmark
 }
 
-func join(ctx context.Context, config groupConfig, logger *slog.Logger) (*member, error) {
+func join(ctx context.Context, config groupConfig, began func(topic string) time.Time, logger *slog.Logger) (*member, error) {
 	m := &member{
-		ctx: ctx, config: config, began: time.Now(), custody: inbox.CustodyOf(ctx), connected: make(chan struct{}),
+		ctx: ctx, config: config, began: began, custody: inbox.CustodyOf(ctx), connected: make(chan struct{}),
 		logger: logger, warnings: rate.Sometimes{Interval: 10 * time.Second},
 		assigned: map[partition]*assignment{}, parted: map[partition]inbox.Bookmark{},
 	}

@@ -32,7 +32,11 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 // Consume implements [inbox.Source]. It joins the group, and when ctx ends it
 // commits what is finished and leaves. Each call is a member of its own.
 func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
-	m, err := join(ctx, s.config, s.logger)
+	began, err := firstRuns(ctx, s.config)
+	if err != nil {
+		return nil //nolint:nilerr // ctx has ended.
+	}
+	m, err := join(ctx, s.config, began, s.logger)
 	if err != nil {
 		return fmt.Errorf("kafka: %w", err)
 	}

@@ -34,11 +34,18 @@ type SourceConfig struct {
 
 // groupConfig is a checked [SourceConfig].
 type groupConfig struct {
-	group   string
-	options []kgo.Opt
+	group  string
+	topics []string
+	// patterns is kgo.ConsumeRegex.
+	patterns bool
+	options  []kgo.Opt
 	// start and adjust are kgo.ConsumeStartOffset and kgo.AdjustFetchOffsetsFn.
 	start  kgo.Offset
 	adjust func(context.Context, offsets) (offsets, error)
+}
+
+func (c groupConfig) startsAtEnd() bool {
+	return c.start.EpochOffset().Offset == kgo.NewOffset().AtEnd().EpochOffset().Offset
 }
 
 // needsCommit reports whether a partition without a commit is not to be read.
@@ -79,6 +86,7 @@ func (c SourceConfig) resolve() (groupConfig, error) {
 		kgo.KeepRetryableFetchErrors(),
 	}, c.Options)
 	err = inspect(options, func(s settings) error {
+		resolved.topics, resolved.patterns = topics, setting[bool](s, "ConsumeRegex")
 		resolved.start = setting[kgo.Offset](s, "ConsumeStartOffset")
 		resolved.adjust = setting[func(context.Context, offsets) (offsets, error)](s, "AdjustFetchOffsetsFn")
 		return c.check(s)

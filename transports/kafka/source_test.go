@@ -22,8 +22,13 @@ import (
 
 // newSource returns a member of the group that is named after the topic.
 func newSource(t testing.TB, topic *kafkatest.Topic, options ...kgo.Opt) *kafka.Source {
+	return newSourceOf(t, topic, []string{topic.Name}, options...)
+}
+
+// newSourceOf reads topics, in the group that is named after topic.
+func newSourceOf(t testing.TB, topic *kafkatest.Topic, topics []string, options ...kgo.Opt) *kafka.Source {
 	source, err := kafka.NewSource(kafka.SourceConfig{
-		Brokers: topic.Brokers, Group: topic.Name, Topics: []string{topic.Name}, Logger: testenv.Logger(t),
+		Brokers: topic.Brokers, Group: topic.Name, Topics: topics, Logger: testenv.Logger(t),
 		Options: append(options, kgo.HeartbeatInterval(100*time.Millisecond), kgo.FetchMaxWait(200*time.Millisecond)),
 	})
 	require.NoError(t, err)

@@ -3,12 +3,10 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -159,61 +157,6 @@ func (m *member) agreeOnStarts(ctx context.Context, topic kadm.TopicDetail, star
 		}
 	}
 	return err
-}
-
-// configuredStarts works out kgo.ConsumeStartOffset, which franz-go would do
-// without saying the result.
-func (m *member) configuredStarts(ctx context.Context, topic string, oldest map[int32]int64) (map[int32]int64, error) {
-	var spec struct {
-		At, Relative int64
-		Lookback     string
-	}
-	text, err := json.Marshal(m.config.start) // Its fields are private.
-	if err := cmp.Or(err, json.Unmarshal(text, &spec)); err != nil {
-		return nil, err
-	}
-	ends, err := listed(m.admin.ListCommittedOffsets(ctx, topic))
-	if err != nil {
-		return nil, err
-	}
-	starts := maps.Clone(oldest)
-	switch start := m.config.start; {
-	case spec.Lookback != "":
-		starts, err = m.lookBack(ctx, topic, spec.Lookback)
-	case start == start.AfterMilli(spec.At):
-		starts, err = listed(m.admin.ListOffsetsAfterMilli(ctx, spec.At, topic))
-	case spec.At == kgo.NewOffset().AtEnd().EpochOffset().Offset:
-		// The end as it was when the source started: joining takes time, and the
-		// topic may have been made since.
-		starts, err = listed(m.admin.ListOffsetsAfterMilli(ctx, m.began.UnixMilli()+1, topic))
-	case spec.At >= 0:
-		for number := range starts {
-			starts[number] = spec.At
-		}
-	}
-	bounded := make(map[int32]int64, len(oldest))
-	for number, first := range oldest {
-		bounded[number] = max(first, min(starts[number]+spec.Relative, ends[number]))
-	}
-	return bounded, err
-}
-
-// lookBack returns the offsets that lie a duration before each partition's newest record.
-func (m *member) lookBack(ctx context.Context, topic, duration string) (map[int32]int64, error) {
-	back, parseErr := time.ParseDuration(duration)
-	newest, err := m.admin.ListMaxTimestampOffsets(ctx, topic)
-	if err := cmp.Or(parseErr, err, newest.Error()); err != nil {
-		return nil, err
-	}
-	starts := map[int32]int64{}
-	for number, record := range newest[topic] {
-		after, err := listed(m.admin.ListOffsetsAfterMilli(ctx, max(record.Timestamp-back.Milliseconds(), 0), topic))
-		if err != nil {
-			return nil, err
-		}
-		starts[number] = after[number]
-	}
-	return starts, nil
 }
 
 // listed returns the offsets of a listing of one topic, by partition.
