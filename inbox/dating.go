@@ -32,10 +32,10 @@ func newDating(m *Message, e *core.Event) dating {
 	return dating{at: at, fixed: e.CausationID == "" && madeAround(e.ID, at) && fromPostern(m)}
 }
 
-// madeAround reports whether id is a UUIDv7 of about that time.
+// madeAround reports whether id is a UUIDv7, in the usual form, of about that time.
 func madeAround(id string, at time.Time) bool {
 	parsed, err := uuid.Parse(id)
-	return err == nil && parsed.Version() == 7 && at.Sub(time.Unix(parsed.Time().UnixTime())).Abs() < time.Minute
+	return err == nil && len(id) == 36 && parsed.Version() == 7 && at.Sub(time.Unix(parsed.Time().UnixTime())).Abs() < time.Minute
 }
 
 // fromPostern looks for an attribute that Postern always sends, and others do not.

@@ -50,7 +50,7 @@ BEGIN
         IF horizon IS DISTINCT FROM 2 AND verdict = 'run' THEN
             digest := @schema@.inbox_digest(p_source, p_id);
             PERFORM FROM @schema@.inbox_visible_tombstone WHERE id_hash = digest AND consumer = p_consumer;
-            IF FOUND OR date_part('epoch', p_time) <= horizon OR (horizon > 2) IS NOT TRUE THEN
+            IF FOUND OR coalesce(date_part('epoch', p_time) <= horizon, substr(p_id, 15, 1) = '7') OR (horizon > 2) IS NOT TRUE THEN
                 IF (horizon > 2) IS NOT TRUE THEN
                     PERFORM @schema@.inbox_summarize();
                 END IF;

@@ -43,12 +43,14 @@ BEGIN
         WHERE NOT dated OR picked OR (SELECT true FROM @schema@.inbox_tombstone t WHERE (t.id_hash, t.consumer) = (j.id_hash, j.consumer))
         ON CONFLICT (id_hash, consumer) DO UPDATE SET content_hash = excluded.content_hash, permitted_id = NULL
     )
-    INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until)
+    INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, last_id)
     SELECT consumer, max(CASE WHEN picked THEN '-infinity'
                               WHEN dated THEN greatest(event_time, received_at)
-                              WHEN event_time <= now() THEN event_time ELSE received_at END)
+                              WHEN event_time <= now() THEN event_time ELSE received_at END),
+           max(lower(event_id)) FILTER (WHERE dated AND NOT picked)
     FROM judged GROUP BY 1 ORDER BY 1
-    ON CONFLICT (consumer) DO UPDATE SET deleted_until = greatest(c.deleted_until, excluded.deleted_until);
+    ON CONFLICT (consumer) DO UPDATE
+    SET deleted_until = greatest(c.deleted_until, excluded.deleted_until), last_id = greatest(c.last_id, excluded.last_id);
     RETURN NULL;
 END $$;
 REVOKE ALL ON FUNCTION @schema@.inbox_record_deletion FROM PUBLIC;

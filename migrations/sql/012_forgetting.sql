@@ -14,6 +14,9 @@ ALTER TABLE @schema@.inbox_event
 CREATE TABLE @schema@.inbox_cutoff (
     consumer      text COLLATE "C" PRIMARY KEY,
     deleted_until timestamptz NOT NULL,
+    -- The highest id of a row that left no tombstone. Those are UUIDv7s, which sort by
+    -- time, so it serves where no time is given, as by a consumer of format 1.
+    last_id       text COLLATE "C",
     -- When the first cutoff was recorded.
     since         timestamptz NOT NULL DEFAULT clock_timestamp()
 );
