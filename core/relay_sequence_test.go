@@ -109,6 +109,17 @@ func TestAListedGapIsNeverGivenOutAgain(t *testing.T) {
 	require.Equal(t, []string{"a1", "a2", "b1"}, r.logged())
 }
 
+func TestAClashMovesNoOtherTransactionsRow(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.add("a1", "a2")
+	r.exec(`SELECT setval('postern.outbox_position', 1)`)
+	late := r.begin("b1")
+	r.bulk("bulk", 11_000, "NULL", 0)
+	require.NoError(t, late.Commit(t.Context()))
+	require.Equal(t, "2", r.column("a2", "position"))
+}
+
 func TestACachedPositionIsRefusedWithTheRepair(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

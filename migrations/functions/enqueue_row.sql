@@ -20,8 +20,9 @@ BEGIN
             INSERT INTO @schema@.outbox (
                 route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
                 aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-                occurred_at, available_at, headers, payload)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+                occurred_at, available_at, headers, payload, position)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+                @schema@.outbox_place($7, $8, $10, $11))
             ON CONFLICT DO NOTHING;
             IF FOUND THEN
                 RETURN true;
@@ -31,8 +32,9 @@ BEGIN
                 INSERT INTO @schema@.outbox (
                     route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
                     aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-                    occurred_at, available_at, headers, payload)
-                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20);
+                    occurred_at, available_at, headers, payload, position)
+                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+                    @schema@.outbox_place($7, $8, $10, $11));
                 RETURN true;
             EXCEPTION WHEN unique_violation THEN
                 GET STACKED DIAGNOSTICS violated = CONSTRAINT_NAME;

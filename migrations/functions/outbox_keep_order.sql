@@ -5,20 +5,16 @@
 CREATE OR REPLACE FUNCTION @schema@.outbox_keep_order() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    depth  integer := pg_trigger_depth();
-    queued tid;
+    ignored bigint;
 BEGIN
-    IF TG_TABLE_NAME = 'outbox_order_check' THEN
-        IF depth <= NEW.depth THEN
-            depth := @schema@.outbox_reorder(NEW.position);
-            RETURN NULL;
-        ELSIF depth > NEW.depth THEN
-            SET CONSTRAINTS @schema@.outbox_order_last DEFERRED;
-            depth := NULL;
-        END IF;
+    IF NEW.depth IS NULL THEN
+        ignored := @schema@.outbox_queue_check(NEW.position, pg_trigger_depth());
+    ELSIF pg_trigger_depth() > NEW.depth THEN
+        SET CONSTRAINTS @schema@.outbox_order DEFERRED;
+        ignored := @schema@.outbox_queue_check(NEW.position, NULL);
+    ELSE
+        ignored := @schema@.outbox_reorder(NEW.position);
     END IF;
-    INSERT INTO @schema@.outbox_order_check VALUES (NEW.position, depth) RETURNING ctid INTO queued;
-    DELETE FROM @schema@.outbox_order_check WHERE ctid = queued;
     RETURN NULL;
 END $$;
 REVOKE ALL ON FUNCTION @schema@.outbox_keep_order FROM PUBLIC;

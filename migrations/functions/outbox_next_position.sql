@@ -6,7 +6,7 @@ DECLARE
     issued bigint := CASE WHEN pg_current_xact_id() IS NOT NULL THEN pg_sequence_last_value('@schema@.outbox_position') END;
     taken  bigint;
 BEGIN
-    IF (pg_sequence_last_value('@schema@.outbox_floor') - 2 BETWEEN 0 AND issued) IS NOT TRUE THEN
+    IF (nullif(pg_sequence_last_value('@schema@.outbox_floor'), 1) - 2 <= issued) IS NOT TRUE THEN
         issued := @schema@.outbox_raise_floor();
     END IF;
     taken := nextval('@schema@.outbox_position');

@@ -22,14 +22,10 @@ BEGIN
         LIMIT 1;
         moving := CASE WHEN FOUND THEN own END;
     ELSE
-        -- A visible row of a running transaction is this one's, or a subtransaction's.
-        -- xmin lacks its epoch, which is that of the nearest full id.
         SELECT array_agg(p ORDER BY p) INTO moving FROM (
             SELECT array_agg(position) FILTER (WHERE mine) AS positions FROM (
-                SELECT position, route, partition_key, pg_xact_status(
-                    (x + ((xmin::text::bigint - x + 2147483648) & 4294967295) - 2147483648)::text::xid8) = 'in progress' AS mine
-                FROM @schema@.outbox, (SELECT pg_current_xact_id()::text::bigint OFFSET 0) AS me (x)
-                WHERE position >= first AND partition_key IS NOT NULL OFFSET 0) newer
+                SELECT position, route, partition_key, @schema@.outbox_is_own(xmin) AS mine
+                FROM @schema@.outbox WHERE position >= first AND partition_key IS NOT NULL OFFSET 0) newer
             GROUP BY partition_key, CASE WHEN NOT EXISTS (SELECT FROM @schema@.relay_instance WHERE former <> '{}') THEN route END
             HAVING min(position) FILTER (WHERE mine) < max(position) FILTER (WHERE NOT mine)) overtaken, unnest(positions) p;
     END IF;
@@ -43,7 +39,8 @@ BEGIN
                 PERFORM @schema@.outbox_raise_floor();
             END IF;
             FOREACH old IN ARRAY moving LOOP
-                UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT WHERE position = old;
+                -- A listed position is another's if its insert clashed.
+                UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT WHERE position = old AND @schema@.outbox_is_own(xmin);
             END LOOP;
             RETURN cardinality(moving);
         EXCEPTION WHEN unique_violation THEN

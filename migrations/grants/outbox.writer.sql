@@ -2,6 +2,6 @@ GRANT INSERT ON @schema@.outbox TO @role@;
 GRANT USAGE ON SEQUENCE @schema@.outbox_position TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.enqueue, @schema@.enqueue_row, @schema@.enqueue_rows, @schema@.size_problem TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position, @schema@.outbox_raise_floor, @schema@.outbox_clashed,
-    @schema@.outbox_note_order TO @role@;
+    @schema@.outbox_place, @schema@.outbox_note_order, @schema@.outbox_queue_check TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.cloudevent_envelope, @schema@.cloudevent_problem, @schema@.is_uri_reference,
     @schema@.enqueued_elsewhere TO @role@;
