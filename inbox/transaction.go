@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/txguard"
@@ -150,7 +152,7 @@ func (tx *transaction) commit() error {
 		return err
 	}
 	err = txguard.Explain(err)
-	lost := dbtx.SQLState(err) == ""
+	lost := dbtx.SQLState(err) == "" && !errors.Is(err, pgx.ErrTxCommitRollback)
 	if lost && !isEnding(err) {
 		err = fmt.Errorf("the connection was lost, or the handler left rows open: %w", err)
 	}
