@@ -116,16 +116,24 @@ func TestOrderIsCheckedAfterTheApplicationsDeferredTriggers(t *testing.T) {
 
 func TestACommitBehindVeryManyRowsDoesNotReadThem(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	later := r.begin("a1", "b1")
-	r.add("a0")
-	r.bulk("bulk", 12_000, "NULL", 0)
-	var read int
-	run(t, later, "SELECT postern.outbox_reorder(1)")
-	require.NoError(t, later.QueryRow(t.Context(), `SELECT pg_stat_get_xact_tuples_returned('postern.outbox_pkey'::regclass)`).Scan(&read))
-	require.Less(t, read, 10)
-	require.NoError(t, later.Commit(t.Context()))
-	require.Equal(t, []string{"a0", "a1", "b1"}, r.logged())
+	for _, own := range []int{2, 2000} {
+		r, want := newRig(t), []string{"a0"}
+		for i := range own {
+			want = append(want, fmt.Sprint("a", i+1))
+		}
+		later := r.begin(want[1:]...)
+		r.add("a0")
+		r.exec(`SELECT setval('postern.outbox_position', 100000)`)
+		r.bulk("bulk", 20_000, "'other'", 0)
+		// The index's counter is reported at the end of a transaction, when it is idle.
+		run(t, later, "SELECT pg_stat_force_next_flush()")
+		require.NoError(t, later.Commit(t.Context()))
+		var read int
+		require.NoError(t, later.Conn().QueryRow(t.Context(), `SELECT pg_stat_get_tuples_returned('postern.outbox_pkey'::regclass)`).Scan(&read))
+		require.GreaterOrEqual(t, read, own)
+		require.Less(t, read, 100+4*own)
+		require.Equal(t, want, r.logged())
+	}
 }
 
 func TestABulkLoadMovesOnlyItsOvertakenKeys(t *testing.T) {

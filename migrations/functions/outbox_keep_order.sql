@@ -1,20 +1,30 @@
--- Runs outbox_reorder as the last thing before a commit, when the transaction has
--- all its row locks. Its first call may come sooner: before the application's own
--- deferred triggers, or from SET CONSTRAINTS ALL IMMEDIATE. So it queues a second,
--- and if that one comes at once, nested in the first, defers itself and starts over.
+-- Checks a transaction's order as the last thing before its commit, when it has all
+-- its row locks. The first call may come sooner: before the application's own deferred
+-- triggers, or from SET CONSTRAINTS ALL IMMEDIATE. So it deletes its row, which queues a
+-- second. If that one comes at once, nested in the first, it defers itself and starts over.
 CREATE OR REPLACE FUNCTION @schema@.outbox_keep_order() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    ignored bigint;
+    noted text;
 BEGIN
-    IF NEW.depth IS NULL THEN
-        ignored := @schema@.outbox_queue_check(NEW.position, pg_trigger_depth());
-    ELSIF pg_trigger_depth() > NEW.depth THEN
+    IF TG_OP = 'INSERT' THEN
+        DELETE FROM @schema@.outbox_order_check WHERE ctid = NEW.ctid;
+        RETURN NULL;
+    ELSIF pg_trigger_depth() > 1 THEN
         SET CONSTRAINTS @schema@.outbox_order DEFERRED;
-        ignored := @schema@.outbox_queue_check(NEW.position, NULL);
-    ELSE
-        ignored := @schema@.outbox_reorder(NEW.position);
+        PERFORM @schema@.outbox_queue_check(OLD.position, OLD.partition_key);
+        RETURN NULL;
     END IF;
+    noted := current_setting('postern.order_' || to_hex(hashtext('@schema@')), true);
+    -- Most transactions have one row, which nothing has overtaken.
+    IF set_config('postern.order_' || to_hex(hashtext('@schema@')), '', true) = '' AND noted = OLD.position::text || ','
+            AND pg_sequence_last_value('@schema@.outbox_position') - OLD.position <= 10000 THEN
+        PERFORM FROM @schema@.outbox WHERE position > OLD.position AND partition_key = OLD.partition_key;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    PERFORM @schema@.outbox_reorder(OLD.position, noted);
     RETURN NULL;
 END $$;
 REVOKE ALL ON FUNCTION @schema@.outbox_keep_order FROM PUBLIC;

@@ -6,6 +6,6 @@ LANGUAGE sql AS $$
     SELECT CASE WHEN key IS NULL OR version IS NOT NULL AND key = coalesce(tenant || ':' || aggregate, aggregate)
                      AND coalesce(current_setting('postern.order_' || to_hex(hashtext('@schema@')), true), '') = ''
                 THEN @schema@.outbox_next_position()
-                ELSE @schema@.outbox_note_order(@schema@.outbox_next_position()) END
+                ELSE @schema@.outbox_note_order(@schema@.outbox_next_position(), key) END
 $$;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_place TO PUBLIC;

@@ -1,26 +1,22 @@
 -- Gives new positions, in their order, to this transaction's rows from first on of
--- each route and key that has a committed row above one of them, and returns how many.
+-- each route and key that has a committed row above one of them.
 -- The old positions become gaps. While some route's rows are under two names, routes
 -- are not told apart: a needless move does no harm.
-CREATE OR REPLACE FUNCTION @schema@.outbox_reorder(first bigint) RETURNS integer LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.outbox_reorder(first bigint, noted text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    noted  text := current_setting('postern.order_' || to_hex(hashtext('@schema@')), true);
-    -- Null if outbox_note_order has not listed them all.
-    own    bigint[] := CASE WHEN octet_length(noted) < 8000 AND starts_with(noted, first::text || ',')
-                            THEN string_to_array(rtrim(noted, ','), ',')::bigint[] END;
+    issued CONSTANT bigint := pg_sequence_last_value('@schema@.outbox_position');
+    -- noted is from outbox_note_order, unless the application has reset it since.
+    last   CONSTANT bigint := CASE WHEN starts_with(noted, first::text || '-') THEN split_part(noted, '-', 2) END;
     moving bigint[];
     old    bigint;
 BEGIN
-    noted := set_config('postern.order_' || to_hex(hashtext('@schema@')), '', true);
-    IF own IS NOT NULL AND pg_sequence_last_value('@schema@.outbox_position') - first > 10000 THEN
-        -- Moving them costs less than looking through all that came since.
-        moving := own;
-    ELSIF cardinality(own) = 1 THEN
-        PERFORM FROM @schema@.outbox mine, LATERAL (
-            SELECT route FROM @schema@.outbox WHERE position > first AND partition_key = mine.partition_key OFFSET 0) newer
-        WHERE mine.position = first AND (newer.route = mine.route OR EXISTS (SELECT FROM @schema@.relay_instance WHERE former <> '{}'))
-        LIMIT 1;
-        moving := CASE WHEN FOUND THEN own END;
+    -- Far behind, moving them all costs less than looking through all that came since.
+    IF starts_with(noted, first::text || ',') AND issued - first > 10000 THEN
+        moving := string_to_array(rtrim(noted, ','), ',');
+    ELSIF issued - last > 10000 + 20 * (last - first) THEN
+        moving := ARRAY(
+            SELECT position FROM @schema@.outbox
+            WHERE position BETWEEN first AND last AND partition_key IS NOT NULL AND @schema@.outbox_is_own(xmin) ORDER BY 1);
     ELSE
         SELECT array_agg(p ORDER BY p) INTO moving FROM (
             SELECT array_agg(position) FILTER (WHERE mine) AS positions FROM (
@@ -30,7 +26,7 @@ BEGIN
             HAVING min(position) FILTER (WHERE mine) < max(position) FILTER (WHERE NOT mine)) overtaken, unnest(positions) p;
     END IF;
     IF moving IS NULL THEN
-        RETURN 0;
+        RETURN;
     END IF;
     -- Only a sequence that has been set back is behind a row, or gives a position in use.
     LOOP
@@ -42,7 +38,7 @@ BEGIN
                 -- A listed position is another's if its insert clashed.
                 UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT WHERE position = old AND @schema@.outbox_is_own(xmin);
             END LOOP;
-            RETURN cardinality(moving);
+            RETURN;
         EXCEPTION WHEN unique_violation THEN
             CONTINUE;
         END;

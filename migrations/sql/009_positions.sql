@@ -9,8 +9,8 @@ GRANT SELECT ON SEQUENCE @schema@.outbox_floor TO PUBLIC;
 -- Written only so that a commit has something to replicate.
 CREATE SEQUENCE @schema@.replication_barrier;
 
--- Always empty: a row is inserted and deleted to queue outbox_keep_order.
+-- A row here queues outbox_keep_order, which deletes it before it can commit.
 CREATE UNLOGGED TABLE @schema@.outbox_order_check (
-    position bigint NOT NULL,
-    depth    integer
+    position      bigint NOT NULL,
+    partition_key text COLLATE "C"
 ) WITH (vacuum_truncate = false);
