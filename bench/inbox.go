@@ -42,6 +42,8 @@ type inboxJob struct {
 	poison bool
 	// history is the number of rows that the inbox already has.
 	history int
+	// cutoff says that retention has deleted some, so that admission looks for a tombstone.
+	cutoff bool
 }
 
 func init() {
@@ -59,6 +61,7 @@ func init() {
 		{"kafka", []string{"kafka"}, inboxJob{source: kafkaSource}, 0.7},
 		{"rabbitmq", []string{"rabbitmq"}, inboxJob{source: rabbitSource}, 0.7},
 		{"poison", nil, inboxJob{source: memorySource, poison: true}, 0.8},
+		{"after-retention", nil, inboxJob{source: memorySource, cutoff: true}, 0.9},
 		{"10-million-rows", nil, inboxJob{source: memorySource, history: 10_000_000}, 0.8},
 	} {
 		register(scenario{name: "inbox/" + v.name, servers: v.servers, systems: v.job.systems(), targets: []target{
@@ -82,8 +85,11 @@ func (j inboxJob) database(r *run) (string, *pgxpool.Pool) {
 	if j.history > 0 {
 		history = r.size(j.history)
 	}
-	url := r.seeded(fmt.Sprint("inbox ", history), func(r *run, url string) {
+	url := r.seeded(fmt.Sprint("inbox ", history, j.cutoff), func(r *run, url string) {
 		r.exec(url, inboxTablesSQL, fmt.Sprintf(inboxHistorySQL, history))
+		if j.cutoff {
+			r.exec(url, `INSERT INTO postern.inbox_cutoff (consumer, deleted_until) VALUES ('bench', '2020-01-01Z')`)
+		}
 	})
 	if history == 0 {
 		r.exec(url, "TRUNCATE quote, handled, postern.inbox_event, postern.inbox_parked, postern.inbox_cutoff, postern.inbox_tombstone")

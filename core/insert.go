@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/dbtx"
@@ -12,13 +13,25 @@ import (
 	"github.com/postern/postern/internal/wake"
 )
 
+const rowArgsSQL = `$1::text, $2::text, $3::text, $4::text, $5::text, $6::integer,
+	$7::text, $8::text, $9::text, $10::text, $11::bigint, $12::text, $13::text, $14::text, $15::text, $16::text,
+	$17::timestamptz, $18::timestamptz, $19::text, $20::bytea`
+
 // Each call is true if it stored the messages, and false if it met a duplicate.
 const (
-	insertOneSQL = `@schema@.enqueue_row($1::text, $2::text, $3::text, $4::text, $5::text, $6::integer,
-	$7::text, $8::text, $9::text, $10::text, $11::bigint, $12::text, $13::text, $14::text, $15::text, $16::text,
-	$17::timestamptz, $18::timestamptz, $19::text, $20::bytea)`
+	insertOneSQL  = `@schema@.enqueue_row(` + rowArgsSQL + `)`
 	insertManySQL = `@schema@.enqueue_rows($1::text::json, $2::bytea)`
 )
+
+// insertDirectSQL is the common case of enqueue_row, without the cost of a function.
+// It stores nothing where that has more to do.
+const insertDirectSQL = `INSERT INTO @schema@.outbox (
+		route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
+		aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
+		occurred_at, available_at, headers, payload, position)
+	SELECT ` + rowArgsSQL + `, @schema@.outbox_place($7::text, $8::text, $10::text, $11::bigint)
+	WHERE current_setting('transaction_isolation') = 'read committed' AND pg_client_encoding() = 'UTF8'
+	ON CONFLICT DO NOTHING`
 
 // recorder is the transaction of package coretest.
 type recorder interface {
@@ -28,10 +41,17 @@ type recorder interface {
 type inserter struct {
 	schema    pgschema.Name
 	one, many insertCall
+	direct    string
+	// indirect is set once enqueue_row has stored what direct would not, as above READ
+	// COMMITTED. Trying both would take two round trips each time.
+	indirect *atomic.Bool
 }
 
 func newInserter(schema pgschema.Name) inserter {
-	return inserter{schema: schema, one: newInsertCall(schema, insertOneSQL), many: newInsertCall(schema, insertManySQL)}
+	return inserter{
+		schema: schema, one: newInsertCall(schema, insertOneSQL), many: newInsertCall(schema, insertManySQL),
+		direct: schema.SQL(insertDirectSQL), indirect: new(atomic.Bool),
+	}
 }
 
 func (in inserter) store(ctx context.Context, tx Tx, messages []Message) error {
@@ -71,10 +91,27 @@ func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message, suspects str
 	if !m.AvailableAt.IsZero() {
 		available = storedTime(m.AvailableAt)
 	}
-	return in.one.exec(ctx, tx, suspects,
+	args := []any{
 		m.Route, m.ID, m.Source, m.Topic, m.Type, int64(m.Version), dbtx.Null(m.Key), dbtx.Null(m.Tenant), dbtx.Null(m.AggregateType),
 		dbtx.Null(m.AggregateID), dbtx.Null(m.AggregateVersion), m.ContentType, dbtx.Null(m.CorrelationID), dbtx.Null(m.CausationID),
-		dbtx.Null(m.TraceParent), dbtx.Null(m.TraceState), storedTime(m.OccurredAt), available, dbtx.Null(encodeHeaders(m.Headers)), payload)
+		dbtx.Null(m.TraceParent), dbtx.Null(m.TraceState), storedTime(m.OccurredAt), available, dbtx.Null(encodeHeaders(m.Headers)), payload,
+	}
+	if suspects != "" || in.indirect.Load() {
+		return in.one.exec(ctx, tx, suspects, args...)
+	}
+	result, err := tx.ExecContext(ctx, in.direct, args...)
+	if err != nil || storedOne(result) {
+		return result, err
+	}
+	if result, err = in.one.exec(ctx, tx, "", args...); err == nil && storedOne(result) {
+		in.indirect.Store(true)
+	}
+	return result, err
+}
+
+func storedOne(result sql.Result) bool {
+	n, _ := result.RowsAffected() // store reports the error.
+	return n == 1
 }
 
 // row is a message as enqueue_rows takes it. JSON is the one form of a list that

@@ -69,8 +69,8 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	return &Writer{source: cfg.Source, routes: slices.Clone(cfg.Routes), takes: transportChecks(cfg.Routes), check: cfg.Check, insert: newInserter(schema)}, nil
 }
 
-// Enqueue stores the events in tx, in one round trip, with a copy for each route
-// that matches. They are delivered if and only if tx commits.
+// Enqueue stores the events in tx, with a copy for each route that matches, as a
+// rule in one round trip. They are delivered if and only if tx commits.
 //
 // A call that is refused, with [ErrInvalid], [ErrNoRoute], [ErrDuplicate] or an
 // error from a Check or Reshape function, stores none of its events and leaves
