@@ -19,7 +19,7 @@ import (
 const Default = "postern"
 
 // Version is the last migration, which every part of Postern needs.
-const Version = 52
+const Version = 31
 
 // ErrOutdated means that the schema is missing or too old.
 var ErrOutdated = errors.New("the schema is missing or too old")
