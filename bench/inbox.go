@@ -85,17 +85,18 @@ func (j inboxJob) database(r *run) (string, *pgxpool.Pool) {
 	if j.history > 0 {
 		history = r.size(j.history)
 	}
-	url := r.seeded(fmt.Sprint("inbox ", history, j.cutoff), func(r *run, url string) {
+	url := r.seeded(fmt.Sprint("inbox ", history), func(r *run, url string) {
 		r.exec(url, inboxTablesSQL, fmt.Sprintf(inboxHistorySQL, history))
-		if j.cutoff {
-			r.exec(url, `INSERT INTO postern.inbox_cutoff (consumer, deleted_until) VALUES ('bench', '2020-01-01Z')`)
-		}
 	})
 	if history == 0 {
 		r.exec(url, "TRUNCATE quote, handled, postern.inbox_event, postern.inbox_parked, postern.inbox_cutoff, postern.inbox_tombstone")
 	} else {
 		r.exec(url, "TRUNCATE quote", "SET LOCAL postern.forget = 'on'; DELETE FROM postern.inbox_event WHERE event_id > '"+idPrefix+"'",
 			"TRUNCATE postern.inbox_tombstone", "VACUUM ANALYZE postern.inbox_event")
+	}
+	r.exec(url, "ALTER SEQUENCE postern.inbox_horizon RESTART")
+	if j.cutoff {
+		r.exec(url, `INSERT INTO postern.inbox_cutoff (consumer, deleted_until) VALUES ('bench', '2020-01-01Z')`)
 	}
 	r.exec(url, "CHECKPOINT")
 	pool := r.pool(url, inboxWorkers)

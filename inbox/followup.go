@@ -27,7 +27,11 @@ func (s *store) withLineage(q *txpool.Query, batch []*task) *txpool.Query {
 	if len(batch) == 1 {
 		root = batch[0].root().String()
 	}
-	sources, ids := nameArrays(namesOf(batch))
+	var names []noteName // Only a lineage needs them.
+	if len(batch) == 1 || s.hasLineage.Load() {
+		names = namesOf(batch)
+	}
+	sources, ids := nameArrays(names)
 	q.Args = append(q.Args, s.consumer, sources, ids, root)
 	return q
 }
@@ -47,6 +51,9 @@ func (s *store) readLineage(tx *transaction, q *txpool.Query, batch []*task) err
 	if err := json.Unmarshal([]byte(answer), &lineage); err != nil {
 		return err
 	}
+	if s.hasLineage.Store(true); len(lineage.Seeds) < len(batch) {
+		return errRerun
+	}
 	for i, t := range batch {
 		t.seed = lineage.Seeds[i]
 	}
@@ -65,7 +72,7 @@ func (r *run) followUps(tx *transaction, t *task) (*cause.FollowUps, error) {
 			return nil, err
 		}
 	}
-	return &cause.FollowUps{Seed: t.seed, Of: t.root(), Skipped: func(route, id, eventType string) {
+	return &cause.FollowUps{Seed: t.seed, Of: t.root, Skipped: func(route, id, eventType string) {
 		r.logger(t).Warn("inbox handler's follow-up is not enqueued, because the outbox has it from an earlier handling of this event",
 			"route", route, "follow_up_id", id, "follow_up_type", eventType)
 	}}, nil

@@ -18,7 +18,8 @@ import (
 type FollowUps struct {
 	// Seed is the consumer's original name, unless the event has a seed of its own.
 	Seed string
-	Of   Root
+	// Of is called only if an id is needed.
+	Of func() Root
 	// Skipped reports a follow-up that its route already has.
 	Skipped func(route, id, eventType string)
 
@@ -69,9 +70,10 @@ func (f *FollowUps) Next(source, eventType string) string {
 	count := f.counts[k]
 	f.mu.Unlock()
 
-	sum := digest(binary.BigEndian.AppendUint64(nil, count), string(f.Of.bytes[:]), f.Seed, source, eventType)
+	root := f.Of()
+	sum := digest(binary.BigEndian.AppendUint64(nil, count), string(root.bytes[:]), f.Seed, source, eventType)
 	var id uuid.UUID
-	copy(id[:timeBytes], f.Of.bytes[:])
+	copy(id[:timeBytes], root.bytes[:])
 	copy(id[timeBytes:], sum[:])
 	id[6], id[8] = id[6]&0x0f|0x70, id[8]&0x3f|0x80 // version 7, RFC 9562 variant
 	return id.String()

@@ -10,44 +10,52 @@ CREATE OR REPLACE FUNCTION @schema@.inbox_admit_at(
     p_time timestamptz, fixed boolean, p_cause text, skip_stale boolean, hold_early boolean, idle text)
 RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' AS $$
 DECLARE
-    verdict text := 'run';
+    verdict text; -- of the order guards
     horizon bigint;
     digest  uuid;
     m       @schema@.inbox_arrival;
 BEGIN
-    IF (pg_try_advisory_xact_lock_shared(@schema@.inbox_lock_id(p_consumer, ''))
-            AND pg_sequence_last_value('@schema@.inbox_any_lineage') = 2) IS NOT TRUE THEN
-        IF p_cause IS NOT NULL THEN
-            PERFORM pg_advisory_xact_lock_shared(@schema@.inbox_lock_id(p_consumer, ''));
-            PERFORM FROM @schema@.inbox_lineage WHERE consumer = p_consumer;
-            IF FOUND THEN
-                RETURN 'lineage';
-            END IF;
-        ELSIF current_setting('postern.consumer', true) IS DISTINCT FROM p_consumer THEN
-            p_consumer := @schema@.inbox_enter(p_consumer, ARRAY[p_source], ARRAY[p_id]);
-        END IF;
-    END IF;
-    idle := CASE WHEN p_cause IS NOT NULL THEN set_config('postern.cause', p_cause, true) ELSE '' END || @schema@.inbox_limit_idle(idle);
-    IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(p_consumer, p_key)) THEN
-        PERFORM @schema@.inbox_lock(p_consumer, p_key);
-    END IF;
     <<admit>> BEGIN
-        IF p_aggregate IS NOT NULL THEN
-            verdict := @schema@.inbox_judge(p_consumer, p_aggregate, p_version, skip_stale, hold_early);
-            m.consumer := p_consumer; m.key := p_key; m.aggregate := p_aggregate; m.version := p_version;
-            EXIT admit WHEN verdict = 'early' OR @schema@.inbox_blocked(m);
+        -- Each expression costs a transaction its set-up, so the usual case has only one.
+        -- Its first part is never true, and is there to make the settings.
+        IF num_nulls(CASE WHEN p_cause IS NOT NULL THEN set_config('postern.cause', p_cause, true) END, @schema@.inbox_limit_idle(idle)) < 0
+            OR (pg_try_advisory_xact_lock_shared(@schema@.inbox_lock_id(p_consumer, ''))
+                AND pg_sequence_last_value('@schema@.inbox_any_lineage') = 2 AND p_aggregate IS NULL
+                AND (p_key IS NULL OR pg_try_advisory_xact_lock(@schema@.inbox_lock_id(p_consumer, p_key)))) IS NOT TRUE THEN
+            IF p_cause IS NOT NULL THEN
+                PERFORM pg_advisory_xact_lock_shared(@schema@.inbox_lock_id(p_consumer, ''));
+                IF pg_sequence_last_value('@schema@.inbox_any_lineage') IS DISTINCT FROM 2 THEN
+                    PERFORM FROM @schema@.inbox_lineage WHERE consumer = p_consumer;
+                    IF FOUND THEN
+                        RETURN 'lineage';
+                    END IF;
+                END IF;
+            ELSIF current_setting('postern.consumer', true) IS DISTINCT FROM p_consumer THEN
+                p_consumer := @schema@.inbox_enter(p_consumer, ARRAY[p_source], ARRAY[p_id]);
+            END IF;
+            IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(p_consumer, p_key)) THEN
+                PERFORM @schema@.inbox_lock(p_consumer, p_key);
+            END IF;
+            IF p_aggregate IS NOT NULL THEN
+                verdict := @schema@.inbox_judge(p_consumer, p_aggregate, p_version, skip_stale, hold_early);
+                m.consumer := p_consumer; m.key := p_key; m.aggregate := p_aggregate; m.version := p_version;
+                EXIT admit WHEN verdict = 'early' OR @schema@.inbox_blocked(m);
+            END IF;
         END IF;
         INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash,
             tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset, event_time, time_fixed)
-        SELECT p_consumer, p_source, p_id, p_type, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END, now(), p_hash,
+        SELECT p_consumer, p_source, p_id, p_type, CASE verdict WHEN 'stale' THEN 'STALE' ELSE 'PROCESSED' END, now(), p_hash,
             p_tenant, p_aggregate_id, p_correlation, p_broker, p_topic, p_partition, p_offset, p_time, fixed
         WHERE p_aggregate IS NOT NULL OR NOT EXISTS (
             SELECT FROM @schema@.inbox_parked WHERE partition_key = p_key AND consumer = p_consumer AND line IS NOT NULL)
         ON CONFLICT DO NOTHING;
+        IF FOUND AND verdict IS NULL AND pg_sequence_last_value('@schema@.inbox_horizon') = 2 THEN
+            RETURN 'run';
+        END IF;
         EXIT admit WHEN NOT FOUND;
         -- The horizon and one plain lookup spare nearly every message the dearer inbox_recall.
         horizon := pg_sequence_last_value('@schema@.inbox_horizon');
-        IF horizon IS DISTINCT FROM 2 AND verdict = 'run' THEN
+        IF horizon IS DISTINCT FROM 2 AND verdict IS DISTINCT FROM 'stale' THEN
             digest := @schema@.inbox_digest(p_source, p_id);
             PERFORM FROM @schema@.inbox_visible_tombstone WHERE id_hash = digest AND consumer = p_consumer;
             IF FOUND OR coalesce(date_part('epoch', p_time) <= horizon, substr(p_id, 15, 1) = '7') OR (horizon > 2) IS NOT TRUE THEN
@@ -64,7 +72,7 @@ BEGIN
         IF p_aggregate IS NOT NULL THEN
             PERFORM @schema@.inbox_advance(p_consumer, p_aggregate, p_version, skip_stale);
         END IF;
-        RETURN verdict;
+        RETURN coalesce(verdict, 'run');
     END;
     m.consumer := p_consumer; m.source := p_source; m.id := p_id; m.type := p_type; m.tenant := p_tenant; m.hash := p_hash;
     RETURN coalesce(@schema@.inbox_repeat(m), 'held');
