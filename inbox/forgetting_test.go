@@ -287,6 +287,27 @@ func TestTruncateIsRecordedLikeADelete(t *testing.T) {
 	assert.Equal(t, inbox.Processed, handle(t, c, timeless), "a test can still start afresh")
 }
 
+// Format 1 stored no time, so the cutoff says nothing of a producer whose clock is ahead.
+func TestTombstoneCountsForAnEventFromBeyondTheCutoff(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	millis := time.Now().Add(48 * time.Hour).UnixMilli()
+	ahead := message(fmt.Sprintf("%08x-%04x-7000-8000-000000000001", millis>>16, millis&0xffff), "a",
+		"time", stamp(48*time.Hour), "eventversion", "1")
+	c, stop := r.Consume(byHand)
+	r.Handle(c, ahead)
+	r.Inbox.Exec(`UPDATE postern.inbox_event SET event_time = NULL, time_fixed = NULL; DELETE FROM postern.inbox_event`)
+	assert.Equal(t, inbox.Duplicate, handle(t, c, ahead))
+	stop()
+
+	resume, batch := pause(r.Inbox), listOf(ahead, sent("b"))
+	r.Inbox.Start(inbox.Config{BatchSize: 10, Retention: byHand.Retention}, apply, batch)
+	batch.waitDelivered(t)
+	resume()
+	batch.waitAcked(t)
+	assert.Equal(t, 1, r.Inbox.Count("postern.inbox_event"))
+}
+
 func TestDeletingOneRowDoesNotParkTheBacklog(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)

@@ -84,9 +84,11 @@ const (
 	movePauseSQL = `WITH o AS (DELETE FROM @schema@.inbox_pause WHERE consumer = @from RETURNING operation_id)
 		INSERT INTO @schema@.inbox_pause SELECT @to, operation_id FROM o ON CONFLICT DO NOTHING`
 	moveCutoffSQL = `WITH o AS (DELETE FROM @schema@.inbox_cutoff WHERE consumer = @from RETURNING *)
-		INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, last_id, since) SELECT @to, deleted_until, last_id, since FROM o
+		INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, last_id, tombstones_until, since)
+		SELECT @to, deleted_until, last_id, tombstones_until, since FROM o
 		ON CONFLICT (consumer) DO UPDATE SET deleted_until = greatest(c.deleted_until, excluded.deleted_until),
-			last_id = greatest(c.last_id, excluded.last_id), since = least(c.since, excluded.since)`
+			last_id = greatest(c.last_id, excluded.last_id), tombstones_until = greatest(c.tombstones_until, excluded.tombstones_until),
+			since = least(c.since, excluded.since)`
 	moveBookmarksSQL = `WITH o AS (DELETE FROM @schema@.inbox_bookmark WHERE consumer = @from RETURNING *)
 		INSERT INTO @schema@.inbox_bookmark AS b (consumer, subscription, topic, broker_partition, topic_id, next_offset, sent_at)
 		SELECT @to, subscription, topic, broker_partition, topic_id, next_offset, sent_at FROM o

@@ -49,13 +49,14 @@ BEGIN
         WHERE p_aggregate IS NOT NULL OR NOT EXISTS (
             SELECT FROM @schema@.inbox_parked WHERE partition_key = p_key AND consumer = p_consumer AND line IS NOT NULL)
         ON CONFLICT DO NOTHING;
-        IF FOUND AND verdict IS NULL AND pg_sequence_last_value('@schema@.inbox_horizon') = 2 THEN
+        IF FOUND AND verdict IS NULL AND nullif(pg_sequence_last_value('@schema@.inbox_horizon'), 1)
+                <= @schema@.inbox_safe_horizon(p_time, fixed) THEN
             RETURN 'run';
         END IF;
         EXIT admit WHEN NOT FOUND;
         -- The horizon and one plain lookup spare nearly every message the dearer inbox_recall.
         horizon := pg_sequence_last_value('@schema@.inbox_horizon');
-        IF horizon IS DISTINCT FROM 2 AND verdict IS DISTINCT FROM 'stale' THEN
+        IF (nullif(horizon, 1) <= @schema@.inbox_safe_horizon(p_time, fixed)) IS NOT TRUE AND verdict IS DISTINCT FROM 'stale' THEN
             digest := @schema@.inbox_digest(p_source, p_id);
             PERFORM FROM @schema@.inbox_visible_tombstone WHERE id_hash = digest AND consumer = p_consumer;
             IF FOUND OR coalesce(date_part('epoch', p_time) <= horizon, substr(p_id, 15, 1) = '7') OR (horizon > 2) IS NOT TRUE THEN

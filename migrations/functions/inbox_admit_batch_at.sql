@@ -3,10 +3,12 @@
 -- the first letter of inbox_admit_at's verdict for each, and ? for the others.
 CREATE OR REPLACE FUNCTION @schema@.inbox_admit_batch_at(p_consumer text, batch @schema@.inbox_arrival[],
     times timestamptz[], fixed boolean[], idle text)
-RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' SET plan_cache_mode = force_generic_plan AS $$
+RETURNS text LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '5s' SET plan_cache_mode = force_generic_plan
+SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     verdicts text;
     refused integer;
+    horizon bigint;
 BEGIN
     IF current_setting('postern.consumer', true) IS DISTINCT FROM p_consumer THEN
         p_consumer := @schema@.inbox_enter(p_consumer, array_agg(source), array_agg(id)) FROM unnest(batch);
@@ -31,23 +33,30 @@ BEGIN
             m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset,
             times[m.ordinality], fixed[m.ordinality]
         FROM unnest(batch) WITH ORDINALITY m
-        WHERE m.id IS NOT NULL AND (
+        WHERE m.id IS NOT NULL AND ((SELECT true FROM @schema@.inbox_parked WHERE line IS NOT NULL LIMIT 1) IS NULL OR (
             SELECT true FROM @schema@.inbox_parked
-            WHERE partition_key = m.key AND consumer = p_consumer AND line IS NOT NULL LIMIT 1) IS NULL
+            WHERE partition_key = m.key AND consumer = p_consumer AND line IS NOT NULL LIMIT 1) IS NULL)
         ORDER BY m.id COLLATE "C", m.source COLLATE "C"
         ON CONFLICT DO NOTHING
         RETURNING event_id, source_service
     )
-    SELECT string_agg(CASE
-        WHEN m.id IS NULL THEN '?'
-        WHEN (m.id, m.source) IN (SELECT * FROM admitted) THEN 'r'
-        ELSE 'x' END, '' ORDER BY m.ordinality)
-    INTO verdicts FROM unnest(batch) WITH ORDINALITY m;
-    IF EXISTS (SELECT FROM @schema@.inbox_visible_cutoff WHERE consumer = p_consumer) THEN
+    SELECT CASE WHEN (SELECT count(*) FROM admitted) = cardinality(batch) THEN repeat('r', cardinality(batch)) ELSE (
+        SELECT string_agg(CASE
+            WHEN m.id IS NULL THEN '?'
+            WHEN (m.id, m.source) IN (SELECT * FROM admitted) THEN 'r'
+            ELSE 'x' END, '' ORDER BY m.ordinality)
+        FROM unnest(batch) WITH ORDINALITY m) END
+    INTO verdicts;
+    horizon := nullif(pg_sequence_last_value('@schema@.inbox_horizon'), 1);
+    IF horizon IS NULL THEN
+        PERFORM @schema@.inbox_summarize();
+    END IF;
+    IF horizon IS DISTINCT FROM 2 THEN
         FOR refused IN
             SELECT m.ordinality FROM unnest(batch) WITH ORDINALITY m, LATERAL (
                 SELECT FROM @schema@.inbox_recall(p_consumer, m.source, m.id, m.type, m.tenant, m.hash, times[m.ordinality]) OFFSET 0) r
             WHERE substr(verdicts, m.ordinality::integer, 1) = 'r'
+              AND (horizon <= @schema@.inbox_safe_horizon(times[m.ordinality], fixed[m.ordinality])) IS NOT TRUE
         LOOP
             DELETE FROM @schema@.inbox_event
             WHERE event_id = (batch[refused]).id AND consumer = p_consumer AND source_service = (batch[refused]).source;

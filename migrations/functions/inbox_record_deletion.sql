@@ -43,14 +43,16 @@ BEGIN
         WHERE NOT dated OR picked OR (SELECT true FROM @schema@.inbox_tombstone t WHERE (t.id_hash, t.consumer) = (j.id_hash, j.consumer))
         ON CONFLICT (id_hash, consumer) DO UPDATE SET content_hash = excluded.content_hash, permitted_id = NULL
     )
-    INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, last_id)
+    INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, last_id, tombstones_until)
     SELECT consumer, max(CASE WHEN picked THEN '-infinity'
                               WHEN dated THEN greatest(event_time, received_at)
                               WHEN event_time <= now() THEN event_time ELSE received_at END),
-           max(lower(event_id)) FILTER (WHERE dated AND NOT picked)
+           max(lower(event_id)) FILTER (WHERE dated AND NOT picked),
+           max(CASE WHEN event_id ~* '^[0-9a-f]{8}-[0-9a-f]{4}-7' THEN ('x' || left(event_id, 8) || substr(event_id, 10, 4))::bit(48)::bigint END) / 1000 + 61
     FROM judged GROUP BY 1 ORDER BY 1
     ON CONFLICT (consumer) DO UPDATE
-    SET deleted_until = greatest(c.deleted_until, excluded.deleted_until), last_id = greatest(c.last_id, excluded.last_id);
+    SET deleted_until = greatest(c.deleted_until, excluded.deleted_until), last_id = greatest(c.last_id, excluded.last_id),
+        tombstones_until = greatest(c.tombstones_until, excluded.tombstones_until);
     RETURN NULL;
 END $$;
 REVOKE ALL ON FUNCTION @schema@.inbox_record_deletion FROM PUBLIC;

@@ -5,7 +5,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit 
 BEGIN
     PERFORM pg_advisory_xact_lock('@schema@.inbox_horizon'::regclass::oid::integer, 0);
     PERFORM setval('@schema@.inbox_horizon', greatest(pg_sequence_last_value('@schema@.inbox_horizon'), 2, (
-        SELECT max(least(greatest(ceil(extract(epoch FROM deleted_until)), 3), 1e15))::bigint FROM @schema@.inbox_cutoff)));
+        SELECT max(least(greatest(ceil(extract(epoch FROM deleted_until)), tombstones_until, 3), 1e15))::bigint FROM @schema@.inbox_cutoff)));
     PERFORM setval('@schema@.inbox_any_lineage', greatest(pg_sequence_last_value('@schema@.inbox_any_lineage'),
         2 + EXISTS (SELECT FROM @schema@.inbox_lineage)::integer));
     RAISE SQLSTATE 'PO000'; -- Frees the lock, as in outbox_raise_floor.

@@ -17,6 +17,9 @@ CREATE TABLE @schema@.inbox_cutoff (
     -- The highest id of a row that left no tombstone. Those are UUIDv7s, which sort by
     -- time, so it serves where no time is given, as by a consumer of format 1.
     last_id       text COLLATE "C",
+    -- A Unix time a minute after that of any deleted UUIDv7. An event whose
+    -- time is fixed is within a minute of its id's, so a later one has no tombstone.
+    tombstones_until bigint,
     -- When the first cutoff was recorded.
     since         timestamptz NOT NULL DEFAULT clock_timestamp()
 );
