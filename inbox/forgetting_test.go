@@ -299,13 +299,14 @@ func TestTombstoneCountsForAnEventFromBeyondTheCutoff(t *testing.T) {
 	r.Inbox.Exec(`UPDATE postern.inbox_event SET event_time = NULL, time_fixed = NULL; DELETE FROM postern.inbox_event`)
 	assert.Equal(t, inbox.Duplicate, handle(t, c, ahead))
 	stop()
+	r.Inbox.Exec(`DELETE FROM postern.inbox_event`)
 
 	resume, batch := pause(r.Inbox), listOf(ahead, sent("b"))
 	r.Inbox.Start(inbox.Config{BatchSize: 10, Retention: byHand.Retention}, apply, batch)
 	batch.waitDelivered(t)
 	resume()
 	batch.waitAcked(t)
-	assert.Equal(t, 1, r.Inbox.Count("postern.inbox_event"))
+	assert.Equal(t, []string{"PROCESSED", "SKIPPED"}, r.Inbox.Strings(`SELECT status FROM postern.inbox_event ORDER BY event_id`))
 }
 
 func TestDeletingOneRowDoesNotParkTheBacklog(t *testing.T) {

@@ -195,7 +195,7 @@ func awaitLockWait(t *testing.T, db, since string) {
 
 func TestAToolThatGoesOnAfterAnErrorSkipsNoScript(t *testing.T) {
 	t.Parallel()
-	for name, table := range map[string]string{"_order.sql": "outbox", "_conflict_index.sql": "inbox_conflict"} {
+	for name, table := range map[string]string{"_position_default.sql": "outbox", "_conflict_index.sql": "inbox_conflict"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, rest := stopBefore(t, name)
@@ -215,7 +215,7 @@ func TestAToolThatGoesOnAfterAnErrorSkipsNoScript(t *testing.T) {
 
 func TestTheDatabasesTimeoutsDoNotStopUp(t *testing.T) {
 	t.Parallel()
-	for name, table := range map[string]string{"_order.sql": "outbox", "_conflict_index.sql": "inbox_conflict"} {
+	for name, table := range map[string]string{"_position_default.sql": "outbox", "_conflict_index.sql": "inbox_conflict"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, _ := stopBefore(t, name)
