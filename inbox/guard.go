@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/dbtx"
@@ -36,8 +37,8 @@ func (s *store) guarding(admission *txpool.Query, batched bool) *txpool.Query {
 	return &q
 }
 
-// guardsLate reports whether a lone message's guard can wait. Opening one costs the
-// server a fifth of the transaction, and most handlers send only plain queries. So
+// guardsLate reports whether the guard can wait. Opening one costs the server a fifth
+// of a lone message's transaction, and most handlers send only plain queries. So
 // where the driver shows each statement, it is opened before the first that is not,
 // and from then on with every admission.
 func (s *store) guardsLate() bool { return s.firstGuard.Load() != nil && !s.risky.Load() }
@@ -69,7 +70,7 @@ func (tx *transaction) closing() string {
 	case tx.guard == nil:
 		return ""
 	case tx.batched: // inbox_admit_batch opens a guard of its own, which format 1 closes.
-		return tx.guard.CloseSQL() + "; CLOSE postern_batch"
+		return strings.TrimPrefix(tx.guard.CloseSQL()+"; CLOSE postern_batch", "; ")
 	}
 	return tx.guard.CloseSQL()
 }

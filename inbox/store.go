@@ -120,12 +120,16 @@ func (s *store) admitting(batch []*task) (*txpool.Query, func(*transaction) erro
 	if !alone {
 		q = s.withLineage(q, batch)
 	}
-	if batched || !s.guardsLate() {
+	if !s.guardsLate() {
 		q = s.guarding(q, batched)
 	}
 	return q, func(tx *transaction) error {
 		if q.Second != nil {
 			tx.guard = txguard.Opened(guardName, *q.Second)
+		} else if batched { // It is closed at the commit, whether or not a handler runs.
+			if err := s.guard(tx); err != nil {
+				return err
+			}
 		}
 		switch {
 		case !alone:

@@ -17,7 +17,7 @@ func TestLossIsCountedOnce(t *testing.T) {
 		for _, partition := range []int32{0, 0, 1} {
 			loss := inbox.Loss{System: "test", Topic: "quotes", Partition: partition, FirstOffset: 10, LastOffset: 14 + int64(partition), Cause: "expired"}
 			if err := inbox.CustodyOf(ctx).ReportLoss(ctx, loss); err != nil {
-				break
+				return err
 			}
 		}
 		<-ctx.Done()
