@@ -47,7 +47,8 @@ func TestREADMEWorksFromGit(t *testing.T) {
 	release, archive := pack(t)
 	repository := filepath.Join(t.TempDir(), "postern")
 	require.NoError(t, zip.Unzip(repository, release, archive))
-	run(t, repository, nil, `git init -q && git add -A &&
+	// In a linked worktree .git is a file, which is packed, and leads to the real repository.
+	run(t, repository, nil, `rm -f .git && git init -q && git add -A &&
 		git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm release && git tag `+release.Version)
 	followREADME(t, "GOPRIVATE="+owner, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
 		"GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+modulePath)
