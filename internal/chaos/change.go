@@ -29,6 +29,10 @@ func (w *writer) change(ctx context.Context, tx pgx.Tx, command string, random *
 		}
 		counts[random.IntN(among)] = 1 + random.Int64N(11)
 	}
+	// Commits can overtake each other only on a key that both want at once.
+	if random.IntN(3) == 0 {
+		counts[random.IntN(contendedKeys)] = 1
+	}
 	early, versioned := random.IntN(2) == 0, random.IntN(2) == 0
 	query := advanceSQL
 	if early {
@@ -58,7 +62,7 @@ func (w *writer) change(ctx context.Context, tx pgx.Tx, command string, random *
 
 	if early {
 		// Others get the time to enqueue later and commit sooner.
-		sleep(ctx, upTo(random, 200*time.Millisecond))
+		sleep(ctx, upTo(random, time.Second))
 		locked, err := readVersions(ctx, tx, advanceSQL, counts)
 		if err != nil {
 			return err

@@ -17,6 +17,8 @@ const ledgerSQL = `
 const (
 	keys    = 2000
 	hotKeys = 16
+	// contendedKeys are the hottest: a third of all commands take one.
+	contendedKeys = 2
 )
 
 // entry is the ledger's record of an event, written in the event's transaction.
