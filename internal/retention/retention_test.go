@@ -217,7 +217,9 @@ func TestConsumerAloneCleansItsInboxByDefault(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { db.Close() })
 	inboxtest.Start(t, inbox.SQL(db), inbox.Config{Name: "mine"}, func(context.Context, *sql.Tx, core.Event) error { return nil })
-	testenv.Eventually(t, "the expired record to go", func() bool { return r.Inbox.Count("postern.idempotency_record") < 2 })
+	testenv.Eventually(t, "the expired record and the old message to go", func() bool {
+		return r.Inbox.Count("postern.idempotency_record") < 2 && r.Inbox.Count("postern.inbox_event WHERE consumer = 'mine'") < 4
+	})
 	assert.Equal(t, []string{"1"}, r.Inbox.Strings(`SELECT idempotency_key FROM postern.idempotency_record`))
 	assert.Equal(t, []string{"dead", "reused", "young"}, r.Inbox.Strings(`SELECT event_id FROM postern.inbox_event WHERE consumer = 'mine' ORDER BY 1`))
 	assert.Equal(t, 4, r.Inbox.Count("postern.inbox_event WHERE consumer = 'theirs'"))
