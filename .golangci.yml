@@ -65,7 +65,7 @@ linters:
       - path: _test\.go$
         linters: [bodyclose, gosec, noctx, unparam]
       # These run programs and read files of their own choosing.
-      - path: (^|/)(bench|internal/chaos|internal/testenv)/
+      - path: (^|/)(bench|test/chaos|internal/testsupport/testenv)/
         linters: [gosec]
 
 formatters:

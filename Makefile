@@ -36,4 +36,4 @@ bench:
 # It starts servers of its own, to break them. See docs/chaos.md.
 chaos: export POSTERN_TEST_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 chaos:
-	go run ./internal/chaos $(CHAOS)
+	go run ./test/chaos $(CHAOS)

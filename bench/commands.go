@@ -13,7 +13,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox/idempotency"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 const commandWorkers = 16

@@ -7,8 +7,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/postern/postern/internal/testenv"
-	"github.com/postern/postern/internal/testenv/proxy"
+	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 	"github.com/postern/postern/migrations"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/connecttest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/connecttest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/transports/debezium"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/kafkawire"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/transports/kafka"
 	"github.com/postern/postern/transports/rabbitmq"
 )

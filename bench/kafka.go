@@ -17,7 +17,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/kafkawire"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/transports/kafka"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 const (

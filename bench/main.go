@@ -16,7 +16,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 type options struct {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // troubleSQL adds %[1]d events over 10,000 keys of their own, due at %[2]s.

@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
 
@@ -109,9 +109,9 @@ func (r *run) seedPostern(url string, b backlog) {
 			headers, err = json.Marshal(m.Headers)
 		}
 		return []any{
-			m.Position, now, m.Route, m.ID, m.Source, m.Topic, m.Type, m.Version, dbtx.Null(m.Key),
-			dbtx.Null(m.Tenant), dbtx.Null(m.AggregateType), dbtx.Null(m.AggregateID), dbtx.Null(m.AggregateVersion), m.ContentType, dbtx.Null(m.CorrelationID),
-			m.OccurredAt, dbtx.Null(m.AvailableAt), dbtx.Null(string(headers)), m.Payload,
+			m.Position, now, m.Route, m.ID, m.Source, m.Topic, m.Type, m.Version, pg.Null(m.Key),
+			pg.Null(m.Tenant), pg.Null(m.AggregateType), pg.Null(m.AggregateID), pg.Null(m.AggregateVersion), m.ContentType, pg.Null(m.CorrelationID),
+			m.OccurredAt, pg.Null(m.AvailableAt), pg.Null(string(headers)), m.Payload,
 		}, err
 	})
 	r.exec(url, "SELECT setval('postern.outbox_position', max(position)) FROM postern.outbox")

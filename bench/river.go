@@ -12,7 +12,7 @@ import (
 	"github.com/riverqueue/river/rivermigrate"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // publishJob is an event as a River job. River keeps no order.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // run is one run of one system. It serves as the TB of testenv's helpers: any

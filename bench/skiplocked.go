@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // The peer skip-locked is the textbook relay: it claims rows of a status table,

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // runLimit ends a run that hangs.

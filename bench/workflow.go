@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/camundatest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/camundatest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/workflow"
 	"github.com/postern/postern/workflow/camunda"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/postern/postern/cache"
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func connect(t *testing.T, options redis.UniversalOptions) redis.UniversalClient {

@@ -13,8 +13,8 @@ import (
 	"github.com/postern/postern/cache"
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/coretest"
-	"github.com/postern/postern/internal/outboxtest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func byAggregate(e core.Event) []string { return []string{e.AggregateID} }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/postern/postern/cache"
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
-	"github.com/postern/postern/internal/testenv/proxy"
+	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 	"github.com/postern/postern/transports/transporttest"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/coretest"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // verdicts returns a function that holds Go and SQL to one answer about an event.
@@ -33,7 +33,7 @@ func verdicts(t *testing.T) func(e core.Event, valid bool) {
 			return
 		}
 		assert.ErrorIs(t, goErr, core.ErrInvalid, name)
-		assert.Equal(t, "22023", dbtx.SQLState(sqlErr), name)
+		assert.Equal(t, "22023", pg.SQLState(sqlErr), name)
 	}
 }
 

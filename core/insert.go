@@ -8,8 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/wake"
 )
 
@@ -39,7 +38,7 @@ type recorder interface {
 }
 
 type inserter struct {
-	schema    pgschema.Name
+	schema    pg.Schema
 	one, many insertCall
 	direct    string
 	// indirect is set once enqueue_row has stored what direct would not, as above READ
@@ -47,7 +46,7 @@ type inserter struct {
 	indirect *atomic.Bool
 }
 
-func newInserter(schema pgschema.Name) inserter {
+func newInserter(schema pg.Schema) inserter {
 	return inserter{
 		schema: schema, one: newInsertCall(schema, insertOneSQL), many: newInsertCall(schema, insertManySQL),
 		direct: schema.SQL(insertDirectSQL), indirect: new(atomic.Bool),
@@ -92,9 +91,9 @@ func (in inserter) storeOne(ctx context.Context, tx Tx, m *Message, suspects str
 		available = storedTime(m.AvailableAt)
 	}
 	args := []any{
-		m.Route, m.ID, m.Source, m.Topic, m.Type, int64(m.Version), dbtx.Null(m.Key), dbtx.Null(m.Tenant), dbtx.Null(m.AggregateType),
-		dbtx.Null(m.AggregateID), dbtx.Null(m.AggregateVersion), m.ContentType, dbtx.Null(m.CorrelationID), dbtx.Null(m.CausationID),
-		dbtx.Null(m.TraceParent), dbtx.Null(m.TraceState), storedTime(m.OccurredAt), available, dbtx.Null(encodeHeaders(m.Headers)), payload,
+		m.Route, m.ID, m.Source, m.Topic, m.Type, int64(m.Version), pg.Null(m.Key), pg.Null(m.Tenant), pg.Null(m.AggregateType),
+		pg.Null(m.AggregateID), pg.Null(m.AggregateVersion), m.ContentType, pg.Null(m.CorrelationID), pg.Null(m.CausationID),
+		pg.Null(m.TraceParent), pg.Null(m.TraceState), storedTime(m.OccurredAt), available, pg.Null(encodeHeaders(m.Headers)), payload,
 	}
 	if suspects != "" || in.indirect.Load() {
 		return in.one.exec(ctx, tx, suspects, args...)

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // cdcPayloadBytes is the payload size that every route handed to Debezium takes.
@@ -22,7 +22,7 @@ const firstRefusal = 2
 // route cannot take because Debezium delivers it.
 type insertCall struct{ plain, guarded string }
 
-func newInsertCall(schema pgschema.Name, call string) insertCall {
+func newInsertCall(schema pg.Schema, call string) insertCall {
 	const guarded = `SELECT FROM generate_series(1, coalesce(@schema@.cdc_first_refused($%d::text), %s::integer))`
 	return insertCall{
 		plain:   schema.SQL(`SELECT WHERE ` + call),

@@ -16,8 +16,8 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/coretest"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // limitedFields are a message's text fields, by their names in Go and in SQL.
@@ -141,7 +141,7 @@ func TestLimitsAreTheSameInGoAndSQL(t *testing.T) {
 		require.ErrorIs(t, goErr, core.ErrInvalid, tt.inGo)
 		require.ErrorContains(t, goErr, tt.inGo)
 		require.ErrorContains(t, sqlErr, tt.inSQL)
-		assert.Equal(t, "22023", dbtx.SQLState(sqlErr))
+		assert.Equal(t, "22023", pg.SQLState(sqlErr))
 	}
 	require.NoError(t, commit())
 	stored := writtenEvents(t, url, "postern", "go")

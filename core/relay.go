@@ -14,8 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/outboxdb"
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // handoverTimeout is the time that a stop gives the database, after StopTimeout.
@@ -26,7 +25,7 @@ const handoverTimeout = 2 * time.Second
 type Relay struct {
 	cfg    RelayConfig
 	conn   *pgx.ConnConfig
-	schema pgschema.Name
+	schema pg.Schema
 	routes map[string]*servedRoute
 	health health
 }
@@ -51,7 +50,7 @@ type instance struct {
 // NewRelay returns a relay, or an error that names the bad field. It does not
 // connect until Run, and then opens up to six connections of its own.
 func NewRelay(databaseURL string, cfg RelayConfig) (*Relay, error) {
-	conn, err := pgdb.ParseURL(databaseURL)
+	conn, err := pg.ParseURL(databaseURL)
 	if err != nil {
 		return nil, fmt.Errorf("postern: relay: %w", err)
 	}
@@ -64,11 +63,11 @@ func NewRelayWithConn(conn *pgx.ConnConfig, cfg RelayConfig) (*Relay, error) {
 	if conn == nil || conn.DialFunc == nil {
 		return nil, errors.New("postern: relay: the connection's config must come from pgx.ParseConfig")
 	}
-	conn, err := pgdb.Adopt(conn)
+	conn, err := pg.Adopt(conn)
 	if err != nil {
 		return nil, fmt.Errorf("postern: relay: %w", err)
 	}
-	schema, err := pgschema.Parse(cfg.Schema)
+	schema, err := pg.ParseSchema(cfg.Schema)
 	if err := cmp.Or(err, cfg.validate()); err != nil {
 		return nil, fmt.Errorf("postern: RelayConfig: %w", err)
 	}

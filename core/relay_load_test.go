@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // executeCounter counts the statements that a client writes.

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/outboxtest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
 )
 
 // renamed returns a rig on the same outbox and sink whose route is "new", formerly "main".

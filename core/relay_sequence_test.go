@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/outboxtest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestEventsAreDeliveredWhateverSetsTheSequenceBack(t *testing.T) {
@@ -136,7 +136,7 @@ func TestACachedPositionIsRefusedWithTheRepair(t *testing.T) {
 	_, err := slow.Conn().Exec(t.Context(), enqueueSQL("a4"))
 	const repair = `ALTER SEQUENCE "postern".outbox_position CACHE 1 INCREMENT 1 NO CYCLE`
 	require.ErrorContains(t, err, repair)
-	require.NotEqual(t, "23505", dbtx.SQLState(err))
+	require.NotEqual(t, "23505", pg.SQLState(err))
 	r.exec(repair)
 	_, err = slow.Conn().Exec(t.Context(), enqueueSQL("a4"))
 	require.NoError(t, err)

@@ -9,8 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgdb"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/retention"
 )
 
@@ -44,15 +43,15 @@ type Retention struct {
 func (r *Relay) retain(ctx context.Context) {
 	conn := r.conn.Copy()
 	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
-	pool := pgdb.NewPool(conn, 1)
+	pool := pg.NewPool(conn, 1)
 	defer pool.Close()
 	retention.Job{
 		Schema: r.schema, Policy: retention.Policy(r.cfg.Retention), Logger: r.cfg.Logger,
 		Routes: slices.Collect(maps.Keys(r.routes)),
-		InTx: func(ctx context.Context, fn func(dbtx.Tx) error) error {
+		InTx: func(ctx context.Context, fn func(pg.Tx) error) error {
 			return pool.Do(ctx, time.Minute, func(ctx context.Context, conn *pgx.Conn) error {
 				return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted},
-					func(tx pgx.Tx) error { return fn(dbtx.Pgx{Tx: tx}) })
+					func(tx pgx.Tx) error { return fn(pg.PgxTx{Tx: tx}) })
 			})
 		},
 	}.Run(ctx)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 )
 
 // Tx is the caller's open transaction. A *sql.Tx or *sqlx.Tx is one as it
@@ -24,5 +24,5 @@ func Pgx(tx pgx.Tx) Tx {
 	if tx == nil {
 		return nil
 	}
-	return dbtx.Pgx{Tx: tx}
+	return pg.PgxTx{Tx: tx}
 }

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/wire"
 )
@@ -28,7 +28,7 @@ var (
 
 // ErrSchema means that the schema is missing or too old. The error's text names
 // the command that mends it.
-var ErrSchema = pgschema.ErrOutdated
+var ErrSchema = pg.ErrOutdated
 
 // WriterConfig configures a [Writer].
 type WriterConfig struct {
@@ -59,7 +59,7 @@ type Writer struct {
 
 // NewWriter returns a Writer, or an error that names the bad field.
 func NewWriter(cfg WriterConfig) (*Writer, error) {
-	schema, err := pgschema.Parse(cfg.Schema)
+	schema, err := pg.ParseSchema(cfg.Schema)
 	if cfg.Source == "" {
 		err = errors.New("the Source is empty; name this service")
 	}

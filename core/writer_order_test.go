@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // logged returns the ids in the order of the log, without those of bulk.

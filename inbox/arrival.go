@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -101,9 +101,9 @@ func (a *arrival) fields(consumer string) []any {
 		partition, offset = int64(a.Receipt.Partition), a.Receipt.Offset
 	}
 	hash := sha256.Sum256(a.payload)
-	return append(make([]any, 0, 24), consumer, a.Source, dbtx.Null(a.ID), a.Type, dbtx.Null(a.Key), hash[:],
-		dbtx.Null(a.Tenant), dbtx.Null(a.AggregateID), dbtx.Null(a.Correlation), dbtx.Null(a.Receipt.System), dbtx.Null(a.Receipt.Topic),
-		partition, offset, dbtx.Null(a.Aggregate), dbtx.Null(a.Version), dbtx.Null(a.dating.at.UTC().Truncate(time.Microsecond)), a.dating.fixed)
+	return append(make([]any, 0, 24), consumer, a.Source, pg.Null(a.ID), a.Type, pg.Null(a.Key), hash[:],
+		pg.Null(a.Tenant), pg.Null(a.AggregateID), pg.Null(a.Correlation), pg.Null(a.Receipt.System), pg.Null(a.Receipt.Topic),
+		partition, offset, pg.Null(a.Aggregate), pg.Null(a.Version), pg.Null(a.dating.at.UTC().Truncate(time.Microsecond)), a.dating.fixed)
 }
 
 // record returns the arrival as a composite value in text form, which every

@@ -10,7 +10,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/inboxtest"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
 )
 
 // runBatch queues the ids 0 to 19 over five keys, and then lets a worker at them.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txpool"
 	"github.com/postern/postern/internal/redact"
-	"github.com/postern/postern/internal/txpool"
 )
 
 // Handler applies an event in tx, which also records the event's id. A commit
@@ -60,7 +60,7 @@ func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, e
 		return nil, errors.New("postern: inbox: the handler is nil")
 	}
 	cfg = cfg.withDefaults()
-	schema, err := pgschema.Parse(cfg.Schema)
+	schema, err := pg.ParseSchema(cfg.Schema)
 	if err := cmp.Or(err, cfg.validate()); err != nil {
 		return nil, fmt.Errorf("postern: inbox.Config: %w", err)
 	}

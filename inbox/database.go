@@ -8,7 +8,7 @@ import (
 	"github.com/jmoiron/sqlx"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/txpool"
+	"github.com/postern/postern/internal/pg/txpool"
 )
 
 // Database is your application's pool, whose transactions have the type Tx.

@@ -7,8 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgdb"
+	"github.com/postern/postern/internal/pg"
 )
 
 const (
@@ -21,7 +20,7 @@ const (
 // processStorable keeps text that the database refuses from passing for an outage.
 func (r *run) processStorable(ctx context.Context, batch []*task) report {
 	next := r.processResolved(ctx, batch)
-	if state := dbtx.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.store.narrow(ctx, batch) {
+	if state := pg.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.store.narrow(ctx, batch) {
 		return report{}
 	}
 	return next
@@ -41,11 +40,11 @@ func (s *store) narrow(ctx context.Context, batch []*task) (changed bool) {
 			}
 		}
 		if s.refuses(ctx, a.Aggregate) {
-			a.Aggregate, changed = pgdb.ASCII(a.Aggregate), true // It stays JSON.
+			a.Aggregate, changed = pg.ASCII(a.Aggregate), true // It stays JSON.
 		}
 		if t.failure != nil {
 			f := *t.failure
-			f.code, f.message = pgdb.ASCII(f.code), pgdb.ASCII(f.message)
+			f.code, f.message = pg.ASCII(f.code), pg.ASCII(f.message)
 			t.failure, changed = &f, changed || f != *t.failure
 		}
 		t.narrow, changed = true, changed || !t.narrow
@@ -54,8 +53,8 @@ func (s *store) narrow(ctx context.Context, batch []*task) (changed bool) {
 }
 
 func (s *store) refuses(ctx context.Context, value string) bool {
-	return pgdb.ASCII(value) != value &&
-		dbtx.SQLState(s.inTx(ctx, func(tx *transaction) error { return tx.exec(`SELECT $1::text`, value) })) == untranslatable
+	return pg.ASCII(value) != value &&
+		pg.SQLState(s.inTx(ctx, func(tx *transaction) error { return tx.exec(`SELECT $1::text`, value) })) == untranslatable
 }
 
 // JSON escapes two characters that jsonb would then have to convert.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
 )
@@ -70,14 +70,14 @@ func decide(policy core.RetryPolicy, cause core.Failure, attempts int) *failure 
 
 // contended reports a deadlock or a serialization failure.
 func contended(err error) bool {
-	state := dbtx.SQLState(err)
+	state := pg.SQLState(err)
 	return state == "40001" || state == "40P01"
 }
 
 // databaseDown reports an error that no message can cause. It leaves out 08P01,
 // which a bad statement also gets.
 func databaseDown(err error) bool {
-	switch state := dbtx.SQLState(err); state {
+	switch state := pg.SQLState(err); state {
 	case readOnly, "53100", "53300", "57P01", "57P02", "57P03":
 		return true
 	default:

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/cause"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/txpool"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txpool"
 )
 
 // causeNeeded is the SQLSTATE with which follow_up_id refuses to work in a batch.
@@ -82,7 +82,7 @@ func (r *run) followUps(tx *transaction, t *task) (*cause.FollowUps, error) {
 // it, and if so gives each message from now on a transaction of its own. Nothing
 // else tells a deferred trigger which message it follows.
 func (r *run) stopBatching(batch []*task, err error) bool {
-	if len(batch) == 1 || dbtx.SQLState(err) != causeNeeded || !strings.Contains(err.Error(), "postern: enqueue") {
+	if len(batch) == 1 || pg.SQLState(err) != causeNeeded || !strings.Contains(err.Error(), "postern: enqueue") {
 		return false
 	}
 	if !r.unbatched.Swap(true) {

@@ -21,9 +21,9 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/coretest"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/inboxtest"
-	"github.com/postern/postern/internal/outboxtest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 const (

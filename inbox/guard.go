@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
+	"github.com/postern/postern/internal/pg/txpool"
 	"github.com/postern/postern/internal/redact"
-	"github.com/postern/postern/internal/txguard"
-	"github.com/postern/postern/internal/txpool"
 )
 
 const (
@@ -94,7 +94,7 @@ func (tx *transaction) Aside(statements func() error) error {
 func (s *store) skip(tx *transaction, t *task) error {
 	return tx.Aside(func() error {
 		err := tx.exec(s.skipSQL, t.arrival.ID, s.consumer, t.arrival.Source, t.aggregate(s.guarded))
-		if dbtx.SQLState(err) == readOnly { // This transaction has written, so it is no outage.
+		if pg.SQLState(err) == readOnly { // This transaction has written, so it is no outage.
 			return errReadOnly
 		}
 		return err
@@ -153,7 +153,7 @@ func (tx *transaction) inspect(failed *handlerError) {
 	ending := state
 	switch {
 	case errors.Is(state, txguard.ErrEnded):
-	case dbtx.SQLState(failed.err) == txguard.Refused:
+	case pg.SQLState(failed.err) == txguard.Refused:
 		ending = txguard.ErrEnded
 	case isEnding(failed.err):
 		ending = failed.err

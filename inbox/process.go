@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/txguard"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
 )
 
 // maxLost is how many lost connections in a row are blamed on the network.
@@ -49,7 +49,7 @@ func (r *run) process(ctx context.Context, batch []*task) report {
 	switch {
 	case err == nil, ctx.Err() != nil, errors.Is(err, errRerun):
 		return report{}
-	case contended(err), dbtx.SQLState(err) == lockTimeout:
+	case contended(err), pg.SQLState(err) == lockTimeout:
 		return contention(batch)
 	}
 	return report{outage: err}
@@ -179,7 +179,7 @@ func (r *run) blame(batch []*task, failed *handlerError) report {
 			t.maxBatch = 1
 		}
 		return report{outage: failed.err, until: cause.Until}
-	case t == nil, dbtx.SQLState(failed.err) == "25P02" && len(batch) > 1: // An earlier handler hid an error.
+	case t == nil, pg.SQLState(failed.err) == "25P02" && len(batch) > 1: // An earlier handler hid an error.
 		halve(batch)
 		return report{split: true}
 	}

@@ -3,7 +3,7 @@ package inbox
 import (
 	"context"
 
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/retention"
 )
 
@@ -11,7 +11,7 @@ import (
 func (c *Consumer) retain(ctx context.Context, name string) {
 	retention.Job{
 		Schema: c.store.schema, Policy: retention.Policy(c.cfg.Retention), Logger: c.cfg.Logger, Consumer: name,
-		InTx: func(ctx context.Context, fn func(dbtx.Tx) error) error {
+		InTx: func(ctx context.Context, fn func(pg.Tx) error) error {
 			return c.store.inTx(ctx, func(tx *transaction) error {
 				tx.allow(retention.BatchTimeout)
 				return fn(tx.db)

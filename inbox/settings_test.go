@@ -11,7 +11,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/inboxtest"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
 )
 
 // withDeferredTrigger makes each row of noted record, at commit, who wrote it and

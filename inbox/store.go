@@ -10,10 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgschema"
-	"github.com/postern/postern/internal/txguard"
-	"github.com/postern/postern/internal/txpool"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
+	"github.com/postern/postern/internal/pg/txpool"
 )
 
 // verdict is what the database says of a message.
@@ -36,7 +35,7 @@ var verdictByLetter = map[byte]verdict{'r': verdictRun, 's': verdictStale, 'h': 
 // store holds a consumer's statements. The rules themselves are in the functions
 // of the inbox migration, so that each step is one round trip.
 type store struct {
-	schema   pgschema.Name
+	schema   pg.Schema
 	consumer string
 	guarded  bool
 	begin    beginner
@@ -52,7 +51,7 @@ type store struct {
 	risky, hasLineage atomic.Bool
 }
 
-func newStore(schema pgschema.Name, cfg Config, begin beginner) *store {
+func newStore(schema pg.Schema, cfg Config, begin beginner) *store {
 	ownIdle := 2 * statementTimeout.Milliseconds()
 	idle := min(cfg.Timeout.Milliseconds()+ownIdle, math.MaxInt32)
 	settings := fmt.Sprintf("%t, %t, '%d'", cfg.SkipStale, cfg.HoldEarly, idle)
@@ -93,7 +92,7 @@ func (s *store) admission(batch []*task, alone bool) *txpool.Query {
 		if alone {
 			cause = batch[0].root().String() + s.consumer
 		}
-		return &txpool.Query{SQL: s.admitSQL, Args: append(batch[0].arrival.fields(s.consumer), dbtx.Null(cause)), Result: new(string)}
+		return &txpool.Query{SQL: s.admitSQL, Args: append(batch[0].arrival.fields(s.consumer), pg.Null(cause)), Result: new(string)}
 	}
 	records, times, fixed := make([]string, len(batch)), make([]string, len(batch)), make([]string, len(batch))
 	seen := make(map[[2]string]bool, len(batch))

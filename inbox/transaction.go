@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/txguard"
-	"github.com/postern/postern/internal/txpool"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
+	"github.com/postern/postern/internal/pg/txpool"
 )
 
 // statementTimeout bounds each step that is ours. It is twice the longest wait
@@ -63,9 +63,9 @@ func newBeginner[Tx any](pool txpool.Pool[Tx], handler Handler[Tx]) beginner {
 // allow gives the next step a deadline, after which the connection is dropped.
 func (tx *transaction) allow(d time.Duration) { tx.watchdog.Reset(d) }
 
-func (tx *transaction) queryRow(query string, args ...any) dbtx.Row {
+func (tx *transaction) queryRow(query string, args ...any) pg.Row {
 	tx.allow(statementTimeout)
-	return dbtx.QueryRow(tx.ctx, tx.db, query, args...)
+	return pg.QueryRow(tx.ctx, tx.db, query, args...)
 }
 
 func (tx *transaction) exec(query string, args ...any) error {
@@ -125,7 +125,7 @@ func (s *store) inTxAfter(ctx context.Context, first *txpool.Query, fn func(*tra
 		if !committed {
 			tx.abort(err)
 		}
-		tx.session.Release(ctx, dbtx.SQLState(err) == readOnly)
+		tx.session.Release(ctx, pg.SQLState(err) == readOnly)
 	}()
 	if err != nil {
 		return err
@@ -152,7 +152,7 @@ func (tx *transaction) commit() error {
 		return err
 	}
 	err = txguard.Explain(err)
-	lost := dbtx.SQLState(err) == "" && !errors.Is(err, pgx.ErrTxCommitRollback)
+	lost := pg.SQLState(err) == "" && !errors.Is(err, pgx.ErrTxCommitRollback)
 	if lost && !isEnding(err) {
 		err = fmt.Errorf("the connection was lost, or the handler left rows open: %w", err)
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // Access is a kind of work on Postern's tables.
@@ -30,11 +30,11 @@ const (
 // Grants returns the SQL that gives an existing database role the least rights
 // that a kind of access needs.
 func Grants(schema string, access Access, role string) (string, error) {
-	name, err := pgschema.Parse(schema)
+	name, err := pg.ParseSchema(schema)
 	if role == "" {
 		err = errors.New("the role is empty")
 	}
-	if err := errors.Join(err, pgschema.CheckIdentifier("the role", role)); err != nil {
+	if err := errors.Join(err, pg.CheckIdentifier("the role", role)); err != nil {
 		return "", fmt.Errorf("postern: grants: %w", err)
 	}
 	access = Access(strings.ToLower(string(access)))

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
 
@@ -35,7 +35,7 @@ func TestLeastGrants(t *testing.T) {
 	}
 	state := func(conn *pgx.Conn, sql string) string {
 		_, err := conn.Exec(t.Context(), sql)
-		return dbtx.SQLState(err)
+		return pg.SQLState(err)
 	}
 	for _, access := range []migrations.Access{migrations.Relay, migrations.Consumer, migrations.Operator} {
 		require.NoError(t, connect(access).Close(t.Context()))

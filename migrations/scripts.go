@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // IF NOT EXISTS would need the right to create even what is there already. The
@@ -84,7 +84,7 @@ type step struct {
 // Scripts returns the migrations for a schema, in order, for use with your own
 // migration tool. An empty schema name means "postern".
 func Scripts(schema string) ([]Script, error) {
-	name, err := pgschema.Parse(schema)
+	name, err := pg.ParseSchema(schema)
 	if err != nil {
 		return nil, fmt.Errorf("postern: migrations: %w", err)
 	}
@@ -96,7 +96,7 @@ func Scripts(schema string) ([]Script, error) {
 	return scripts, err
 }
 
-func loadSteps(schema pgschema.Name) ([]step, error) {
+func loadSteps(schema pg.Schema) ([]step, error) {
 	var functions []string
 	err := eachFile("functions/*.sql", func(_, body string) error {
 		functions = append(functions, body)
@@ -118,7 +118,7 @@ func loadSteps(schema pgschema.Name) ([]step, error) {
 	return steps, err
 }
 
-func newStep(schema pgschema.Name, previous int, file, body string) (step, error) {
+func newStep(schema pg.Schema, previous int, file, body string) (step, error) {
 	number, _, _ := strings.Cut(file, "_")
 	version, err := strconv.Atoi(number)
 	s := step{Script: Script{Version: version, Name: file, OutsideTransaction: strings.HasPrefix(body, outsideMark)}}

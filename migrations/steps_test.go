@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestReleasedScriptsNeverChange(t *testing.T) {
@@ -36,7 +36,7 @@ const (
 
 // runScripts applies scripts to the schema s, numbered 3, 6, 9 and so on.
 func runScripts(ctx context.Context, url string, bodies ...string) ([]string, error) {
-	config, err := pgdb.ParseURL(url)
+	config, err := pg.ParseURL(url)
 	if err != nil {
 		return nil, err
 	}

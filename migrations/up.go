@@ -6,9 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // Locks are on the transaction, so they work through a pooler and end with a
@@ -42,7 +40,7 @@ func Up(ctx context.Context, databaseURL, schema string) ([]string, error) {
 }
 
 func up(ctx context.Context, databaseURL, schema string) ([]string, error) {
-	name, err := pgschema.Parse(schema)
+	name, err := pg.ParseSchema(schema)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +48,7 @@ func up(ctx context.Context, databaseURL, schema string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := pgdb.ParseURL(databaseURL)
+	config, err := pg.ParseURL(databaseURL)
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +57,7 @@ func up(ctx context.Context, databaseURL, schema string) ([]string, error) {
 
 type migrator struct {
 	config *pgx.ConnConfig
-	schema pgschema.Name
+	schema pg.Schema
 }
 
 func (m migrator) run(ctx context.Context, steps []step) (applied []string, err error) {
@@ -136,7 +134,7 @@ func (m migrator) runApart(ctx context.Context, s step) error {
 		// A pooler would hand the session's settings to others. It gives out process ids of its own.
 		lift := fmt.Sprintf(liftTimeoutsSQL+" AND pg_backend_pid() = %d", false, conn.PgConn().PID())
 		for _, statement := range append([]string{lift}, s.statements...) {
-			if _, err := conn.Exec(ctx, statement); dbtx.SQLState(err) == "57014" {
+			if _, err := conn.Exec(ctx, statement); pg.SQLState(err) == "57014" {
 				return fmt.Errorf("%w; through a pooler statement_timeout limits the index build, so migrate over a direct connection", err)
 			} else if err != nil {
 				return err

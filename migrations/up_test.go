@@ -13,9 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgschema"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
 
@@ -200,7 +199,7 @@ func TestAToolThatGoesOnAfterAnErrorSkipsNoScript(t *testing.T) {
 			t.Parallel()
 			db, rest := stopBefore(t, name)
 			long, tool := use(t, db, table), connect(t, db+"&lock_timeout=100")
-			require.Equal(t, "55P03", dbtx.SQLState(apply(t, tool, rest[0])))
+			require.Equal(t, "55P03", pg.SQLState(apply(t, tool, rest[0])))
 			require.NoError(t, long.Commit(t.Context()))
 			require.ErrorContains(t, apply(t, tool, rest[1]), fmt.Sprint("needs the schema at version ", rest[0].Version))
 			for _, s := range rest[2:] {
@@ -253,5 +252,5 @@ func TestBinariesNeedTheLastScript(t *testing.T) {
 	t.Parallel()
 	scripts, err := migrations.Scripts("")
 	require.NoError(t, err)
-	require.Equal(t, scripts[len(scripts)-1].Version, pgschema.Version)
+	require.Equal(t, scripts[len(scripts)-1].Version, pg.SchemaVersion)
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 )
 
 const (
@@ -42,7 +42,7 @@ func (m migrator) persist(ctx context.Context, conn *pgx.Conn, script string, tr
 	deadline, reminder := time.Now().Add(giveUpAfter), time.Now().Add(remindEvery)
 	for pause := firstPause; ; {
 		err := try()
-		switch state := dbtx.SQLState(err); {
+		switch state := pg.SQLState(err); {
 		case errors.Is(err, errBuilding):
 			if time.Now().After(reminder) {
 				slog.InfoContext(ctx, "postern: migration waits for another process's index build", "script", script)

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -42,7 +42,7 @@ func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) 
 			// A paused route's events stay paused.
 			`INSERT INTO @schema@.outbox_pause SELECT @to, operation_id FROM @schema@.outbox_pause WHERE route = @from ON CONFLICT DO NOTHING`,
 			`DELETE FROM @schema@.outbox_pause WHERE route = @from`)
-		if dbtx.SQLState(err) == "23505" {
+		if pg.SQLState(err) == "23505" {
 			return errorf(ErrRefused, "%q already has an event with the id or the version of one of %q; retire %[2]q and discard its events instead", to, from)
 		} else if err != nil {
 			return err

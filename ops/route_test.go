@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/postern/postern/internal/opstest"
+	"github.com/postern/postern/internal/testsupport/opstest"
 	"github.com/postern/postern/ops"
 )
 

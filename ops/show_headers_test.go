@@ -9,7 +9,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/opstest"
+	"github.com/postern/postern/internal/testsupport/opstest"
 	"github.com/postern/postern/ops"
 )
 

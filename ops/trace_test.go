@@ -11,8 +11,8 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/inboxtest"
-	"github.com/postern/postern/internal/opstest"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/internal/testsupport/opstest"
 	"github.com/postern/postern/ops"
 )
 

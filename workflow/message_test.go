@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/camundatest"
+	"github.com/postern/postern/internal/testsupport/camundatest"
 	"github.com/postern/postern/workflow"
 )
 

@@ -18,9 +18,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/camundatest"
-	"github.com/postern/postern/internal/outboxtest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/camundatest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/workflow"
 	"github.com/postern/postern/workflow/camunda"
 )

@@ -9,16 +9,15 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 const statementTimeout = 10 * time.Second
 
 // store is the worker's side of the table workflow_record.
 type store struct {
-	pool   *pgdb.Pool
-	schema pgschema.Name
+	pool   *pg.Pool
+	schema pg.Schema
 	// statements holds each statement with the schema's name in it.
 	statements sync.Map
 }

@@ -12,8 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // WorkerConfig configures a [Worker].
@@ -62,7 +61,7 @@ type Worker struct {
 // NewWorker returns a Worker for the relay's database. It opens connections of
 // its own as it needs them; Close it after the relay has stopped.
 func NewWorker(databaseURL string, cfg WorkerConfig) (*Worker, error) {
-	conn, err := pgdb.ParseURL(databaseURL)
+	conn, err := pg.ParseURL(databaseURL)
 	if err != nil {
 		return nil, fmt.Errorf("postern: workflow: %w", err)
 	}
@@ -74,15 +73,15 @@ func NewWorkerWithConn(conn *pgx.ConnConfig, cfg WorkerConfig) (*Worker, error) 
 	if conn == nil {
 		return nil, errors.New("postern: workflow: the connection configuration is nil")
 	}
-	conn, err := pgdb.Adopt(conn)
+	conn, err := pg.Adopt(conn)
 	if err != nil {
 		return nil, fmt.Errorf("postern: workflow: %w", err)
 	}
-	schema, err := pgschema.Parse(cfg.Schema)
+	schema, err := pg.ParseSchema(cfg.Schema)
 	if err := cmp.Or(err, cfg.prepare()); err != nil {
 		return nil, fmt.Errorf("postern: workflow: WorkerConfig: %w", err)
 	}
-	store := &store{pool: pgdb.NewPool(conn, min(cfg.Concurrency, 4)), schema: schema}
+	store := &store{pool: pg.NewPool(conn, min(cfg.Concurrency, 4)), schema: schema}
 	ctx, stop := context.WithCancel(context.Background())
 	w := &Worker{cfg: cfg, store: store, stop: stop}
 	w.done.Go(func() { w.watch(ctx) })

@@ -14,7 +14,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/cause"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -62,7 +62,7 @@ type Message struct {
 // use.
 type Writer struct {
 	events *core.Writer
-	schema pgschema.Name
+	schema pg.Schema
 	source string
 
 	submitSQL, differsSQL string
@@ -70,7 +70,7 @@ type Writer struct {
 
 // NewWriter returns a Writer, or an error that names the bad field.
 func NewWriter(cfg WriterConfig) (*Writer, error) {
-	schema, err := pgschema.Parse(cfg.Schema)
+	schema, err := pg.ParseSchema(cfg.Schema)
 	if err := cmp.Or(err, checkName("Route", cfg.Route)); err != nil {
 		return nil, fmt.Errorf("postern: workflow: WriterConfig: %w", err)
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/coretest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/workflow"
 )
 

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/opstest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/opstest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 	"github.com/postern/postern/ops"
 )

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/inboxtest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestGroupResetAfterRetentionRepeatsNoEffect(t *testing.T) {

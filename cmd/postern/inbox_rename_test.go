@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/opstest"
+	"github.com/postern/postern/internal/testsupport/opstest"
 )
 
 func TestStrandedMessagesAreReportedUntilTheRename(t *testing.T) {

@@ -20,10 +20,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/camundatest"
-	"github.com/postern/postern/internal/kafkatest"
-	"github.com/postern/postern/internal/opstest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/camundatest"
+	"github.com/postern/postern/internal/testsupport/kafkatest"
+	"github.com/postern/postern/internal/testsupport/opstest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/workflow"
 )
 

@@ -12,8 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/ops"
 )
 
@@ -50,7 +49,7 @@ func (a *app) root() *cobra.Command {
 			}
 			a.started = true
 			a.schema = cmp.Or(a.schema, a.getenv("POSTERN_SCHEMA"))
-			if _, err := pgschema.Parse(a.schema); err != nil {
+			if _, err := pg.ParseSchema(a.schema); err != nil {
 				return usageError{err}
 			}
 			return nil
@@ -123,7 +122,7 @@ func (a *app) url() (string, error) {
 	if url == "" {
 		return "", usagef("name the database with --database-url or POSTERN_DATABASE_URL")
 	}
-	if _, err := pgdb.ParseURL(url); err != nil {
+	if _, err := pg.ParseURL(url); err != nil {
 		return "", usageError{err}
 	}
 	return url, nil

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/outboxtest"
-	"github.com/postern/postern/internal/testenv"
-	"github.com/postern/postern/internal/testenv/proxy"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 )
 
 // daemon is a command that runs until it is stopped.

@@ -7,7 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 )
 
 var errNoTransaction = errors.New("the *gorm.DB is not in a transaction; pass the one that Transaction or Begin gives you")
@@ -19,13 +19,13 @@ var errNoTransaction = errors.New("the *gorm.DB is not in a transaction; pass th
 // change, Of returns a Tx on which every call fails.
 func Of(db *gorm.DB) core.Tx {
 	if db == nil || db.Statement == nil {
-		return dbtx.Invalid{Err: errNoTransaction}
+		return pg.InvalidTx{Err: errNoTransaction}
 	}
 	if db.Error != nil {
-		return dbtx.Invalid{Err: fmt.Errorf("the *gorm.DB has already failed: %w", db.Error)}
+		return pg.InvalidTx{Err: fmt.Errorf("the *gorm.DB has already failed: %w", db.Error)}
 	}
 	if db.DryRun {
-		return dbtx.Invalid{Err: errors.New("the *gorm.DB is in DryRun mode, and so would not store the business change")}
+		return pg.InvalidTx{Err: errors.New("the *gorm.DB is in DryRun mode, and so would not store the business change")}
 	}
 	conn := db.Statement.ConnPool
 	// PrepareStmt's wrapper answers a failed query with a row that panics.
@@ -35,5 +35,5 @@ func Of(db *gorm.DB) core.Tx {
 	if tx, ok := conn.(core.Tx); ok {
 		return tx
 	}
-	return dbtx.Invalid{Err: errNoTransaction}
+	return pg.InvalidTx{Err: errNoTransaction}
 }

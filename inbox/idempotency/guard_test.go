@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/inbox/idempotency"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestACommandCannotHalfSucceed(t *testing.T) {
@@ -43,7 +43,7 @@ func TestACommandCannotHalfSucceed(t *testing.T) {
 			})
 			require.NoError(t, err, name)
 			var role string
-			require.NoError(t, dbtx.QueryRow(t.Context(), tx, `SELECT current_user::text`).Scan(&role))
+			require.NoError(t, pg.QueryRow(t.Context(), tx, `SELECT current_user::text`).Scan(&role))
 			assert.Equal(t, "pg_monitor", role)
 			require.NoError(t, commit())
 			assert.Equal(t, 1, f.effects(name), name)

@@ -9,9 +9,9 @@ import (
 	"net/http"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
 	"github.com/postern/postern/internal/redact"
-	"github.com/postern/postern/internal/txguard"
 )
 
 // HTTPConfig configures a [Middleware].
@@ -116,7 +116,7 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 		stored, open, err = g.records.claim(ctx, tx, c, yieldToRival)
 	}
 	switch {
-	case dbtx.SQLState(err) == serializationFailure:
+	case pg.SQLState(err) == serializationFailure:
 		return nil, ErrInProgress // The rival committed after this snapshot was taken.
 	case err != nil:
 		return nil, err

@@ -21,7 +21,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox/idempotency"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func byUser(r *http.Request) string { return r.Header.Get("User") }

@@ -11,9 +11,8 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgschema"
-	"github.com/postern/postern/internal/txguard"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
 )
 
 const (
@@ -51,13 +50,13 @@ const (
 
 // records reads and writes idempotency_record.
 type records struct {
-	schema                        pgschema.Name
+	schema                        pg.Schema
 	retention                     time.Duration
 	claimSQL, completeSQL, ownSQL string
 }
 
 func newRecords(schemaName string, retention time.Duration) (records, error) {
-	schema, err := pgschema.Parse(schemaName)
+	schema, err := pg.ParseSchema(schemaName)
 	if retention < 0 {
 		err = fmt.Errorf("the Retention is %s; it must not be negative", retention)
 	}
@@ -75,7 +74,7 @@ func (r records) claim(ctx context.Context, tx core.Tx, c Command, rival onRival
 	var outcome, opened string
 	var stored response
 	hash, name := sha256.Sum256(c.Request), guardName()
-	err := dbtx.QueryRow(ctx, tx, r.claimSQL, c.caller(), c.Key, c.Type, hash[:], bool(rival), r.retention.Seconds(), name).
+	err := pg.QueryRow(ctx, tx, r.claimSQL, c.caller(), c.Key, c.Type, hash[:], bool(rival), r.retention.Seconds(), name).
 		Scan(&outcome, &stored.status, &stored.headers, &stored.body, &opened)
 	switch {
 	case err != nil:
@@ -103,7 +102,7 @@ func (r records) requireOwn(ctx context.Context, tx core.Tx, c Command) error {
 		return nil
 	}
 	var foreign bool
-	err := dbtx.QueryRow(ctx, tx, r.schema.SQL(foreignSQL), c.Scope, c.Key, c.Tenant).Scan(&foreign)
+	err := pg.QueryRow(ctx, tx, r.schema.SQL(foreignSQL), c.Scope, c.Key, c.Tenant).Scan(&foreign)
 	if foreign {
 		return fmt.Errorf("%w: another tenant has used the key under the same Scope; make the tenant part of the Scope", ErrInvalid)
 	}
@@ -122,7 +121,7 @@ func (r records) complete(ctx context.Context, tx core.Tx, g *txguard.Guard, c C
 	if c.Scope != "" && (c.Tenant != "" || answer.status == 0) {
 		query, args = r.ownSQL, append(args, c.Tenant)
 	}
-	err := g.Aside(ctx, tx, func() error { return r.schema.Explain(dbtx.QueryRow(ctx, tx, query, args...).Scan(&held)) })
+	err := g.Aside(ctx, tx, func() error { return r.schema.Explain(pg.QueryRow(ctx, tx, query, args...).Scan(&held)) })
 	if err == nil && !held {
 		err = errors.New("the command rolled back its own record")
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/inbox/idempotency"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestNoResponseIsReplayedBeforeTheSynchronousStandbyHasIt(t *testing.T) {

@@ -23,8 +23,8 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/gormtx"
 	"github.com/postern/postern/inbox/idempotency"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
 
@@ -220,7 +220,7 @@ func (f *fixture) rivals(t *testing.T) {
 				return testenv.Value[bool](t, f.url, `SELECT count(*) = 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'`)
 			})
 			require.NoError(t, tt.end(first))
-			assert.Equal(t, tt.state, dbtx.SQLState(repeat.Wait()))
+			assert.Equal(t, tt.state, pg.SQLState(repeat.Wait()))
 			assert.Equal(t, tt.response, string(result.Response))
 			assert.Equal(t, tt.response == "second", ran.Load())
 			assert.Equal(t, 1, f.effects(tt.name))

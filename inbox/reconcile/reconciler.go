@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/opsdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/turn"
@@ -155,7 +154,7 @@ func (r *Reconciler) remember(ctx context.Context, statement string, args opsdb.
 		_, err := tx.Exec(statement, args)
 		return err
 	})
-	if state := dbtx.SQLState(err); state == "42501" || state == "25006" {
+	if state := pg.SQLState(err); state == "42501" || state == "25006" {
 		return nil
 	}
 	return err
@@ -183,7 +182,7 @@ func (r *Reconciler) Run(ctx context.Context) error {
 			return err
 		},
 		Failed: func(err error) {
-			if errors.Is(err, pgschema.ErrOutdated) {
+			if errors.Is(err, pg.ErrOutdated) {
 				fatal = fmt.Errorf("postern: reconcile: %w", err)
 				stop()
 				return
@@ -218,7 +217,7 @@ func (p *pass) query(ctx context.Context, sql string, args opsdb.Args, describe 
 
 // command returns a command line that is safe to paste into a shell.
 func (p *pass) command(words ...string) string {
-	if p.db.Schema != pgschema.Default {
+	if p.db.Schema != pg.DefaultSchema {
 		words = append(words, "--schema", string(p.db.Schema))
 	}
 	for i, word := range words {

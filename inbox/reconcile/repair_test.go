@@ -10,7 +10,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox/reconcile"
-	"github.com/postern/postern/internal/opstest"
+	"github.com/postern/postern/internal/testsupport/opstest"
 )
 
 func TestRepairNeverEnqueuesAnEventTwice(t *testing.T) {

@@ -9,14 +9,12 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // DB is a small pool that connects when first used.
 type DB struct {
-	Schema pgschema.Name
+	Schema pg.Schema
 	// Name is the database's name.
 	Name string
 
@@ -29,11 +27,11 @@ func Open(databaseURL, schema string, timeout time.Duration) (*DB, error) {
 	if timeout < time.Millisecond {
 		return nil, fmt.Errorf("Timeout is %s; it must be at least 1ms", timeout)
 	}
-	name, err := pgschema.Parse(schema)
+	name, err := pg.ParseSchema(schema)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := pgdb.ParseURL(databaseURL)
+	conn, err := pg.ParseURL(databaseURL)
 	if err != nil {
 		return nil, err
 	}
@@ -66,15 +64,15 @@ func (db *DB) Retry(ctx context.Context, fn func(*Tx) error) error {
 	for attempt := 1; ; attempt++ {
 		err := db.Write(ctx, fn)
 		// A deadlock, or a key that a handler keeps locked.
-		if state := dbtx.SQLState(err); attempt == 4 || state != "40P01" && state != "55P03" {
+		if state := pg.SQLState(err); attempt == 4 || state != "40P01" && state != "55P03" {
 			return err
 		}
 	}
 }
 
 // InTx is Write for code that works with any driver.
-func (db *DB) InTx(ctx context.Context, fn func(dbtx.Tx) error) error {
-	return db.Write(ctx, func(tx *Tx) error { return fn(dbtx.Pgx{Tx: tx.Raw}) })
+func (db *DB) InTx(ctx context.Context, fn func(pg.Tx) error) error {
+	return db.Write(ctx, func(tx *Tx) error { return fn(pg.PgxTx{Tx: tx.Raw}) })
 }
 
 func (db *DB) run(ctx context.Context, mode string, fn func(*Tx) error) error {
@@ -93,7 +91,7 @@ func (db *DB) run(ctx context.Context, mode string, fn func(*Tx) error) error {
 		}
 		return fn(&Tx{Raw: raw, ctx: ctx, schema: db.Schema})
 	})
-	if dbtx.SQLState(err) == "25006" {
+	if pg.SQLState(err) == "25006" {
 		db.pool.Reset() // A demoted primary: find the new one next time.
 	}
 	return err
@@ -107,7 +105,7 @@ type Tx struct {
 	Raw pgx.Tx
 
 	ctx    context.Context
-	schema pgschema.Name
+	schema pg.Schema
 }
 
 // Context ends at the transaction's deadline.

@@ -11,9 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 const (
@@ -25,13 +23,13 @@ const (
 // DB is one relay's connections. Leases have their own, so that they never wait
 // for a payload.
 type DB struct {
-	schema                     pgschema.Name
-	control, pages, loads      *pgdb.Pool
+	schema                     pg.Schema
+	control, pages, loads      *pg.Pool
 	readSQL, bulkSQL, fetchSQL string
 }
 
 // Open returns a DB, which connects when first used.
-func Open(config *pgx.ConnConfig, schema pgschema.Name) *DB {
+func Open(config *pgx.ConnConfig, schema pg.Schema) *DB {
 	config = config.Copy()
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	if config.RuntimeParams["application_name"] == "" {
@@ -45,7 +43,7 @@ func Open(config *pgx.ConnConfig, schema pgschema.Name) *DB {
 	config.OnNotice = watchNotices(config.OnNotice)
 	return &DB{
 		schema:  schema,
-		control: pgdb.NewPool(config, 2), pages: pgdb.NewPool(config, 1), loads: pgdb.NewPool(config, 2),
+		control: pg.NewPool(config, 2), pages: pg.NewPool(config, 1), loads: pg.NewPool(config, 2),
 		readSQL: schema.SQL(pageSQL + readSQL), bulkSQL: schema.SQL(pageSQL + bulkSQL), fetchSQL: schema.SQL(fetchSQL),
 	}
 }
@@ -57,7 +55,7 @@ func (db *DB) Close() {
 	db.loads.Close()
 }
 
-// RequireSchema returns [pgschema.ErrOutdated] if the relay's tables are missing.
+// RequireSchema returns [pg.ErrOutdated] if the relay's tables are missing.
 func (db *DB) RequireSchema(ctx context.Context) error {
 	return db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
 		return db.schema.Require(conn.QueryRow(ctx, db.schema.VersionSQL()))
@@ -74,9 +72,9 @@ type Anchor struct {
 // Stale reports whether err means that what the caller knows of the log is wrong,
 // so that it must load its routes again.
 func Stale(err error) bool {
-	state := dbtx.SQLState(err)
+	state := pg.SQLState(err)
 	return state == "PO001" || state == "PO002"
 }
 
 // Outbid reports whether err means that another relay has the lease.
-func Outbid(err error) bool { return dbtx.SQLState(err) == "PO004" }
+func Outbid(err error) bool { return pg.SQLState(err) == "PO004" }

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/turn"
 )
@@ -25,7 +25,7 @@ const (
 // after them by the rules that result.
 type Job struct {
 	InTx   turn.InTx
-	Schema pgschema.Name
+	Schema pg.Schema
 	Policy Policy
 	Logger *slog.Logger
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 )
 
 // Rule is what the owner of some rows wants of every cleaner: the most careful of
@@ -58,8 +58,8 @@ func (j Job) Rules(ctx context.Context) ([]Rule, error) {
 		owners += consumersSQL + ` UNION SELECT table_name, owner, false FROM @schema@.retention_policy WHERE table_name = '` + Inbox + `'`
 	}
 	var list []byte
-	err := j.InTx(ctx, func(tx dbtx.Tx) error {
-		return dbtx.QueryRow(ctx, tx, j.Schema.SQL(`SELECT json_agg(r ORDER BY "table", owner)::text FROM (
+	err := j.InTx(ctx, func(tx pg.Tx) error {
+		return pg.QueryRow(ctx, tx, j.Schema.SQL(`SELECT json_agg(r ORDER BY "table", owner)::text FROM (
 			SELECT table_name AS "table", owner, retired, count(keep) > 0 OR owner = '' AS known,
 			       (extract(epoch FROM max(keep)) * 1e9)::bigint AS keep,
 			       (extract(epoch FROM max(keep) FILTER (WHERE chosen OR NOT disabled)) * 1e9)::bigint AS floor,
@@ -120,7 +120,7 @@ func (j Job) declare(ctx context.Context, instance int64, live time.Duration) er
 	if err != nil {
 		return err
 	}
-	return j.Schema.Explain(j.InTx(ctx, func(tx dbtx.Tx) error {
+	return j.Schema.Explain(j.InTx(ctx, func(tx pg.Tx) error {
 		_, err := tx.ExecContext(ctx, j.Schema.SQL(declareSQL), string(list), instance, live.Seconds())
 		return err
 	}))

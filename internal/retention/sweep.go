@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -52,7 +52,7 @@ func (j Job) sweep(ctx context.Context, table string, owners []string, keep time
 		from = after
 		began := time.Now()
 		b, err := j.batch(ctx, table, query, after, keep.Seconds(), string(scope))
-		if dbtx.SQLState(err) == "23503" && conflicts < 10 {
+		if pg.SQLState(err) == "23503" && conflicts < 10 {
 			conflicts++ // A replay was requested just now; the next snapshot has it.
 			continue
 		}
@@ -87,7 +87,7 @@ type batch struct {
 func (j Job) batch(ctx context.Context, table, query string, args ...any) (b batch, err error) {
 	ctx, cancel := context.WithTimeout(ctx, BatchTimeout)
 	defer cancel()
-	err = j.InTx(ctx, func(tx dbtx.Tx) error {
+	err = j.InTx(ctx, func(tx pg.Tx) error {
 		if _, err := tx.ExecContext(ctx, settingsSQL); err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (j Job) batch(ctx context.Context, table, query string, args ...any) (b bat
 			}
 		}
 		var rows []byte
-		if err := dbtx.QueryRow(ctx, tx, query, args...).Scan(&b.deleted, &b.next, &b.xid, &rows); err != nil || len(rows) == 0 {
+		if err := pg.QueryRow(ctx, tx, query, args...).Scan(&b.deleted, &b.next, &b.xid, &rows); err != nil || len(rows) == 0 {
 			return err
 		}
 		began := time.Now()

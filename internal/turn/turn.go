@@ -11,8 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 const (
@@ -28,12 +27,12 @@ const (
 )
 
 // InTx runs a function in a READ COMMITTED transaction.
-type InTx = func(context.Context, func(dbtx.Tx) error) error
+type InTx = func(context.Context, func(pg.Tx) error) error
 
 // Job is work that some instance should do regularly.
 type Job struct {
 	InTx   InTx
-	Schema pgschema.Name
+	Schema pg.Schema
 	// Name is the same in every instance that shares the job.
 	Name string
 	// Every is the time from the end of one turn to the start of the next.
@@ -93,7 +92,7 @@ func (j Job) exec(ctx context.Context, statement string, args ...any) (bool, err
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var changed int64
-	err := j.InTx(ctx, func(tx dbtx.Tx) error {
+	err := j.InTx(ctx, func(tx pg.Tx) error {
 		result, err := tx.ExecContext(ctx, j.Schema.SQL(statement), args...)
 		if err == nil {
 			changed, err = result.RowsAffected()

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/ops"
 )
@@ -87,7 +87,7 @@ func (d *dashboard) explain(ctx context.Context, err error) (status int, problem
 	if ctx.Err() == nil {
 		d.Logger.ErrorContext(ctx, "postern: dashboard: a request failed", "error", redact.Text(err))
 	}
-	switch dbtx.SQLState(err) {
+	switch pg.SQLState(err) {
 	case "42501":
 		return http.StatusForbidden, "The dashboard's database role lacks a right. It needs the reader grants, and the operator grants for repairs."
 	case "57014":

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/inboxtest"
-	"github.com/postern/postern/internal/outboxtest"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
 )
 
 func TestLossIsCountedOnce(t *testing.T) {

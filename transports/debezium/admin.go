@@ -9,9 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/dbtx"
 	"github.com/postern/postern/internal/opsdb"
-	"github.com/postern/postern/internal/pgdb"
+	"github.com/postern/postern/internal/pg"
 )
 
 // State is how far a hand-over has got. In all but Active, the relay sends.
@@ -65,7 +64,7 @@ type Admin struct {
 
 // NewAdmin returns an Admin. An empty schema means "postern".
 func NewAdmin(databaseURL, schema string) (*Admin, error) {
-	conn, err := pgdb.ParseURL(databaseURL)
+	conn, err := pg.ParseURL(databaseURL)
 	if err != nil {
 		return nil, fmt.Errorf("debezium: %w", err)
 	}
@@ -119,7 +118,7 @@ func (a *Admin) until(ctx context.Context, c Change, try func(*opsdb.Tx) (waitin
 			what, err = try(tx)
 			return err
 		})
-		switch dbtx.SQLState(err) {
+		switch pg.SQLState(err) {
 		case "55P03", "40P01":
 			what, err = "open transactions to let go of the outbox table", nil
 		case "55006":

@@ -12,10 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/connecttest"
-	"github.com/postern/postern/internal/kafkatest"
-	"github.com/postern/postern/internal/ledgertest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/connecttest"
+	"github.com/postern/postern/internal/testsupport/kafkatest"
+	"github.com/postern/postern/internal/testsupport/ledgertest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 	"github.com/postern/postern/transports/kafka"
 )

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/postern/postern/internal/opsdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // Connector is, as JSON, the body of Kafka Connect's POST /connectors.
@@ -54,7 +54,7 @@ func (a *Admin) Connector(ctx context.Context, route string, settings map[string
 // CheckSettings returns the error that [Admin.Connector] would give for settings,
 // for callers that want it before they start a hand-over.
 func CheckSettings(settings map[string]string) error {
-	fixed := fixedSettings(pgschema.Default, "")
+	fixed := fixedSettings(pg.DefaultSchema, "")
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		_, isFixed := fixed[name]
 		if isFixed || name == "name" || slices.ContainsFunc(unsafePrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
@@ -106,7 +106,7 @@ var headers = []string{
 	"traceparent:header:traceparent", "tracestate:header:tracestate",
 }
 
-func fixedSettings(schema pgschema.Name, slot string) map[string]string {
+func fixedSettings(schema pg.Schema, slot string) map[string]string {
 	return map[string]string{
 		"connector.class":             "io.debezium.connector.postgresql.PostgresConnector",
 		"plugin.name":                 "pgoutput",

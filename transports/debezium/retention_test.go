@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/kafkatest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/kafkatest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // relayWithRetention starts a relay that deletes rows as soon as it may, and

@@ -10,8 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/cursor"
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 const queryTimeout = 20 * time.Second
@@ -37,8 +36,8 @@ FROM (
 
 // slotReader is the SQL of a watcher.
 type slotReader struct {
-	pool   *pgdb.Pool
-	schema pgschema.Name
+	pool   *pg.Pool
+	schema pg.Schema
 	route  string
 }
 

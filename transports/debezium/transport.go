@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/pgdb"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/transports/kafka"
 )
 
@@ -31,8 +30,8 @@ type TransportConfig struct {
 // It follows each hand-over in the database, so the relay needs no restart.
 type Transport struct {
 	producer *kafka.Transport
-	pool     *pgdb.Pool
-	schema   pgschema.Name
+	pool     *pg.Pool
+	schema   pg.Schema
 
 	mu       sync.Mutex
 	watchers map[string]*watcher
@@ -41,8 +40,8 @@ type Transport struct {
 // NewTransport returns a Transport for the outbox in the given database. It does not
 // connect, and will use two connections at most.
 func NewTransport(databaseURL string, cfg TransportConfig) (*Transport, error) {
-	conn, urlErr := pgdb.ParseURL(databaseURL)
-	schema, err := pgschema.Parse(cfg.Schema)
+	conn, urlErr := pg.ParseURL(databaseURL)
+	schema, err := pg.ParseSchema(cfg.Schema)
 	if cfg.Kafka.SaramaPartitioning {
 		err = errors.New("Kafka.SaramaPartitioning is set, but Debezium hashes keys as the Java client does")
 	}
@@ -53,7 +52,7 @@ func NewTransport(databaseURL string, cfg TransportConfig) (*Transport, error) {
 	if err != nil {
 		return nil, fmt.Errorf("debezium: %w", err)
 	}
-	return &Transport{producer: producer, pool: pgdb.NewPool(conn, 2), schema: schema, watchers: map[string]*watcher{}}, nil
+	return &Transport{producer: producer, pool: pg.NewPool(conn, 2), schema: schema, watchers: map[string]*watcher{}}, nil
 }
 
 // Route returns r with t as its transport. Its Timeout defaults to 3 minutes,

@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/kafkatest"
-	"github.com/postern/postern/internal/outboxtest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/kafkatest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestEnqueueRefusesWhatKafkaWould(t *testing.T) {

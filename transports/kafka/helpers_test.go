@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
-	"github.com/postern/postern/internal/testenv/proxy"
+	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 	"github.com/postern/postern/transports/kafka"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/inboxtest"
-	"github.com/postern/postern/internal/kafkatest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/internal/testsupport/kafkatest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/transports/kafka"
 )
 

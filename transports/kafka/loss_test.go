@@ -16,9 +16,9 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/kafkatest"
-	"github.com/postern/postern/internal/outboxtest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/kafkatest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // service is a consumer of one topic, with a database of its own.

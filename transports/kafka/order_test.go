@@ -15,8 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/kafkatest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/kafkatest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestNothingPassesARefusedRecordOfItsKey(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testenv"
-	"github.com/postern/postern/internal/testenv/proxy"
+	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 	"github.com/postern/postern/transports/rabbitmq"
 	"github.com/postern/postern/transports/transporttest"
 )

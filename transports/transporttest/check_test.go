@@ -9,8 +9,8 @@ import (
 
 	"github.com/postern/postern/cache"
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/outboxtest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/transports/debezium"
 	"github.com/postern/postern/transports/kafka"
 	"github.com/postern/postern/transports/rabbitmq"

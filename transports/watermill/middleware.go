@@ -15,7 +15,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/txguard"
+	"github.com/postern/postern/internal/pg/txguard"
 	"github.com/postern/postern/internal/wire"
 )
 

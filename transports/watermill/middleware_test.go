@@ -14,7 +14,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/transports/watermill"
 )
 

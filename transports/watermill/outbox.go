@@ -9,7 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/pgschema"
+	"github.com/postern/postern/internal/pg"
 )
 
 // topicHeader carries a message's topic as far as its routes. It is not stored.
@@ -35,7 +35,7 @@ type OutboxConfig struct {
 // concurrent use.
 type Outbox struct {
 	config   core.WriterConfig
-	schema   pgschema.Name
+	schema   pg.Schema
 	writer   *core.Writer
 	describe func(topic string, msg *message.Message, e *core.Event) error
 }
@@ -47,7 +47,7 @@ func NewOutbox(cfg OutboxConfig) (*Outbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	schema, _ := pgschema.Parse(cfg.Writer.Schema) // The writer has checked it.
+	schema, _ := pg.ParseSchema(cfg.Writer.Schema) // The writer has checked it.
 	return &Outbox{config: cfg.Writer, schema: schema, writer: writer, describe: cfg.Describe}, nil
 }
 

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/dbtx"
-	"github.com/postern/postern/internal/testenv"
-	"github.com/postern/postern/internal/testenv/proxy"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 	"github.com/postern/postern/transports/transporttest"
 	"github.com/postern/postern/transports/watermill"
 )
@@ -34,7 +34,7 @@ func TestConformanceOnWatermillSQL(t *testing.T) {
 			Transport: must(watermill.NewTransport(sqlPublisher(open(t, proxied), byteaSchema), watermill.TransportConfig{
 				Concurrency: 4,
 				Classify: func(err error) error {
-					switch dbtx.SQLState(err) {
+					switch pg.SQLState(err) {
 					case "22001":
 						return core.Permanent(err)
 					case "42P01":

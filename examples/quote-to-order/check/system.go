@@ -13,9 +13,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/postern/postern/examples/quote-to-order/app"
-	"github.com/postern/postern/internal/camundatest"
-	"github.com/postern/postern/internal/kafkatest"
-	"github.com/postern/postern/internal/testenv"
+	"github.com/postern/postern/internal/testsupport/camundatest"
+	"github.com/postern/postern/internal/testsupport/kafkatest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 var services = []string{"quotes", "orders", "notifications"}

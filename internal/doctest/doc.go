@@ -1,3 +1,0 @@
-// Package doctest holds the tests that keep the Markdown files true: their Go
-// code compiles somewhere, and their links lead somewhere.
-package doctest

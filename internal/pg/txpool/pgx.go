@@ -1,0 +1,140 @@
+package txpool
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/pg/txguard"
+)
+
+const beginSQL = "begin isolation level read committed"
+
+// Pgx adapts a pgx pool.
+func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
+	if pool == nil {
+		return Pool[pgx.Tx]{}
+	}
+	return Pool[pgx.Tx]{
+		adapt: core.Pgx,
+		size:  func() int { return int(pool.Stat().MaxConns()) },
+		begin: func(ctx context.Context) (pgx.Tx, Session, error) {
+			tx, s, err := acquire(ctx, pool)
+			if err != nil {
+				return nil, nil, err
+			}
+			if _, err := s.conn.Exec(ctx, beginSQL); err != nil {
+				s.Release(ctx, true)
+				return nil, nil, err
+			}
+			return tx, s, nil
+		},
+		pipeline: func(ctx context.Context, q Query) (pgx.Tx, Session, error) {
+			tx, s, err := acquire(ctx, pool)
+			if err != nil {
+				return nil, nil, err
+			}
+			var batch pgx.Batch
+			batch.Queue(beginSQL)
+			batch.Queue(q.SQL, q.Args...).QueryRow(func(row pgx.Row) error { return row.Scan(q.columns()...) })
+			return tx, s, s.conn.SendBatch(ctx, &batch).Close()
+		},
+	}
+}
+
+// acquire returns a transaction whose BEGIN is yet to be sent.
+func acquire(ctx context.Context, pool *pgxpool.Pool) (pgx.Tx, *pgxSession, error) {
+	conn, err := pool.Acquire(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	s := &pgxSession{conn: conn}
+	if s.blanks, err = blanksOf(ctx, conn.Conn()); err != nil {
+		s.Release(ctx, true)
+		return nil, nil, err
+	}
+	return &lentTx{inner: s.blanks.open, session: s}, s, nil
+}
+
+type pgxSession struct {
+	conn   *pgxpool.Conn
+	blanks blanks
+	// closed is set once the lent transaction takes no more statements.
+	closed bool
+	uses   int
+	// beforeRisk is nil once it has been called.
+	beforeRisk func() error
+}
+
+func (s *pgxSession) idle() bool { return s.conn.Conn().PgConn().TxStatus() == 'I' }
+
+func (s *pgxSession) Check() error {
+	switch {
+	case s.closed:
+		return txguard.ErrEnded
+	case s.idle():
+		return txguard.ErrEscaped
+	}
+	return nil
+}
+
+func (s *pgxSession) Uses() (n int, known bool) { return s.uses, true }
+
+func (s *pgxSession) BeforeRisk(prepare func() error) { s.beforeRisk = prepare }
+
+func (s *pgxSession) Commit(ctx context.Context, last string) error {
+	if err := s.Check(); err != nil {
+		return err
+	}
+	if last != "" {
+		last += "; "
+	}
+	tag, err := s.conn.Exec(ctx, last+"commit")
+	if err == nil && tag.String() == "ROLLBACK" {
+		return pgx.ErrTxCommitRollback
+	}
+	return err
+}
+
+func (s *pgxSession) Rollback(ctx context.Context) error {
+	if s.idle() {
+		return nil
+	}
+	_, err := s.conn.Exec(ctx, "rollback")
+	return err
+}
+
+func (s *pgxSession) Release(ctx context.Context, discard bool) {
+	s.closed, s.beforeRisk = true, nil
+	if discard {
+		_ = s.conn.Conn().Close(ctx)
+	}
+	s.conn.Release()
+}
+
+// blanks are two transactions that began nothing: an open one to do the work, and
+// an ended one to refuse it. pgx makes a Tx only with a round trip of its own, so
+// each connection keeps a pair.
+type blanks struct{ open, ended pgx.Tx }
+
+func blanksOf(ctx context.Context, conn *pgx.Conn) (b blanks, err error) {
+	const key, nothing = "postern/txpool", "-- postern"
+	data := conn.PgConn().CustomData()
+	if b, ok := data[key].(blanks); ok {
+		return b, nil
+	}
+	options := pgx.TxOptions{BeginQuery: nothing, CommitQuery: nothing}
+	if b.open, err = conn.BeginTx(ctx, options); err != nil {
+		return b, err
+	}
+	if b.ended, err = conn.BeginTx(ctx, options); err != nil {
+		return b, err
+	}
+	if err := b.ended.Commit(ctx); err != nil {
+		return b, err
+	}
+	data[key] = b
+	return b, nil
+}
