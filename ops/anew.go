@@ -1,10 +1,10 @@
 package ops
 
-import "github.com/postern/postern/internal/opsdb"
+import "github.com/postern/postern/internal/pg/bounded"
 
 // forgetFollowUps gives each event of a batch a seed that it has never had, so
 // that its next handling makes other follow-up ids.
-func forgetFollowUps(tx *opsdb.Tx, consumer string, batch []Event) error {
+func forgetFollowUps(tx *bounded.Tx, consumer string, batch []Event) error {
 	args := batchArgs(batch...)
 	args["consumer"] = consumer
 	// A repeat that has read the old seed must not be admitted after the forgetting.
@@ -23,7 +23,7 @@ func forgetFollowUps(tx *opsdb.Tx, consumer string, batch []Event) error {
 
 // awaitHandlers waits for a consumer's open transactions, and keeps it from
 // beginning another until tx ends.
-func awaitHandlers(tx *opsdb.Tx, consumer string) error {
-	_, err := tx.Exec(`SELECT pg_advisory_xact_lock(@schema@.inbox_lock_id(@consumer::text, ''))`, opsdb.Args{"consumer": consumer})
+func awaitHandlers(tx *bounded.Tx, consumer string) error {
+	_, err := tx.Exec(`SELECT pg_advisory_xact_lock(@schema@.inbox_lock_id(@consumer::text, ''))`, bounded.Args{"consumer": consumer})
 	return err
 }

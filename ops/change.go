@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // An inbox batch holds a lock per key, from a table that the whole server shares.
@@ -81,13 +81,13 @@ type repair struct {
 	// skip leaves out an event that the repair cannot apply to, and says why.
 	skip func(Event) string
 	// notes says what the change leaves out, if that is more than forgotten messages.
-	notes func(*opsdb.Tx, Filter) ([]string, error)
+	notes func(*bounded.Tx, Filter) ([]string, error)
 	// check may refuse the change, and counts what finish will change.
-	check  func(*opsdb.Tx, Filter) (int64, error)
-	apply  func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error)
-	finish func(*opsdb.Tx, Filter) (int64, error)
+	check  func(*bounded.Tx, Filter) (int64, error)
+	apply  func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error)
+	finish func(*bounded.Tx, Filter) (int64, error)
 	// verify fails a change that is finished and has not reached its goal.
-	verify func(*opsdb.Tx, Filter) error
+	verify func(*bounded.Tx, Filter) error
 }
 
 func (r *repair) validate(ch Change) (Filter, error) {
@@ -119,7 +119,7 @@ func (r *repair) validate(ch Change) (Filter, error) {
 }
 
 // next returns the job's next batch, and moves the job past it.
-func (r *repair) next(tx *opsdb.Tx, j *job) ([]Event, error) {
+func (r *repair) next(tx *bounded.Tx, j *job) ([]Event, error) {
 	f := j.Filter
 	if len(f.Statuses) == 0 {
 		f.Statuses = slices.DeleteFunc(slices.Clone(r.statuses[f.Kind]), func(status string) bool {
@@ -224,7 +224,7 @@ func (c *Client) beginShown(ctx context.Context, r *repair, ch Change, j *job, r
 	}
 	_, refusal := c.survey(ctx, r, j, result)
 	// This comes second, so that it finds any operation whose work the survey saw.
-	err = c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+	err = c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		result.Operation, err = madeSince(tx, r.name, j)
 		return err
 	})
@@ -249,10 +249,10 @@ func (c *Client) beginShown(ctx context.Context, r *repair, ch Change, j *job, r
 func (c *Client) begin(ctx context.Context, r *repair, ch Change, j *job, result *Result) error {
 	j.Matched = result.Matched
 	var id int64
-	err := c.db.Write(ctx, func(tx *opsdb.Tx) (err error) {
+	err := c.db.Write(ctx, func(tx *bounded.Tx) (err error) {
 		// A repair with a finish reaches beyond its events, so they do not identify it.
 		if r.finish == nil {
-			_, err = tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended(@digest, 0))`, opsdb.Args{"digest": j.Digest})
+			_, err = tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended(@digest, 0))`, bounded.Args{"digest": j.Digest})
 			if err == nil {
 				id, err = madeSince(tx, r.name, j)
 			}
@@ -272,8 +272,8 @@ func (c *Client) begin(ctx context.Context, r *repair, ch Change, j *job, result
 }
 
 func (c *Client) explainRepeat(ctx context.Context, result *Result) error {
-	return c.db.Read(ctx, func(tx *opsdb.Tx) error {
-		list, err := opsdb.Structs[Operation](tx, operationsSQL+`WHERE id = @id`, opsdb.Args{"id": result.Operation})
+	return c.db.Read(ctx, func(tx *bounded.Tx) error {
+		list, err := bounded.Structs[Operation](tx, operationsSQL+`WHERE id = @id`, bounded.Args{"id": result.Operation})
 		for _, op := range list {
 			result.Changed, result.Samples = 0, nil
 			result.Notes = slices.Insert(result.Notes, 0, fmt.Sprintf("Operation %d, by %s at %s, has already done this to %d of %d events, so it was not done again.",
@@ -288,9 +288,9 @@ func (c *Client) explainRepeat(ctx context.Context, result *Result) error {
 // interruption or a second caller repeats nothing.
 func (c *Client) carryOut(ctx context.Context, result *Result, events selection, progress func(Result)) error {
 	j := job{Scope: Scope{Unfinished: true}}
-	var verify func(*opsdb.Tx, Filter) error
+	var verify func(*bounded.Tx, Filter) error
 	for j.Unfinished {
-		err := c.db.Retry(ctx, func(tx *opsdb.Tx) (err error) {
+		err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
 			result.Action, j, err = lockJob(tx, result.Operation)
 			if err == nil && j.Unfinished && j.Rename != nil {
 				return j.Rename.step(tx, result.Operation, &j)
@@ -322,11 +322,11 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 	if verify == nil {
 		return nil
 	}
-	return c.db.Read(ctx, func(tx *opsdb.Tx) error { return verify(tx, j.Filter) })
+	return c.db.Read(ctx, func(tx *bounded.Tx) error { return verify(tx, j.Filter) })
 }
 
 // step carries out a job's next batch.
-func (r *repair) step(tx *opsdb.Tx, operation int64, j *job) error {
+func (r *repair) step(tx *bounded.Tx, operation int64, j *job) error {
 	if j.Filter.Kind != Inbox {
 		if _, err := tx.Exec(`SELECT @schema@.outbox_lock_requests(true)`, nil); err != nil {
 			return err
@@ -346,7 +346,7 @@ func (r *repair) step(tx *opsdb.Tx, operation int64, j *job) error {
 		j.Changed += changed
 	}
 	if err == nil && !j.Unfinished {
-		_, err = tx.Exec(`DELETE FROM @schema@.operation_selection WHERE operation_id = @id`, opsdb.Args{"id": operation})
+		_, err = tx.Exec(`DELETE FROM @schema@.operation_selection WHERE operation_id = @id`, bounded.Args{"id": operation})
 	}
 	if err != nil {
 		return err

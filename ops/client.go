@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Config configures a [Client].
@@ -20,14 +20,14 @@ type Config struct {
 
 // Client works on one database. It is safe for concurrent use.
 type Client struct {
-	db      *opsdb.DB
+	db      *bounded.DB
 	name    string
 	dryRuns dryRuns
 }
 
 // New returns a Client, which opens up to four connections as it needs them.
 func New(databaseURL string, cfg Config) (*Client, error) {
-	db, err := opsdb.Open(databaseURL, cfg.Schema, cmp.Or(cfg.Timeout, 30*time.Second))
+	db, err := bounded.Open(databaseURL, cfg.Schema, cmp.Or(cfg.Timeout, 30*time.Second))
 	if err != nil {
 		return nil, wrap("ops", err)
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Consumer is the state of one inbox consumer.
@@ -46,8 +46,8 @@ func (c Consumer) State() string {
 // as after a change of its name: see [Client.RenameConsumer].
 func (c Consumer) Stranded() bool { return !c.Running && c.Failed+c.Dead+c.Held+c.Scheduled > 0 }
 
-func listConsumers(tx *opsdb.Tx) ([]Consumer, error) {
-	return opsdb.Structs[Consumer](tx, `
+func listConsumers(tx *bounded.Tx) ([]Consumer, error) {
+	return bounded.Structs[Consumer](tx, `
 		SELECT consumer AS name, seen_at > now() - interval '30 seconds' AS running, paused, seen_at, last_processed_at,
 		       (SELECT o.created_at FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id
 		        WHERE p.consumer = c.consumer) AS paused_at
@@ -55,8 +55,8 @@ func listConsumers(tx *opsdb.Tx) ([]Consumer, error) {
 }
 
 // consumerNames returns the given name if it exists, and all names for an empty one.
-func consumerNames(tx *opsdb.Tx, name string) ([]string, error) {
-	names, err := opsdb.Values[string](tx, `SELECT consumer FROM @schema@.inbox_consumer ORDER BY 1`, nil)
+func consumerNames(tx *bounded.Tx, name string) ([]string, error) {
+	names, err := bounded.Values[string](tx, `SELECT consumer FROM @schema@.inbox_consumer ORDER BY 1`, nil)
 	if err != nil || name == "" {
 		return names, err
 	}
@@ -70,7 +70,7 @@ func consumerNames(tx *opsdb.Tx, name string) ([]string, error) {
 	return nil, cmp.Or(err, unknown("consumer", name, names))
 }
 
-func readConsumers(tx *opsdb.Tx, now time.Time) ([]Consumer, error) {
+func readConsumers(tx *bounded.Tx, now time.Time) ([]Consumer, error) {
 	consumers, err := listConsumers(tx)
 	if err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func readConsumers(tx *opsdb.Tx, now time.Time) ([]Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	groups, err := opsdb.Structs[struct {
+	groups, err := bounded.Structs[struct {
 		Consumer, Status string
 		Events           int64
 		Oldest, Due      *time.Time
@@ -105,7 +105,7 @@ func readConsumers(tx *opsdb.Tx, now time.Time) ([]Consumer, error) {
 	return consumers, err
 }
 
-func consumerObstacles(tx *opsdb.Tx, names map[string]bool) (notes []string, err error) {
+func consumerObstacles(tx *bounded.Tx, names map[string]bool) (notes []string, err error) {
 	consumers, err := listConsumers(tx)
 	for _, c := range consumers {
 		if names[c.Name] && (c.Paused || !c.Running) {
@@ -115,8 +115,8 @@ func consumerObstacles(tx *opsdb.Tx, names map[string]bool) (notes []string, err
 	return notes, err
 }
 
-func readInboxTrouble(tx *opsdb.Tx) ([]Trouble, error) {
-	return opsdb.Structs[Trouble](tx, `
+func readInboxTrouble(tx *bounded.Tx) ([]Trouble, error) {
+	return bounded.Structs[Trouble](tx, `
 		SELECT 'inbox' AS kind, consumer, status, error_code, count(*) AS count, min(parked_at) AS since,
 		       coalesce(min(last_error_message) FILTER (WHERE n = 1), '') AS error_message,
 		       array_agg(event_id ORDER BY n) FILTER (WHERE n <= 5) AS samples

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // renaming is how far the rename of a consumer has got.
@@ -157,7 +157,7 @@ func moveFinished(p page, j *job) error {
 	if err != nil {
 		return err
 	}
-	twins, err := opsdb.Structs[struct {
+	twins, err := bounded.Structs[struct {
 		ID    string
 		Twice bool
 	}](p.tx, p.sql(`
@@ -194,9 +194,9 @@ func moveFinished(p page, j *job) error {
 
 // page runs statements in which @page@ is true of the rows of one page.
 type page struct {
-	tx        *opsdb.Tx
+	tx        *bounded.Tx
 	condition string
-	args      opsdb.Args
+	args      bounded.Args
 }
 
 func (p page) sql(statement string) string {
@@ -217,10 +217,10 @@ func statements(list ...string) func(page, *job) error {
 }
 
 // step moves the next page.
-func (r *renaming) step(tx *opsdb.Tx, operation int64, j *job) error {
+func (r *renaming) step(tx *bounded.Tx, operation int64, j *job) error {
 	at := max(0, slices.IndexFunc(renameStages, func(s renameStage) bool { return s.name == r.Stage }))
 	stage := renameStages[at]
-	p := page{tx, "true", opsdb.Args{"from": j.Filter.Consumer, "to": j.To, "seed": r.Seed, "started": j.Started, "after": r.After}}
+	p := page{tx, "true", bounded.Args{"from": j.Filter.Consumer, "to": j.To, "seed": r.Seed, "started": j.Started, "after": r.After}}
 	if r.After != nil {
 		p.condition = stage.key + ` > @after::` + stage.keyType
 	}

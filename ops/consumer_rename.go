@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -33,7 +33,7 @@ func (c *Client) RenameConsumer(ctx context.Context, from, to string, audit Audi
 		err = audit.validate()
 	}
 	if err == nil {
-		err = c.db.Read(ctx, func(tx *opsdb.Tx) error { return surveyRename(tx, from, to, &result) })
+		err = c.db.Read(ctx, func(tx *bounded.Tx) error { return surveyRename(tx, from, to, &result) })
 	}
 	if err != nil || audit.DryRun {
 		result.Operation = 0
@@ -43,13 +43,13 @@ func (c *Client) RenameConsumer(ctx context.Context, from, to string, audit Audi
 		if confirm == nil || !confirm(result) {
 			return result, wrap(action, errorf(ErrUnconfirmed, "the rename was not confirmed, so nothing has changed"))
 		}
-		err = c.db.Retry(ctx, func(tx *opsdb.Tx) error { return beginRename(tx, from, to, audit, &result) })
+		err = c.db.Retry(ctx, func(tx *bounded.Tx) error { return beginRename(tx, from, to, audit, &result) })
 		if err != nil {
 			return Result{Action: action}, wrap(action, err)
 		}
 	}
 	if err = c.carryOut(ctx, &result, nil, nil); err == nil {
-		err = c.db.Read(ctx, func(tx *opsdb.Tx) error { return explainRename(tx, to, &result) })
+		err = c.db.Read(ctx, func(tx *bounded.Tx) error { return explainRename(tx, to, &result) })
 	}
 	return result, wrap(action, err)
 }
@@ -60,16 +60,16 @@ type lineage struct {
 	Operation                        int64
 }
 
-func readLineage(tx *opsdb.Tx, name string) (l lineage, err error) {
+func readLineage(tx *bounded.Tx, name string) (l lineage, err error) {
 	err = tx.Row(`SELECT coalesce(original, name), coalesce(successor, ''), coalesce(predecessor, ''), coalesce(operation_id, 0)
 		FROM (SELECT @name::text AS name) n LEFT JOIN @schema@.inbox_lineage ON consumer = name`,
-		opsdb.Args{"name": name}).Scan(&l.Original, &l.Successor, &l.Predecessor, &l.Operation)
+		bounded.Args{"name": name}).Scan(&l.Original, &l.Successor, &l.Predecessor, &l.Operation)
 	return l, err
 }
 
 // surveyRename refuses a rename or counts it. If it has begun already, the result
 // gets its operation.
-func surveyRename(tx *opsdb.Tx, from, to string, result *Result) error {
+func surveyRename(tx *bounded.Tx, from, to string, result *Result) error {
 	result.Operation, result.Notes = 0, nil
 	old, err := readLineage(tx, from)
 	if err != nil {
@@ -104,11 +104,11 @@ func surveyRename(tx *opsdb.Tx, from, to string, result *Result) error {
 	if slices.Contains(names, to) {
 		result.Notes = []string{fmt.Sprintf("%q has run already. The two become one consumer, which cannot be undone.", to)}
 	}
-	return tx.Row(`SELECT count(*) FROM @schema@.inbox_parked WHERE consumer = @from`, opsdb.Args{"from": from}).Scan(&result.Matched)
+	return tx.Row(`SELECT count(*) FROM @schema@.inbox_parked WHERE consumer = @from`, bounded.Args{"from": from}).Scan(&result.Matched)
 }
 
 // beginRename leads the old name to the new, and holds both.
-func beginRename(tx *opsdb.Tx, from, to string, audit Audit, result *Result) error {
+func beginRename(tx *bounded.Tx, from, to string, audit Audit, result *Result) error {
 	for _, name := range []string{min(from, to), max(from, to)} {
 		if err := awaitHandlers(tx, name); err != nil {
 			return err
@@ -136,7 +136,7 @@ func beginRename(tx *opsdb.Tx, from, to string, audit Audit, result *Result) err
 	if result.Operation, err = audit.record(tx, result.Action, j); err != nil {
 		return err
 	}
-	return execAll(tx, opsdb.Args{"from": from, "to": to, "original": old.Original, "operation": result.Operation},
+	return tx.ExecAll(bounded.Args{"from": from, "to": to, "original": old.Original, "operation": result.Operation},
 		`UPDATE @schema@.inbox_lineage SET successor = @to WHERE successor = @from`,
 		`DELETE FROM @schema@.inbox_lineage WHERE consumer IN (@from, @to)`,
 		`INSERT INTO @schema@.inbox_lineage (consumer, original, successor, predecessor, held, operation_id)
@@ -144,9 +144,9 @@ func beginRename(tx *opsdb.Tx, from, to string, audit Audit, result *Result) err
 		moveConsumerSQL, movePauseSQL, moveBookmarksSQL, copyPolicySQL)
 }
 
-func explainRename(tx *opsdb.Tx, to string, result *Result) error {
+func explainRename(tx *bounded.Tx, to string, result *Result) error {
 	var j job
-	err := tx.Row(`SELECT detail FROM @schema@.operation WHERE id = @id`, opsdb.Args{"id": result.Operation}).Scan(&j)
+	err := tx.Row(`SELECT detail FROM @schema@.operation WHERE id = @id`, bounded.Args{"id": result.Operation}).Scan(&j)
 	if err != nil || j.Rename == nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Route is the state of one route.
@@ -58,13 +58,13 @@ type cursors struct {
 // liveRelaySQL is true of a row i of relay_instance whose relay is running.
 const liveRelaySQL = `i.seen_at > now() - interval '15 seconds'`
 
-func readCursors(tx *opsdb.Tx) (*cursors, error) {
+func readCursors(tx *bounded.Tx) (*cursors, error) {
 	var c cursors
 	err := tx.Row(`SELECT coalesce(max(position), 0), clock_timestamp() FROM @schema@.outbox`, nil).Scan(&c.head, &c.now)
 	if err != nil {
 		return nil, err
 	}
-	c.routes, err = opsdb.Structs[Route](tx, `
+	c.routes, err = bounded.Structs[Route](tx, `
 		SELECT route AS name, coalesce(r.holder, '') AS holder, r.lease_until, coalesce(r.outage, '') AS outage,
 		       coalesce(r.high_water, 0) AS high_water, r.checkpoint_at,
 		       r.holder IS NOT NULL OR s.served IS NOT NULL AS served, p.route IS NOT NULL AS paused, t.route IS NOT NULL AS retired
@@ -110,11 +110,11 @@ const nearHead = 50_000
 
 // unsettled returns queries that together give each outbox row that its
 // route's cursor has not passed, and that read little else.
-func (c *cursors) unsettled(w *where) []string {
+func (c *cursors) unsettled(w *bounded.Where) []string {
 	queries := []string{`
 		SELECT o.* FROM @schema@.outbox_gap g
 		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position BETWEEN g.first AND g.last OFFSET 0) o
-		WHERE g.route = ANY(` + w.arg(c.names()) + `::text[]) AND o.route = g.route
+		WHERE g.route = ANY(` + w.Arg(c.names()) + `::text[]) AND o.route = g.route
 		  AND NOT EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position OFFSET 0)`}
 	var names []string
 	var marks []int64
@@ -124,12 +124,12 @@ func (c *cursors) unsettled(w *where) []string {
 			continue
 		}
 		// The planner knows whether the route or the range has fewer rows.
-		queries = append(queries, `SELECT * FROM @schema@.outbox WHERE route = `+w.arg(r.Name)+
-			` AND position > `+w.arg(r.HighWater)+`::bigint`)
+		queries = append(queries, `SELECT * FROM @schema@.outbox WHERE route = `+w.Arg(r.Name)+
+			` AND position > `+w.Arg(r.HighWater)+`::bigint`)
 	}
 	if len(names) > 0 {
-		queries = append(queries, `SELECT * FROM @schema@.outbox WHERE position > `+w.arg(slices.Min(marks))+`::bigint
-			AND position > (`+w.arg(marks)+`::bigint[])[array_position(`+w.arg(names)+`::text[], route)]`)
+		queries = append(queries, `SELECT * FROM @schema@.outbox WHERE position > `+w.Arg(slices.Min(marks))+`::bigint
+			AND position > (`+w.Arg(marks)+`::bigint[])[array_position(`+w.Arg(names)+`::text[], route)]`)
 	}
 	return queries
 }

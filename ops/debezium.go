@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // beyondConnector says, of each change that a connector would not obey because it
@@ -24,8 +24,8 @@ type handover struct {
 	Began *time.Time
 }
 
-func readHandovers(tx *opsdb.Tx) ([]handover, error) {
-	return opsdb.Structs[handover](tx, `
+func readHandovers(tx *bounded.Tx) ([]handover, error) {
+	return bounded.Structs[handover](tx, `
 		SELECT c.route, CASE WHEN c.state = 'starting' THEN (
 			SELECT p.created_at FROM @schema@.operation p
 			WHERE p.action = 'debezium start' AND p.detail -> 'filter' ->> 'route' = c.route ORDER BY p.id DESC LIMIT 1) END AS began
@@ -38,12 +38,12 @@ func (h handover) refuse(action string) error {
 }
 
 // requireRelayed refuses a change to a route that is handed to Debezium.
-func requireRelayed(tx *opsdb.Tx, action, route string) error {
+func requireRelayed(tx *bounded.Tx, action, route string) error {
 	return requireReach(tx, action, []Event{{Route: route}})
 }
 
 // requireReach refuses a change to events that a Debezium connector would send regardless.
-func requireReach(tx *opsdb.Tx, action string, events []Event) error {
+func requireReach(tx *bounded.Tx, action string, events []Event) error {
 	if beyondConnector[action] == "" || len(events) == 0 || events[0].Kind == Inbox {
 		return nil
 	}

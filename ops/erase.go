@@ -3,7 +3,7 @@ package ops
 import (
 	"context"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Erase removes what is stored about an aggregate or a tenant: the payloads,
@@ -28,7 +28,7 @@ func (c *Client) Erase(ctx context.Context, ch Change) (Result, error) {
 var erase = repair{
 	name: "erase", statuses: map[Kind][]string{Outbox: {published, discarded}},
 	skip: replay.skip, notes: scopeNotes, verify: requireErased,
-	check: func(tx *opsdb.Tx, f Filter) (others int64, err error) {
+	check: func(tx *bounded.Tx, f Filter) (others int64, err error) {
 		if err := requireErasable(tx, f); err != nil {
 			return 0, err
 		}
@@ -41,12 +41,12 @@ var erase = repair{
 		}
 		return others, nil
 	},
-	apply: func(tx *opsdb.Tx, _ int64, _ *job, batch []Event) (int64, error) {
+	apply: func(tx *bounded.Tx, _ int64, _ *job, batch []Event) (int64, error) {
 		positions, err := withCopies(tx, positionsOf(batch))
 		if err != nil {
 			return 0, err
 		}
-		args := opsdb.Args{"positions": positions, "erased": erasedType}
+		args := bounded.Args{"positions": positions, "erased": erasedType}
 		// With the rows locked, the next statement sees every replay that got in first.
 		if _, err := tx.Exec(`SELECT FROM @schema@.outbox WHERE position = ANY(@positions::bigint[]) ORDER BY position FOR UPDATE`, args); err != nil {
 			return 0, err
@@ -64,7 +64,7 @@ var erase = repair{
 			WHERE position = ANY(@positions::bigint[]) AND last_error_message IS NOT NULL`, args)
 		return int64(len(batch)), err
 	},
-	finish: func(tx *opsdb.Tx, f Filter) (changed int64, err error) {
+	finish: func(tx *bounded.Tx, f Filter) (changed int64, err error) {
 		for _, r := range remnants {
 			statement := `UPDATE ` + r.table + ` SET ` + r.set
 			if r.set == "" {
@@ -80,7 +80,7 @@ var erase = repair{
 		if err := requireErasable(tx, f); err != nil {
 			return 0, err
 		}
-		return changed, execAll(tx, nil, forgetOutagesSQL, forgetFindingsSQL)
+		return changed, tx.ExecAll(nil, forgetOutagesSQL, forgetFindingsSQL)
 	},
 }
 
@@ -112,12 +112,12 @@ const (
 
 // withCopies adds to some events their copies on other routes, from which a
 // Reshape may have taken the tenant or the aggregate.
-func withCopies(tx *opsdb.Tx, positions []int64) ([]int64, error) {
+func withCopies(tx *bounded.Tx, positions []int64) ([]int64, error) {
 	type copied struct {
 		Position          int64
 		ID, Route, Status string
 	}
-	copies, err := opsdb.Structs[copied](tx, `
+	copies, err := bounded.Structs[copied](tx, `
 		SELECT e.position, e.id, e.route, e.status FROM (
 			SELECT DISTINCT c.position FROM @schema@.outbox o
 			CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox c
@@ -128,7 +128,7 @@ func withCopies(tx *opsdb.Tx, positions []int64) ([]int64, error) {
 			  AND (c.aggregate_type IS NULL OR c.aggregate_type = o.aggregate_type)
 			  AND (c.tenant_id, c.aggregate_type, c.aggregate_id) IS DISTINCT FROM (o.tenant_id, o.aggregate_type, o.aggregate_id)) c
 		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_event e WHERE e.position = c.position OFFSET 0) e`,
-		opsdb.Args{"positions": positions, "erased": erasedType})
+		bounded.Args{"positions": positions, "erased": erasedType})
 	for _, c := range copies {
 		if c.Status != published && c.Status != discarded {
 			return nil, undelivered(c.ID, c.Route, c.Status)
@@ -138,8 +138,8 @@ func withCopies(tx *opsdb.Tx, positions []int64) ([]int64, error) {
 	return positions, err
 }
 
-func requireErasable(tx *opsdb.Tx, f Filter) error {
-	for _, require := range []func(*opsdb.Tx, Filter) error{requireKnownScopes, requireOneSubject, requireDelivered} {
+func requireErasable(tx *bounded.Tx, f Filter) error {
+	for _, require := range []func(*bounded.Tx, Filter) error{requireKnownScopes, requireOneSubject, requireDelivered} {
 		if err := require(tx, f); err != nil {
 			return err
 		}
@@ -149,10 +149,10 @@ func requireErasable(tx *opsdb.Tx, f Filter) error {
 
 // requireErased reports the events that an erasure left, because they came after
 // its count or were being replayed as it passed them.
-func requireErased(tx *opsdb.Tx, f Filter) error {
+func requireErased(tx *bounded.Tx, f Filter) error {
 	args := subjectArgs(f)
 	args["erased"] = erasedType
-	left, err := opsdb.Values[string](tx, `SELECT o.id FROM @schema@.outbox o WHERE o.content_type <> @erased AND `+subjectOutboxSQL+` LIMIT 1`, args)
+	left, err := bounded.Values[string](tx, `SELECT o.id FROM @schema@.outbox o WHERE o.content_type <> @erased AND `+subjectOutboxSQL+` LIMIT 1`, args)
 	if len(left) > 0 {
 		return errorf(ErrRefused, "the rest is erased, but event %q, and maybe others, came or was replayed after the count; erase again", left[0])
 	}
@@ -160,11 +160,11 @@ func requireErased(tx *opsdb.Tx, f Filter) error {
 }
 
 // requireDelivered refuses a subject that has an event whose payload is still needed.
-func requireDelivered(tx *opsdb.Tx, f Filter) error {
+func requireDelivered(tx *bounded.Tx, f Filter) error {
 	f.Statuses = append([]string{pending, publishing}, parkedStatuses...)
 	events, err := find(tx, f, walk{limit: 1, ascending: true})
 	if err == nil && len(events) == 0 {
-		events, err = opsdb.Structs[Event](tx, `SELECT 'inbox' AS kind, event_id AS id, consumer, status
+		events, err = bounded.Structs[Event](tx, `SELECT 'inbox' AS kind, event_id AS id, consumer, status
 			FROM @schema@.inbox_parked p WHERE `+subjectMessageSQL+` LIMIT 1`, subjectArgs(f))
 	}
 	if err != nil {
@@ -173,7 +173,7 @@ func requireDelivered(tx *opsdb.Tx, f Filter) error {
 	for _, e := range events {
 		return undelivered(e.ID, e.Owner(), e.Status)
 	}
-	waiting, err := opsdb.Values[string](tx, `
+	waiting, err := bounded.Values[string](tx, `
 		SELECT o.id FROM @schema@.outbox_request q
 		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position = q.position OFFSET 0) o
 		WHERE q.action = 'replay' AND `+subjectOutboxSQL+` LIMIT 1`, subjectArgs(f))

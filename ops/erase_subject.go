@@ -7,19 +7,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/text"
 )
 
 // inboxNameBytes is the longest tenant or aggregate id that the inbox stores whole.
 const inboxNameBytes = 255
 
-func subjectArgs(f Filter) opsdb.Args {
+func subjectArgs(f Filter) bounded.Args {
 	scopes := make([]string, len(f.Scopes))
 	for i, pattern := range f.Scopes {
 		scopes[i] = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`, `*`, `%`).Replace(pattern)
 	}
-	return opsdb.Args{
+	return bounded.Args{
 		"tenant": f.Tenant, "tenant_digest": text.Indexable(f.Tenant, inboxNameBytes), "no_tenant": f.NoTenant,
 		"aggregate": f.AggregateID, "aggregate_digest": text.Indexable(f.AggregateID, inboxNameBytes),
 		"type": f.AggregateType, "no_type": f.NoAggregateType, "scopes": scopes,
@@ -95,14 +95,14 @@ func (s subject) String() string {
 
 // requireOneSubject refuses a filter that names several subjects, or none. A
 // mistyped subject must not pass for an erased one.
-func requireOneSubject(tx *opsdb.Tx, f Filter) error {
+func requireOneSubject(tx *bounded.Tx, f Filter) error {
 	const most = 50
 	query := fmt.Sprintf(`SELECT tenant, unnest(coalesce(array_agg(DISTINCT type) FILTER (WHERE type IS NOT NULL), '{NULL}')) AS type
 		FROM (SELECT coalesce(nullif(@tenant, ''), tenant, '') AS tenant, type FROM (%s) s) s GROUP BY tenant ORDER BY 1, 2`, subjectsSQL)
 	if f.AggregateID == "" {
 		query = `SELECT @tenant::text AS tenant WHERE EXISTS (` + subjectsSQL + `)`
 	}
-	subjects, err := opsdb.Structs[subject](tx, query, subjectArgs(f))
+	subjects, err := bounded.Structs[subject](tx, query, subjectArgs(f))
 	switch {
 	case err != nil || len(subjects) == 1:
 		return err
@@ -122,7 +122,7 @@ func requireOneSubject(tx *opsdb.Tx, f Filter) error {
 
 // requireKnownScopes refuses to erase a tenant while idempotent responses that
 // may be its own would remain.
-func requireKnownScopes(tx *opsdb.Tx, f Filter) error {
+func requireKnownScopes(tx *bounded.Tx, f Filter) error {
 	if len(f.Scopes) > 0 {
 		return nil
 	}
@@ -135,7 +135,7 @@ func requireKnownScopes(tx *opsdb.Tx, f Filter) error {
 }
 
 // scopeNotes names the responses that an erasure leaves without knowing whose they are.
-func scopeNotes(tx *opsdb.Tx, f Filter) ([]string, error) {
+func scopeNotes(tx *bounded.Tx, f Filter) ([]string, error) {
 	doubtful, presumed, err := unownedScopes(tx, f)
 	if left := slices.Concat(doubtful, presumed); err == nil && len(left) > 0 {
 		return []string{fmt.Sprintf("Responses stay under the scopes %s, as another tenant's. If any is this one's, name it with --scope.", quoted(left))}, nil
@@ -146,7 +146,7 @@ func scopeNotes(tx *opsdb.Tx, f Filter) ([]string, error) {
 // unownedScopes returns the scopes of the responses that have no owner, and that
 // erasing a tenant would leave. The application made the scopes up: the presumed
 // ones seem to be names of tenants, and the doubtful ones may be anything.
-func unownedScopes(tx *opsdb.Tx, f Filter) (doubtful, presumed []string, err error) {
+func unownedScopes(tx *bounded.Tx, f Filter) (doubtful, presumed []string, err error) {
 	if f.AggregateID != "" {
 		return nil, nil, nil
 	}
@@ -155,7 +155,7 @@ func unownedScopes(tx *opsdb.Tx, f Filter) (doubtful, presumed []string, err err
 		// Free means that it was given as a scope, and not as a tenant.
 		Free, Mine, Remains bool
 	}
-	scopes, err := opsdb.Structs[scope](tx, `
+	scopes, err := bounded.Structs[scope](tx, `
 		SELECT r.tenant_id AS name, bool_or(r.response_status IS NOT NULL OR r.owner_tenant = '') IS TRUE AS free,
 		       r.tenant_id = ANY(`+spellings("tenant")+`) IS TRUE AS mine,
 		       bool_or(`+hasResponseSQL+`) IS TRUE AND NOT r.tenant_id LIKE ANY(@scopes::text[]) AS remains
@@ -176,8 +176,8 @@ func unownedScopes(tx *opsdb.Tx, f Filter) (doubtful, presumed []string, err err
 	}
 	if len(opaque) > 0 {
 		// A scope that is the name of another tenant is that tenant's.
-		opaque, err = opsdb.Values[string](tx, `SELECT unnest(@names::text[]) COLLATE "C"
-			EXCEPT SELECT tenant_id FROM @schema@.outbox EXCEPT SELECT tenant_id FROM @schema@.inbox_event ORDER BY 1`, opsdb.Args{"names": opaque})
+		opaque, err = bounded.Values[string](tx, `SELECT unnest(@names::text[]) COLLATE "C"
+			EXCEPT SELECT tenant_id FROM @schema@.outbox EXCEPT SELECT tenant_id FROM @schema@.inbox_event ORDER BY 1`, bounded.Args{"names": opaque})
 	}
 	if slices.ContainsFunc(scopes, func(s scope) bool { return s.Mine && s.Free }) && !slices.Contains(opaque, "") {
 		return doubtful, opaque, err

@@ -2,13 +2,10 @@ package ops
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
-
-	"github.com/postern/postern/internal/opsdb"
 )
 
 // maxIDs keeps a selection by id within one batch.
@@ -110,45 +107,3 @@ func storable(texts ...string) error {
 func distinct(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
-
-// where builds a condition and its arguments.
-type where struct {
-	terms []string
-	args  opsdb.Args
-}
-
-func newWhere() *where { return &where{terms: []string{"true"}, args: opsdb.Args{}} }
-
-// arg returns the name under which a statement can use the value.
-func (w *where) arg(value any) string {
-	name := fmt.Sprintf("a%d", len(w.args))
-	w.args[name] = value
-	return "@" + name
-}
-
-func (w *where) and(term string) { w.terms = append(w.terms, term) }
-
-// equal requires the value of a column, unless it is empty.
-func (w *where) equal(column, value string) {
-	if value != "" {
-		w.and(column + " = " + w.arg(value))
-	}
-}
-
-// among requires one of the values, unless there are none.
-func (w *where) among(column string, values []string) {
-	if len(values) > 0 {
-		w.and(column + " = ANY(" + w.arg(values) + "::text[])")
-	}
-}
-
-func (w *where) between(column string, since, until time.Time) {
-	if !since.IsZero() {
-		w.and(column + " >= " + w.arg(since) + "::timestamptz")
-	}
-	if !until.IsZero() {
-		w.and(column + " < " + w.arg(until) + "::timestamptz")
-	}
-}
-
-func (w *where) String() string { return strings.Join(w.terms, " AND ") }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Finding is something wrong that a reconciliation check has found.
@@ -33,8 +33,8 @@ type CheckRun struct {
 // by name. The list is empty if none ever has.
 func (c *Client) Findings(ctx context.Context) ([]CheckRun, error) {
 	var runs []CheckRun
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
-		runs, err = opsdb.Structs[CheckRun](tx, `SELECT name, checked_at, findings FROM @schema@.reconcile_check ORDER BY name`, nil)
+	err := c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
+		runs, err = bounded.Structs[CheckRun](tx, `SELECT name, checked_at, findings FROM @schema@.reconcile_check ORDER BY name`, nil)
 		return err
 	})
 	return runs, wrap("findings", err)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // forgottenCode is that of an inbox message which may have been handled before.
@@ -22,7 +22,7 @@ func isForgotten(e Event) bool {
 }
 
 // forgottenNotes tells a retry of the messages that may have been handled before.
-func (r *repair) forgottenNotes(tx *opsdb.Tx, f Filter) ([]string, error) {
+func (r *repair) forgottenNotes(tx *bounded.Tx, f Filter) ([]string, error) {
 	if r.name != "retry" || f.Kind != Inbox || f.ErrorCode != "" && f.ErrorCode != forgottenCode {
 		return nil, nil
 	}

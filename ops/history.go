@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 const (
@@ -92,12 +92,12 @@ func (c *Client) History(ctx context.Context, status Status, hours int) (History
 	step := time.Duration(hours) * time.Minute
 	start := status.At.Truncate(step).Add(-(historySteps - 1) * step)
 	var events []sampled
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+	err := c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		// The view would otherwise build a hash table for each row drawn.
 		if _, err := tx.Exec(`SET LOCAL enable_hashjoin = off`, nil); err != nil {
 			return err
 		}
-		events, err = opsdb.Structs[sampled](tx, historySQL, opsdb.Args{"start": start, "sample": historySample})
+		events, err = bounded.Structs[sampled](tx, historySQL, bounded.Args{"start": start, "sample": historySample})
 		return err
 	})
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // sameMessageSQL is true of two inbox rows, e and p, about the same message.
@@ -22,7 +22,7 @@ const storedSQL = `(SELECT event_id, consumer, source_service, partition_key, ag
 // findInbox orders messages by when they were finished or else parked, as the
 // inbox's indexes do. A walk over parked messages takes the discarded ones by when
 // they were parked, so that a retry keeps their order.
-func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
+func findInbox(tx *bounded.Tx, f Filter, step walk) ([]Event, error) {
 	if f.AggregateType != "" {
 		return nil, errorf(ErrInvalid, "the inbox does not store the aggregate's type; select by its id")
 	}
@@ -30,25 +30,25 @@ func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := newWhere()
-	w.equal("e.consumer", f.Consumer)
-	w.among("e.status", f.Statuses)
-	w.equal("e.event_type", f.Type)
-	w.equal("e.source_service", f.Source)
-	w.equal("e.topic", f.Topic)
-	w.equal("e.tenant_id", f.Tenant)
-	w.equal("e.aggregate_id", f.AggregateID)
-	w.equal("e.correlation_id", f.CorrelationID)
-	w.between("e.received_at", f.Since, f.Until)
+	w := bounded.NewWhere()
+	w.Equal("e.consumer", f.Consumer)
+	w.Among("e.status", f.Statuses)
+	w.Equal("e.event_type", f.Type)
+	w.Equal("e.source_service", f.Source)
+	w.Equal("e.topic", f.Topic)
+	w.Equal("e.tenant_id", f.Tenant)
+	w.Equal("e.aggregate_id", f.AggregateID)
+	w.Equal("e.correlation_id", f.CorrelationID)
+	w.Between("e.received_at", f.Since, f.Until)
 	if f.ErrorCode != "" {
-		w.and(`EXISTS (SELECT FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` AND p.last_error_code = ` + w.arg(f.ErrorCode) + ` OFFSET 0)`)
+		w.And(`EXISTS (SELECT FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` AND p.last_error_code = ` + w.Arg(f.ErrorCode) + ` OFFSET 0)`)
 	}
-	direction, after := step.order()
+	direction, after := bounded.Order(step.ascending)
 	if step.after != nil {
-		at := w.arg(step.after.At) + "::timestamptz"
-		w.and("e.at" + strings.TrimRight(after, " ") + "= " + at)
-		w.and("(e.at, e.consumer, e.source_service, e.event_id)" + after +
-			"(" + strings.Join([]string{at, w.arg(step.after.Consumer), w.arg(step.after.Source), w.arg(step.after.ID)}, ", ") + ")")
+		at := w.Arg(step.after.At) + "::timestamptz"
+		w.And("e.at" + strings.TrimRight(after, " ") + "= " + at)
+		w.And("(e.at, e.consumer, e.source_service, e.event_id)" + after +
+			"(" + strings.Join([]string{at, w.Arg(step.after.Consumer), w.Arg(step.after.Source), w.Arg(step.after.ID)}, ", ") + ")")
 	}
 	order := " ORDER BY " + strings.Join([]string{"e.at", "e.consumer", "e.source_service", "e.event_id"}, direction+", ") + direction
 	limit := " LIMIT " + strconv.Itoa(step.limit)
@@ -60,7 +60,7 @@ func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	if len(sources) == 0 {
 		return []Event{}, nil
 	}
-	return opsdb.Structs[Event](tx, `
+	return bounded.Structs[Event](tx, `
 		SELECT 'inbox' AS kind, e.event_id AS id, e.consumer, e.status, e.event_type AS type, e.source_service AS source,
 		       coalesce(e.topic, '') AS topic, coalesce(p.partition_key, '') AS key, coalesce(e.tenant_id, '') AS tenant,
 		       coalesce(e.aggregate_id, '') AS aggregate_id, coalesce(p.aggregate_version, 0) AS aggregate_version,
@@ -75,12 +75,12 @@ func findInbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 		                 WHERE p.status = 'HELD' AND h.partition_key = p.partition_key AND h.consumer = p.consumer AND h.line IS NOT NULL
 		                 ORDER BY h.line, h.aggregate_version, h.id LIMIT 1), '') AS blocked_by
 		FROM (SELECT * FROM (`+strings.Join(sources, " UNION ALL ")+`) e`+order+limit+`) e
-		LEFT JOIN LATERAL (SELECT * FROM `+storedSQL+` p WHERE `+sameMessageSQL+` OFFSET 0) p ON true`+order, w.args)
+		LEFT JOIN LATERAL (SELECT * FROM `+storedSQL+` p WHERE `+sameMessageSQL+` OFFSET 0) p ON true`+order, w.Args)
 }
 
 // inboxCandidates returns queries that together give, once each, every row of
 // inbox_event that the filter can match, with its time in the order as "at".
-func inboxCandidates(f Filter, consumers []string, w *where, byParking bool) []string {
+func inboxCandidates(f Filter, consumers []string, w *bounded.Where, byParking bool) []string {
 	const parkedAt = `(SELECT p.parked_at FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` LIMIT 1)`
 	at := `e.processed_at, ` + parkedAt
 	if byParking {
@@ -89,9 +89,9 @@ func inboxCandidates(f Filter, consumers []string, w *where, byParking bool) []s
 	indexed := `SELECT e.*, coalesce(` + at + `) AS at FROM @schema@.inbox_event e WHERE `
 	switch {
 	case len(f.IDs) > 0:
-		return []string{indexed + `e.event_id = ANY(` + w.arg(f.IDs) + `::text[]) OFFSET 0`}
+		return []string{indexed + `e.event_id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
 	case f.CorrelationID != "":
-		return []string{indexed + `e.correlation_id = ` + w.arg(f.CorrelationID) + ` OFFSET 0`}
+		return []string{indexed + `e.correlation_id = ` + w.Arg(f.CorrelationID) + ` OFFSET 0`}
 	}
 	wanted := func(parked bool) bool {
 		return len(f.Statuses) == 0 || slices.ContainsFunc(f.Statuses, func(s string) bool { return slices.Contains(parkedStatuses, s) == parked })
@@ -99,10 +99,10 @@ func inboxCandidates(f Filter, consumers []string, w *where, byParking bool) []s
 	var queries []string
 	if wanted(true) {
 		// These spare the lookup of a row that cannot match.
-		early := &where{terms: []string{"true"}, args: w.args}
-		early.among("p.status", f.Statuses)
-		early.equal("p.consumer", f.Consumer)
-		early.equal("p.aggregate_id", f.AggregateID)
+		early := w.Another()
+		early.Among("p.status", f.Statuses)
+		early.Equal("p.consumer", f.Consumer)
+		early.Equal("p.aggregate_id", f.AggregateID)
 		queries = append(queries, `SELECT e.*, p.parked_at AS at FROM @schema@.inbox_parked p
 			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e WHERE `+early.String())
 	}
@@ -112,7 +112,7 @@ func inboxCandidates(f Filter, consumers []string, w *where, byParking bool) []s
 	} else if wanted(false) {
 		for _, consumer := range consumers {
 			queries = append(queries, `SELECT e.*, e.processed_at AS at FROM @schema@.inbox_event e
-				WHERE e.consumer = `+w.arg(consumer)+` AND e.processed_at IS NOT NULL`)
+				WHERE e.consumer = `+w.Arg(consumer)+` AND e.processed_at IS NOT NULL`)
 		}
 	}
 	return queries
@@ -122,17 +122,17 @@ func inboxCandidates(f Filter, consumers []string, w *where, byParking bool) []s
 const inBatchSQL = `(p.event_id, p.consumer, p.source_service) IN
 	(SELECT * FROM unnest(@ids::text[], @consumers::text[], @sources::text[]))`
 
-func batchArgs(batch ...Event) opsdb.Args {
+func batchArgs(batch ...Event) bounded.Args {
 	consumers, sources := make([]string, len(batch)), make([]string, len(batch))
 	for i, e := range batch {
 		consumers[i], sources[i] = e.Consumer, e.Source
 	}
-	return opsdb.Args{"ids": idsOf(batch), "consumers": consumers, "sources": sources}
+	return bounded.Args{"ids": idsOf(batch), "consumers": consumers, "sources": sources}
 }
 
 // callOnParked evaluates one of the inbox's functions for each parked row p of
 // the batch, whose due time is e.due, and counts where it applied.
-func callOnParked(tx *opsdb.Tx, call string, batch []Event, due []string) (changed int64, err error) {
+func callOnParked(tx *bounded.Tx, call string, batch []Event, due []string) (changed int64, err error) {
 	args := batchArgs(batch...)
 	args["due"] = due
 	// Batching consumers take their keys' locks in this order too.
@@ -152,7 +152,7 @@ func callOnParked(tx *opsdb.Tx, call string, batch []Event, due []string) (chang
 }
 
 // retryInbox makes the batch's parked messages due, and parks its discarded ones again.
-func retryInbox(tx *opsdb.Tx, batch []Event, due []string) (int64, error) {
+func retryInbox(tx *bounded.Tx, batch []Event, due []string) (int64, error) {
 	retried, err := callOnParked(tx, `@schema@.inbox_retry(p.id, e.due)`, batch, due)
 	if err != nil {
 		return 0, err
@@ -163,7 +163,7 @@ func retryInbox(tx *opsdb.Tx, batch []Event, due []string) (int64, error) {
 		}
 		var restored int64
 		err := tx.Row(`SELECT @schema@.inbox_restore(@consumer, @source, @id, @due::text::timestamptz)::integer`,
-			opsdb.Args{"consumer": e.Consumer, "source": e.Source, "id": e.ID, "due": due[i]}).Scan(&restored)
+			bounded.Args{"consumer": e.Consumer, "source": e.Source, "id": e.ID, "due": due[i]}).Scan(&restored)
 		if err != nil {
 			return 0, err
 		}
@@ -181,18 +181,18 @@ func whyNotRestorable(e Event) string {
 
 // forgetInbox deletes finished rows so that their events may run again, whatever
 // the consumer's cutoff. Any other delete would move that cutoff.
-func forgetInbox(tx *opsdb.Tx, batch []Event) (int64, error) {
+func forgetInbox(tx *bounded.Tx, batch []Event) (int64, error) {
 	if _, err := tx.Exec(`SET LOCAL postern.forget = 'on'`, nil); err != nil {
 		return 0, err
 	}
 	return tx.Exec(`DELETE FROM @schema@.inbox_event p WHERE `+inBatchSQL+` AND p.processed_at IS NOT NULL`, batchArgs(batch...))
 }
 
-func (d *Detail) readInboxContent(tx *opsdb.Tx, content bool) (err error) {
+func (d *Detail) readInboxContent(tx *bounded.Tx, content bool) (err error) {
 	args := batchArgs(d.Event)
 	args["content"] = content
 	if content {
-		d.Conflicting, err = opsdb.Values[[]byte](tx,
+		d.Conflicting, err = bounded.Values[[]byte](tx,
 			`SELECT payload FROM @schema@.inbox_conflict p WHERE `+inBatchSQL+` ORDER BY received_at LIMIT 10`, args)
 		if err != nil {
 			return err

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 const maxPage = 10_000
@@ -49,7 +49,7 @@ func (c *Client) list(ctx context.Context, f Filter, page Page) (listing Listing
 			return listing, errorf(ErrInvalid, "%.80q does not name a page", page.After)
 		}
 	}
-	err = c.db.Read(ctx, func(tx *opsdb.Tx) error {
+	err = c.db.Read(ctx, func(tx *bounded.Tx) error {
 		if err := requireIDs(tx, f); err != nil {
 			return err
 		}
@@ -74,14 +74,6 @@ type walk struct {
 	parkedBy time.Time
 }
 
-// order returns the walk's sort direction, and the operator that means "after".
-func (w walk) order() (direction, after string) {
-	if w.ascending {
-		return " ASC", " > "
-	}
-	return " DESC", " < "
-}
-
 // place is an event's place in its kind's order.
 type place struct {
 	Position int64     `json:"position,omitempty"`
@@ -103,7 +95,7 @@ func placeOf(e Event) *place {
 }
 
 // find takes a clean filter.
-func find(tx *opsdb.Tx, f Filter, w walk) ([]Event, error) {
+func find(tx *bounded.Tx, f Filter, w walk) ([]Event, error) {
 	switch f.Kind {
 	case Inbox:
 		return findInbox(tx, f, w)
@@ -115,7 +107,7 @@ func find(tx *opsdb.Tx, f Filter, w walk) ([]Event, error) {
 }
 
 // requireIDs refuses an id that the filter's route or consumer does not have.
-func requireIDs(tx *opsdb.Tx, f Filter) error {
+func requireIDs(tx *bounded.Tx, f Filter) error {
 	if len(f.IDs) == 0 {
 		return nil
 	}

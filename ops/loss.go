@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Loss is a run of messages that a broker dropped before a consumer had them.
@@ -33,15 +33,15 @@ func (l Loss) Messages() int64 { return max(l.LastOffset-l.FirstOffset+1, 1) }
 // Losses returns the losses that have not been dismissed, oldest first.
 func (c *Client) Losses(ctx context.Context) ([]Loss, error) {
 	var losses []Loss
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+	err := c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		losses, err = readLosses(tx)
 		return err
 	})
 	return losses, wrap("losses", err)
 }
 
-func readLosses(tx *opsdb.Tx) ([]Loss, error) {
-	return opsdb.Structs[Loss](tx, `
+func readLosses(tx *bounded.Tx) ([]Loss, error) {
+	return bounded.Structs[Loss](tx, `
 		SELECT id, consumer, broker, topic, broker_partition AS partition, first_offset, last_offset, cause, sent_since, sent_until, found_at
 		FROM @schema@.inbox_loss ORDER BY id`, nil)
 }
@@ -64,8 +64,8 @@ func (c *Client) DismissLoss(ctx context.Context, id int64, audit Audit) (Result
 	if loss.SentSince != nil {
 		f.Since = *loss.SentSince
 	}
-	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *opsdb.Tx, result *Result) error {
-		deleted, err := tx.Exec(`DELETE FROM @schema@.inbox_loss WHERE id = @id`, opsdb.Args{"id": id})
+	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *bounded.Tx, result *Result) error {
+		deleted, err := tx.Exec(`DELETE FROM @schema@.inbox_loss WHERE id = @id`, bounded.Args{"id": id})
 		if err == nil && deleted == 0 {
 			return missing
 		}

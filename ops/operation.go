@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Operation is the record of one change.
@@ -66,8 +66,8 @@ const (
 	restPhase phase = "rest"
 )
 
-func lockJob(tx *opsdb.Tx, id int64) (action string, j job, err error) {
-	err = tx.Row(`SELECT action, detail FROM @schema@.operation WHERE id = @id FOR NO KEY UPDATE`, opsdb.Args{"id": id}).Scan(&action, &j)
+func lockJob(tx *bounded.Tx, id int64) (action string, j job, err error) {
+	err = tx.Row(`SELECT action, detail FROM @schema@.operation WHERE id = @id FOR NO KEY UPDATE`, bounded.Args{"id": id}).Scan(&action, &j)
 	if errors.Is(err, sql.ErrNoRows) {
 		err = errorf(ErrNotFound, "there is no operation %d; `postern operations` lists them", id)
 	}
@@ -98,21 +98,21 @@ func (a Audit) validate() error {
 	return storable(a.Actor, a.Reason)
 }
 
-func (a Audit) record(tx *opsdb.Tx, action string, j job) (id int64, err error) {
+func (a Audit) record(tx *bounded.Tx, action string, j job) (id int64, err error) {
 	detail, err := json.Marshal(j)
 	if err != nil {
 		return 0, err
 	}
 	err = tx.Row(`INSERT INTO @schema@.operation (action, actor, reason, detail)
 		VALUES (@action, @actor, @reason, @detail::jsonb) RETURNING id`,
-		opsdb.Args{"action": action, "actor": a.Actor, "reason": a.Reason, "detail": string(detail)}).Scan(&id)
+		bounded.Args{"action": action, "actor": a.Actor, "reason": a.Reason, "detail": string(detail)}).Scan(&id)
 	return id, err
 }
 
-func (j job) save(tx *opsdb.Tx, id int64) error {
+func (j job) save(tx *bounded.Tx, id int64) error {
 	detail, err := json.Marshal(j)
 	if err == nil {
-		_, err = tx.Exec(`UPDATE @schema@.operation SET detail = @detail::jsonb WHERE id = @id`, opsdb.Args{"id": id, "detail": string(detail)})
+		_, err = tx.Exec(`UPDATE @schema@.operation SET detail = @detail::jsonb WHERE id = @id`, bounded.Args{"id": id, "detail": string(detail)})
 	}
 	return err
 }
@@ -122,24 +122,24 @@ const operationsSQL = `SELECT id, action, actor, reason, created_at AS at, detai
 // Operations returns the latest changes, newest first. The default limit is 50.
 func (c *Client) Operations(ctx context.Context, limit int) ([]Operation, error) {
 	var list []Operation
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+	err := c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		if limit < 0 || limit > maxPage {
 			return errorf(ErrInvalid, "the limit is %d; it must be from 1 to %d", limit, maxPage)
 		}
-		list, err = opsdb.Structs[Operation](tx, operationsSQL+`ORDER BY id DESC LIMIT @limit::integer`, opsdb.Args{"limit": cmp.Or(limit, 50)})
+		list, err = bounded.Structs[Operation](tx, operationsSQL+`ORDER BY id DESC LIMIT @limit::integer`, bounded.Args{"limit": cmp.Or(limit, 50)})
 		return err
 	})
 	return list, wrap("operations", err)
 }
 
 // operationsOn returns the operations known to concern each event.
-func operationsOn(tx *opsdb.Tx, events []Event) ([][]Operation, error) {
+func operationsOn(tx *bounded.Tx, events []Event) ([][]Operation, error) {
 	history := make([][]Operation, len(events))
 	type link struct{ Position, Operation int64 }
-	links, err := opsdb.Structs[link](tx, `
+	links, err := bounded.Structs[link](tx, `
 		SELECT position, operation_id AS operation FROM @schema@.outbox_request WHERE position = ANY(@positions::bigint[])
 		UNION SELECT position, discarded_by FROM @schema@.outbox_outcome
-		WHERE position = ANY(@positions::bigint[]) AND discarded_by IS NOT NULL`, opsdb.Args{"positions": positionsOf(events)})
+		WHERE position = ANY(@positions::bigint[]) AND discarded_by IS NOT NULL`, bounded.Args{"positions": positionsOf(events)})
 	if err != nil {
 		return history, err
 	}
@@ -147,9 +147,9 @@ func operationsOn(tx *opsdb.Tx, events []Event) ([][]Operation, error) {
 	for _, l := range links {
 		linked = append(linked, l.Operation)
 	}
-	list, err := opsdb.Structs[Operation](tx, operationsSQL+`
+	list, err := bounded.Structs[Operation](tx, operationsSQL+`
 		WHERE id = ANY(@linked::bigint[]) OR (detail -> 'filter' -> 'ids') ?| @ids::text[] ORDER BY id`,
-		opsdb.Args{"linked": linked, "ids": idsOf(events)})
+		bounded.Args{"linked": linked, "ids": idsOf(events)})
 	for i, e := range events {
 		history[i] = []Operation{}
 		for _, op := range list {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // erasedType is the content type of an event whose payload has been erased.
@@ -26,7 +26,7 @@ const outboxColumnsSQL = `'outbox' AS kind, e.id, e.route, e.status, e.event_typ
 
 // findOutbox finds candidates through an index, and asks the view about those
 // alone. For a filter of the Workflow kind, it finds the commands' outbox rows.
-func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
+func findOutbox(tx *bounded.Tx, f Filter, step walk) ([]Event, error) {
 	c, err := readCursors(tx)
 	if err != nil {
 		return nil, err
@@ -34,45 +34,45 @@ func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 	if c, err = c.only(f.Route); err != nil {
 		return nil, err
 	}
-	w := newWhere()
-	w.equal("o.route", f.Route)
-	w.equal("o.event_type", f.Type)
-	w.equal("o.source", f.Source)
-	w.equal("o.tenant_id", f.Tenant)
-	w.equal("o.aggregate_type", f.AggregateType)
-	w.equal("o.aggregate_id", f.AggregateID)
+	w := bounded.NewWhere()
+	w.Equal("o.route", f.Route)
+	w.Equal("o.event_type", f.Type)
+	w.Equal("o.source", f.Source)
+	w.Equal("o.tenant_id", f.Tenant)
+	w.Equal("o.aggregate_type", f.AggregateType)
+	w.Equal("o.aggregate_id", f.AggregateID)
 	if f.NoTenant {
-		w.and("o.tenant_id IS NULL")
+		w.And("o.tenant_id IS NULL")
 	}
 	if f.NoAggregateType {
-		w.and("o.aggregate_type IS NULL")
+		w.And("o.aggregate_type IS NULL")
 	}
-	w.equal("o.correlation_id", f.CorrelationID)
+	w.Equal("o.correlation_id", f.CorrelationID)
 	if !f.ByDelivery {
-		w.between("o.created_at", f.Since, f.Until)
+		w.Between("o.created_at", f.Since, f.Until)
 	} else if err := narrowToSettledSince(tx, c, f.Since, w); err != nil {
 		return nil, err
 	}
 	if f.Kind == Workflow {
 		// A PUBLISHED command has succeeded if its record says so, and is else misrouted.
 		if done := slices.Contains(f.Statuses, succeeded); done != slices.Contains(f.Statuses, misrouted) {
-			w.and(`(EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = o.position AND d.discarded_by IS NOT NULL OFFSET 0)
-				OR (SELECT c.completed_at IS NOT NULL FROM @schema@.workflow_record c WHERE c.id = o.id) = ` + w.arg(done) + `::boolean)`)
+			w.And(`(EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = o.position AND d.discarded_by IS NOT NULL OFFSET 0)
+				OR (SELECT c.completed_at IS NOT NULL FROM @schema@.workflow_record c WHERE c.id = o.id) = ` + w.Arg(done) + `::boolean)`)
 		}
 		f.Statuses = asOutbox(f.Statuses)
 	}
 	if len(f.Statuses) > 0 && !slices.ContainsFunc(f.Statuses, func(s string) bool { return !slices.Contains(stuckStatuses, s) }) {
-		w.and(`EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position OFFSET 0)`)
+		w.And(`EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position OFFSET 0)`)
 	}
 	if f.Kind == Workflow {
-		w.and(`EXISTS (SELECT FROM @schema@.workflow_record c WHERE c.id = o.id AND c.route = o.route
-			AND ` + w.arg(f.Topic) + ` IN ('', c.name) OFFSET 0)`)
+		w.And(`EXISTS (SELECT FROM @schema@.workflow_record c WHERE c.id = o.id AND c.route = o.route
+			AND ` + w.Arg(f.Topic) + ` IN ('', c.name) OFFSET 0)`)
 	} else {
-		w.equal("o.topic", f.Topic)
+		w.Equal("o.topic", f.Topic)
 	}
 	if !step.parkedBy.IsZero() {
-		w.and(`EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position
-			AND p.parked_at <= ` + w.arg(step.parkedBy) + `::timestamptz OFFSET 0)`)
+		w.And(`EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position
+			AND p.parked_at <= ` + w.Arg(step.parkedBy) + `::timestamptz OFFSET 0)`)
 	}
 	events := []Event{}
 	for _, source := range candidates(c, f, w) {
@@ -92,18 +92,18 @@ func findOutbox(tx *opsdb.Tx, f Filter, step walk) ([]Event, error) {
 
 // takeFrom returns at least a step's worth of a source's events, if it has them.
 // The view is dear, so it is asked about a bounded stretch at a time.
-func takeFrom(tx *opsdb.Tx, source string, w *where, f Filter, step walk) (events []Event, err error) {
-	direction, after := step.order()
+func takeFrom(tx *bounded.Tx, source string, w *bounded.Where, f Filter, step walk) (events []Event, err error) {
+	direction, after := bounded.Order(step.ascending)
 	for stretch := step.limit; len(events) < step.limit; stretch = max(stretch, min(4*stretch, maxPage)) {
 		condition := w.String()
 		if step.after != nil {
-			condition += " AND o.position" + after + w.arg(step.after.Position) + "::bigint"
+			condition += " AND o.position" + after + w.Arg(step.after.Position) + "::bigint"
 		}
-		found, err := opsdb.Structs[Event](tx, `
+		found, err := bounded.Structs[Event](tx, `
 			SELECT `+outboxColumnsSQL+`
 			FROM (SELECT o.position FROM (`+source+`) o WHERE `+condition+` ORDER BY 1`+direction+` LIMIT `+strconv.Itoa(stretch)+`) o
 			CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_event e WHERE e.position = o.position OFFSET 0) e
-			ORDER BY o.position`+direction, w.args)
+			ORDER BY o.position`+direction, w.Args)
 		if err != nil {
 			return nil, err
 		}
@@ -122,15 +122,15 @@ func takeFrom(tx *opsdb.Tx, source string, w *where, f Filter, step walk) (event
 
 // candidates returns queries that together give every outbox row that the filter
 // can match. OFFSET 0 keeps the planner from walking the log for its order.
-func candidates(c *cursors, f Filter, w *where) []string {
+func candidates(c *cursors, f Filter, w *bounded.Where) []string {
 	const log = `SELECT * FROM @schema@.outbox `
 	switch {
 	case len(f.IDs) > 0:
-		return []string{log + `WHERE route = ANY(` + w.arg(c.names()) + `::text[]) AND id = ANY(` + w.arg(f.IDs) + `::text[]) OFFSET 0`}
+		return []string{log + `WHERE route = ANY(` + w.Arg(c.names()) + `::text[]) AND id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
 	case f.AggregateID != "":
-		return []string{log + `WHERE aggregate_id = ` + w.arg(f.AggregateID) + ` OFFSET 0`}
+		return []string{log + `WHERE aggregate_id = ` + w.Arg(f.AggregateID) + ` OFFSET 0`}
 	case f.CorrelationID != "":
-		return []string{log + `WHERE correlation_id = ` + w.arg(f.CorrelationID) + ` OFFSET 0`}
+		return []string{log + `WHERE correlation_id = ` + w.Arg(f.CorrelationID) + ` OFFSET 0`}
 	}
 	// The position comes from the small table, so that its index gives the order.
 	through := func(table, condition string) string {
@@ -160,19 +160,19 @@ func candidates(c *cursors, f Filter, w *where) []string {
 			for _, r := range c.routes {
 				mark = max(mark, r.HighWater)
 			}
-			queries = append(queries, log+"WHERE position <= "+w.arg(mark)+"::bigint")
+			queries = append(queries, log+"WHERE position <= "+w.Arg(mark)+"::bigint")
 		case publishing:
 			queries = append(queries, through("outbox_parked", `p.position = ANY(ARRAY(
 				SELECT generate_series(lower(span), upper(span) - 1) FROM @schema@.outbox_route r, unnest(r.in_flight) span))`))
 		case discarded:
 			queries = append(queries, through("outbox_outcome", "p.discarded_by IS NOT NULL"))
 		default:
-			condition := "p.status = " + w.arg(status)
+			condition := "p.status = " + w.Arg(status)
 			if f.Route != "" {
-				condition += " AND p.route = " + w.arg(f.Route)
+				condition += " AND p.route = " + w.Arg(f.Route)
 			}
 			if f.ErrorCode != "" {
-				condition += " AND left(coalesce(p.last_error_code, ''), 255) = " + w.arg(f.ErrorCode)
+				condition += " AND left(coalesce(p.last_error_code, ''), 255) = " + w.Arg(f.ErrorCode)
 			}
 			queries = append(queries, through("outbox_parked", condition))
 		}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Target names a route or a consumer; exactly one is set.
@@ -31,7 +31,7 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 	if err != nil || f.empty() {
 		return Result{}, wrap(action, errorf(ErrInvalid, "name either a route or a consumer"))
 	}
-	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *opsdb.Tx, result *Result) error {
+	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *bounded.Tx, result *Result) error {
 		table, column := "outbox_pause", "route"
 		if f.Kind == Inbox {
 			table, column = "inbox_pause", "consumer"
@@ -47,7 +47,7 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 			statement, already = `DELETE FROM @schema@.`+table+` WHERE `+column+` = @name`, "not paused"
 		}
 		result.Matched = 1
-		result.Changed, err = tx.Exec(statement, opsdb.Args{"name": f.Route + f.Consumer, "operation": result.Operation})
+		result.Changed, err = tx.Exec(statement, bounded.Args{"name": f.Route + f.Consumer, "operation": result.Operation})
 		if result.Changed == 0 {
 			result.Notes = []string{fmt.Sprintf("The %s %q was %s.", column, f.Route+f.Consumer, already)}
 		}
@@ -58,12 +58,12 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 var errDryRun = errors.New("dry run")
 
 // once makes and records a change in one transaction, which a dry run rolls back.
-func (c *Client) once(ctx context.Context, action string, audit Audit, scope Scope, apply func(*opsdb.Tx, *Result) error) (Result, error) {
+func (c *Client) once(ctx context.Context, action string, audit Audit, scope Scope, apply func(*bounded.Tx, *Result) error) (Result, error) {
 	if err := audit.validate(); err != nil {
 		return Result{}, wrap(action, err)
 	}
 	var result Result
-	err := c.db.Retry(ctx, func(tx *opsdb.Tx) (err error) {
+	err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
 		result = Result{Action: action, DryRun: audit.DryRun}
 		if result.Operation, err = audit.record(tx, action, job{Scope: scope}); err != nil {
 			return err

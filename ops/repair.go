@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Retry makes FAILED, DEAD and SCHEDULED events due now, and DISCARDED inbox
@@ -33,7 +33,7 @@ func (c *Client) Replay(ctx context.Context, ch Change) (Result, error) {
 // processes them again if they arrive again. The filter must name the consumer.
 func (c *Client) Forget(ctx context.Context, ch Change) (Result, error) {
 	if ch.Filter.Consumer == "" {
-		return Result{}, wrap(forget.name, c.db.Read(ctx, func(tx *opsdb.Tx) error {
+		return Result{}, wrap(forget.name, c.db.Read(ctx, func(tx *bounded.Tx) error {
 			names, err := consumerNames(tx, "")
 			if err != nil {
 				return err
@@ -71,7 +71,7 @@ func everywhere(statuses ...string) map[Kind][]string {
 var retry = repair{
 	name: "retry", explicit: []string{scheduled, discarded}, parkedOnly: true, paced: true, skip: whyNotRestorable,
 	statuses: map[Kind][]string{Outbox: {failed, dead, scheduled}, Workflow: {failed, dead, scheduled}, Inbox: {failed, dead, scheduled, discarded}},
-	apply: func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error) {
+	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind != Inbox {
 			return request(tx, "retry", operation, j, batch)
 		}
@@ -85,7 +85,7 @@ var retry = repair{
 
 var discard = repair{
 	name: "discard", statuses: everywhere(parkedStatuses...), explicit: []string{held, scheduled}, parkedOnly: true, releases: true,
-	apply: func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error) {
+	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind == Inbox {
 			return callOnParked(tx, `@schema@.inbox_discard(p.id)`, batch, nil)
 		}
@@ -103,7 +103,7 @@ var replay = repair{
 		}
 		return ""
 	},
-	apply: func(tx *opsdb.Tx, operation int64, j *job, batch []Event) (int64, error) {
+	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		return request(tx, "replay", operation, j, batch)
 	},
 }
@@ -116,7 +116,7 @@ var forget = repair{
 		}
 		return ""
 	},
-	apply: func(tx *opsdb.Tx, _ int64, j *job, batch []Event) (int64, error) {
+	apply: func(tx *bounded.Tx, _ int64, j *job, batch []Event) (int64, error) {
 		if j.Anew {
 			if err := forgetFollowUps(tx, j.Filter.Consumer, batch); err != nil {
 				return 0, err
@@ -134,7 +134,7 @@ var skipGap = repair{
 		}
 		return ""
 	},
-	apply: func(tx *opsdb.Tx, _ int64, _ *job, batch []Event) (int64, error) {
+	apply: func(tx *bounded.Tx, _ int64, _ *job, batch []Event) (int64, error) {
 		return callOnParked(tx, `@schema@.inbox_skip_gap(p.id)`, batch, nil)
 	},
 }
@@ -147,7 +147,7 @@ var dismiss = repair{
 		}
 		return ""
 	},
-	apply: func(tx *opsdb.Tx, _ int64, j *job, batch []Event) (changed int64, err error) {
+	apply: func(tx *bounded.Tx, _ int64, j *job, batch []Event) (changed int64, err error) {
 		args := batchArgs(batch...)
 		args["counted"] = j.Started
 		err = tx.Row(`WITH gone AS (
@@ -167,9 +167,9 @@ func positionsOf(events []Event) []int64 {
 }
 
 // schedule returns when each of the job's next n events is due, by the database's clock.
-func (j *job) schedule(tx *opsdb.Tx, n int) ([]string, error) {
+func (j *job) schedule(tx *bounded.Tx, n int) ([]string, error) {
 	var start time.Time
-	if err := tx.Row(`SELECT greatest(clock_timestamp(), @due::timestamptz)`, opsdb.Args{"due": j.Due}).Scan(&start); err != nil {
+	if err := tx.Row(`SELECT greatest(clock_timestamp(), @due::timestamptz)`, bounded.Args{"due": j.Due}).Scan(&start); err != nil {
 		return nil, err
 	}
 	var interval time.Duration

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // discardWait outlasts a relay's hand-over, and the lease of one that has died.
@@ -30,7 +30,7 @@ var movedOnSQL = map[string]string{
 
 // request asks the holders of the events' routes for an action, in batch order.
 // The row lock settles a race with erasure or retention.
-func request(tx *opsdb.Tx, action string, operation int64, j *job, batch []Event) (int64, error) {
+func request(tx *bounded.Tx, action string, operation int64, j *job, batch []Event) (int64, error) {
 	due, err := j.schedule(tx, len(batch))
 	if err != nil {
 		return 0, err
@@ -44,30 +44,30 @@ func request(tx *opsdb.Tx, action string, operation int64, j *job, batch []Event
 		WHERE NOT (`+movedOnSQL[action]+`)
 		ORDER BY q.n
 		ON CONFLICT (position, action) DO NOTHING`,
-		opsdb.Args{"action": action, "operation": operation, "positions": positionsOf(batch), "due": due, "erased": erasedType, "counted": j.Started})
+		bounded.Args{"action": action, "operation": operation, "positions": positionsOf(batch), "due": due, "erased": erasedType, "counted": j.Started})
 }
 
 // withoutDiscarded leaves out the events whose discard waits for a relay.
-func withoutDiscarded(tx *opsdb.Tx, batch []Event) ([]Event, error) {
-	gone, err := opsdb.Values[int64](tx, `SELECT position FROM unnest(@positions::bigint[]) q (position) WHERE `+awaitsDiscardSQL,
-		opsdb.Args{"positions": positionsOf(batch)})
+func withoutDiscarded(tx *bounded.Tx, batch []Event) ([]Event, error) {
+	gone, err := bounded.Values[int64](tx, `SELECT position FROM unnest(@positions::bigint[]) q (position) WHERE `+awaitsDiscardSQL,
+		bounded.Args{"positions": positionsOf(batch)})
 	return slices.DeleteFunc(batch, func(e Event) bool { return slices.Contains(gone, e.Position) }), err
 }
 
 // applyDiscards records the outcome of the discards that wait on a fenced route, as
 // its holder would have, and lets no more in until the transaction ends. The caller
 // deletes their requests and parked rows, and moves the cursor past their positions.
-func applyDiscards(tx *opsdb.Tx, route string) ([]int64, error) {
+func applyDiscards(tx *bounded.Tx, route string) ([]int64, error) {
 	if _, err := tx.Exec(`SELECT @schema@.outbox_lock_requests(false)`, nil); err != nil {
 		return nil, err
 	}
-	return opsdb.Values[int64](tx, `
+	return bounded.Values[int64](tx, `
 		INSERT INTO @schema@.outbox_outcome (position, discarded_by, attempt_count, last_error_code, last_error_message)
 		SELECT q.position, q.operation_id, coalesce(k.attempt_count, 0), k.last_error_code, k.last_error_message
 		FROM @schema@.outbox_request q LEFT JOIN @schema@.outbox_parked k USING (position)
 		WHERE q.route = @route AND q.action = 'discard' AND NOT `+settledSQL+`
 		ON CONFLICT (position) DO UPDATE SET settled_at = excluded.settled_at, discarded_by = excluded.discarded_by
-		RETURNING position`, opsdb.Args{"route": route})
+		RETURNING position`, bounded.Args{"route": route})
 }
 
 // await counts the operation's requests until none is left on a served route.
@@ -76,7 +76,7 @@ func applyDiscards(tx *opsdb.Tx, route string) ([]int64, error) {
 func (c *Client) await(ctx context.Context, result *Result, wait time.Duration) error {
 	for began := time.Now(); ; {
 		var soon, racing int64
-		err := c.db.Read(ctx, func(tx *opsdb.Tx) error {
+		err := c.db.Read(ctx, func(tx *bounded.Tx) error {
 			cursors, err := readCursors(tx)
 			if err != nil {
 				return err
@@ -89,7 +89,7 @@ func (c *Client) await(ctx context.Context, result *Result, wait time.Duration) 
 				           SELECT FROM @schema@.outbox_parked p
 				           WHERE p.position = q.position AND (p.status = 'HELD' OR p.next_attempt_at <= now()) OFFSET 0))
 				FROM @schema@.outbox_request q WHERE operation_id = @id`,
-				opsdb.Args{"id": result.Operation, "served": served, "held": cursors.names()}).Scan(&result.Waiting, &soon, &racing)
+				bounded.Args{"id": result.Operation, "served": served, "held": cursors.names()}).Scan(&result.Waiting, &soon, &racing)
 		})
 		if err != nil {
 			return fmt.Errorf("the change is recorded as operation %d, but its progress is unknown: %w", result.Operation, err)
@@ -119,14 +119,14 @@ func (c *Client) recount(ctx context.Context, result *Result) error {
 	if result.Action != discard.name {
 		return nil
 	}
-	err := c.db.Write(context.WithoutCancel(ctx), func(tx *opsdb.Tx) error {
+	err := c.db.Write(context.WithoutCancel(ctx), func(tx *bounded.Tx) error {
 		_, j, err := lockJob(tx, result.Operation)
 		if result.Changed = j.Changed; err != nil || !j.Provisional {
 			return err
 		}
 		err = tx.Row(`SELECT (SELECT count(*) FROM @schema@.outbox_outcome WHERE discarded_by = @id) +
 			(SELECT count(*) FROM @schema@.outbox_request q WHERE operation_id = @id AND NOT `+settledSQL+`)`,
-			opsdb.Args{"id": result.Operation}).Scan(&result.Changed)
+			bounded.Args{"id": result.Operation}).Scan(&result.Changed)
 		if err != nil {
 			return err
 		}

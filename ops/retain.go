@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/retention"
 )
 
@@ -90,7 +90,7 @@ func (c *Client) Retain(ctx context.Context, cleanup Cleanup) (Deleted, error) {
 // recorded notes a sweep as an operation before it deletes, and its count afterwards.
 func (c *Client) recorded(ctx context.Context, audit Audit, sweep func() (int64, error)) error {
 	var id int64
-	err := c.db.Retry(ctx, func(tx *opsdb.Tx) (err error) {
+	err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
 		if audit.Actor == "" {
 			err = tx.Row(`SELECT session_user::text`, nil).Scan(&audit.Actor)
 		}
@@ -103,7 +103,7 @@ func (c *Client) recorded(ctx context.Context, audit Audit, sweep func() (int64,
 		return err
 	}
 	n, err := sweep()
-	return cmp.Or(err, c.db.Retry(ctx, func(tx *opsdb.Tx) error { return job{Scope: Scope{Matched: n, Changed: n}}.save(tx, id) }))
+	return cmp.Or(err, c.db.Retry(ctx, func(tx *bounded.Tx) error { return job{Scope: Scope{Matched: n, Changed: n}}.save(tx, id) }))
 }
 
 // plan returns the rules to sweep by, and how they go below the owners' own.
@@ -146,7 +146,7 @@ func (c *Client) ResetRetention(ctx context.Context, target Target, audit Audit)
 	if err != nil {
 		return Result{}, wrap(action, err)
 	}
-	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *opsdb.Tx, result *Result) (err error) {
+	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *bounded.Tx, result *Result) (err error) {
 		tables := []string{retention.Idempotency}
 		if f.Consumer != "" {
 			tables = []string{retention.Inbox}
@@ -160,7 +160,7 @@ func (c *Client) ResetRetention(ctx context.Context, target Target, audit Audit)
 		}
 		result.Changed, err = tx.Exec(`DELETE FROM @schema@.retention_policy
 			WHERE table_name = ANY(@tables::text[]) AND owner = @owner AND live_until <= now()`,
-			opsdb.Args{"tables": tables, "owner": f.Route + f.Consumer})
+			bounded.Args{"tables": tables, "owner": f.Route + f.Consumer})
 		if result.Matched = result.Changed; result.Changed == 0 {
 			result.Notes = []string{"No stopped instance has left a policy there. One that died counts as running for three minutes."}
 		}

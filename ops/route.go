@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/opsdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -28,7 +28,7 @@ func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) 
 	if err := storable(from, to); err != nil {
 		return Result{}, wrap(action, err)
 	}
-	return c.once(ctx, action, audit, Scope{Filter: Filter{Route: from}, To: to}, func(tx *opsdb.Tx, result *Result) error {
+	return c.once(ctx, action, audit, Scope{Filter: Filter{Route: from}, To: to}, func(tx *bounded.Tx, result *Result) error {
 		positions, err := withdraw(tx, from, result)
 		if err != nil {
 			return err
@@ -36,7 +36,7 @@ func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) 
 		if err := fence(tx, to); err != nil {
 			return err
 		}
-		err = execAll(tx, opsdb.Args{"from": from, "to": to, "positions": positions},
+		err = tx.ExecAll(bounded.Args{"from": from, "to": to, "positions": positions},
 			`SELECT @schema@.outbox_move(@from, @to, @positions::bigint[])`,
 			`DELETE FROM @schema@.outbox_retired WHERE route = @to`,
 			// A paused route's events stay paused.
@@ -48,7 +48,7 @@ func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) 
 			return err
 		}
 		if err := setGaps(tx, to, `gaps + (SELECT coalesce(range_agg(int8range(p, p + 1)), '{}') FROM unnest(@positions::bigint[]) p)`,
-			opsdb.Args{"positions": positions}); err != nil {
+			bounded.Args{"positions": positions}); err != nil {
 			return err
 		}
 		result.Notes, err = obstacles(tx, Outbox, map[string]bool{to: true})
@@ -98,7 +98,7 @@ func except(positions, others []int64) []int64 {
 }
 
 func (c *Client) retire(ctx context.Context, name string, audit Audit, mayDiscard func([]int64) bool) (Result, error) {
-	return c.once(ctx, "retire", audit, Scope{Filter: Filter{Route: name}}, func(tx *opsdb.Tx, result *Result) error {
+	return c.once(ctx, "retire", audit, Scope{Filter: Filter{Route: name}}, func(tx *bounded.Tx, result *Result) error {
 		positions, err := withdraw(tx, name, result)
 		if err != nil {
 			return err
@@ -106,7 +106,7 @@ func (c *Client) retire(ctx context.Context, name string, audit Audit, mayDiscar
 		if !mayDiscard(positions) {
 			return errorf(ErrRefused, "more events have arrived on %q; a writer still uses it", name)
 		}
-		return execAll(tx, opsdb.Args{"route": name, "positions": positions, "operation": result.Operation},
+		return tx.ExecAll(bounded.Args{"route": name, "positions": positions, "operation": result.Operation},
 			`INSERT INTO @schema@.outbox_outcome (position, discarded_by, attempt_count)
 			 SELECT unnest(@positions::bigint[]), @operation::bigint, 0
 			 ON CONFLICT (position) DO UPDATE SET discarded_by = excluded.discarded_by, settled_at = excluded.settled_at`,
@@ -114,7 +114,7 @@ func (c *Client) retire(ctx context.Context, name string, audit Audit, mayDiscar
 	})
 }
 
-func readRoute(tx *opsdb.Tx, name string) (*cursors, error) {
+func readRoute(tx *bounded.Tx, name string) (*cursors, error) {
 	c, err := readCursors(tx)
 	if err != nil {
 		return nil, err
@@ -127,7 +127,7 @@ func readRoute(tx *opsdb.Tx, name string) (*cursors, error) {
 
 // withdraw retires a route, moves its cursor past its undelivered events, and
 // returns their positions. The caller must give each of them a new fate.
-func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
+func withdraw(tx *bounded.Tx, name string, result *Result) ([]int64, error) {
 	if _, err := readRoute(tx, name); err != nil {
 		return nil, err
 	}
@@ -148,13 +148,13 @@ func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := newWhere()
-	route := w.arg(name)
-	positions, err := opsdb.Values[int64](tx, `
+	w := bounded.NewWhere()
+	route := w.Arg(name)
+	positions, err := bounded.Values[int64](tx, `
 		SELECT position FROM (`+strings.Join(c.unsettled(w), " UNION ALL ")+`) o
 		UNION SELECT position FROM @schema@.outbox_parked WHERE route = `+route+`
 		UNION SELECT position FROM @schema@.outbox_request WHERE route = `+route+` AND action = 'replay'
-		ORDER BY 1`, w.args)
+		ORDER BY 1`, w.Args)
 	if err != nil {
 		return nil, err
 	}
@@ -165,8 +165,8 @@ func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
 	if len(positions) > 0 {
 		mark = max(mark, positions[len(positions)-1])
 	}
-	args := opsdb.Args{"route": name, "positions": positions, "operation": result.Operation, "old": c.routes[0].HighWater, "mark": mark}
-	err = execAll(tx, args,
+	args := bounded.Args{"route": name, "positions": positions, "operation": result.Operation, "old": c.routes[0].HighWater, "mark": mark}
+	err = tx.ExecAll(args,
 		`DELETE FROM @schema@.outbox_request WHERE route = @route AND (action <> 'replay' OR position = ANY(@positions::bigint[]))`,
 		`DELETE FROM @schema@.outbox_parked WHERE route = @route`,
 		`UPDATE @schema@.outbox_checkpoint SET high_water = @mark
@@ -187,7 +187,7 @@ func withdraw(tx *opsdb.Tx, name string, result *Result) ([]int64, error) {
 
 // fence appends a checkpoint that changes nothing but the token. Until the
 // transaction ends no relay can checkpoint the route; then its holder reloads.
-func fence(tx *opsdb.Tx, route string) error {
+func fence(tx *bounded.Tx, route string) error {
 	for range 1000 {
 		appended, err := tx.Exec(`
 			INSERT INTO @schema@.outbox_checkpoint (route, n, token, holder, lease_until, high_water, last_line, outage)
@@ -195,7 +195,7 @@ func fence(tx *opsdb.Tx, route string) error {
 			       coalesce(c.high_water, 0), coalesce(c.last_line, 0), c.outage
 			FROM (VALUES (1)) one LEFT JOIN (
 				SELECT * FROM @schema@.outbox_checkpoint WHERE route = @route ORDER BY n DESC LIMIT 1) c ON true
-			ON CONFLICT DO NOTHING`, opsdb.Args{"route": route})
+			ON CONFLICT DO NOTHING`, bounded.Args{"route": route})
 		if err != nil || appended == 1 {
 			return err
 		}
@@ -205,7 +205,7 @@ func fence(tx *opsdb.Tx, route string) error {
 
 // setGaps replaces a fenced route's gaps with the part of a multirange that is
 // at or below its high-water mark. The expression has the present ones as "gaps".
-func setGaps(tx *opsdb.Tx, route, expression string, args opsdb.Args) error {
+func setGaps(tx *bounded.Tx, route, expression string, args bounded.Args) error {
 	args["route"] = route
 	var open string
 	err := tx.Row(`
@@ -215,16 +215,7 @@ func setGaps(tx *opsdb.Tx, route, expression string, args opsdb.Args) error {
 		FROM (SELECT coalesce(range_agg(int8range(first, last + 1)), '{}') AS gaps FROM old) old`, args).Scan(&open)
 	if err == nil {
 		_, err = tx.Exec(`INSERT INTO @schema@.outbox_gap SELECT @route, lower(span), upper(span) - 1
-			FROM unnest(@open::text::int8multirange) span`, opsdb.Args{"route": route, "open": open})
+			FROM unnest(@open::text::int8multirange) span`, bounded.Args{"route": route, "open": open})
 	}
 	return err
-}
-
-func execAll(tx *opsdb.Tx, args opsdb.Args, statements ...string) error {
-	for _, statement := range statements {
-		if _, err := tx.Exec(statement, args); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // selection is the events that a count found, as a sorted hash of each. A filter
@@ -39,14 +39,14 @@ func (s selection) bytes() []byte {
 
 func (s selection) digest() string { return fmt.Sprintf("%.16x", sha256.Sum256(s.bytes())) }
 
-func (s selection) store(tx *opsdb.Tx, operation int64) error {
-	_, err := tx.Exec(`INSERT INTO @schema@.operation_selection VALUES (@id, @members)`, opsdb.Args{"id": operation, "members": s.bytes()})
+func (s selection) store(tx *bounded.Tx, operation int64) error {
+	_, err := tx.Exec(`INSERT INTO @schema@.operation_selection VALUES (@id, @members)`, bounded.Args{"id": operation, "members": s.bytes()})
 	return err
 }
 
-func loadSelection(tx *opsdb.Tx, operation int64) (selection, error) {
+func loadSelection(tx *bounded.Tx, operation int64) (selection, error) {
 	var data []byte
-	err := tx.Row(`SELECT members FROM @schema@.operation_selection WHERE operation_id = @id`, opsdb.Args{"id": operation}).Scan(&data)
+	err := tx.Row(`SELECT members FROM @schema@.operation_selection WHERE operation_id = @id`, bounded.Args{"id": operation}).Scan(&data)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, errorf(ErrNotFound, "the list of the events of operation %d is gone; make the change anew", operation)
 	}
@@ -108,9 +108,9 @@ func (d *dryRuns) find(digest string) selection {
 
 // madeSince returns the operation that has made the same repair to the same
 // events since they were counted, or zero.
-func madeSince(tx *opsdb.Tx, action string, j *job) (id int64, err error) {
+func madeSince(tx *bounded.Tx, action string, j *job) (id int64, err error) {
 	err = tx.Row(`SELECT coalesce((SELECT id FROM @schema@.operation
 		WHERE created_at >= @counted::timestamptz AND action = @action AND detail ->> 'digest' = @digest LIMIT 1), 0)`,
-		opsdb.Args{"counted": j.Started, "action": action, "digest": j.Digest}).Scan(&id)
+		bounded.Args{"counted": j.Started, "action": action, "digest": j.Digest}).Scan(&id)
 	return id, err
 }

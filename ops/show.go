@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"errors"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Lookup names an event to [Client.Show].
@@ -41,7 +41,7 @@ type Detail struct {
 // Show returns each stored copy of an event: one per route, consumer and command.
 func (c *Client) Show(ctx context.Context, lookup Lookup) ([]Detail, error) {
 	var details []Detail
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) error {
+	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
 		f, err := Filter{Kind: lookup.Kind, IDs: []string{lookup.ID}, Route: lookup.Route, Consumer: lookup.Consumer, Source: lookup.Source}.clean()
 		if err != nil {
 			return err
@@ -79,7 +79,7 @@ func (c *Client) Show(ctx context.Context, lookup Lookup) ([]Detail, error) {
 	return details, wrap("show", err)
 }
 
-func readDetail(tx *opsdb.Tx, e Event, content bool) (Detail, error) {
+func readDetail(tx *bounded.Tx, e Event, content bool) (Detail, error) {
 	d := Detail{Event: e}
 	var err error
 	if e.Kind == Inbox {
@@ -89,7 +89,7 @@ func readDetail(tx *opsdb.Tx, e Event, content bool) (Detail, error) {
 			SELECT content_type, octet_length(payload), CASE WHEN @content::boolean THEN headers::jsonb END,
 			       CASE WHEN @content::boolean THEN payload END
 			FROM @schema@.outbox WHERE route = @route AND id = @id`,
-			opsdb.Args{"route": e.Route, "id": e.ID, "content": content}).Scan(&d.ContentType, &d.PayloadBytes, &d.Headers, &d.Payload)
+			bounded.Args{"route": e.Route, "id": e.ID, "content": content}).Scan(&d.ContentType, &d.PayloadBytes, &d.Headers, &d.Payload)
 		d.nameAttributes()
 	}
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {

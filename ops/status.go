@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // maxTenants bounds [Status.Tenants], and so the labels of a metric made from it.
@@ -86,7 +86,7 @@ type Relay struct {
 // pending events, not that of published or parked ones.
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	status := Status{Database: c.name}
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) error {
+	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
 		cursors, err := readCursors(tx)
 		if err != nil {
 			return err
@@ -97,7 +97,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 		if status.Consumers, err = readConsumers(tx, cursors.now); err != nil {
 			return err
 		}
-		status.Relays, err = opsdb.Structs[Relay](tx,
+		status.Relays, err = bounded.Structs[Relay](tx,
 			`SELECT id, routes, seen_at FROM @schema@.relay_instance i WHERE `+liveRelaySQL+` ORDER BY id`, nil)
 		return err
 	})
@@ -112,10 +112,10 @@ type share struct {
 }
 
 // count fills in the status of the routes of c.
-func (s *Status) count(tx *opsdb.Tx, c *cursors) error {
-	w := newWhere()
-	routes := w.arg(c.names()) + "::text[]"
-	shares, err := opsdb.Structs[share](tx, `
+func (s *Status) count(tx *bounded.Tx, c *cursors) error {
+	w := bounded.NewWhere()
+	routes := w.Arg(c.names()) + "::text[]"
+	shares, err := bounded.Structs[share](tx, `
 		SELECT route, d.dimension, d.label, status, sum(events)::bigint AS events, min(oldest) AS oldest
 		FROM (SELECT route, topic, tenant_id, CASE WHEN available_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END AS status,
 		             count(*) AS events, min(greatest(created_at, available_at)) AS oldest
@@ -125,7 +125,7 @@ func (s *Status) count(tx *opsdb.Tx, c *cursors) error {
 		UNION ALL
 		SELECT route, dimension, label, status, events, CASE WHEN dimension = 'error' THEN (
 		           SELECT p.parked_at FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT 1) END
-		FROM @schema@.outbox_tally t WHERE route = ANY(`+routes+`)`, w.args)
+		FROM @schema@.outbox_tally t WHERE route = ANY(`+routes+`)`, w.Args)
 	if err != nil {
 		return err
 	}
@@ -154,10 +154,10 @@ func (s *Status) count(tx *opsdb.Tx, c *cursors) error {
 		s.Tenants = s.Tenants[:last]
 	}
 
-	work, err := opsdb.Structs[Route](tx, `
+	work, err := bounded.Structs[Route](tx, `
 		SELECT (SELECT count(*) FROM @schema@.outbox_gap g WHERE g.route = r.route) AS gaps,
 		       (SELECT count(*) FROM @schema@.outbox_request q WHERE q.route = r.route) AS requests
-		FROM unnest(`+routes+`) WITH ORDINALITY r (route, n) ORDER BY n`, w.args)
+		FROM unnest(`+routes+`) WITH ORDINALITY r (route, n) ORDER BY n`, w.Args)
 	s.Routes = slices.Clone(c.routes)
 	for i, open := range work {
 		r := &s.Routes[i]

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Step is one moment of a [Timeline].
@@ -23,7 +23,7 @@ type Step struct {
 }
 
 // stepsOf tells the story of each event of one database.
-func stepsOf(tx *opsdb.Tx, events []Event) ([]Step, error) {
+func stepsOf(tx *bounded.Tx, events []Event) ([]Step, error) {
 	c, err := readCursors(tx)
 	if err != nil {
 		return nil, err

@@ -8,14 +8,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // survey finds what a job would change, and refuses ids that it cannot. If an id
 // names several events, ambiguity says so.
 func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) (ambiguity string, err error) {
 	f := j.Filter
-	err = c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+	err = c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		if j.Started.IsZero() {
 			err = tx.Row(`SELECT clock_timestamp()`, nil).Scan(&j.Started)
 		}
@@ -30,7 +30,7 @@ func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) 
 	var named []Event
 	owners := map[string]bool{}
 	for trial := *j; trial.Unfinished && err == nil; {
-		err = c.db.Read(ctx, func(tx *opsdb.Tx) error {
+		err = c.db.Read(ctx, func(tx *bounded.Tx) error {
 			batch, err := r.next(tx, &trial)
 			if err != nil {
 				return err
@@ -51,7 +51,7 @@ func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) 
 	slices.Sort(j.events)
 	j.events = slices.Compact(j.events)
 	result.Matched += int64(len(j.events))
-	err = c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
+	err = c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		if missed := without(f.IDs, named); len(missed) > 0 {
 			return r.refusal(tx, f, missed[0])
 		}
@@ -99,14 +99,14 @@ func firstAmbiguity(events []Event) string {
 }
 
 // refusal says why the repair does not apply to an event that exists.
-func (r *repair) refusal(tx *opsdb.Tx, f Filter, id string) error {
+func (r *repair) refusal(tx *bounded.Tx, f Filter, id string) error {
 	events, err := find(tx, Filter{Kind: f.Kind, Route: f.Route, Consumer: f.Consumer, IDs: []string{id}}, walk{limit: 1})
 	if err != nil || len(events) == 0 {
 		return errors.Join(err, errorf(ErrNotFound, "event %q has just been removed", id))
 	}
 	e, allowed := events[0], r.statuses[f.Kind]
-	discards, err := opsdb.Values[int64](tx, `SELECT q.operation_id FROM @schema@.outbox o JOIN @schema@.outbox_request q USING (position)
-		WHERE o.route = @route AND o.id = @id AND q.action = 'discard'`, opsdb.Args{"route": e.Route, "id": id})
+	discards, err := bounded.Values[int64](tx, `SELECT q.operation_id FROM @schema@.outbox o JOIN @schema@.outbox_request q USING (position)
+		WHERE o.route = @route AND o.id = @id AND q.action = 'discard'`, bounded.Args{"route": e.Route, "id": id})
 	if err != nil {
 		return err
 	}
@@ -126,7 +126,7 @@ func (r *repair) refusal(tx *opsdb.Tx, f Filter, id string) error {
 }
 
 // obstacles says what would keep a change from taking effect soon.
-func obstacles(tx *opsdb.Tx, kind Kind, owners map[string]bool) (notes []string, err error) {
+func obstacles(tx *bounded.Tx, kind Kind, owners map[string]bool) (notes []string, err error) {
 	c, err := readCursors(tx)
 	if err != nil {
 		return nil, err

@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // maxTraced bounds the events of each kind that a trace takes from one search.
@@ -74,7 +74,7 @@ func (t *tracer) trace(ctx context.Context, q TraceQuery) (Timeline, error) {
 		return Timeline{}, err
 	}
 	if len(t.found) == 0 {
-		err := t.databases[0].db.Read(ctx, func(tx *opsdb.Tx) error { return requireIDs(tx, f) })
+		err := t.databases[0].db.Read(ctx, func(tx *bounded.Tx) error { return requireIDs(tx, f) })
 		return Timeline{}, cmp.Or(err, errorf(ErrNotFound, "no event matches %q (retention may have removed it); `postern list` shows what there is", subject))
 	}
 	if err := t.follow(ctx); err != nil {
@@ -84,10 +84,10 @@ func (t *tracer) trace(ctx context.Context, q TraceQuery) (Timeline, error) {
 }
 
 // search returns the events that a function finds in each database.
-func (t *tracer) search(ctx context.Context, fn func(*opsdb.Tx) ([]Event, error)) (map[traceKey]Event, error) {
+func (t *tracer) search(ctx context.Context, fn func(*bounded.Tx) ([]Event, error)) (map[traceKey]Event, error) {
 	found := map[traceKey]Event{}
 	for i, c := range t.databases {
-		err := c.db.Read(ctx, func(tx *opsdb.Tx) error {
+		err := c.db.Read(ctx, func(tx *bounded.Tx) error {
 			events, err := fn(tx)
 			for _, e := range events {
 				found[traceKey{i, e.Kind, e.Owner(), e.Source, e.ID}] = e
@@ -103,8 +103,8 @@ func (t *tracer) search(ctx context.Context, fn func(*opsdb.Tx) ([]Event, error)
 
 // matching finds the latest events of each filter and, if those are not all,
 // the oldest undelivered ones, which are what holds up the rest.
-func (t *tracer) matching(filters ...Filter) func(*opsdb.Tx) ([]Event, error) {
-	return func(tx *opsdb.Tx) (all []Event, err error) {
+func (t *tracer) matching(filters ...Filter) func(*bounded.Tx) ([]Event, error) {
+	return func(tx *bounded.Tx) (all []Event, err error) {
 		for _, f := range filters {
 			events, err := find(tx, f, walk{limit: maxTraced + 1})
 			if err != nil {
@@ -150,11 +150,11 @@ func (t *tracer) follow(ctx context.Context) error {
 	for _, e := range t.found {
 		ids[e.ID], chains[cmp.Or(e.CorrelationID, e.ID)] = true, true
 	}
-	related, err := t.search(ctx, func(tx *opsdb.Tx) ([]Event, error) {
-		caused, err := opsdb.Values[string](tx, `
+	related, err := t.search(ctx, func(tx *bounded.Tx) ([]Event, error) {
+		caused, err := bounded.Values[string](tx, `
 			SELECT id FROM @schema@.outbox WHERE correlation_id = ANY(@chains::text[]) AND causation_id IS NOT NULL
 			UNION SELECT id FROM @schema@.workflow_record WHERE source_event_id = ANY(@ids::text[]) LIMIT @most::integer`,
-			opsdb.Args{"chains": slices.Collect(maps.Keys(chains)), "ids": slices.Collect(maps.Keys(ids)), "most": 10 * maxTraced})
+			bounded.Args{"chains": slices.Collect(maps.Keys(chains)), "ids": slices.Collect(maps.Keys(ids)), "most": 10 * maxTraced})
 		if err != nil || len(caused) == 0 {
 			return nil, err
 		}
@@ -181,7 +181,7 @@ func (t *tracer) follow(ctx context.Context) error {
 			sources[e.ID] = append(sources[e.ID], e.Source)
 		}
 	}
-	copies, err := t.search(ctx, func(tx *opsdb.Tx) ([]Event, error) {
+	copies, err := t.search(ctx, func(tx *bounded.Tx) ([]Event, error) {
 		f, step := Filter{IDs: slices.Collect(maps.Keys(ids))}, walk{limit: 100 * maxTraced}
 		received, err := findInbox(tx, f, step)
 		if err != nil {
@@ -209,7 +209,7 @@ func (t *tracer) timeline(ctx context.Context) (Timeline, error) {
 				events = append(events, e)
 			}
 		}
-		failures = append(failures, c.db.Read(ctx, func(tx *opsdb.Tx) error {
+		failures = append(failures, c.db.Read(ctx, func(tx *bounded.Tx) error {
 			steps, err := stepsOf(tx, events)
 			for _, step := range steps {
 				step.Database = c.name

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Trouble is the FAILED or the DEAD events of one route or consumer that have
@@ -36,8 +36,8 @@ const inErrorGroupSQL = `p.route = t.route AND p.status = t.status AND left(coal
 // Trouble groups the events that need attention, largest group first.
 func (c *Client) Trouble(ctx context.Context) ([]Trouble, error) {
 	var groups []Trouble
-	err := c.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
-		groups, err = opsdb.Structs[Trouble](tx, `
+	err := c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
+		groups, err = bounded.Structs[Trouble](tx, `
 			SELECT 'outbox' AS kind, t.route, t.status, t.label AS error_code, t.events AS count, s.*
 			FROM @schema@.outbox_tally t CROSS JOIN LATERAL (
 				SELECT coalesce((array_agg(p.last_error_message ORDER BY p.position))[1], '') AS error_message,

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
 
@@ -33,12 +33,12 @@ const relationsSQL = `
 const sampleBytes = 8 << 20
 
 func bloat(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
-	err = p.db.Read(ctx, func(tx *opsdb.Tx) error {
-		relations, err := opsdb.Structs[struct {
+	err = p.db.Read(ctx, func(tx *bounded.Tx) error {
+		relations, err := bounded.Structs[struct {
 			Name, Table       string
 			Bytes, TableBytes int64
 			RowBytes          float64
-		}](tx, relationsSQL, opsdb.Args{"name": string(p.db.Schema), "least": p.cfg.MaxBloatBytes})
+		}](tx, relationsSQL, bounded.Args{"name": string(p.db.Schema), "least": p.cfg.MaxBloatBytes})
 		if err != nil {
 			return err
 		}
@@ -48,7 +48,7 @@ func bloat(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
 			if !known {
 				share := min(1, sampleBytes/float64(r.TableBytes+1))
 				err := tx.Row(`SELECT count(*)::float8 FROM @schema@.`+pgx.Identifier{r.Table}.Sanitize()+` TABLESAMPLE SYSTEM (@percent::real)`,
-					opsdb.Args{"percent": 100 * share}).Scan(&rows)
+					bounded.Args{"percent": 100 * share}).Scan(&rows)
 				if err != nil {
 					return err
 				}

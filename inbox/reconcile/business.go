@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
 
@@ -66,12 +66,12 @@ const userPlanningSQL = `SET LOCAL enable_seqscan TO DEFAULT`
 
 // window runs a check over the lookback. While it has findings the window's start
 // stays where it is, so that they do not age out of sight.
-func (p *pass) window(ctx context.Context, name string, find func(tx *opsdb.Tx, since time.Time) (found bool, err error)) error {
+func (p *pass) window(ctx context.Context, name string, find func(tx *bounded.Tx, since time.Time) (found bool, err error)) error {
 	var since time.Time
 	var found bool
-	err := p.db.Read(ctx, func(tx *opsdb.Tx) error {
+	err := p.db.Read(ctx, func(tx *bounded.Tx) error {
 		err := tx.Row(`SELECT least(@since::timestamptz, (SELECT open_since FROM @schema@.reconcile_check WHERE name = @name))`,
-			opsdb.Args{"since": p.status.At.Add(-p.cfg.Lookback), "name": name}).Scan(&since)
+			bounded.Args{"since": p.status.At.Add(-p.cfg.Lookback), "name": name}).Scan(&since)
 		if err == nil {
 			_, err = tx.Exec(userPlanningSQL, nil)
 		}
@@ -84,11 +84,11 @@ func (p *pass) window(ctx context.Context, name string, find func(tx *opsdb.Tx, 
 		return err
 	}
 	return p.remember(ctx, `INSERT INTO @schema@.reconcile_check VALUES (@name, now(), '[]', CASE WHEN @found::boolean THEN @since::timestamptz END)
-		ON CONFLICT (name) DO UPDATE SET open_since = excluded.open_since`, opsdb.Args{"name": name, "found": found, "since": since})
+		ON CONFLICT (name) DO UPDATE SET open_since = excluded.open_since`, bounded.Args{"name": name, "found": found, "since": since})
 }
 
 func (m ReadModel) check(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
-	err = p.window(ctx, "read_model:"+m.Name, func(tx *opsdb.Tx, since time.Time) (bool, error) {
+	err = p.window(ctx, "read_model:"+m.Name, func(tx *bounded.Tx, since time.Time) (bool, error) {
 		f := ops.Finding{
 			Subject: m.Name, Summary: fmt.Sprintf("the read model %q is behind its aggregates", m.Name),
 		}
@@ -121,8 +121,8 @@ func (m MissingEvents) check(ctx context.Context, p *pass) ([]ops.Finding, error
 		Total int64
 	}
 	var rows []counted
-	err := p.window(ctx, m.checkName(), func(tx *opsdb.Tx, since time.Time) (bool, error) {
-		err := tx.Row(`SELECT greatest(@since::timestamptz, (SELECT deleted_until FROM @schema@.outbox_horizon))`, opsdb.Args{"since": since}).Scan(&since)
+	err := p.window(ctx, m.checkName(), func(tx *bounded.Tx, since time.Time) (bool, error) {
+		err := tx.Row(`SELECT greatest(@since::timestamptz, (SELECT deleted_until FROM @schema@.outbox_horizon))`, bounded.Args{"since": since}).Scan(&since)
 		if err != nil {
 			return false, err
 		}
@@ -166,18 +166,18 @@ func (m MissingEvents) check(ctx context.Context, p *pass) ([]ops.Finding, error
 
 // repair looks again under a lock, since another run may have got there first. It
 // refuses whatever would give one change two events, which no inbox could tell apart.
-func (m MissingEvents) repair(ctx context.Context, db *opsdb.DB, row Missing) error {
-	args := opsdb.Args{
+func (m MissingEvents) repair(ctx context.Context, db *bounded.DB, row Missing) error {
+	args := bounded.Args{
 		"check": m.checkName(), "id": row.AggregateID, "version": row.AggregateVersion, "kind": row.AggregateType,
 		"type": row.EventType, "tenant": row.Tenant,
 	}
-	missing := func(tx *opsdb.Tx, route string) (missing bool, err error) {
+	missing := func(tx *bounded.Tx, route string) (missing bool, err error) {
 		args["route"] = route
 		err = tx.Row(`SELECT `+noEventSQL+` FROM (VALUES (@id::text, @version::bigint, @kind::text, @type::text, @tenant::text, @route::text))
 			m (aggregate_id, aggregate_version, aggregate_type, event_type, tenant, route)`, args).Scan(&missing)
 		return missing, err
 	}
-	return db.Write(ctx, func(tx *opsdb.Tx) error {
+	return db.Write(ctx, func(tx *bounded.Tx) error {
 		if _, err := tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended(@id, hashtextextended(@check, 0)))`, args); err != nil {
 			return err
 		}

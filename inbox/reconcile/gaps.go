@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
 
@@ -69,12 +69,12 @@ func (p *pass) readGaps(ctx context.Context) (crowded []group, open []enqueuer, 
 			routes = append(routes, r.Name)
 		}
 	}
-	err = p.db.Read(ctx, func(tx *opsdb.Tx) error {
-		if crowded, err = opsdb.Structs[group](tx, emptyPositionsSQL, opsdb.Args{"routes": routes}); err != nil {
+	err = p.db.Read(ctx, func(tx *bounded.Tx) error {
+		if crowded, err = bounded.Structs[group](tx, emptyPositionsSQL, bounded.Args{"routes": routes}); err != nil {
 			return err
 		}
 		if crowded = slices.DeleteFunc(crowded, func(g group) bool { return g.Count <= p.cfg.MaxGaps }); len(crowded) > 0 {
-			open, err = opsdb.Structs[enqueuer](tx, enqueuersSQL, nil)
+			open, err = bounded.Structs[enqueuer](tx, enqueuersSQL, nil)
 		}
 		return err
 	})

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
 
@@ -77,7 +77,7 @@ func excessDuplicates(ctx context.Context, p *pass) ([]ops.Finding, error) {
 			FROM (SELECT event_id, duplicate_count FROM @schema@.inbox_event e
 			      WHERE e.consumer = c.consumer AND processed_at > @since::timestamptz ORDER BY processed_at DESC LIMIT 10000) e) d
 		WHERE d.count >= 20 AND d.count > d.events * @most::float8 ORDER BY 1`,
-		opsdb.Args{"since": p.status.At.Add(-p.cfg.Lookback), "most": p.cfg.MaxDuplicates},
+		bounded.Args{"since": p.status.At.Add(-p.cfg.Lookback), "most": p.cfg.MaxDuplicates},
 		func(g group) (string, string) {
 			return fmt.Sprintf("the consumer %q was sent %d duplicates of its last %s events", g.Subject, g.Count, g.Detail),
 				"None took effect twice. Unless someone replayed them, look for a relay or consumer that keeps restarting, " +
@@ -90,7 +90,7 @@ func versionGaps(ctx context.Context, p *pass) ([]ops.Finding, error) {
 		SELECT consumer AS subject, count(*) AS count, (array_agg(event_id ORDER BY early_since))[:5] AS samples,
 		       (array_agg(format('version %s of %s', missing_version, aggregate_id) ORDER BY early_since))[1] AS detail
 		FROM @schema@.inbox_gap WHERE overdue OR early_since < @cutoff::timestamptz GROUP BY 1 ORDER BY 1`,
-		opsdb.Args{"cutoff": p.status.At.Add(-p.cfg.StuckAfter)},
+		bounded.Args{"cutoff": p.status.At.Add(-p.cfg.StuckAfter)},
 		func(g group) (string, string) {
 			return fmt.Sprintf("the consumer %q holds messages whose previous version has not come, such as %s", g.Subject, g.Detail),
 				"Trace the aggregate in its producer's database, and retry or replay the missing event. To go on without it, run " +

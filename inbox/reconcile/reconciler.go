@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/postern/postern/internal/opsdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/turn"
@@ -20,7 +20,7 @@ const maxSamples = 5
 // Reconciler checks one database.
 type Reconciler struct {
 	cfg    Config
-	db     *opsdb.DB
+	db     *bounded.DB
 	client *ops.Client
 	checks []check
 }
@@ -56,7 +56,7 @@ func New(databaseURL string, cfg Config) (*Reconciler, error) {
 	if err != nil {
 		return nil, err
 	}
-	db, err := opsdb.Open(databaseURL, cfg.Schema, cfg.Timeout)
+	db, err := bounded.Open(databaseURL, cfg.Schema, cfg.Timeout)
 	if err != nil {
 		client.Close()
 		return nil, fmt.Errorf("postern: reconcile: %w", err)
@@ -145,12 +145,12 @@ func (r *Reconciler) store(ctx context.Context, runs []ops.CheckRun) error {
 			SELECT name, now(), findings FROM jsonb_to_recordset(@runs::jsonb) AS run (name text, findings jsonb) ORDER BY name
 			ON CONFLICT (name) DO UPDATE SET checked_at = excluded.checked_at, findings = excluded.findings RETURNING name)
 		DELETE FROM @schema@.reconcile_check WHERE checked_at < now() - interval '7 days' AND name NOT IN (SELECT name FROM stored)`,
-		opsdb.Args{"runs": string(list)})
+		bounded.Args{"runs": string(list)})
 }
 
 // remember runs a statement that a reader goes without.
-func (r *Reconciler) remember(ctx context.Context, statement string, args opsdb.Args) error {
-	err := r.db.Retry(ctx, func(tx *opsdb.Tx) error {
+func (r *Reconciler) remember(ctx context.Context, statement string, args bounded.Args) error {
+	err := r.db.Retry(ctx, func(tx *bounded.Tx) error {
 		_, err := tx.Exec(statement, args)
 		return err
 	})
@@ -202,10 +202,10 @@ type group struct {
 }
 
 // query makes a finding of each group that a statement returns.
-func (p *pass) query(ctx context.Context, sql string, args opsdb.Args, describe func(group) (summary, next string)) ([]ops.Finding, error) {
+func (p *pass) query(ctx context.Context, sql string, args bounded.Args, describe func(group) (summary, next string)) ([]ops.Finding, error) {
 	var findings []ops.Finding
-	err := p.db.Read(ctx, func(tx *opsdb.Tx) error {
-		groups, err := opsdb.Structs[group](tx, sql, args)
+	err := p.db.Read(ctx, func(tx *bounded.Tx) error {
+		groups, err := bounded.Structs[group](tx, sql, args)
 		for _, g := range groups {
 			summary, next := describe(g)
 			findings = append(findings, ops.Finding{Subject: g.Subject, Summary: summary, Count: g.Count, Samples: g.Samples, NextStep: next})

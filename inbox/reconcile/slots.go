@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
 
@@ -18,7 +18,7 @@ const slotsSQL = `SELECT * FROM (
 	FROM @schema@.outbox_cdc_slot) slots WHERE detail IS NOT NULL ORDER BY subject`
 
 func debeziumSlots(ctx context.Context, p *pass) ([]ops.Finding, error) {
-	return p.query(ctx, slotsSQL, opsdb.Args{"most": p.cfg.MaxSlotLagBytes}, func(g group) (summary, next string) {
+	return p.query(ctx, slotsSQL, bounded.Args{"most": p.cfg.MaxSlotLagBytes}, func(g group) (summary, next string) {
 		slot := fmt.Sprintf("the Debezium slot of the route %q", g.Subject)
 		stop := p.command("debezium", "stop", g.Subject, "--reason", "WHY")
 		switch g.Detail {

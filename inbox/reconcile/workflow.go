@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
 
@@ -18,7 +18,7 @@ func unstartedCommands(ctx context.Context, p *pass) ([]ops.Finding, error) {
 		        AND (created_at < @cutoff::timestamptz OR status IN ('DEAD', 'MISROUTED'))
 		      ORDER BY created_at LIMIT 10000) c
 		GROUP BY 1 ORDER BY 1`,
-		opsdb.Args{"cutoff": p.status.At.Add(-p.cfg.PendingAfter)},
+		bounded.Args{"cutoff": p.status.At.Add(-p.cfg.PendingAfter)},
 		func(g group) (string, string) {
 			return fmt.Sprintf("the route %q has commands that committed but have not been carried out (%s)", g.Subject, g.Detail),
 				"See why with " + p.command("trace", "--id", g.Samples[0]) + ". Retry a FAILED or DEAD one. " +
@@ -32,7 +32,7 @@ func doubledCommands(ctx context.Context, p *pass) ([]ops.Finding, error) {
 		       array_to_string((array_agg(array_to_string(duplicate_instance_ids, ', ') ORDER BY created_at))[:5], ', ') AS detail
 		FROM @schema@.workflow_record
 		WHERE duplicate_instance_ids IS NOT NULL AND coalesce(completed_at, now()) > @since::timestamptz GROUP BY 1 ORDER BY 1`,
-		opsdb.Args{"since": p.status.At.Add(-p.cfg.Lookback)},
+		bounded.Args{"since": p.status.At.Add(-p.cfg.Lookback)},
 		func(g group) (string, string) {
 			return fmt.Sprintf("the route %q has commands that started more than one process", g.Subject),
 				"Cancel the extra instances in the engine, and undo what they did: " + g.Detail + "."

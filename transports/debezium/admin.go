@@ -9,8 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/opsdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // State is how far a hand-over has got. In all but Active, the relay sends.
@@ -58,7 +58,7 @@ type Change struct {
 // Admin starts and stops hand-overs. Its role must own Postern's tables, and have
 // REPLICATION and CREATE on the database.
 type Admin struct {
-	db   *opsdb.DB
+	db   *bounded.DB
 	conn *pgx.ConnConfig
 }
 
@@ -69,7 +69,7 @@ func NewAdmin(databaseURL, schema string) (*Admin, error) {
 		return nil, fmt.Errorf("debezium: %w", err)
 	}
 	// Making a slot waits for open transactions. Callers' contexts set the real limit.
-	db, err := opsdb.Open(databaseURL, schema, time.Hour)
+	db, err := bounded.Open(databaseURL, schema, time.Hour)
 	if err != nil {
 		return nil, fmt.Errorf("debezium: %w", err)
 	}
@@ -83,16 +83,16 @@ const handoversSQL = `SELECT route, slot, state, health, coalesce(lag_bytes, 0) 
 
 // Handovers returns the routes that are handed to Debezium, by name.
 func (a *Admin) Handovers(ctx context.Context) (list []Handover, err error) {
-	err = a.db.Read(ctx, func(tx *opsdb.Tx) (err error) {
-		list, err = opsdb.Structs[Handover](tx, handoversSQL+`ORDER BY route`, nil)
+	err = a.db.Read(ctx, func(tx *bounded.Tx) (err error) {
+		list, err = bounded.Structs[Handover](tx, handoversSQL+`ORDER BY route`, nil)
 		return err
 	})
 	return list, a.explain("list hand-overs", err)
 }
 
 // find returns a route's hand-over, or errNotHandedOver.
-func find(tx *opsdb.Tx, route string) (Handover, error) {
-	list, err := opsdb.Structs[Handover](tx, handoversSQL+`WHERE route = @route`, opsdb.Args{"route": route})
+func find(tx *bounded.Tx, route string) (Handover, error) {
+	list, err := bounded.Structs[Handover](tx, handoversSQL+`WHERE route = @route`, bounded.Args{"route": route})
 	if err != nil {
 		return Handover{}, err
 	} else if len(list) == 0 {
@@ -109,12 +109,12 @@ func (a *Admin) explain(action string, err error) error {
 }
 
 // until repeats a transaction for as long as it names something to wait for.
-func (a *Admin) until(ctx context.Context, c Change, try func(*opsdb.Tx) (waitingFor string, err error)) error {
+func (a *Admin) until(ctx context.Context, c Change, try func(*bounded.Tx) (waitingFor string, err error)) error {
 	var told string
 	var toldAt time.Time
 	for {
 		var what string
-		err := a.db.Write(ctx, func(tx *opsdb.Tx) (err error) {
+		err := a.db.Write(ctx, func(tx *bounded.Tx) (err error) {
 			what, err = try(tx)
 			return err
 		})
@@ -158,18 +158,18 @@ func (c Change) validate() error {
 	return nil
 }
 
-func (c Change) record(tx *opsdb.Tx, action string) error {
+func (c Change) record(tx *bounded.Tx, action string) error {
 	_, err := tx.Exec(`INSERT INTO @schema@.operation (action, actor, reason, detail)
 		VALUES (@action, @actor, @reason, jsonb_build_object('filter', jsonb_build_object('route', @route::text)))`,
-		opsdb.Args{"action": action, "actor": c.Actor, "reason": c.Reason, "route": c.Route})
+		bounded.Args{"action": action, "actor": c.Actor, "reason": c.Reason, "route": c.Route})
 	return err
 }
 
 // alter runs DDL on the outbox table, and fills in the arguments as PostgreSQL's
 // format does. Writers queue behind its lock, so it gives up quickly.
-func alter(tx *opsdb.Tx, ddl string, args ...string) error {
+func alter(tx *bounded.Tx, ddl string, args ...string) error {
 	var statements string
-	if err := tx.Row(`SELECT format(@ddl, VARIADIC @args::text[])`, opsdb.Args{"ddl": ddl, "args": args}).Scan(&statements); err != nil {
+	if err := tx.Row(`SELECT format(@ddl, VARIADIC @args::text[])`, bounded.Args{"ddl": ddl, "args": args}).Scan(&statements); err != nil {
 		return err
 	}
 	_, err := tx.Raw.Exec(tx.Context(), "SET LOCAL lock_timeout = '200ms'; "+statements)

@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/postern/postern/internal/opsdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Connector is, as JSON, the body of Kafka Connect's POST /connectors.
@@ -28,7 +28,7 @@ type Connector struct {
 // that delivery depends on cannot be replaced.
 func (a *Admin) Connector(ctx context.Context, route string, settings map[string]string) (Connector, error) {
 	var connector Connector
-	err := a.db.Read(ctx, func(tx *opsdb.Tx) error {
+	err := a.db.Read(ctx, func(tx *bounded.Tx) error {
 		h, err := find(tx, route)
 		if err != nil {
 			return err

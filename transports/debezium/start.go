@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -60,7 +60,7 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 	if c.MaxPayload = cmp.Or(c.MaxPayload, leastMaxPayload); c.MaxPayload < leastMaxPayload || c.MaxPayload > mostMaxPayload {
 		return h, fmt.Errorf("the payload limit is %d; it must be from %d to %d", c.MaxPayload, leastMaxPayload, mostMaxPayload)
 	}
-	err = a.until(ctx, c, func(tx *opsdb.Tx) (_ string, err error) {
+	err = a.until(ctx, c, func(tx *bounded.Tx) (_ string, err error) {
 		if h, err = find(tx, c.Route); errors.Is(err, errNotHandedOver) {
 			h, err = a.prepare(tx, c)
 		}
@@ -78,12 +78,12 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 	if err != nil {
 		return h, err
 	}
-	err = a.until(ctx, c, func(tx *opsdb.Tx) (string, error) {
+	err = a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
 		if err := requireUnpaused(tx, c.Route); err != nil {
 			return "", err
 		}
 		var unsent, parked int64
-		if err := tx.Row(undeliveredSQL, opsdb.Args{"route": c.Route, "bound": bound}).Scan(&unsent, &parked); err != nil {
+		if err := tx.Row(undeliveredSQL, bounded.Args{"route": c.Route, "bound": bound}).Scan(&unsent, &parked); err != nil {
 			return "", err
 		} else if parked > 0 {
 			return fmt.Sprintf("parked events (%d) to be delivered or discarded", parked), nil
@@ -91,7 +91,7 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 			return "the relay to deliver the events that are older than the slot", nil
 		}
 		n, err := tx.Exec(`UPDATE @schema@.outbox_cdc SET state = 'active' WHERE slot = @slot AND state IN ('starting', 'active')`,
-			opsdb.Args{"slot": h.Slot})
+			bounded.Args{"slot": h.Slot})
 		if err != nil {
 			return "", err
 		} else if n == 0 {
@@ -103,8 +103,8 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 	return h, err
 }
 
-func requireUnpaused(tx *opsdb.Tx, route string) error {
-	paused, err := tx.Exec(`SELECT FROM @schema@.outbox_pause WHERE route = @route`, opsdb.Args{"route": route})
+func requireUnpaused(tx *bounded.Tx, route string) error {
+	paused, err := tx.Exec(`SELECT FROM @schema@.outbox_pause WHERE route = @route`, bounded.Args{"route": route})
 	if paused > 0 {
 		return errors.New("the route is paused, and a connector would send regardless; resume it first")
 	}
@@ -113,9 +113,9 @@ func requireUnpaused(tx *opsdb.Tx, route string) error {
 
 // prepare records a new hand-over. Its triggers wait for the outbox's writers, so
 // no event that they would refuse can commit after the slot is made.
-func (a *Admin) prepare(tx *opsdb.Tx, c Change) (Handover, error) {
+func (a *Admin) prepare(tx *bounded.Tx, c Change) (Handover, error) {
 	h := Handover{Route: c.Route, Slot: slotName(c.Route), State: Starting}
-	args := opsdb.Args{"route": c.Route, "slot": h.Slot, "limit": c.MaxPayload}
+	args := bounded.Args{"route": c.Route, "slot": h.Slot, "limit": c.MaxPayload}
 	if err := requireUnpaused(tx, c.Route); err != nil {
 		return h, err
 	}
@@ -143,9 +143,9 @@ func (a *Admin) prepare(tx *opsdb.Tx, c Change) (Handover, error) {
 func (a *Admin) makeSlot(ctx context.Context, c Change, slot string) (bound int64, err error) {
 	const openTransactions = "the server's open transactions to end"
 	c.wait(openTransactions)
-	args := opsdb.Args{"slot": slot}
+	args := bounded.Args{"slot": slot}
 	var fence string
-	err = a.until(ctx, c, func(tx *opsdb.Tx) (string, error) {
+	err = a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
 		_, err := tx.Exec(`SELECT pg_create_logical_replication_slot(@slot, 'pgoutput')
 			WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = @slot)`, args)
 		if err != nil {
@@ -162,10 +162,10 @@ func (a *Admin) makeSlot(ctx context.Context, c Change, slot string) (bound int6
 	}
 	// A commit from just before the slot may not be visible yet, as when it waits
 	// for a synchronous standby.
-	err = a.until(ctx, c, func(tx *opsdb.Tx) (string, error) {
+	err = a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
 		var ended bool
 		err := tx.Row(`SELECT pg_snapshot_xmin(pg_current_snapshot()) > @fence::text::xid8, coalesce(max(position), 0) FROM @schema@.outbox`,
-			opsdb.Args{"fence": fence}).Scan(&ended, &bound)
+			bounded.Args{"fence": fence}).Scan(&ended, &bound)
 		if !ended {
 			return openTransactions, err
 		}

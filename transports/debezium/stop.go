@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/postern/postern/internal/opsdb"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // The arguments are the schema and the slot.
@@ -24,13 +24,13 @@ func (a *Admin) stop(ctx context.Context, c Change) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	var args opsdb.Args
+	var args bounded.Args
 	var h Handover
-	err := a.db.Write(ctx, func(tx *opsdb.Tx) (err error) {
+	err := a.db.Write(ctx, func(tx *bounded.Tx) (err error) {
 		if h, err = find(tx, c.Route); err != nil {
 			return err
 		}
-		args = opsdb.Args{"slot": h.Slot}
+		args = bounded.Args{"slot": h.Slot}
 		n, err := tx.Exec(`UPDATE @schema@.outbox_cdc SET state = 'stopping' WHERE slot = @slot AND state <> 'stopping'`, args)
 		if n == 0 {
 			return err
@@ -40,7 +40,7 @@ func (a *Admin) stop(ctx context.Context, c Change) error {
 	if err != nil {
 		return err
 	}
-	err = a.until(ctx, c, func(tx *opsdb.Tx) (string, error) {
+	err = a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
 		if busy, err := tx.Exec(`SELECT FROM pg_replication_slots WHERE slot_name = @slot AND active`, args); err != nil || busy > 0 {
 			return "connector " + h.Slot + " to be deleted", err
 		}
@@ -51,7 +51,7 @@ func (a *Admin) stop(ctx context.Context, c Change) error {
 		return err
 	}
 	// Only now may writers enqueue what the connector would have sent wrongly.
-	return a.until(ctx, c, func(tx *opsdb.Tx) (string, error) {
+	return a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
 		if _, err := tx.Exec(`DELETE FROM @schema@.outbox_cdc WHERE slot = @slot`, args); err != nil {
 			return "", err
 		}

@@ -1,5 +1,6 @@
-// Package opsdb runs the bounded transactions of reports, repairs and checks.
-package opsdb
+// Package bounded runs the transactions of reports, repairs and checks, each
+// within a time limit.
+package bounded
 
 import (
 	"context"
@@ -95,47 +96,4 @@ func (db *DB) run(ctx context.Context, mode string, fn func(*Tx) error) error {
 		db.pool.Reset() // A demoted primary: find the new one next time.
 	}
 	return err
-}
-
-// Args are the values of a statement's @name parameters.
-type Args = pgx.NamedArgs
-
-// Tx runs statements that name the schema as @schema@, under its transaction's deadline.
-type Tx struct {
-	Raw pgx.Tx
-
-	ctx    context.Context
-	schema pg.Schema
-}
-
-// Context ends at the transaction's deadline.
-func (tx *Tx) Context() context.Context { return tx.ctx }
-
-// Exec runs a statement and returns the number of rows that it changed.
-func (tx *Tx) Exec(sql string, args Args) (int64, error) {
-	tag, err := tx.Raw.Exec(tx.ctx, tx.schema.SQL(sql), args)
-	return tag.RowsAffected(), err
-}
-
-// Row runs a query for one row.
-func (tx *Tx) Row(sql string, args Args) pgx.Row {
-	return tx.Raw.QueryRow(tx.ctx, tx.schema.SQL(sql), args)
-}
-
-// Structs runs a query and puts each column in the field of its name.
-func Structs[T any](tx *Tx, sql string, args Args) ([]T, error) {
-	return collect(tx, sql, args, pgx.RowToStructByNameLax[T])
-}
-
-// Values runs a query for one column.
-func Values[T any](tx *Tx, sql string, args Args) ([]T, error) {
-	return collect(tx, sql, args, pgx.RowTo[T])
-}
-
-func collect[T any](tx *Tx, sql string, args Args, scan pgx.RowToFunc[T]) ([]T, error) {
-	rows, err := tx.Raw.Query(tx.ctx, tx.schema.SQL(sql), args)
-	if err != nil {
-		return nil, err
-	}
-	return pgx.CollectRows(rows, scan)
 }
