@@ -39,6 +39,11 @@ linters:
             - { pkg: github.com/redis, desc: core links no broker client }
             - { pkg: github.com/ThreeDotsLabs, desc: core does not link Watermill }
             - { pkg: go.opentelemetry.io/otel/sdk, desc: core links no telemetry SDK }
+        watermill:
+          files: ["**/transports/watermill/**", "!$test"]
+          deny:
+            - { pkg: github.com/IBM/sarama, desc: the bridge links no broker client }
+            - { pkg: github.com/ThreeDotsLabs/watermill-, desc: the bridge links no broker client }
     errcheck:
       exclude-functions: # deferred after a commit, when they can only report that
         - (*database/sql.Tx).Rollback

@@ -189,3 +189,42 @@ func TestKafkaKeyOrdersAWatermillSubscribersMessages(t *testing.T) {
 	waitFor(t, url, `SELECT count(*) = 3 FROM postern.inbox_event`)
 	assert.Equal(t, []string{"DEAD", "HELD", "PROCESSED"}, column(t, url, `SELECT status FROM postern.inbox_event ORDER BY event_id`))
 }
+
+// The bridge finds these without linking watermill-kafka, whose own getters are the reference.
+func TestKafkaRecordIsReadThroughAnyContext(t *testing.T) {
+	t.Parallel()
+	url, topic := migrated(t, testenv.Database(t)), kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 3)
+	b := onKafka(t, topic)
+	bare := must(watermill.NewTransport(b.publisher, watermill.TransportConfig{Attributes: []string{}}))
+	const keys = 9
+	for key := range keys {
+		send(t, bare, b.topic, newMessage("", `{}`, "ce_partitionkey", "order-"+strconv.Itoa(key)))
+	}
+	once := newMiddleware(t, url)
+	var got inbox.Message
+	handler := once.Wrap(func(msg *message.Message) ([]*message.Message, error) {
+		got, _ = inbox.MessageFrom(msg.Context())
+		return nil, nil
+	})
+	start(t, once.Run)
+	testenv.Eventually(t, "the inbox to start", func() bool { return once.Ready() == nil })
+
+	type wrapped struct{ context.Context }
+	messages := must(b.subscriber.Subscribe(t.Context(), b.topic))
+	for range keys {
+		msg := <-messages
+		key, _ := wmkafka.MessageKeyFromCtx(msg.Context())
+		want := inbox.Receipt{System: "watermill", HasOffset: true}
+		want.Partition, _ = wmkafka.MessagePartitionFromCtx(msg.Context())
+		want.Offset, _ = wmkafka.MessagePartitionOffsetFromCtx(msg.Context())
+
+		ctx, cancel := context.WithTimeout(wrapped{context.WithoutCancel(msg.Context())}, testenv.Patience)
+		msg.SetContext(ctx)
+		_, err := handler(msg)
+		cancel()
+		require.NoError(t, err)
+		assert.Equal(t, string(key), got.Key)
+		assert.Equal(t, want, got.Receipt)
+		msg.Ack()
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/postern/postern/core"
@@ -107,11 +106,7 @@ func toInbox(topic string, msg *message.Message) inbox.Message {
 		ID: msg.UUID, Type: msg.Metadata[cqrsName], Headers: headersOf(msg), Body: msg.Payload,
 		Receipt: inbox.Receipt{System: "watermill", Topic: topic, Redelivered: msg.Metadata[amqpRedelivered] == "true"},
 	}
-	// watermill-kafka keeps these in the context alone.
-	key, _ := kafka.MessageKeyFromCtx(msg.Context())
-	m.Key = string(key)
-	m.Receipt.Partition, _ = kafka.MessagePartitionFromCtx(msg.Context())
-	m.Receipt.Offset, m.Receipt.HasOffset = kafka.MessagePartitionOffsetFromCtx(msg.Context())
+	readRecord(msg.Context(), &m)
 	return m
 }
 

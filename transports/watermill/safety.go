@@ -1,31 +1,20 @@
 package watermill
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"reflect"
 	"strings"
 
-	"github.com/IBM/sarama"
-	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
-
-	"github.com/postern/postern/core"
 )
 
 // Watermill's clients do not tell their settings, so these are read by reflection.
 // A field that another version lacks is passed over.
 
 const (
-	kafkaPackage = "github.com/ThreeDotsLabs/watermill-kafka"
-	amqpPackage  = "github.com/ThreeDotsLabs/watermill-amqp"
+	amqpPackage = "github.com/ThreeDotsLabs/watermill-amqp"
 	// maxDecorators ends the search where clients refer to each other.
 	maxDecorators = 8
-	// maxMetadataBytes is more than an event's key, attributes and headers come to in a record.
-	maxMetadataBytes = 512 << 10
-	// recordVersion is the first format of Kafka's records to have headers.
-	recordVersion = 2
 )
 
 // checkPublisher refuses a publisher that is known to lose or reorder what it has
@@ -35,10 +24,10 @@ func checkPublisher(publisher message.Publisher) error {
 		config := field(client, "config")
 		switch {
 		case from(kafkaPackage, client):
-			if acks := field(config, "OverwriteSaramaConfig", "Producer", "RequiredAcks"); acks.CanInt() && acks.Int() != int64(sarama.WaitForAll) {
+			if acks := field(config, "OverwriteSaramaConfig", "Producer", "RequiredAcks"); acks.CanInt() && acks.Int() != waitForAll {
 				return errors.New("the Kafka publisher loses messages when a leader fails; set Producer.RequiredAcks to sarama.WaitForAll in its OverwriteSaramaConfig")
 			}
-			if marshaler := field(config, "Marshaler"); marshaler.IsValid() && marshaler.Type() == reflect.TypeFor[kafka.DefaultMarshaler]() {
+			if marshaler := field(config, "Marshaler"); from(kafkaPackage, marshaler) && marshaler.Type().Name() == "DefaultMarshaler" {
 				return errors.New("the Kafka publisher sets no key, and so keeps no order; set its Marshaler to kafka.NewWithPartitioningMarshaler(watermill.PartitionKey)")
 			}
 		case from(amqpPackage, client):
@@ -53,38 +42,13 @@ func checkPublisher(publisher message.Publisher) error {
 	})
 }
 
-// sizeCheck returns the [core.Traits.Check] of a watermill-kafka publisher. It is nil
-// for any other, and where a decorator or a marshaler may shrink the payload.
-func sizeCheck(publisher message.Publisher, attributes []string) func(*core.Message) error {
-	client := indirect(reflect.ValueOf(publisher))
-	setting := field(client, "config", "OverwriteSaramaConfig", "Producer", "MaxMessageBytes")
-	if !from(kafkaPackage, client) || !from(kafkaPackage, field(client, "config", "Marshaler")) || !setting.CanInt() {
-		return nil
-	}
-	limit := int(setting.Int())
-	return func(m *core.Message) error {
-		if len(m.Payload) < limit-maxMetadataBytes {
-			return nil
-		}
-		record, err := kafka.DefaultMarshaler{}.Marshal(m.Topic, toMessage(m, attributes))
-		if err != nil {
-			return err
-		}
-		record.Key = sarama.StringEncoder(cmp.Or(m.Key, m.ID))
-		if size := record.ByteSize(recordVersion); size > limit {
-			return fmt.Errorf("watermill: the record is %d bytes with its key and metadata; the publisher's Producer.MaxMessageBytes is %d", size, limit)
-		}
-		return nil
-	}
-}
-
 // checkSubscriber refuses a subscriber that is known to skip messages.
 func checkSubscriber(subscriber message.Subscriber) error {
 	return eachClient[message.Subscriber](reflect.ValueOf(subscriber), maxDecorators, func(client reflect.Value) error {
 		config := field(client, "config")
 		switch {
 		case from(kafkaPackage, client):
-			if start := field(config, "OverwriteSaramaConfig", "Consumer", "Offsets", "Initial"); start.CanInt() && start.Int() == sarama.OffsetNewest {
+			if start := field(config, "OverwriteSaramaConfig", "Consumer", "Offsets", "Initial"); start.CanInt() && start.Int() == offsetNewest {
 				return errors.New("the Kafka subscriber skips what is sent, while it is away, to a partition that it has no offset for; " +
 					"set Consumer.Offsets.Initial to sarama.OffsetOldest in its OverwriteSaramaConfig")
 			}

@@ -93,3 +93,22 @@ func TestEnqueueRefusesWhatTheKafkaPublisherWould(t *testing.T) {
 	shrinking := must(message.MessageTransformPublisherDecorator(func(m *message.Message) { m.Payload = nil })(publisher))
 	assert.NoError(t, enqueue(shrinking, 2_000_000))
 }
+
+// The bridge counts a record's size without linking Sarama, whose own count is the reference.
+func TestKafkaSizeLimitIsSaramas(t *testing.T) {
+	t.Parallel()
+	m := &core.Message{Event: core.Event{ID: "1", Source: "shop", Type: "T", Key: "order-1", Headers: map[string]string{"name": "T"}}}
+	var room int
+	measure := publisherFunc(func(msg *message.Message) error {
+		record, err := wmkafka.NewWithPartitioningMarshaler(watermill.PartitionKey).Marshal("orders", msg)
+		room = wmkafka.DefaultSaramaSyncPublisherConfig().Producer.MaxMessageBytes - record.ByteSize(2)
+		return err
+	})
+	require.Equal(t, []error{nil}, must(watermill.NewTransport(measure, watermill.TransportConfig{})).Publish(t.Context(), []*core.Message{m}))
+
+	check := must(watermill.NewTransport(closing(t, must(kafkaPublisher(testenv.KafkaBrokers(t)))), watermill.TransportConfig{})).Traits().Check
+	m.Payload = make([]byte, room)
+	assert.NoError(t, check(m))
+	m.Payload = append(m.Payload, 0)
+	assert.ErrorContains(t, check(m), "MaxMessageBytes")
+}
