@@ -32,7 +32,7 @@ type RelayConfig struct {
 	// cancels them. Cancelled ones are sent again by the next holder, with no
 	// attempt counted. The default is 2 s.
 	StopTimeout time.Duration
-	// Retention says how long settled rows are kept.
+	// Retention says how long settled events and workflow commands are kept.
 	Retention Retention
 	// Hooks let telemetry watch the relay.
 	Hooks RelayHooks
@@ -62,7 +62,7 @@ const (
 )
 
 func (c RelayConfig) validate() error {
-	if err := cmp.Or(validateRoutes(c.Routes), checkText("Name", c.Name, maxNameBytes), retention.Policy(c.Retention).Validate()); err != nil {
+	if err := cmp.Or(validateRoutes(c.Routes), checkText("Name", c.Name, maxNameBytes), retention.Policy(c.Retention).ValidateForRelay()); err != nil {
 		return err
 	}
 	if i := slices.IndexFunc(c.Routes, func(r Route) bool { return r.Transport == nil }); i >= 0 {

@@ -62,7 +62,7 @@ type Config struct {
 	// version. The event goes on waiting. The default is 5 minutes.
 	GapTimeout time.Duration
 
-	// Retention says how long finished events are remembered: 60 days by default.
+	// Retention.Inbox is how long finished events are remembered: 60 days by default.
 	Retention core.Retention
 
 	// Decode makes an event of a message. An error, or an event without an id,
@@ -127,5 +127,5 @@ func (c Config) validate() error {
 	if c.BatchSize > limit/c.Workers {
 		return fmt.Errorf("BatchSize (%d) times Workers (%d) is over %d, which could fill the server's lock table", c.BatchSize, c.Workers, limit)
 	}
-	return cmp.Or(c.Retry.Validate(), retention.Policy(c.Retention).Validate())
+	return cmp.Or(c.Retry.Validate(), retention.Policy(c.Retention).ValidateForConsumer())
 }

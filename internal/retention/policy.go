@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -38,6 +39,26 @@ func (p Policy) Validate() error {
 		}
 	}
 	return nil
+}
+
+// ValidateForRelay is Validate, and refuses the period that only a consumer uses.
+func (p Policy) ValidateForRelay() error {
+	if p.Inbox != 0 {
+		return errors.New("Retention.Inbox is set, but a relay cleans no inbox; set it in each consumer's inbox.Config")
+	}
+	return p.Validate()
+}
+
+// ValidateForConsumer is Validate, and refuses the periods that only a relay uses.
+func (p Policy) ValidateForConsumer() error {
+	switch {
+	case p.Outbox != 0:
+		return errors.New("Retention.Outbox is set, but a consumer cleans no outbox; set it in core.RelayConfig, " +
+			"and here set Retention.Inbox, to twice as long or more")
+	case p.Workflow != 0:
+		return errors.New("Retention.Workflow is set, but a consumer cleans no workflow commands; set it in core.RelayConfig")
+	}
+	return p.Validate()
 }
 
 // Period returns a table's. It is zero for idempotency records, which carry their own.
