@@ -24,7 +24,7 @@ const handoverTimeout = 2 * time.Second
 // instances may run, in any processes: each route is held by one at a time.
 type Relay struct {
 	cfg    RelayConfig
-	conn   *pgx.ConnConfig
+	conn   *pg.Config
 	schema pg.Schema
 	routes map[string]*servedRoute
 	health health
@@ -49,21 +49,11 @@ type instance struct {
 
 // NewRelay returns a relay, or an error that names the bad field. It does not
 // connect until Run, and then opens up to six connections of its own.
-func NewRelay(databaseURL string, cfg RelayConfig) (*Relay, error) {
-	conn, err := pg.ParseURL(databaseURL)
-	if err != nil {
-		return nil, fmt.Errorf("postern: relay: %w", err)
-	}
-	return NewRelayWithConn(conn, cfg)
-}
-
-// NewRelayWithConn is [NewRelay] for settings that a URL cannot hold, such as a
-// dialler. conn must come from [pgx.ParseConfig].
-func NewRelayWithConn(conn *pgx.ConnConfig, cfg RelayConfig) (*Relay, error) {
-	if conn == nil || conn.DialFunc == nil {
-		return nil, errors.New("postern: relay: the connection's config must come from pgx.ParseConfig")
-	}
-	conn, err := pg.Adopt(conn)
+//
+// The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
+// BeforeConnect can give each new connection a short-lived password.
+func NewRelay[D pg.Database](database D, cfg RelayConfig) (*Relay, error) {
+	conn, err := pg.NewConfig(database)
 	if err != nil {
 		return nil, fmt.Errorf("postern: relay: %w", err)
 	}
@@ -80,6 +70,11 @@ func NewRelayWithConn(conn *pgx.ConnConfig, cfg RelayConfig) (*Relay, error) {
 		r.routes[route.Name] = &servedRoute{route, TraitsOf(route.Transport), publish}
 	}
 	return r, nil
+}
+
+// NewRelayWithConn is [NewRelay] for a pgx config.
+func NewRelayWithConn(conn *pgx.ConnConfig, cfg RelayConfig) (*Relay, error) {
+	return NewRelay(conn, cfg)
 }
 
 // Run delivers events until ctx ends. It then lets publishes in flight finish,

@@ -14,8 +14,10 @@ import (
 )
 
 // Retention says how long settled rows are kept. A relay stores it for its routes
-// and a consumer for its inbox, and every cleaner obeys what is stored. Nothing
+// and a consumer for its inbox, and every cleaner follows what is stored. Nothing
 // undelivered or unprocessed is ever deleted.
+//
+// Outbox and Workflow are a relay's, and Inbox is a consumer's. Each refuses the other's.
 type Retention struct {
 	// Disabled leaves the cleaning to `postern retention`, run from cron.
 	Disabled bool
@@ -25,10 +27,10 @@ type Retention struct {
 	// Inbox is how long a consumer remembers a finished event. One that arrives
 	// later than that, even for the first time, may be parked for an operator,
 	// so keep this above the producers' Outbox and the broker's own retention.
-	// The default is 60 days, or twice Outbox if that is more.
+	// The default is 60 days.
 	Inbox time.Duration
 	// Workflow is how long a finished command's record is kept. After that, a
-	// hash of it stays. The default is that of Inbox.
+	// hash of it stays. The default is 60 days, or twice Outbox if that is more.
 	Workflow time.Duration
 	// Archive, if set, is given each batch before it is deleted, as one JSON
 	// object per row of "outbox", "inbox_event", "workflow_command" or
@@ -41,9 +43,7 @@ type Retention struct {
 // retain runs until ctx ends, on a connection of its own so that delivery never
 // waits for it.
 func (r *Relay) retain(ctx context.Context) {
-	conn := r.conn.Copy()
-	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
-	pool := pg.NewPool(conn, 1)
+	pool := pg.NewPool(r.conn, 1)
 	defer pool.Close()
 	retention.Job{
 		Schema: r.schema, Policy: retention.Policy(r.cfg.Retention), Logger: r.cfg.Logger,

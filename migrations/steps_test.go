@@ -36,7 +36,7 @@ const (
 
 // runScripts applies scripts to the schema s, numbered 3, 6, 9 and so on.
 func runScripts(ctx context.Context, url string, bodies ...string) ([]string, error) {
-	config, err := pg.ParseURL(url)
+	config, err := pg.NewConfig(url)
 	if err != nil {
 		return nil, err
 	}

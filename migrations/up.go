@@ -31,15 +31,18 @@ const liftTimeoutsSQL = `SELECT set_config(name, '0', %t) FROM pg_settings
 // It holds writers up for less than a second at a time. While a long transaction
 // is in its way it tells [log/slog.Default] which, and tries again for up to five
 // minutes.
-func Up(ctx context.Context, databaseURL, schema string) ([]string, error) {
-	applied, err := up(ctx, databaseURL, schema)
+//
+// The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
+// BeforeConnect can give each new connection a short-lived password.
+func Up[D pg.Database](ctx context.Context, database D, schema string) ([]string, error) {
+	applied, err := up(ctx, database, schema)
 	if err != nil {
 		return applied, fmt.Errorf("postern: migrate: %w", err)
 	}
 	return applied, nil
 }
 
-func up(ctx context.Context, databaseURL, schema string) ([]string, error) {
+func up[D pg.Database](ctx context.Context, database D, schema string) ([]string, error) {
 	name, err := pg.ParseSchema(schema)
 	if err != nil {
 		return nil, err
@@ -48,7 +51,7 @@ func up(ctx context.Context, databaseURL, schema string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := pg.ParseURL(databaseURL)
+	config, err := pg.NewConfig(database)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +59,7 @@ func up(ctx context.Context, databaseURL, schema string) ([]string, error) {
 }
 
 type migrator struct {
-	config *pgx.ConnConfig
+	config *pg.Config
 	schema pg.Schema
 }
 
@@ -146,9 +149,8 @@ func (m migrator) runApart(ctx context.Context, s step) error {
 
 func (m migrator) connected(ctx context.Context, fn func(*pgx.Conn) error) error {
 	config := m.config.Copy()
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	config.AfterConnect = nil // It reads no stored text, and pgx's simple protocol needs UTF8.
-	conn, err := pgx.ConnectConfig(ctx, config)
+	config.StrictUTF8 = true // It reads no stored text, and uses pgx's simple protocol.
+	conn, err := config.Connect(ctx)
 	if err != nil {
 		return err
 	}

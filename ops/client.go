@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -26,8 +27,11 @@ type Client struct {
 }
 
 // New returns a Client, which opens up to four connections as it needs them.
-func New(databaseURL string, cfg Config) (*Client, error) {
-	db, err := bounded.Open(databaseURL, cfg.Schema, cmp.Or(cfg.Timeout, 30*time.Second))
+//
+// The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
+// BeforeConnect can give each new connection a short-lived password.
+func New[D pg.Database](database D, cfg Config) (*Client, error) {
+	db, err := bounded.Open(database, cfg.Schema, cmp.Or(cfg.Timeout, 30*time.Second))
 	if err != nil {
 		return nil, wrap("ops", err)
 	}

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pg"
 )
@@ -60,20 +58,11 @@ type Worker struct {
 
 // NewWorker returns a Worker for the relay's database. It opens connections of
 // its own as it needs them; Close it after the relay has stopped.
-func NewWorker(databaseURL string, cfg WorkerConfig) (*Worker, error) {
-	conn, err := pg.ParseURL(databaseURL)
-	if err != nil {
-		return nil, fmt.Errorf("postern: workflow: %w", err)
-	}
-	return NewWorkerWithConn(conn, cfg)
-}
-
-// NewWorkerWithConn is [NewWorker] for a pgx configuration.
-func NewWorkerWithConn(conn *pgx.ConnConfig, cfg WorkerConfig) (*Worker, error) {
-	if conn == nil {
-		return nil, errors.New("postern: workflow: the connection configuration is nil")
-	}
-	conn, err := pg.Adopt(conn)
+//
+// The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
+// BeforeConnect can give each new connection a short-lived password.
+func NewWorker[D pg.Database](database D, cfg WorkerConfig) (*Worker, error) {
+	conn, err := pg.NewConfig(database)
 	if err != nil {
 		return nil, fmt.Errorf("postern: workflow: %w", err)
 	}

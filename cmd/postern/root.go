@@ -122,7 +122,7 @@ func (a *app) url() (string, error) {
 	if url == "" {
 		return "", usagef("name the database with --database-url or POSTERN_DATABASE_URL")
 	}
-	if _, err := pg.ParseURL(url); err != nil {
+	if _, err := pg.NewConfig(url); err != nil {
 		return "", usageError{err}
 	}
 	return url, nil

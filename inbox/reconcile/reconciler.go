@@ -47,16 +47,19 @@ type Report struct {
 
 // New returns a Reconciler, or an error that names the bad field. It connects
 // when first used.
-func New(databaseURL string, cfg Config) (*Reconciler, error) {
+//
+// The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
+// BeforeConnect can give each new connection a short-lived password.
+func New[D pg.Database](database D, cfg Config) (*Reconciler, error) {
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {
 		return nil, fmt.Errorf("postern: reconcile.Config: %w", err)
 	}
-	client, err := ops.New(databaseURL, ops.Config{Schema: cfg.Schema, Timeout: cfg.Timeout})
+	client, err := ops.New(database, ops.Config{Schema: cfg.Schema, Timeout: cfg.Timeout})
 	if err != nil {
 		return nil, err
 	}
-	db, err := bounded.Open(databaseURL, cfg.Schema, cfg.Timeout)
+	db, err := bounded.Open(database, cfg.Schema, cfg.Timeout)
 	if err != nil {
 		client.Close()
 		return nil, fmt.Errorf("postern: reconcile: %w", err)

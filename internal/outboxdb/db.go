@@ -29,9 +29,8 @@ type DB struct {
 }
 
 // Open returns a DB, which connects when first used.
-func Open(config *pgx.ConnConfig, schema pg.Schema) *DB {
+func Open(config *pg.Config, schema pg.Schema) *DB {
 	config = config.Copy()
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec
 	if config.RuntimeParams["application_name"] == "" {
 		config.RuntimeParams["application_name"] = "postern relay"
 	}

@@ -1,97 +1,164 @@
 package pg
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
-	"net/url"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/postern/postern/internal/text"
 )
 
-// ParseURL reads a connection URL or keyword string, as [Adopt] leaves it. Unless it
-// names a default_query_exec_mode, statements are not prepared, so that any pooler works.
-func ParseURL(url string) (*pgx.ConnConfig, error) {
-	url = text.Trim(url)
-	if url == "" {
-		return nil, errors.New("the database URL is empty")
+// Database says how to connect: a URL or keyword string, or a config that pgx has
+// parsed. A pool's config brings its BeforeConnect and AfterConnect, which are
+// called for each new connection. The first can set a short-lived password.
+type Database interface {
+	string | *pgx.ConnConfig | *pgxpool.Config
+}
+
+// Config opens Postern's own connections. They prepare no statement, so that any
+// pooler works; speak UTF-8; and apply or refuse those of libpq's options that pgx
+// does not know.
+type Config struct {
+	*pgx.ConnConfig
+	// StrictUTF8 keeps the check of text even in a database that converts nothing.
+	// pgx's simple protocol insists on it.
+	StrictUTF8 bool
+
+	before func(context.Context, *pgx.ConnConfig) error
+	after  func(context.Context, *pgx.Conn) error
+}
+
+// NewConfig checks and copies a user's settings.
+func NewConfig[D Database](database D) (_ *Config, err error) {
+	c := &Config{}
+	switch database := any(database).(type) {
+	case string:
+		c.before = rereadPassword
+		c.ConnConfig, err = parseURL(database)
+	case *pgx.ConnConfig:
+		c.ConnConfig = database
+	case *pgxpool.Config:
+		if database != nil {
+			c.ConnConfig, c.before, c.after = database.ConnConfig, database.BeforeConnect, database.AfterConnect
+			err = refuseLendingHooks(database)
+		}
 	}
-	config, err := parse(url)
 	if err != nil {
 		return nil, err
 	}
-	// With an address and no host, pgx has chosen its default socket.
-	if addresses := config.RuntimeParams["hostaddr"]; addresses != "" && isSocket(config.Host) {
-		if config, err = parse(withHost(url, addresses)); err != nil {
-			return nil, err
+	if c.ConnConfig == nil || c.DialFunc == nil {
+		return nil, errors.New("the connection's config must come from pgx.ParseConfig or pgxpool.ParseConfig")
+	}
+	c = c.Copy()
+	if err := c.complete(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func refuseLendingHooks(pool *pgxpool.Config) error {
+	for _, hook := range []struct {
+		name string
+		set  bool
+	}{
+		{"BeforeAcquire", pool.BeforeAcquire != nil}, //nolint:staticcheck // Deprecated, but still in use.
+		{"PrepareConn", pool.PrepareConn != nil},
+		{"AfterRelease", pool.AfterRelease != nil},
+		{"BeforeClose", pool.BeforeClose != nil},
+		{"ShouldPing", pool.ShouldPing != nil},
+	} {
+		if hook.set {
+			return fmt.Errorf("pgxpool.Config.%s belongs to your own pool, since Postern calls only BeforeConnect and AfterConnect; "+
+				"pass a copy without it", hook.name)
 		}
 	}
-	if !strings.Contains(url, "default_query_exec_mode") {
-		config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	}
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = 5 * time.Second
-	}
-	if config.ValidateConnect == nil && (len(servers(&config.Config)) > 1 || strings.Contains(config.RuntimeParams["hostaddr"], ",")) {
-		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
-	return Adopt(config)
-}
-
-func parse(url string) (*pgx.ConnConfig, error) {
-	// The pool's parser also removes an application's pool_* settings.
-	pool, err := pgxpool.ParseConfig(url)
-	if err != nil {
-		// pgx cannot always find the password to mask in a malformed URL.
-		return nil, errors.New("the database URL or a PG* environment variable cannot be read, or names a file that cannot; " +
-			"the form is postgres://user:password@host:5432/database, with special characters percent-encoded")
-	}
-	readEnvironment(&pool.ConnConfig.Config)
-	return pool.ConnConfig, nil
-}
-
-func withHost(connection, host string) string {
-	switch {
-	case !strings.HasPrefix(connection, "postgres://") && !strings.HasPrefix(connection, "postgresql://"):
-		return connection + " host='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(host) + "'"
-	case strings.Contains(connection, "?"):
-		return strings.TrimSuffix(connection, "&") + "&host=" + url.QueryEscape(host)
-	}
-	return connection + "?host=" + url.QueryEscape(host)
+	return nil
 }
 
 // formats are the settings that pgx's text formats depend on. PgBouncer carries each.
 var formats = map[string]string{"client_encoding": "UTF8", "datestyle": "ISO", "standard_conforming_strings": "on"}
 
-// Adopt returns a copy of config for Postern's own connections. They speak UTF-8,
-// and obey or refuse those of libpq's options that pgx does not know.
-func Adopt(config *pgx.ConnConfig) (*pgx.ConnConfig, error) {
-	config = config.Copy()
-	if config.RuntimeParams == nil {
-		config.RuntimeParams = map[string]string{}
+func (c *Config) complete() error {
+	c.DefaultQueryExecMode = pgx.QueryExecModeExec
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 5*time.Second)
+	if c.RuntimeParams == nil {
+		c.RuntimeParams = map[string]string{}
 	}
-	if err := applyOptions(&config.Config); err != nil {
-		return nil, err
+	if c.ValidateConnect == nil && (len(servers(&c.Config)) > 1 || strings.Contains(c.RuntimeParams["hostaddr"], ",")) {
+		c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	// A startup parameter outranks "options" and the role's and database's settings.
-	maps.DeleteFunc(config.RuntimeParams, func(name, _ string) bool { return formats[strings.ToLower(name)] != "" })
-	maps.Copy(config.RuntimeParams, formats)
-	// pgx quotes values itself in the simple protocol, and then insists on UTF8.
-	if next := config.AfterConnect; config.DefaultQueryExecMode != pgx.QueryExecModeSimpleProtocol {
-		config.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
-			if err := passBytes(ctx, conn); err != nil || next == nil {
-				return err
-			}
-			return next(ctx, conn)
+	maps.DeleteFunc(c.RuntimeParams, func(name, _ string) bool { return formats[strings.ToLower(name)] != "" })
+	maps.Copy(c.RuntimeParams, formats)
+	return applyOptions(&c.Config)
+}
+
+// Copy returns a Config that can be changed without changing c.
+func (c *Config) Copy() *Config {
+	copied := *c
+	copied.ConnConfig = c.ConnConfig.Copy()
+	return &copied
+}
+
+// Connect opens a connection.
+func (c *Config) Connect(ctx context.Context) (*pgx.Conn, error) {
+	config := c.ConnConfig.Copy()
+	if err := c.beforeConnect(ctx, config); err != nil {
+		return nil, err
+	}
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.afterConnect(ctx, conn); err != nil {
+		_ = conn.Close(ctx) // The socket is closed whatever the error.
+		return nil, err
+	}
+	return conn, nil
+}
+
+// PgxPool returns a pool of pgx's, of at most size connections that open as in
+// [Config.Connect].
+func (c *Config) PgxPool(size int) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(fmt.Sprintf("pool_max_conns=%d", size))
+	if err != nil {
+		return nil, errUnreadable
+	}
+	config.ConnConfig, config.BeforeConnect, config.AfterConnect = c.ConnConfig, c.beforeConnect, c.afterConnect
+	return pgxpool.NewWithConfig(context.Background(), config)
+}
+
+// beforeConnect bounds the hook, since pgx's pool connects with no deadline.
+func (c *Config) beforeConnect(ctx context.Context, config *pgx.ConnConfig) error {
+	if c.before == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.ConnectTimeout)
+	defer cancel()
+	if err := c.before(ctx, config); err != nil {
+		return fmt.Errorf("BeforeConnect: %w", err)
+	}
+	return nil
+}
+
+func (c *Config) afterConnect(ctx context.Context, conn *pgx.Conn) error {
+	ctx, cancel := context.WithTimeout(ctx, c.ConnectTimeout)
+	defer cancel()
+	if c.after != nil {
+		if err := c.after(ctx, conn); err != nil {
+			return fmt.Errorf("AfterConnect: %w", err)
 		}
 	}
-	return config, nil
+	if c.StrictUTF8 {
+		return nil
+	}
+	return passBytes(ctx, conn.PgConn())
 }
 
 // passBytes turns off the check of a database that converts nothing, where one

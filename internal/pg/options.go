@@ -65,7 +65,7 @@ func readEnvironment(c *pgconn.Config) {
 	}
 }
 
-// applyOptions takes libpq's options out of the server's settings, and obeys them.
+// applyOptions takes libpq's options out of the server's settings, and applies them.
 func applyOptions(c *pgconn.Config) error {
 	for _, o := range options {
 		value := take(c, o.name)

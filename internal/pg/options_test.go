@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -17,9 +16,9 @@ import (
 
 func show(t *testing.T, connection, setting string) (value string) {
 	t.Helper()
-	config, err := pg.ParseURL(connection)
+	config, err := pg.NewConfig(connection)
 	require.NoError(t, err)
-	conn, err := pgx.ConnectConfig(t.Context(), config)
+	conn, err := config.Connect(t.Context())
 	require.NoError(t, err)
 	defer conn.Close(t.Context())
 	require.NoError(t, conn.QueryRow(t.Context(), "SHOW "+setting).Scan(&value))
@@ -54,13 +53,13 @@ func TestOptionsThatProtectAreObeyedOrRefusedByName(t *testing.T) {
 	} {
 		name, _, _ := strings.Cut(option, "=")
 		for _, connection := range []string{"postgres://u:hunter2@localhost/d?" + option, "host=localhost password=hunter2 " + option} {
-			_, err := pg.ParseURL(connection)
+			_, err := pg.NewConfig(connection)
 			require.ErrorContains(t, err, "option "+name+" ")
 			assert.NotContains(t, err.Error(), "hunter2")
 		}
 	}
 
-	config, err := pg.ParseURL("host=localhost hostaddr=127.0.0.2 sslmode=verify-full requiressl=1 ssl_min_protocol_version=TLSv1.3")
+	config, err := pg.NewConfig("host=localhost hostaddr=127.0.0.2 sslmode=verify-full requiressl=1 ssl_min_protocol_version=TLSv1.3")
 	require.NoError(t, err)
 	assert.EqualValues(t, tls.VersionTLS13, config.TLSConfig.MinVersion)
 	assert.Equal(t, "localhost", config.TLSConfig.ServerName)
@@ -71,11 +70,11 @@ func TestOptionsThatProtectAreObeyedOrRefusedByName(t *testing.T) {
 
 func TestEnvironmentCannotAskForProtectionInVain(t *testing.T) {
 	t.Setenv("PGGSSENCMODE", "require")
-	_, err := pg.ParseURL("host=localhost")
+	_, err := pg.NewConfig("host=localhost")
 	require.ErrorContains(t, err, "gssencmode, from PGGSSENCMODE,")
-	config, err := pg.ParseURL("host=localhost gssencmode=disable")
+	config, err := pg.NewConfig("host=localhost gssencmode=disable")
 	require.NoError(t, err)
-	_, err = pg.Adopt(config)
+	_, err = pg.NewConfig(config.ConnConfig)
 	require.NoError(t, err)
 }
 

@@ -13,10 +13,10 @@ import (
 // Pool holds a few connections, dialled when first needed. Unlike pgxpool it
 // sends no pings, and never waits for a silent connection to close.
 type Pool struct {
-	config *pgx.ConnConfig
+	config *Config
 	slots  chan slot
-	// An error makes every connection dialled before it suspect: after a
-	// failover, the others lead to the wrong server too.
+	// An error drops every connection dialled before it: after a failover, the
+	// others lead to the wrong server too.
 	errors atomic.Uint64
 }
 
@@ -28,7 +28,7 @@ type slot struct {
 }
 
 // NewPool returns a pool of at most size connections.
-func NewPool(config *pgx.ConnConfig, size int) *Pool {
+func NewPool(config *Config, size int) *Pool {
 	p := &Pool{config: config, slots: make(chan slot, size)}
 	for range size {
 		p.slots <- slot{caller: new(atomic.Pointer[context.Context])}
@@ -75,7 +75,7 @@ func (p *Pool) Close() {
 
 // connect keeps pgx from dialling again, to cancel a statement, once the caller is
 // stopping. The process may exit in the middle of that, and PgBouncer 1.18 with it.
-func (s *slot) connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, error) {
+func (s *slot) connect(ctx context.Context, config *Config) (*pgx.Conn, error) {
 	dial, caller := config.DialFunc, s.caller
 	config = config.Copy()
 	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -84,7 +84,7 @@ func (s *slot) connect(ctx context.Context, config *pgx.ConnConfig) (*pgx.Conn, 
 		}
 		return dial(ctx, network, address)
 	}
-	return pgx.ConnectConfig(ctx, config)
+	return config.Connect(ctx)
 }
 
 func (s *slot) close() {

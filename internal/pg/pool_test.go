@@ -15,7 +15,7 @@ import (
 )
 
 func TestOnlyADeadlineSendsACancelRequest(t *testing.T) {
-	config, err := pg.ParseURL(testenv.Database(t))
+	config, err := pg.NewConfig(testenv.Database(t))
 	require.NoError(t, err)
 	var dials atomic.Int32
 	dial := config.DialFunc

@@ -63,17 +63,20 @@ type Admin struct {
 }
 
 // NewAdmin returns an Admin. An empty schema means "postern".
-func NewAdmin(databaseURL, schema string) (*Admin, error) {
-	conn, err := pg.ParseURL(databaseURL)
+//
+// The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
+// BeforeConnect can give each new connection a short-lived password.
+func NewAdmin[D pg.Database](database D, schema string) (*Admin, error) {
+	conn, err := pg.NewConfig(database)
 	if err != nil {
 		return nil, fmt.Errorf("debezium: %w", err)
 	}
 	// Making a slot waits for open transactions. Callers' contexts set the real limit.
-	db, err := bounded.Open(databaseURL, schema, time.Hour)
+	db, err := bounded.Open(database, schema, time.Hour)
 	if err != nil {
 		return nil, fmt.Errorf("debezium: %w", err)
 	}
-	return &Admin{db: db, conn: conn}, nil
+	return &Admin{db: db, conn: conn.ConnConfig}, nil
 }
 
 // Close closes the connections.

@@ -39,13 +39,16 @@ type Transport struct {
 
 // NewTransport returns a Transport for the outbox in the given database. It does not
 // connect, and will use two connections at most.
-func NewTransport(databaseURL string, cfg TransportConfig) (*Transport, error) {
-	conn, urlErr := pg.ParseURL(databaseURL)
+//
+// The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
+// BeforeConnect can give each new connection a short-lived password.
+func NewTransport[D pg.Database](database D, cfg TransportConfig) (*Transport, error) {
+	conn, connErr := pg.NewConfig(database)
 	schema, err := pg.ParseSchema(cfg.Schema)
 	if cfg.Kafka.SaramaPartitioning {
 		err = errors.New("Kafka.SaramaPartitioning is set, but Debezium hashes keys as the Java client does")
 	}
-	if err := cmp.Or(urlErr, err); err != nil {
+	if err := cmp.Or(connErr, err); err != nil {
 		return nil, fmt.Errorf("debezium: Config: %w", err)
 	}
 	producer, err := kafka.NewTransport(cfg.Kafka)

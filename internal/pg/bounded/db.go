@@ -24,7 +24,7 @@ type DB struct {
 }
 
 // Open checks its arguments. The timeout bounds each transaction.
-func Open(databaseURL, schema string, timeout time.Duration) (*DB, error) {
+func Open[D pg.Database](database D, schema string, timeout time.Duration) (*DB, error) {
 	if timeout < time.Millisecond {
 		return nil, fmt.Errorf("Timeout is %s; it must be at least 1ms", timeout)
 	}
@@ -32,18 +32,11 @@ func Open(databaseURL, schema string, timeout time.Duration) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := pg.ParseURL(databaseURL)
+	conn, err := pg.NewConfig(database)
 	if err != nil {
 		return nil, err
 	}
-	config, err := pgxpool.ParseConfig("pool_max_conns=4")
-	if err != nil {
-		return nil, err
-	}
-	// Each statement is planned for its values, and works through any pooler.
-	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
-	config.ConnConfig = conn
-	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	pool, err := conn.PgxPool(4)
 	return &DB{Schema: name, Name: conn.Database, pool: pool, timeout: timeout}, err
 }
 
