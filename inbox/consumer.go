@@ -11,7 +11,6 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txpool"
-	"github.com/postern/postern/internal/redact"
 )
 
 // Handler applies an event in tx, which also records the event's id. A commit
@@ -137,19 +136,6 @@ func (c *Consumer) Handle(ctx context.Context, m Message) (Outcome, error) {
 		}
 		return "", ErrNotRunning
 	}
-}
-
-// Ready returns nil if the consumer is running and nothing that it needs is
-// unavailable. An operator's pause leaves it ready.
-func (c *Consumer) Ready() error {
-	r := c.running()
-	if r == nil {
-		return ErrNotRunning
-	}
-	if err := r.queue.trouble(); err != nil {
-		return fmt.Errorf("postern: inbox %q: %w", c.cfg.Name, redact.Error(err))
-	}
-	return nil
 }
 
 func (c *Consumer) running() *run {

@@ -33,7 +33,9 @@ func (r *run) poll(ctx context.Context) error {
 	var heartbeat time.Time
 	for failing := false; ; {
 		beat := time.Since(heartbeat) >= heartbeatInterval
+		r.pollLoop.begin(1, statementTimeout)
 		err := r.pollOnce(ctx, beat)
+		r.pollLoop.end()
 		switch {
 		case ctx.Err() != nil:
 			return nil

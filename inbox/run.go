@@ -26,10 +26,13 @@ type run struct {
 	// present is the name that the consumer has in the database.
 	present atomic.Pointer[string]
 	renamed wake.Signal
+
+	pollLoop    loop
+	workerLoops []loop
 }
 
 func newRun(c *Consumer) *run {
-	r := &run{Consumer: c, pollNow: wake.New(), renamed: wake.New()}
+	r := &run{Consumer: c, pollNow: wake.New(), renamed: wake.New(), workerLoops: make([]loop, c.cfg.Workers)}
 	r.queue = newQueue(c.cfg, r.pollNow)
 	return r
 }
@@ -46,8 +49,8 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 	var workers sync.WaitGroup
 	// Workers beyond the pool's size would wait behind slow handlers, take that
 	// for an outage, and get the connection that a failure needs to be parked.
-	for range min(r.cfg.Workers, cmp.Or(r.poolSize(), r.cfg.Workers)) {
-		workers.Go(func() { r.work(working, &workers) })
+	for i := range min(r.cfg.Workers, cmp.Or(r.poolSize(), r.cfg.Workers)) {
+		workers.Go(func() { r.work(working, &workers, &r.workerLoops[i]) })
 	}
 	workers.Go(func() { r.underPresentName(ctx, r.retain) })
 	group.Go(func() error { return r.poll(ctx) })
@@ -78,20 +81,22 @@ func (r *run) deliver(ctx context.Context, m Message, ack func()) error {
 	return r.queue.push(t)
 }
 
-func (r *run) work(ctx context.Context, workers *sync.WaitGroup) {
+func (r *run) work(ctx context.Context, workers *sync.WaitGroup, loop *loop) {
 	var batch []*task
 	var probe bool
 	defer func() {
 		// Nothing stops a runtime.Goexit, so a new worker takes this one's place.
 		if len(batch) > 0 {
 			r.queue.finish(batch, probe, r.blame(batch, &handlerError{err: errGoexit}))
-			workers.Go(func() { r.work(ctx, workers) })
+			workers.Go(func() { r.work(ctx, workers, loop) })
 		}
 	}()
 	for {
+		loop.end()
 		if batch, probe = r.queue.take(batch[:0]); len(batch) == 0 {
 			return
 		}
+		loop.begin(len(batch), r.cfg.Timeout)
 		r.queue.finish(batch, probe, r.processStorable(ctx, batch))
 		clear(batch)
 	}

@@ -108,6 +108,9 @@ func (m *Middleware) Ready() error {
 	return m.consumer.Ready()
 }
 
+// Live is [inbox.Consumer.Live].
+func (m *Middleware) Live() error { return m.consumer.Live() }
+
 // Wrap is the message.HandlerMiddleware. It serves one handler: two would each
 // take the other's messages for duplicates, so a second makes Run fail.
 func (m *Middleware) Wrap(handler message.HandlerFunc) message.HandlerFunc {
