@@ -5,19 +5,21 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/postern/postern/internal/failure"
 )
 
 // FailureKind says what should happen after a failure.
-type FailureKind string
+type FailureKind = failure.Kind
 
 // The kinds of failure. Each but KindPlain has a function of its name.
 const (
 	// KindPlain is an error that nobody classified.
-	KindPlain       FailureKind = "error"
-	KindRetryable   FailureKind = "retryable"
-	KindPermanent   FailureKind = "permanent"
-	KindDeferred    FailureKind = "deferred"
-	KindUnavailable FailureKind = "unavailable"
+	KindPlain       FailureKind = failure.Plain
+	KindRetryable   FailureKind = failure.Retryable
+	KindPermanent   FailureKind = failure.Permanent
+	KindDeferred    FailureKind = failure.Deferred
+	KindUnavailable FailureKind = failure.Unavailable
 )
 
 // Failure is an error that says what should happen next. Transports and inbox
@@ -27,8 +29,9 @@ type Failure struct {
 	// Code is a short, stable name for the cause, such as "http_500", stored as
 	// last_error_code. The default is the kind.
 	Code string
-	// Until is when a deferred message is due, or the earliest time at which an
-	// unavailable destination wants to be tried again.
+	// Until is when a deferred message is due: in 5 s if it is zero, and never
+	// sooner than in 100 ms. For an outage it is the earliest time of the next
+	// probe, up to an hour away.
 	Until time.Time
 	// HoldsNothing lets a key's later messages pass one that a transport has
 	// failed permanently. A retry then joins the back of the line.

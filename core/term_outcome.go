@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
@@ -101,13 +102,13 @@ func (t *term) verdict(s setback) outboxdb.Park {
 	}
 	switch {
 	case s.excused:
-		p.Status, p.Attempts, p.Wait = outboxdb.Failed, p.Attempts-1, defaultBackoff[0]
+		p.Status, p.Attempts, p.Wait = outboxdb.Failed, p.Attempts-1, failure.DefaultWait
 	case s.Kind == KindPermanent:
 		p.Aside = s.HoldsNothing
 	case s.Kind == KindDeferred:
 		p.Status, p.Attempts, p.Until = outboxdb.Scheduled, p.Attempts-1, s.Until.UTC()
 		if checkTime("", s.Until) != nil || s.Until.IsZero() {
-			p.Until, p.Wait = time.Time{}, defaultBackoff[0]
+			p.Until, p.Wait = time.Time{}, failure.DefaultWait
 		}
 	default:
 		if wait, again := t.route.Retry.Next(p.Attempts); again {

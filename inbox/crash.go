@@ -122,7 +122,7 @@ func (r *run) guardAgainstCrash(ctx context.Context, batch []*task) (release fun
 		}
 	}
 	if t.suspect = t.suspect && !alone; alone && crashes[0] >= maxCrashes {
-		t.failure = &failure{outcome: Dead, code: "crash", message: fmt.Sprintf("the process exited %d times while handling it", crashes[0])}
+		t.failure = &parking{outcome: Dead, code: "crash", message: fmt.Sprintf("the process exited %d times while handling it", crashes[0])}
 	}
 	return func() {
 		defer unlock()

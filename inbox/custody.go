@@ -65,7 +65,7 @@ func (c *Custody) Keep(ctx context.Context, messages ...Message) error {
 }
 
 func (c *Custody) keep(ctx context.Context, tasks []*task) error {
-	outcomes, failures := make([]Outcome, len(tasks)), make([]*failure, len(tasks))
+	outcomes, failures := make([]Outcome, len(tasks)), make([]*parking, len(tasks))
 	err := c.r.store.inTx(ctx, func(tx *transaction) (err error) {
 		for i, t := range tasks {
 			if failures[i] = held; t.undecodable != nil {

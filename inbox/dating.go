@@ -58,4 +58,4 @@ func (d dating) text() string {
 }
 
 // forgotten is how inbox_set_aside leaves a message.
-var forgotten = &failure{outcome: Dead, code: "forgotten", message: "retention may have deleted the record of this event"}
+var forgotten = &parking{outcome: Dead, code: "forgotten", message: "retention may have deleted the record of this event"}

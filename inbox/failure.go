@@ -2,13 +2,14 @@ package inbox
 
 import (
 	"errors"
+	"math/rand/v2"
 	"strings"
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
-	"github.com/postern/postern/internal/text"
 )
 
 const (
@@ -19,8 +20,8 @@ const (
 // quickRetries are the waits between a message's tries before it is parked.
 var quickRetries = [...]time.Duration{20 * time.Millisecond, 100 * time.Millisecond}
 
-// failure is why a message is parked, and until when.
-type failure struct {
+// parking is why a message is parked, and until when.
+type parking struct {
 	outcome       Outcome
 	due           time.Time
 	code, message string
@@ -28,10 +29,10 @@ type failure struct {
 	committed bool
 }
 
-var held = &failure{outcome: Held}
+var held = &parking{outcome: Held}
 
 // args are the last arguments of inbox_set.
-func (f *failure) args() []any {
+func (f *parking) args() []any {
 	var wait string
 	if !f.due.IsZero() {
 		wait = interval(time.Until(f.due))
@@ -43,8 +44,8 @@ func (f *failure) args() []any {
 	return []any{strings.ToUpper(string(f.outcome)), wait, attempts, f.code, f.message}
 }
 
-func undecodable(err error) *failure {
-	f := &failure{outcome: Dead, code: "undecodable", message: redact.Text(err)}
+func undecodable(err error) *parking {
+	f := &parking{outcome: Dead, code: "undecodable", message: redact.Text(err)}
 	if errors.Is(err, errNoID) {
 		f.code = "no_id"
 	}
@@ -53,19 +54,10 @@ func undecodable(err error) *failure {
 
 // decide returns how a handler's failure parks a message that has failed so many
 // times before.
-func decide(policy core.RetryPolicy, cause core.Failure, attempts int) *failure {
-	f := &failure{outcome: Dead, code: text.Storable(cause.Code, maxNameBytes), message: redact.Text(cause.Err)}
-	switch cause.Kind {
-	case core.KindPermanent:
-	case core.KindDeferred:
-		// A time that has passed must not make the consumer spin.
-		f.outcome, f.due = Scheduled, time.Now().Add(max(time.Until(cause.Until), 100*time.Millisecond))
-	default:
-		if wait, ok := policy.Next(attempts + 1); ok {
-			f.outcome, f.due = Failed, time.Now().Add(wait)
-		}
-	}
-	return f
+func decide(policy core.RetryPolicy, cause core.Failure, attempts int) *parking {
+	now := time.Now()
+	d := failure.Policy(policy).Decide(now, failure.Failure(cause), attempts, rand.Int64N)
+	return &parking{outcome: Outcome(strings.ToLower(string(d.Status))), due: d.Due(now), code: d.Code, message: d.Reason}
 }
 
 // contended reports a deadlock or a serialization failure.

@@ -26,7 +26,7 @@ func (r *run) logger(t *task) *slog.Logger {
 	return r.cfg.Logger.With(attrs...)
 }
 
-func (r *run) logOutcome(t *task, outcome Outcome, f *failure) {
+func (r *run) logOutcome(t *task, outcome Outcome, f *parking) {
 	switch outcome {
 	case Failed:
 		r.logger(t).Warn("inbox message failed and is parked", "attempt", t.attempts+1, "code", f.code, "reason", f.message, "next_attempt_at", f.due)

@@ -120,7 +120,7 @@ func (r *run) applyOne(tx *transaction, t *task, v verdict) (_ Outcome, err erro
 	}
 }
 
-func (r *run) park(tx *transaction, t *task, f *failure) (Outcome, error) {
+func (r *run) park(tx *transaction, t *task, f *parking) (Outcome, error) {
 	v, err := r.store.park(tx, t, f)
 	if t.forgotten = v == verdictForgotten; t.forgotten {
 		return Dead, err
@@ -250,7 +250,7 @@ func (r *run) record(ctx context.Context, t *task) error {
 }
 
 // settle announces a committed outcome.
-func (r *run) settle(ctx context.Context, t *task, outcome Outcome, f *failure) {
+func (r *run) settle(ctx context.Context, t *task, outcome Outcome, f *parking) {
 	t.done = true
 	if t.forgotten && outcome == Dead {
 		f = forgotten

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/keyed"
-	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/wake"
 )
 
@@ -19,9 +19,7 @@ const (
 	// smallBatch is where a transaction's own cost outweighs what a failure wastes.
 	smallBatch = 32
 	// lookAhead is how many batches' worth of messages are searched for one tenant's.
-	lookAhead  = 8
-	firstProbe = 100 * time.Millisecond
-	maxProbe   = 5 * time.Second
+	lookAhead = 8
 )
 
 var errStarting = errors.New("the database has not answered yet")
@@ -47,9 +45,7 @@ type queue struct {
 
 	stopped, paused bool
 	databaseErr     error
-	outage          error
-	probeAt         time.Time
-	probes          int
+	outage          failure.Outage
 }
 
 func newQueue(cfg Config, pollNow wake.Signal) *queue {
@@ -132,21 +128,22 @@ func (q *queue) take(batch []*task) (_ []*task, probe bool) {
 		if len(batch) == 0 {
 			continue
 		}
-		if q.outage != nil {
-			q.scheduleProbe(time.Time{})
+		if q.outage.On() {
+			q.outage.Probe(time.Now())
+			q.wakeForProbe()
 		} else if q.lines.Len() > 0 {
 			q.work.Signal()
 		}
-		return batch, q.outage != nil
+		return batch, q.outage.On()
 	}
 	return nil, false
 }
 
 func (q *queue) next() []*keyed.Item[*task] {
 	switch {
-	case q.paused, q.outage != nil && time.Now().Before(q.probeAt):
+	case q.paused, q.outage.On() && time.Now().Before(q.outage.ProbeAt()):
 		return nil
-	case q.outage != nil:
+	case q.outage.On():
 		// The key least tried, in case one message is what reports the outage.
 		if it := q.lines.TakeLeast(func(it *keyed.Item[*task]) int { return it.Value.outages }); it != nil {
 			return append(q.items[:0], it)
@@ -210,7 +207,7 @@ func (q *queue) finish(batch []*task, probe bool, r report) {
 				t.failure = nil // The outage may have been the cause.
 			}
 		}
-		r.wait = max(backoff(batch[0].outages-1), time.Until(r.until))
+		r.wait = failure.ProbeWait(time.Now(), batch[0].outages-1, r.until)
 		q.beginOutage(r.outage, r.until)
 	} else if probe {
 		q.endOutage()
@@ -266,26 +263,18 @@ func (q *queue) remove(t *task) {
 	}
 }
 
-func backoff(failures int) time.Duration { return min(firstProbe<<min(failures, 8), maxProbe) }
-
 func (q *queue) beginOutage(cause error, until time.Time) {
-	first := q.outage == nil
-	q.outage = errors.New(redact.Text(cause))
-	if first {
-		q.log.Warn("inbox pauses: something that it needs is unavailable", "reason", q.outage)
-		q.probes = 0
+	before := q.outage.ProbeAt()
+	if q.outage.Fail(time.Now(), failure.Failure{Code: string(failure.Unavailable), Until: until, Err: cause}) {
+		q.log.Warn("inbox pauses: something that it needs is unavailable", "reason", q.outage.Reason())
 	}
-	if first || until.After(q.probeAt) {
-		q.scheduleProbe(until)
+	if q.outage.ProbeAt().After(before) {
+		q.wakeForProbe()
 	}
 }
 
-// scheduleProbe does not wait for the last probe, which may hang on a dead connection.
-func (q *queue) scheduleProbe(notBefore time.Time) {
-	wait := max(backoff(q.probes), time.Until(notBefore))
-	q.probes++
-	q.probeAt = time.Now().Add(wait)
-	time.AfterFunc(wait, func() {
+func (q *queue) wakeForProbe() {
+	time.AfterFunc(time.Until(q.outage.ProbeAt()), func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.work.Signal()
@@ -293,8 +282,8 @@ func (q *queue) scheduleProbe(notBefore time.Time) {
 }
 
 func (q *queue) endOutage() {
-	if q.outage != nil {
-		q.outage = nil
+	if q.outage.On() {
+		q.outage = failure.Outage{}
 		q.log.Info("inbox resumes")
 		q.work.Broadcast()
 	}
@@ -317,7 +306,10 @@ func (q *queue) trouble() error {
 	if q.stopped {
 		return ErrNotRunning
 	}
-	return cmp.Or(q.databaseErr, q.outage)
+	if q.databaseErr == nil && q.outage.On() {
+		return errors.New(q.outage.Reason())
+	}
+	return q.databaseErr
 }
 
 func (q *queue) stop() {

@@ -11,7 +11,7 @@ import (
 func (r *run) retry(ctx context.Context, t *task) error {
 	var (
 		outcome Outcome
-		why     *failure
+		why     *parking
 		next    int64
 	)
 	// resume sets an idle limit that leaves time for the handler.

@@ -142,7 +142,7 @@ func (s *store) admitting(batch []*task) (*txpool.Query, func(*transaction) erro
 	}
 }
 
-func (s *store) park(tx *transaction, t *task, f *failure) (v verdict, err error) {
+func (s *store) park(tx *transaction, t *task, f *parking) (v verdict, err error) {
 	sealed, err := t.seal()
 	if err != nil {
 		return "", err
@@ -190,7 +190,7 @@ func (s *store) resume(tx *transaction, id int64) (v verdict, next int64, err er
 }
 
 // repark records a parked message's failure, unless it is parked no longer.
-func (s *store) repark(tx *transaction, id int64, f *failure) (v verdict, err error) {
+func (s *store) repark(tx *transaction, id int64, f *parking) (v verdict, err error) {
 	err = tx.queryRow(s.schema.SQL(`SELECT CASE WHEN @schema@.inbox_set($1::bigint, $2::text, nullif($3::text, '')::interval,
 		$4::integer, $5::text, $6::text) THEN 'parked' ELSE 'gone' END`), append([]any{id}, f.args()...)...).Scan((*string)(&v))
 	return v, err

@@ -48,7 +48,7 @@ type task struct {
 	tries    int // failures in memory
 	outages  int
 	lost     int      // connections lost under its handler
-	failure  *failure // decided on, and yet to be recorded
+	failure  *parking // decided on, and yet to be recorded
 	maxBatch int      // set when a batch is split
 
 	suspect   bool // it was being handled when a process died
