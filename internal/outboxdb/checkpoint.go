@@ -39,10 +39,8 @@ func (db *DB) Load(ctx context.Context, route string, timeout time.Duration) (St
 	var firsts, lasts []int64
 	var blocked, freed [][]byte
 	var anchorAt int64 // a number, because the server's DateStyle shapes a time's text
-	err := db.loads.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return query(ctx, conn, into(&s.Head.N, &s.Head.Token, &s.Holder, &s.High, &s.LastLine,
-			&s.Anchor.Position, &anchorAt, &firsts, &lasts, &blocked, &freed), db.schema.SQL(loadSQL), route)
-	})
+	err := db.call(ctx, db.loads, timeout, into(&s.Head.N, &s.Head.Token, &s.Holder, &s.High, &s.LastLine,
+		&s.Anchor.Position, &anchorAt, &firsts, &lasts, &blocked, &freed), loadSQL, route)
 	if err != nil {
 		return State{}, err
 	}
@@ -126,7 +124,7 @@ func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 		if err != nil {
 			return err
 		}
-		return query(ctx, conn, into(&r.ThinFrom, &freed, &r.More, &r.Contended), db.schema.SQL(appendSQL),
+		return db.query(ctx, conn, into(&r.ThinFrom, &freed, &r.More, &r.Contended), appendSQL,
 			c.Route, c.Previous.N, c.Previous.Token, r.Head.Token, c.Instance, c.Lease, c.High, c.LastLine,
 			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,
 			string(parks), c.Delivered, c.Late, c.Obey, c.Busy, c.ThinFrom)

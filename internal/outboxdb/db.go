@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -23,9 +24,10 @@ const (
 // DB is one relay's connections. Leases have their own, so that they never wait
 // for a payload.
 type DB struct {
-	schema                     pg.Schema
-	control, pages, loads      *pg.Pool
-	readSQL, bulkSQL, fetchSQL string
+	schema                pg.Schema
+	control, pages, loads *pg.Pool
+	// statements maps each statement to its text with the schema's name.
+	statements sync.Map
 }
 
 // Open returns a DB, which connects when first used.
@@ -43,7 +45,6 @@ func Open(config *pg.Config, schema pg.Schema) *DB {
 	return &DB{
 		schema:  schema,
 		control: pg.NewPool(config, 2), pages: pg.NewPool(config, 1), loads: pg.NewPool(config, 2),
-		readSQL: schema.SQL(pageSQL + readSQL), bulkSQL: schema.SQL(pageSQL + bulkSQL), fetchSQL: schema.SQL(fetchSQL),
 	}
 }
 

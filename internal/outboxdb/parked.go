@@ -40,22 +40,20 @@ const parkedSQL = `SELECT position, coalesce(partition_key, ''), coalesce(line, 
 // Due returns up to limit rows that are due and not busy, oldest first, and then
 // the next to fall due, if there is one. Only that one has a Wait, of a minute at most.
 func (db *DB) Due(ctx context.Context, route string, busy []int64, limit int) ([]Parked, error) {
-	return db.parked(ctx, `@schema@.outbox_due($1::text, $2::bigint[], $3::integer) p`, route, busy, limit)
+	return db.parked(ctx, parkedSQL+`@schema@.outbox_due($1::text, $2::bigint[], $3::integer) p`, route, busy, limit)
 }
 
 // Lines returns the first limit rows of each key's line, in order.
 func (db *DB) Lines(ctx context.Context, route string, keys []string, limit int) ([]Parked, error) {
-	return db.parked(ctx, `@schema@.outbox_lines($1::text, $2::text[], $3::integer) p`, route, keys, limit)
+	return db.parked(ctx, parkedSQL+`@schema@.outbox_lines($1::text, $2::text[], $3::integer) p`, route, keys, limit)
 }
 
-func (db *DB) parked(ctx context.Context, from string, args ...any) (parked []Parked, err error) {
-	err = db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return query(ctx, conn, func(row pgx.CollectableRow) error {
-			var p Parked
-			err := row.Scan(&p.Position, &p.Key, &p.Line, &p.Attempts, &p.Size, (*int64)(&p.Wait), &p.Newest)
-			parked = append(parked, p)
-			return err
-		}, db.schema.SQL(parkedSQL+from), args...)
-	})
+func (db *DB) parked(ctx context.Context, sql string, args ...any) (parked []Parked, err error) {
+	err = db.call(ctx, db.control, callTimeout, func(row pgx.CollectableRow) error {
+		var p Parked
+		err := row.Scan(&p.Position, &p.Key, &p.Line, &p.Attempts, &p.Size, (*int64)(&p.Wait), &p.Newest)
+		parked = append(parked, p)
+		return err
+	}, sql, args...)
 	return parked, err
 }

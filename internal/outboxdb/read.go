@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/postern/postern/internal/cursor"
@@ -55,15 +54,15 @@ func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page curso
 	for i, a := range pass.Anchors {
 		anchors[i], times[i] = a.Position, a.CreatedAt
 	}
-	sql, limit := db.readSQL, PageRows
+	sql, limit := pageSQL+readSQL, PageRows
 	if pass.Bulk {
-		sql, limit = db.bulkSQL, BulkRows
+		sql, limit = pageSQL+bulkSQL, BulkRows
 	}
 	timeout := callTimeout + time.Duration(len(firsts)+limit)*rowTimeout
 	err = db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
 		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times, pass.Bulk}
-		return replicated(conn, stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
+		return replicated(conn, db.stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
 			if present := values[len(values)-1]; present != nil {
 				newest = Anchor{bigint(values[colPosition]), timestamp(values[colCreatedAt])}
 				page, err = decodePage(conn.TypeMap(), string(values[colID]), present, limit)
@@ -84,7 +83,7 @@ func (db *DB) Fetch(ctx context.Context, positions []int64, size int, anchor Anc
 	return db.loads.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
 		args := []any{math.MaxInt32, positions, anchor.Position, anchor.CreatedAt}
-		return stream(ctx, conn, db.fetchSQL, args, pageFormats[:columnCount], func(values [][]byte) error {
+		return db.stream(ctx, conn, fetchSQL, args, pageFormats[:columnCount], func(values [][]byte) error {
 			row.decode(values)
 			visit(&row)
 			return nil
@@ -96,9 +95,7 @@ func (db *DB) Fetch(ctx context.Context, positions []int64, size int, anchor Anc
 func (db *DB) Suspects(ctx context.Context) ([]uint64, error) {
 	var text string
 	var short []int64
-	err := db.pages.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, db.schema.SQL(`SELECT * FROM @schema@.outbox_suspects()`)).Scan(&text, &short)
-	})
+	err := db.call(ctx, db.pages, callTimeout, into(&text, &short), `SELECT * FROM @schema@.outbox_suspects()`)
 	if err != nil {
 		return nil, err
 	}
@@ -114,35 +111,6 @@ func (db *DB) Suspects(ctx context.Context) ([]uint64, error) {
 // widen returns the full transaction id nearest to near that ends in these 32 bits.
 func widen(xid uint32, near uint64) uint64 {
 	return near + uint64(int64(int32(xid-uint32(near))))
-}
-
-// stream runs an unprepared query for binary values, which pgx's own call for
-// one cannot ask for.
-func stream(ctx context.Context, conn *pgx.Conn, sql string, args []any, formats []int16, visit func([][]byte) error) error {
-	var query pgx.ExtendedQueryBuilder
-	if err := query.Build(conn.TypeMap(), nil, args); err != nil {
-		return err
-	}
-	var batch pgconn.Batch
-	if must, err := mustIsolate(ctx, conn); err != nil {
-		return err
-	} else if must {
-		batch.ExecParams(isolateSQL, nil, nil, nil, nil)
-	}
-	batch.ExecParams(sql, query.ParamValues, nil, query.ParamFormats, formats)
-	results := conn.PgConn().ExecBatch(ctx, &batch)
-	var failed error
-	for results.NextResult() {
-		result := results.ResultReader()
-		for failed == nil && result.NextRow() {
-			failed = visit(result.Values())
-		}
-		_, _ = result.Close() // results keeps the error.
-	}
-	if err := results.Close(); err != nil {
-		return err
-	}
-	return failed
 }
 
 func decodePage(types *pgtype.Map, snapshot string, present []byte, limit int) (cursor.Page, error) {

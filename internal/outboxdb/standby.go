@@ -43,9 +43,7 @@ func (db *DB) explainTimeout(ctx context.Context, err error) error {
 	}
 	var standbys string
 	// If the server does not answer this either, the timeout says all that is known.
-	_ = db.control.Do(ctx, time.Second, func(ctx context.Context, conn *pgx.Conn) error {
-		return query(ctx, conn, into(&standbys), `SELECT current_setting('synchronous_standby_names')`)
-	})
+	_ = db.call(ctx, db.control, time.Second, into(&standbys), `SELECT current_setting('synchronous_standby_names')`)
 	if standbys == "" {
 		return err
 	}

@@ -21,19 +21,15 @@ FROM @schema@.relay_survey($1::text, $2::text[], $3::interval)`
 
 // Survey marks an instance as alive for a lifetime, and returns the routes by name.
 func (db *DB) Survey(ctx context.Context, instance string, serves []string, lifetime time.Duration) (routes []Route, err error) {
-	err = db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return query(ctx, conn, func(row pgx.CollectableRow) error {
-			route, err := pgx.RowToStructByPos[Route](row)
-			routes = append(routes, route)
-			return err
-		}, db.schema.SQL(surveySQL), instance, serves, lifetime)
-	})
+	err = db.call(ctx, db.control, callTimeout, func(row pgx.CollectableRow) error {
+		route, err := pgx.RowToStructByPos[Route](row)
+		routes = append(routes, route)
+		return err
+	}, surveySQL, instance, serves, lifetime)
 	return routes, db.schema.Explain(db.explainTimeout(ctx, err))
 }
 
 // Leave tells the other instances that this one will take no more routes.
 func (db *DB) Leave(ctx context.Context, instance string) error {
-	return db.control.Do(ctx, time.Second, func(ctx context.Context, conn *pgx.Conn) error {
-		return query(ctx, conn, into(), db.schema.SQL(`DELETE FROM @schema@.relay_instance WHERE id = $1::text`), instance)
-	})
+	return db.call(ctx, db.control, time.Second, into(), `DELETE FROM @schema@.relay_instance WHERE id = $1::text`, instance)
 }
