@@ -23,15 +23,18 @@ const (
 	// InlineBytes is the largest body that a page carries.
 	InlineBytes = 4 << 10
 
-	// The last column is null except in the header, where it lists the positions.
-	pageSQL = `SELECT ` + columns + `, CASE WHEN route IS NULL THEN payload END FROM `
-	readSQL = `@schema@.outbox_read(
-		$2::text[], $3::bigint[], $4::bigint[], $5::bigint, $6::integer, $7::bigint[], $8::timestamptz[], $9::boolean)`
-	// Both halves share the statement's snapshot. It is planned for each call, so
-	// it needs none of the function's settings.
-	bulkSQL = `(SELECT * FROM ` + readSQL + ` UNION ALL SELECT * FROM (
-		SELECT * FROM @schema@.outbox WHERE position > $5::bigint ORDER BY position LIMIT $6::integer
-	) page WHERE route = ANY ($2::text[])) outbox`
+	// A page is joined to its rows, so it comes back even if there are none. Its
+	// values are in the last column, and only once.
+	pageSQL = `SELECT o.*, CASE WHEN coalesce(o.ordinality, 1) = 1 THEN ROW(p.snapshot, p.newest, p.newest_at, p.late || p.fresh) END AS page
+		FROM @schema@.outbox_page($3::bigint[], $4::bigint[], $5::bigint, $6::integer, $7::bigint[], $8::timestamptz[]) p LEFT JOIN `
+	readSQL = `SELECT ` + columns + `, page FROM (` + pageSQL + `@schema@.outbox_page_rows($2::text[], p.late, p.fresh) WITH ORDINALITY o ON true) o`
+	// bulkSQL selects the fresh rows itself, which spares a large page the copy that a
+	// function makes of its result. It is planned for each call, so it needs none of
+	// the function's settings.
+	bulkSQL = `SELECT ` + columns + `, page FROM (` + pageSQL + `@schema@.outbox_page_rows($2::text[], p.late, NULL) WITH ORDINALITY o ON true
+		UNION ALL SELECT *, NULL, NULL FROM (
+			SELECT * FROM @schema@.outbox WHERE position > $5::bigint ORDER BY position LIMIT $6::integer
+		) fresh WHERE route = ANY ($2::text[])) o`
 	fetchSQL = `SELECT ` + columns + ` FROM @schema@.outbox_fetch($2::bigint[], $3::bigint, $4::timestamptz)`
 )
 
@@ -54,22 +57,24 @@ func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page curso
 	for i, a := range pass.Anchors {
 		anchors[i], times[i] = a.Position, a.CreatedAt
 	}
-	sql, limit := pageSQL+readSQL, PageRows
+	sql, limit := readSQL, PageRows
 	if pass.Bulk {
-		sql, limit = pageSQL+bulkSQL, BulkRows
+		sql, limit = bulkSQL, BulkRows
 	}
 	timeout := callTimeout + time.Duration(len(firsts)+limit)*rowTimeout
 	err = db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
-		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times, pass.Bulk}
+		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times}
 		return replicated(conn, db.stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
-			if present := values[len(values)-1]; present != nil {
-				newest = Anchor{bigint(values[colPosition]), timestamp(values[colCreatedAt])}
-				page, err = decodePage(conn.TypeMap(), string(values[colID]), present, limit)
-				return err
+			if found := values[columnCount]; found != nil {
+				if page, newest, err = decodePage(conn.TypeMap(), found, limit); err != nil {
+					return err
+				}
 			}
-			row.decode(values[:len(values)-1])
-			visit(&row)
+			if values[colPosition] != nil {
+				row.decode(values[:columnCount])
+				visit(&row)
+			}
 			return nil
 		}))
 	})
@@ -113,13 +118,16 @@ func widen(xid uint32, near uint64) uint64 {
 	return near + uint64(int64(int32(xid-uint32(near))))
 }
 
-func decodePage(types *pgtype.Map, snapshot string, present []byte, limit int) (cursor.Page, error) {
-	page := cursor.Page{Through: cursor.End}
+func decodePage(types *pgtype.Map, record []byte, limit int) (page cursor.Page, newest Anchor, err error) {
+	var snapshot string
+	var position pgtype.Int8
+	var createdAt pgtype.Timestamptz
 	var positions []int64
-	err := types.Scan(pgtype.Int8ArrayOID, pgx.BinaryFormatCode, present, &positions)
+	err = types.Scan(pgtype.RecordOID, pgx.BinaryFormatCode, record, pgtype.CompositeFields{&snapshot, &position, &createdAt, &positions})
 	if err != nil {
-		return page, err
+		return page, newest, err
 	}
+	page.Through, newest = cursor.End, Anchor{position.Int64, createdAt.Time.UTC()}
 	for _, p := range positions {
 		page.Present = cursor.Extend(page.Present, p)
 	}
@@ -127,7 +135,7 @@ func decodePage(types *pgtype.Map, snapshot string, present []byte, limit int) (
 		page.Through = positions[limit-1]
 	}
 	page.Snapshot, err = parseSnapshot(snapshot)
-	return page, err
+	return page, newest, err
 }
 
 // parseSnapshot reads xmin:xmax:xip,xip,...
