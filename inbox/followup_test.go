@@ -22,8 +22,10 @@ import (
 	"github.com/postern/postern/core/coretest"
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/internal/testsupport/opstest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/ops"
 )
 
 const (
@@ -354,4 +356,27 @@ func TestRemadeFollowUpIsARepeatEvenToAnInboxThatDeletedItsRow(t *testing.T) {
 	}
 	assert.ElementsMatch(t, []string{"go", "sql"}, bank.Effects())
 	assert.Equal(t, 2, db.Count(`postern.outbox WHERE causation_id = $1`, string(m.Body)))
+}
+
+// A forgotten event can be retried at any time, so its seed cannot go with its row.
+func TestASeedOutlastsItsEvent(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	charges := charging(writerTo(t, core.Route{Name: "payments"}))
+	r.Inbox.Exec(`INSERT INTO postern.inbox_consumer VALUES ('old', now())`)
+	c, _ := r.Inbox.Start(byHand, charges)
+	before, after := sent("a"), sent("b")
+	require.Equal(t, inbox.Processed, handle(t, c, before))
+	_, err := r.Client.RenameConsumer(t.Context(), "old", "test", opstest.Audit, opstest.Yes)
+	require.NoError(t, err)
+	require.Equal(t, inbox.Processed, handle(t, c, after))
+	assert.Equal(t, 1, r.Inbox.Count(`postern.inbox_seed`), "only the operator's command adds one")
+	charged := r.Inbox.Strings(sentSQL)
+
+	expire(t, r)
+	require.Equal(t, inbox.Dead, handle(t, c, before))
+	_, err = r.Client.Retry(t.Context(), inboxChange(ops.Filter{ErrorCode: "forgotten"}))
+	require.NoError(t, err)
+	r.Inbox.WaitCount(1, `postern.inbox_event WHERE status = 'PROCESSED'`)
+	assert.Equal(t, charged, r.Inbox.Strings(sentSQL))
 }
