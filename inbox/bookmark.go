@@ -23,7 +23,7 @@ type Bookmark struct {
 // initial ones for partitions that have none under their TopicID, so that
 // instances that start together agree on where.
 func (c *Custody) Bookmarks(ctx context.Context, subscription, topic string, initial ...Bookmark) (marks []Bookmark, err error) {
-	err = c.persist(ctx, "read its bookmarks", func(tx *transaction) error {
+	err = c.r.persist(ctx, "read its bookmarks", func(tx *transaction) error {
 		if err := c.putBookmarks(tx, subscription, initial, "false"); err != nil {
 			return err
 		}
@@ -44,7 +44,7 @@ func (c *Custody) Bookmarks(ctx context.Context, subscription, topic string, ini
 // Advance moves a subscription's bookmarks forward. It moves none back, since a
 // partition's former owner may write late.
 func (c *Custody) Advance(ctx context.Context, subscription string, marks ...Bookmark) error {
-	return c.persist(ctx, "store its bookmarks", func(tx *transaction) error {
+	return c.r.persist(ctx, "store its bookmarks", func(tx *transaction) error {
 		return c.putBookmarks(tx, subscription, marks, "b.next_offset < excluded.next_offset")
 	})
 }
@@ -52,7 +52,7 @@ func (c *Custody) Advance(ctx context.Context, subscription string, marks ...Boo
 // Rewind moves a subscription's bookmarks back, after their partitions have become
 // shorter.
 func (c *Custody) Rewind(ctx context.Context, subscription string, marks ...Bookmark) error {
-	return c.persist(ctx, "store its bookmarks", func(tx *transaction) error {
+	return c.r.persist(ctx, "store its bookmarks", func(tx *transaction) error {
 		return c.putBookmarks(tx, subscription, marks, "b.next_offset > excluded.next_offset")
 	})
 }

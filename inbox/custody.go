@@ -3,17 +3,10 @@ package inbox
 import (
 	"context"
 	"slices"
-	"time"
-
-	"github.com/postern/postern/internal/redact"
 )
 
-const (
-	// keepBatch is the most messages that Keep stores in one transaction.
-	keepBatch = 50
-	// maxCustodyWait is the longest pause between two tries of a step.
-	maxCustodyWait = 2 * time.Second
-)
+// keepBatch is the most messages that Keep stores in one transaction.
+const keepBatch = 50
 
 // Custody is a [Source]'s way to its consumer's database, for what a broker
 // cannot be trusted to keep. Each method waits through an outage, and returns an
@@ -36,7 +29,7 @@ func (r *run) withCustody(ctx context.Context) context.Context {
 // Await returns once the database takes writes. Call it before you take messages
 // that the broker would count as failed if they came back.
 func (c *Custody) Await(ctx context.Context) error {
-	return c.persist(ctx, "begin to read", func(tx *transaction) error {
+	return c.r.persist(ctx, "begin to read", func(tx *transaction) error {
 		return tx.exec(c.r.store.schema.SQL(`UPDATE @schema@.inbox_consumer SET seen_at = now() WHERE consumer = $1::text`), c.r.cfg.Name)
 	})
 }
@@ -56,7 +49,7 @@ func (c *Custody) Keep(ctx context.Context, messages ...Message) error {
 		}
 		// One by one, each holds a single key, and so cannot deadlock.
 		for i := range tasks {
-			if err := c.retry(ctx, "store a message", func() error { return c.keep(ctx, tasks[i:i+1]) }); err != nil {
+			if err := c.r.keepTrying(ctx, "store a message", func() error { return c.keep(ctx, tasks[i:i+1]) }); err != nil {
 				return err
 			}
 		}
@@ -85,28 +78,4 @@ func (c *Custody) keep(ctx context.Context, tasks []*task) error {
 	}
 	c.r.pollNow.Send()
 	return nil
-}
-
-// persist runs a transaction until it commits.
-func (c *Custody) persist(ctx context.Context, action string, fn func(*transaction) error) error {
-	return c.retry(ctx, action, func() error { return c.r.store.inTx(ctx, fn) })
-}
-
-func (c *Custody) retry(ctx context.Context, action string, try func() error) error {
-	var warned time.Time
-	for wait := 50 * time.Millisecond; ; wait = min(2*wait, maxCustodyWait) {
-		err := try()
-		if err == nil {
-			return nil
-		}
-		if ctx.Err() == nil && time.Since(warned) > time.Minute {
-			warned = time.Now()
-			c.r.cfg.Logger.Warn("inbox source waits for the database", "action", action, "reason", redact.Text(err))
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(wait):
-		}
-	}
 }

@@ -177,7 +177,13 @@ func isEnding(err error) bool {
 // writes can have committed, it has failed like any other. Otherwise a retry could
 // repeat them, so the message is DEAD, and blameEnding returns true.
 func (r *run) blameEnding(ctx context.Context, batch []*task, failed *handlerError) (dead bool) {
-	committed := r.store.committed(ctx, failed.xid)
+	committed, err := r.committed(ctx, failed.xid)
+	if err != nil {
+		for _, t := range batch {
+			r.logger(t).Error("inbox stops before it can tell whether a handler committed this message's record; check that it took effect")
+		}
+		return true
+	}
 	if committed {
 		failed.ending = txguard.ErrEscaped
 	}
@@ -189,18 +195,18 @@ func (r *run) blameEnding(ctx context.Context, batch []*task, failed *handlerErr
 	if len(batch) == 1 {
 		culprit = 0
 	}
-	suspects := batch[max(culprit, 0):]
+	affected := batch[max(culprit, 0):]
 	switch {
 	case committed: // With the record of messages that had yet to run.
 	case errors.Is(failed.ending, txguard.ErrEscaped) && culprit >= 0:
-		suspects = suspects[:1]
+		affected = affected[:1]
 	default:
 		if failed.lost = false; core.Classify(failed.err).Kind == core.KindPlain {
 			failed.err = &core.Failure{Kind: core.KindRetryable, Code: codeEnded, Err: reason}
 		}
 		return false
 	}
-	for _, t := range suspects {
+	for _, t := range affected {
 		if t.admitted {
 			t.maxBatch = 1
 			t.failure = &parking{outcome: Dead, code: codeEnded, message: redact.Text(reason), committed: committed}
@@ -210,16 +216,22 @@ func (r *run) blameEnding(ctx context.Context, batch []*task, failed *handlerErr
 	return true
 }
 
-// committed reports whether a transaction committed. If the database cannot say,
-// it did not: that takes a handler that runs CLOSE ALL first.
-func (s *store) committed(ctx context.Context, xid string) (committed bool) {
+// committed waits until the database says whether a transaction committed.
+func (r *run) committed(ctx context.Context, xid string) (committed bool, err error) {
 	if xid == "" { // Its guard was never opened.
-		return false
+		return false, nil
 	}
-	_ = s.inTx(ctx, func(tx *transaction) error {
-		return tx.queryRow(`SELECT pg_xact_status($1::text::xid8) = 'committed'`, xid).Scan(&committed)
+	var status string
+	err = r.persist(ctx, "learn whether a handler committed", func(tx *transaction) error {
+		// A failover can lose the id, and with it the transaction.
+		err := tx.queryRow(`SELECT CASE WHEN $1::text::xid8 >= pg_current_xact_id() THEN 'aborted'
+			ELSE coalesce(pg_xact_status($1::text::xid8), 'committed') END`, xid).Scan(&status)
+		if status == "in progress" {
+			return errors.New("the handler's transaction has not ended")
+		}
+		return err
 	})
-	return committed
+	return status == "committed", err
 }
 
 // reopen takes back the record that a handler committed, so that the message can

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
@@ -153,6 +156,50 @@ func TestAHandlerCannotHalfSucceed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, inboxtest.New(t))
+		})
+	}
+}
+
+// The handler's commit records its whole batch as processed, run or not.
+func TestAHandlersCommitIsNoticedThroughTrouble(t *testing.T) {
+	t.Parallel()
+	for _, trouble := range []string{"outage", "lost partition"} {
+		t.Run(trouble, func(t *testing.T) {
+			t.Parallel()
+			db := inboxtest.New(t)
+			var refusals atomic.Int32
+			config, err := pgxpool.ParseConfig(db.URL)
+			require.NoError(t, err)
+			config.PrepareConn = func(context.Context, *pgx.Conn) (bool, error) {
+				if refusals.Add(-1) >= 0 {
+					return true, errors.New("the network is down")
+				}
+				return true, nil
+			}
+			pool, err := pgxpool.NewWithConfig(t.Context(), config)
+			require.NoError(t, err)
+			t.Cleanup(pool.Close)
+
+			claim, lose := context.WithCancel(t.Context())
+			defer lose()
+			batch := listOf(message("before", "a"), message("commits", "b"), message("after", "c"))
+			resume := pause(db)
+			inboxtest.Start(t, inbox.Pgx(pool), inbox.Config{BatchSize: 10, Workers: 1}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+				if e.ID == "commits" {
+					_, _ = tx.Exec(ctx, "CLOSE ALL; COMMIT")
+					if trouble == "outage" {
+						refusals.Store(4)
+					} else {
+						lose()
+					}
+				}
+				return apply(ctx, tx, e)
+			}, inbox.SourceFunc(func(_ context.Context, deliver inbox.Deliver) error { return batch.Consume(claim, deliver) }))
+			batch.waitDelivered(t)
+			resume()
+			db.WaitStatus("after", "DEAD")
+			db.WaitStatus("commits", "DEAD")
+			assert.Equal(t, []string{"before"}, db.Effects())
 		})
 	}
 }

@@ -30,7 +30,7 @@ type Loss struct {
 // Reporting the same offsets again while they are stored changes nothing.
 func (c *Custody) ReportLoss(ctx context.Context, l Loss) error {
 	system, topic, cause := text.Storable(l.System, maxNameBytes), text.Storable(l.Topic, maxNameBytes), text.Storable(l.Cause, maxNameBytes)
-	err := c.persist(ctx, "store a loss", func(tx *transaction) error {
+	err := c.r.persist(ctx, "store a loss", func(tx *transaction) error {
 		return tx.exec(c.r.store.schema.SQL(`
 			INSERT INTO @schema@.inbox_loss (consumer, broker, topic, broker_partition, first_offset, last_offset, cause, sent_since, sent_until)
 			SELECT $1::text, $2::text, $3::text, $4::integer, $5::bigint, $6::bigint, $7::text, $8::text::timestamptz, coalesce($9::text::timestamptz, now())

@@ -118,7 +118,7 @@ func (q *queue) take(batch []*task) (_ []*task, probe bool) {
 			continue
 		}
 		for _, it := range items {
-			if t := it.Value; t.claim.Err() == nil {
+			if t := it.Value; t.claim.Err() == nil || t.mustPark() {
 				batch = append(batch, t)
 			} else {
 				q.remove(t)
@@ -203,7 +203,7 @@ func (q *queue) finish(batch []*task, probe bool, r report) {
 		for _, t := range batch {
 			t.outages++
 			t.tries, t.lost = 0, 0
-			if t.failure != nil && t.failure.code != codeEnded {
+			if !t.mustPark() {
 				t.failure = nil // The outage may have been the cause.
 			}
 		}

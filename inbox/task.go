@@ -73,6 +73,10 @@ func (r *run) newTask(claim context.Context, m Message) *task {
 	return t
 }
 
+// mustPark says that a handler has ended the message's transaction. Delivered
+// again, it would pass for a duplicate or repeat some of its writes.
+func (t *task) mustPark() bool { return t.failure != nil && t.failure.code == codeEnded }
+
 func (r *run) read(t *task, m Message) {
 	t.message = m
 	t.event, t.undecodable = r.cfg.decode(m)

@@ -1,0 +1,35 @@
+package inbox
+
+import (
+	"context"
+	"time"
+
+	"github.com/postern/postern/internal/redact"
+)
+
+// maxPersistWait is the longest pause between two tries of a step.
+const maxPersistWait = 2 * time.Second
+
+// persist runs a transaction until it commits.
+func (r *run) persist(ctx context.Context, action string, fn func(*transaction) error) error {
+	return r.keepTrying(ctx, action, func() error { return r.store.inTx(ctx, fn) })
+}
+
+func (r *run) keepTrying(ctx context.Context, action string, try func() error) error {
+	var warned time.Time
+	for wait := 50 * time.Millisecond; ; wait = min(2*wait, maxPersistWait) {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil && time.Since(warned) > time.Minute {
+			warned = time.Now()
+			r.cfg.Logger.Warn("inbox waits for the database", "action", action, "reason", redact.Text(err))
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait):
+		}
+	}
+}
