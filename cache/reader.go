@@ -37,10 +37,10 @@ type ReaderConfig struct {
 // stored for a type of another shape, or before Redis last restarted or failed
 // over, is a miss. It is safe for concurrent use.
 type Reader[T any] struct {
-	store *store
-	shape string
-	loads singleflight.Group
-	blind blindLoads
+	store    *store
+	shape    string
+	loads    singleflight.Group
+	unleased unleasedLoads
 }
 
 // NewReader returns a Reader, or an error that names the bad field. It refuses
@@ -98,7 +98,7 @@ func (r *Reader[T]) Get(ctx context.Context, key string, load func(context.Conte
 	if shared := context.WithoutCancel(ctx); found.leased() {
 		done = r.loads.DoChan(found.epoch+found.held+" "+key, func() (any, error) { return r.fill(shared, key, load) })
 	} else {
-		done = r.blind.join(key, func() (any, error) { return r.load(shared, load) })
+		done = r.unleased.join(key, func() (any, error) { return r.load(shared, load) })
 	}
 	select {
 	case <-ctx.Done():

@@ -53,7 +53,8 @@ func TestRestartFromAnOldSnapshotIsAMiss(t *testing.T) {
 				node, err = cluster.MasterForKey(t.Context(), "k")
 				require.NoError(t, err)
 			}
-			require.NoError(t, node.Save(t.Context()).Err())
+			// Redis refuses while it saves for a new replica.
+			testenv.Eventually(t, "a snapshot", func() bool { return node.Save(t.Context()).Err() == nil })
 			invalidate(t, client, "{k}value")
 			invalidate(t, client, "{k}lease")
 			server.Kill()
@@ -131,7 +132,22 @@ func TestFailoverToAReplicaThatMissedTheUnlinkIsAMiss(t *testing.T) {
 	follow(nodes[0], addrs[1])
 	promote(nodes[0])
 	awaitValue(t, nodes[0], "back")
-	testenv.Eventually(t, "a miss", func() bool { return get(t, first, "back", "new") == "new" })
+	assert.Equal(t, "new", get(t, first, "back", "new"))
+}
+
+func TestDemotedPrimaryServesNothingFromThenOn(t *testing.T) {
+	t.Parallel()
+	client := single(t, testenv.StartRedis(t).Addr)
+	host, port, _ := net.SplitHostPort(testenv.StartRedis(t).Addr)
+	reader := newReader[string](t, client)
+	for range 20 {
+		key := testenv.Name("k")
+		get(t, reader, key, "old")
+		require.Equal(t, "old", get(t, reader, key, "not cached"))
+		require.NoError(t, client.Do(t.Context(), "replicaof", host, port).Err())
+		require.Equal(t, "new", get(t, reader, key, "new"))
+		require.NoError(t, client.Do(t.Context(), "replicaof", "no", "one").Err())
+	}
 }
 
 // An address that moves leaves no time between the two servers.

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -38,22 +39,21 @@ type store struct {
 	cfg    ReaderConfig
 	// ownLease starts each lease that this store takes.
 	ownLease string
-	// obeysDeadlines saves a goroutine per call.
-	obeysDeadlines bool
-	// voucher is set if the client has one server.
-	voucher  *voucher
-	breaker  breaker
-	warnings rate.Sometimes
+	// meetsDeadlines saves a goroutine per call.
+	meetsDeadlines bool
+	// oneServer means that a pipeline uses one connection.
+	oneServer bool
+	breaker   breaker
+	warnings  rate.Sometimes
 }
 
 func newStore(client redis.UniversalClient, cfg ReaderConfig) *store {
 	s := &store{client: client, cfg: cfg, ownLease: leaseMark + rand.Text() + ":", warnings: rate.Sometimes{Interval: time.Minute}}
 	switch client := client.(type) {
 	case *redis.Client:
-		client = client.WithTimeout(cfg.Timeout)
-		s.client, s.obeysDeadlines, s.voucher = client, true, &voucher{client: client}
+		s.client, s.meetsDeadlines, s.oneServer = client.WithTimeout(cfg.Timeout), true, true
 	case *redis.ClusterClient:
-		s.obeysDeadlines = client.Options().ContextTimeoutEnabled
+		s.meetsDeadlines = client.Options().ContextTimeoutEnabled
 	}
 	return s
 }
@@ -62,10 +62,23 @@ func (s *store) owns(lease entry) bool { return strings.HasPrefix(lease.held, s.
 
 // get returns a value, a lease, or nothing.
 func (s *store) get(ctx context.Context, key string) entry {
-	if s.voucher == nil {
+	if !s.oneServer {
 		return s.run(ctx, getScript, key)
 	}
-	return s.call(ctx, func(ctx context.Context) (entry, error) { return s.voucher.get(ctx, key) })
+	// Unlike getScript, a pipeline does not copy the value through Lua. INFO comes last:
+	// an epoch never returns, so a server that is still in the value's has never left it.
+	return s.call(ctx, func(ctx context.Context) (entry, error) {
+		pipe := s.client.Pipeline()
+		held, info := pipe.Get(ctx, key), pipe.Info(ctx, "replication")
+		_, err := pipe.Exec(ctx)
+		if errors.Is(err, redis.Nil) {
+			err = info.Err()
+		}
+		if err != nil {
+			return entry{}, err
+		}
+		return newEntry(info.Val(), held.Val())
+	})
 }
 
 // acquire returns a value other than unwanted, or a lease.
@@ -100,7 +113,7 @@ func (s *store) call(ctx context.Context, command func(context.Context) (entry, 
 	limited, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
 	var err error
-	if s.obeysDeadlines {
+	if s.meetsDeadlines {
 		reply, err = command(limited)
 	} else {
 		reply, err = await(limited, func() (entry, error) { return command(limited) })
