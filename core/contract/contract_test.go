@@ -2,6 +2,7 @@ package contract_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -59,6 +60,53 @@ func TestHandlerGetsItsStructFromEveryVersion(t *testing.T) {
 		var got paid
 		require.NoError(t, paidMux(func(p paid) error { got = p; return nil }).Dispatch(t.Context(), nil, e), name)
 		assert.Equal(t, paid{Cents: 7}, got, name)
+	}
+}
+
+type stamp struct {
+	By string `json:"by"`
+}
+
+type order struct {
+	stamp
+	Cents    int64           `json:"cents"`
+	Lines    []*paid         `json:"lines"`
+	ByName   map[string]paid `json:"byName"`
+	Counts   map[string]int  `json:"counts"`
+	Raw      json.RawMessage `json:"raw"`
+	Lower    string          `json:"id"`
+	Upper    string          `json:"ID"`
+	Stock    int             `json:"stock"`
+	Untagged int
+}
+
+func TestUnknownFieldNeverFillsAKnownOne(t *testing.T) {
+	var mux contract.Mux[core.Tx]
+	contract.Handle(&mux, contract.Define[order]("Order", 1), nil)
+	for payload, want := range map[string]order{
+		`{"cents":5,"Cents":0}`:                      {Cents: 5},
+		`{ "CENTS" : {"a":["}"]}, "cents" : 5 }`:     {Cents: 5},
+		`{"raw":"\"","cents":5,"\u0043ents":1e999}`:  {Cents: 5, Raw: []byte(`"\""`)},
+		`{"stock":5,"stoc` + "\u212a" + `":0}`:       {Stock: 5},
+		`{"by":"a","By":"b"}`:                        {stamp: stamp{"a"}},
+		`{"lines":[null,{"cents":5,"Cents":0}]}`:     {Lines: []*paid{nil, {Cents: 5}}},
+		`{"byName":{"Cents":{"cents":5,"Cents":0}}}`: {ByName: map[string]paid{"Cents": {Cents: 5}}},
+		`{"counts":{"cents":1,"Cents":2}}`:           {Counts: map[string]int{"cents": 1, "Cents": 2}},
+		`{"raw":{"cents":1, "Cents":2}}`:             {Raw: []byte(`{"cents":1, "Cents":2}`)},
+		`{"id":"a","ID":"b","Id":"c"}`:               {Lower: "a", Upper: "b"},
+		`{"untagged":5}`:                             {Untagged: 5},
+	} {
+		e := event("Order", 1, payload)
+		got, err := mux.Try(e)
+		require.NoError(t, err, payload)
+		assert.Equal(t, want, got, payload)
+		assert.Equal(t, payload, string(e.Payload))
+	}
+	// Each could be the field misspelled, or another field.
+	for payload, field := range map[string]string{`{"Cents":5}`: "cents", `{"untagged":5,"Untagged":0}`: "Untagged"} {
+		_, err := mux.Try(event("Order", 1, payload))
+		require.ErrorContains(t, err, strconv.Quote(field))
+		assert.Equal(t, "undecodable", core.Classify(err).Code)
 	}
 }
 

@@ -36,9 +36,12 @@ func document(payload []byte) ([]byte, error) {
 	return payload, nil
 }
 
-func decode[P any](payload []byte) (P, error) {
+func (t Type[P]) decode(payload []byte) (P, error) {
 	var p P
 	payload, err := document(payload)
+	if err == nil {
+		payload, err = t.names.exact(payload)
+	}
 	if err != nil {
 		return p, err
 	}

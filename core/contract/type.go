@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/redact"
@@ -30,6 +31,7 @@ func (id identity) String() string {
 // [Define].
 type Type[P any] struct {
 	id     identity
+	names  *names
 	schema *schema
 }
 
@@ -43,7 +45,7 @@ func Define[P any](name string, version int) Type[P] {
 	if err := text.CheckEnds("the name", name); err != nil {
 		panic(fmt.Sprintf("postern: contract.Define: %v", err))
 	}
-	return Type[P]{id: id}
+	return Type[P]{id: id, names: namesOf(reflect.TypeFor[P]())}
 }
 
 // WithSchema returns t with a JSON Schema that payloads must satisfy. Consumers
@@ -106,13 +108,13 @@ func (t Type[P]) check(payload []byte) error {
 	if t.schema != nil {
 		return t.schema.validate(payload, refuseUnknown)
 	}
-	_, err := decode[P](payload)
+	_, err := t.decode(payload)
 	return err
 }
 
 // read decodes a payload for a consumer.
 func (t Type[P]) read(payload []byte) (any, error) {
-	p, err := decode[P](payload)
+	p, err := t.decode(payload)
 	if err == nil && t.schema != nil {
 		err = t.schema.validate(payload, allowUnknown)
 	}
