@@ -141,7 +141,7 @@ func (r *run) handOver(url string, connect *testenv.Connect) (start func(setting
 
 // awaitGain waits until the topic has gained n records, and returns its gain.
 func (c *cluster) awaitGain(n int) (gained int) {
-	for deadline := time.Now().Add(testenv.Patience); ; pause(c.r.ctx, 20*time.Millisecond) {
+	for deadline := time.Now().Add(testenv.Patience); ; testenv.Sleep(c.r.ctx, 20*time.Millisecond) {
 		gained = 0
 		c.ends().Each(func(end kadm.ListedOffset) { gained += int(end.Offset - c.start[benchTopic][end.Partition].Offset) })
 		if gained >= n {

@@ -113,7 +113,7 @@ func (s *stopwatch) writeAll(write writer) {
 	s.r.parallel(writerConnections/2, func(worker int) {
 		for i := worker; i < len(s.commits); i += writerConnections / 2 {
 			messages := []*core.Message{standard.message(i)}
-			pause(s.r.ctx, time.Until(began.Add(time.Duration(i)*latencyInterval)))
+			testenv.Sleep(s.r.ctx, time.Until(began.Add(time.Duration(i)*latencyInterval)))
 			s.r.must(write(s.r.ctx, standard.key(i), messages))
 			s.commits[i] = time.Now()
 		}

@@ -60,10 +60,10 @@ func idleRoutes(r *run) {
 	testenv.Eventually(r, "the relay to hold every route", func() bool {
 		return testenv.Value[int](r, url, "SELECT count(holder) FROM postern.outbox_route") == len(routes)
 	})
-	pause(r.ctx, time.Second)
+	testenv.Sleep(r.ctx, time.Second)
 
 	before, window := statements.Load(), r.duration(4*time.Second)
-	pause(r.ctx, window)
+	testenv.Sleep(r.ctx, window)
 	r.report(float64(statements.Load()-before)/window.Seconds(), "statements/s")
 
 	pool := r.pool(url, 1)
@@ -78,7 +78,7 @@ func idleRoutes(r *run) {
 		case <-time.After(testenv.Patience):
 			r.Fatalf("an event did not leave an idle relay")
 		}
-		pause(r.ctx, 750*time.Millisecond+rand.N(250*time.Millisecond))
+		testenv.Sleep(r.ctx, 750*time.Millisecond+rand.N(250*time.Millisecond))
 	}
 	r.measure("delay", milliseconds(longest), "ms")
 }

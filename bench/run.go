@@ -46,11 +46,7 @@ func (r *run) do(ctx context.Context, fn func(*run)) error {
 }
 
 // must fails the run if err is not nil.
-func (r *run) must(err error) {
-	if err != nil {
-		r.Fatalf("%v", err)
-	}
-}
+func (r *run) must(err error) { testenv.Must(r, err) }
 
 // size applies -scale to a count.
 func (r *run) size(n int) int { return max(1, int(float64(n)*r.suite.scale)) }
@@ -107,12 +103,4 @@ func (r *run) background(fn func(ctx context.Context) error) (stop func()) {
 	}
 	r.Cleanup(stop)
 	return stop
-}
-
-// pause sleeps for d, or until ctx ends.
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

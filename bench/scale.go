@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func init() {
@@ -24,7 +25,7 @@ func init() {
 
 	// A relay's buffers fill only when it can read faster than it can send.
 	slow := core.TransportFunc(func(ctx context.Context, batch []*core.Message) []error {
-		pause(ctx, time.Duration(len(batch))*2*time.Millisecond)
+		testenv.Sleep(ctx, time.Duration(len(batch))*2*time.Millisecond)
 		return discard(ctx, batch)
 	})
 	register(scenario{name: "scale/256kb-slow-transport", targets: []target{bounded},

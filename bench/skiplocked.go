@@ -74,7 +74,7 @@ func (r *run) startSkipLocked(url string, workers int, to core.Transport) (stop 
 						return err
 					}
 					if n == 0 {
-						pause(ctx, poll)
+						testenv.Sleep(ctx, poll)
 					}
 				}
 			})

@@ -55,7 +55,7 @@ func upgrade(r *run) {
 	_, err = long.Exec(r.ctx, `BEGIN; SELECT postern.enqueue('bench', 't', 'T', '')`)
 	r.must(err)
 	r.background(func(ctx context.Context) error {
-		pause(ctx, 3*time.Second)
+		testenv.Sleep(ctx, 3*time.Second)
 		return long.Close(r.ctx)
 	})
 
@@ -63,7 +63,7 @@ func upgrade(r *run) {
 	_, err = migrations.Up(r.ctx, url, "")
 	r.must(err)
 	took := time.Since(began)
-	pause(r.ctx, 200*time.Millisecond)
+	testenv.Sleep(r.ctx, 200*time.Millisecond)
 	stop()
 	r.report(slowest.Seconds()*1000, "ms")
 	r.measure("duration", took.Seconds(), "s")

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 var errOvertaken = errors.New("another command took the version")
@@ -62,7 +63,7 @@ func (w *writer) change(ctx context.Context, tx pgx.Tx, command string, random *
 
 	if early {
 		// Others get the time to enqueue later and commit sooner.
-		sleep(ctx, upTo(random, time.Second))
+		testenv.Sleep(ctx, upTo(random, time.Second))
 		locked, err := readVersions(ctx, tx, advanceSQL, counts)
 		if err != nil {
 			return err

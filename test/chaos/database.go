@@ -29,12 +29,18 @@ func startDatabase(ctx context.Context, t testenv.TB) *database {
 	}
 	testenv.Exec(t, d.url(), "SELECT pg_reload_conf()")
 	_, err := migrations.Up(ctx, d.url(), "")
-	must(t, err)
+	testenv.Must(t, err)
 	testenv.Exec(t, d.url(), ledgerSQL)
 	testenv.Exec(t, d.url(), "INSERT INTO aggregate SELECT generate_series(0, $1::integer)", keys)
 	_, url := d.link("pgbouncer")
 	d.bouncer.PgBouncer = testenv.StartPgBouncer(t, url)
 	return d
+}
+
+// link is the network between one client and one server.
+type link struct {
+	name  string
+	proxy *proxy.Proxy
 }
 
 // url reaches the primary on no link.
@@ -69,7 +75,7 @@ func (d *database) failOver(wait func()) {
 	standby.Promote()
 	d.primary.Store(standby)
 	for _, l := range d.links {
-		l.change(func(p *proxy.Proxy) { p.SetUpstream(testenv.Addr(d.t, standby.URL)) })
+		l.proxy.SetUpstream(testenv.Addr(d.t, standby.URL))
 	}
 	d.t.removeOldest()
 }

@@ -90,7 +90,7 @@ func linkFault(random *rand.Rand, l *link) fault {
 		"slow link":      func(p *proxy.Proxy) { p.Latency(latency) },
 	}
 	kind := pick(random, slices.Sorted(maps.Keys(ways)))
-	return fault{kind, l.name, "", around(func() { l.change(ways[kind]) }, func() { l.change((*proxy.Proxy).Restore) })}
+	return fault{kind, l.name, "", around(func() { ways[kind](l.proxy) }, l.proxy.Restore)}
 }
 
 func (w *world) brokerFault(random *rand.Rand, name string, s *testenv.Server) fault {
@@ -100,7 +100,7 @@ func (w *world) brokerFault(random *rand.Rand, name string, s *testenv.Server) f
 	case 1:
 		return fault{"stop " + name, name, "", around(s.Stop, s.Start)}
 	default:
-		signal := func(sig syscall.Signal) func() { return func() { must(w.t, syscall.Kill(s.PID(), sig)) } }
+		signal := func(sig syscall.Signal) func() { return func() { testenv.Must(w.t, syscall.Kill(s.PID(), sig)) } }
 		return fault{"freeze " + name, name, "", around(signal(syscall.SIGSTOP), signal(syscall.SIGCONT))}
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/ops"
 )
 
@@ -13,11 +14,11 @@ import (
 // tenth of the way into the run. Repeats of what it had handled wait in the topic
 // meanwhile, and outlive their rows.
 func (o *operator) holdBack(ctx, breaking context.Context) {
-	if o.hold == 0 || !sleep(breaking, o.duration/10) {
+	if o.hold == 0 || !testenv.Sleep(breaking, o.duration/10) {
 		return
 	}
 	insist := func(do func(context.Context, ops.Target, ops.Audit) (ops.Result, error)) {
-		for ok := true; ok; ok = sleep(ctx, time.Second) {
+		for ok := true; ok; ok = testenv.Sleep(ctx, time.Second) {
 			if _, err := do(ctx, ops.Target{Consumer: routeNames[kafkaRoute]}, routine); err == nil {
 				return
 			}
@@ -25,7 +26,7 @@ func (o *operator) holdBack(ctx, breaking context.Context) {
 	}
 	insist(o.client.Pause)
 	o.out.Printf("hold back: the %s consumer, for %v", routeNames[kafkaRoute], o.hold)
-	sleep(breaking, o.hold)
+	testenv.Sleep(breaking, o.hold)
 	insist(o.client.Resume)
 }
 

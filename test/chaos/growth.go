@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 const (
@@ -56,7 +58,7 @@ type series map[string][]float64
 // ctx ends. What a fault keeps from answering is left out.
 func (w *world) sample(ctx context.Context) series {
 	s := series{}
-	for sleep(ctx, sampleEvery) {
+	for testenv.Sleep(ctx, sampleEvery) {
 		for role, processes := range w.processes {
 			limited, cancel := context.WithTimeout(ctx, 2*time.Second)
 			var vitals map[string]float64

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/ops"
 )
 
@@ -24,7 +25,7 @@ type operator struct {
 func (w *world) newOperator() *operator {
 	_, url := w.database.link("operator")
 	client, err := ops.New(url, ops.Config{Timeout: 10 * time.Second})
-	must(w.t, err)
+	testenv.Must(w.t, err)
 	w.t.Cleanup(client.Close)
 	return &operator{world: w, client: client, random: rand.New(rand.NewPCG(w.seed, 1))}
 }
@@ -32,7 +33,7 @@ func (w *world) newOperator() *operator {
 // run retries all dead events, as a hasty operator would, until ctx ends. While replaying lasts, it also sends
 // the recent events of a hot key again, which makes duplicates.
 func (o *operator) run(ctx, replaying context.Context) {
-	for sleep(ctx, time.Second) {
+	for testenv.Sleep(ctx, time.Second) {
 		for _, kind := range []ops.Kind{ops.Outbox, ops.Inbox} {
 			o.retried += o.repair(ctx, o.client.Retry, ops.Filter{Kind: kind, Statuses: []string{"DEAD"}})
 		}

@@ -26,7 +26,7 @@ func (p *pooler) allow() { p.down.Unlock() }
 
 // supervise starts it whenever it is not listening, until ctx ends.
 func (p *pooler) supervise(ctx context.Context, t testenv.TB) {
-	for sleep(ctx, 500*time.Millisecond) {
+	for testenv.Sleep(ctx, 500*time.Millisecond) {
 		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", testenv.Addr(t, p.URL)); err == nil {
 			_ = conn.Close()
 		} else if ctx.Err() == nil && p.down.TryLock() {

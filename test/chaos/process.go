@@ -27,7 +27,7 @@ type process struct {
 func (p *process) start() {
 	p.settings.Life++
 	encoded, err := json.Marshal(p.settings)
-	must(p.t, err)
+	testenv.Must(p.t, err)
 	p.child = testenv.StartChild(p.t, p.role, string(encoded))
 	testenv.Eventually(p.t, p.settings.Name+" to listen", func() bool {
 		found := listening.FindStringSubmatch(p.child.Output())
@@ -54,7 +54,7 @@ func (p *process) requireAlive() {
 func (p *process) awaitFrozen() {
 	testenv.Eventually(p.t, p.settings.Name+" to freeze", func() bool {
 		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.child.PID()))
-		must(p.t, err)
+		testenv.Must(p.t, err)
 		return strings.Contains(string(stat), ") T ")
 	})
 }
@@ -88,7 +88,7 @@ func (p *process) address() string {
 // decodes its body into reply unless that is nil.
 func (p *process) ask(ctx context.Context, path string, reply *map[string]float64) bool {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+p.address()+path, nil)
-	must(p.t, err)
+	testenv.Must(p.t, err)
 	req.Close = true
 	res, err := http.DefaultClient.Do(req)
 	if err != nil {

@@ -60,7 +60,7 @@ func run(ctx context.Context, t testenv.TB, o options, out *log.Logger) (*verdic
 func (w *world) settle(ctx context.Context) error {
 	began := time.Now()
 	var last [3]int64
-	for moved := began; time.Since(moved) < stallAfter && sleep(ctx, time.Second); {
+	for moved := began; time.Since(moved) < stallAfter && testenv.Sleep(ctx, time.Second); {
 		var left [3]int64
 		err := w.database.do(ctx, func(conn *pgx.Conn) error {
 			return conn.QueryRow(ctx, `SELECT
@@ -87,20 +87,4 @@ func (w *world) settle(ctx context.Context) error {
 				FROM postern.outbox_event WHERE status <> 'PUBLISHED' ORDER BY created_at LIMIT 5) e),
 			(SELECT json_agg(p) FROM (SELECT consumer, partition_key, status, next_attempt_at, last_error_message
 				FROM postern.inbox_parked ORDER BY id LIMIT 5) p))`))
-}
-
-// sleep waits for d, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
-func must(t testenv.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
 }

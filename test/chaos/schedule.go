@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // injectFaults starts faults at random times until ctx ends, mends what is still
@@ -22,7 +24,7 @@ func (w *world) injectFaults(ctx context.Context) (total int) {
 		mu      sync.Mutex
 		counts  = map[string]int{}
 	)
-	for sleep(ctx, time.Duration(random.ExpFloat64()*float64(w.every))) {
+	for testenv.Sleep(ctx, time.Duration(random.ExpFloat64()*float64(w.every))) {
 		d := upTo(random, w.longest)
 		f := w.draw(random, d)
 		if _, taken := busy.LoadOrStore(f.target, true); taken {
@@ -31,7 +33,7 @@ func (w *world) injectFaults(ctx context.Context) (total int) {
 		running.Go(func() {
 			defer busy.Delete(f.target)
 			w.out.Printf("%s: %s, for %v", f.kind, strings.TrimSpace(f.target+" "+f.detail), d)
-			if f.inject(ctx, func() { sleep(ctx, d) }) {
+			if f.inject(ctx, func() { testenv.Sleep(ctx, d) }) {
 				mu.Lock()
 				defer mu.Unlock()
 				counts[f.kind]++

@@ -42,7 +42,7 @@ func (w *world) check(ctx context.Context) *verdict {
 }
 
 func collect[T any](ctx context.Context, w *world, row pgx.RowToFunc[T], sql string, args ...any) (all []T) {
-	must(w.t, w.database.do(ctx, func(conn *pgx.Conn) (err error) {
+	testenv.Must(w.t, w.database.do(ctx, func(conn *pgx.Conn) (err error) {
 		rows, _ := conn.Query(ctx, sql, args...)
 		all, err = pgx.CollectRows(rows, row)
 		return err
@@ -79,9 +79,9 @@ func (w *world) inRabbitMQ(ctx context.Context) (seen []int64) {
 	ch, done := w.channel()
 	defer done()
 	queue, err := ch.QueueDeclarePassive(w.auditQueue(), true, false, false, false, nil)
-	must(w.t, err)
+	testenv.Must(w.t, err)
 	deliveries, err := ch.ConsumeWithContext(ctx, queue.Name, "", true, false, false, false, nil)
-	must(w.t, err)
+	testenv.Must(w.t, err)
 	for len(seen) < queue.Messages {
 		select {
 		case d, open := <-deliveries:
@@ -101,16 +101,16 @@ func (w *world) goneFromRedis(ctx context.Context) (seen []int64) {
 	client := redis.NewClient(&redis.Options{Addr: w.redis.Addr, ReadTimeout: testenv.Patience})
 	defer client.Close()
 	planted, err := client.LRange(ctx, plantedList, 0, -1).Result()
-	must(w.t, err)
+	testenv.Must(w.t, err)
 	if len(planted) == 0 {
 		return nil
 	}
 	values, err := client.MGet(ctx, planted...).Result()
-	must(w.t, err)
+	testenv.Must(w.t, err)
 	for i, value := range values {
 		if value == nil {
 			fingerprint, err := strconv.ParseInt(planted[i], 10, 64)
-			must(w.t, err)
+			testenv.Must(w.t, err)
 			seen = append(seen, fingerprint)
 		}
 	}

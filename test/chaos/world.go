@@ -76,13 +76,13 @@ func (w *world) startBrokers() {
 
 	ch, done := w.channel()
 	defer done()
-	must(w.t, ch.ExchangeDeclare(w.queue, amqp.ExchangeTopic, true, false, false, false, nil))
+	testenv.Must(w.t, ch.ExchangeDeclare(w.queue, amqp.ExchangeTopic, true, false, false, false, nil))
 	// The arguments are those that rabbitmq.Queue gives by default.
 	args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.SingleActiveConsumerArg: true, "x-delivery-limit": int32(1<<31 - 1)}
 	for _, queue := range []string{w.queue, w.auditQueue()} {
 		_, err := ch.QueueDeclare(queue, true, false, false, false, args)
-		must(w.t, err)
-		must(w.t, ch.QueueBind(queue, "#", w.queue, false, nil))
+		testenv.Must(w.t, err)
+		testenv.Must(w.t, ch.QueueBind(queue, "#", w.queue, false, nil))
 	}
 }
 
@@ -120,8 +120,8 @@ func (w *world) auditQueue() string { return w.queue + "_audit" }
 
 func (w *world) channel() (ch *amqp.Channel, done func()) {
 	conn, err := amqp.Dial(w.amqpURL)
-	must(w.t, err)
+	testenv.Must(w.t, err)
 	ch, err = conn.Channel()
-	must(w.t, err)
+	testenv.Must(w.t, err)
 	return ch, func() { _ = conn.Close() }
 }

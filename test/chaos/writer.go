@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/cache"
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox/idempotency"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 const (
@@ -92,7 +93,7 @@ func (w *writer) work(ctx context.Context, thread string) error {
 			if errors.Is(err, core.ErrInvalid) || errors.Is(err, core.ErrDuplicate) || errors.Is(err, idempotency.ErrConflict) {
 				return err // No fault explains these.
 			}
-			if err == nil && random.IntN(10) > 0 || !sleep(ctx, 50*time.Millisecond) {
+			if err == nil && random.IntN(10) > 0 || !testenv.Sleep(ctx, 50*time.Millisecond) {
 				break
 			}
 		}
@@ -113,7 +114,7 @@ func (w *writer) send(ctx context.Context, key string, random *rand.Rand) error 
 		w.reach(beforeCommit)
 		if random.IntN(25) == 0 {
 			// Others commit later positions meanwhile, which leaves the relay a gap.
-			sleep(ctx, upTo(random, lateCommit))
+			testenv.Sleep(ctx, upTo(random, lateCommit))
 		}
 		if random.IntN(20) == 0 {
 			return errChangedMind

@@ -27,7 +27,7 @@ type Topic struct {
 func NewTopic(t testenv.TB, brokers []string, partitions int32, settings ...string) *Topic {
 	t.Helper()
 	client, err := kgo.NewClient(kgo.SeedBrokers(brokers...), kgo.DisableClientMetrics(), kgo.MetadataMinAge(50*time.Millisecond))
-	must(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(client.Close)
 	topic := &Topic{Name: testenv.Name("topic"), Brokers: brokers, Admin: kadm.NewClient(client), t: t}
 
@@ -38,7 +38,7 @@ func NewTopic(t testenv.TB, brokers []string, partitions int32, settings ...stri
 	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 	defer cancel()
 	_, err = topic.Admin.CreateTopic(ctx, partitions, 1, configs, topic.Name)
-	must(t, err)
+	testenv.Must(t, err)
 	topic.ends()
 	return topic
 }
@@ -49,8 +49,8 @@ func (p *Topic) Set(name, value string) {
 	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 	defer cancel()
 	results, err := p.Admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: name, Value: &value}}, p.Name)
-	must(p.t, err)
-	must(p.t, results[0].Err)
+	testenv.Must(p.t, err)
+	testenv.Must(p.t, results[0].Err)
 }
 
 // Grow adds partitions, up to the given number.
@@ -59,7 +59,7 @@ func (p *Topic) Grow(partitions int) {
 	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 	defer cancel()
 	results, err := p.Admin.UpdatePartitions(ctx, partitions, p.Name)
-	must(p.t, cmp.Or(err, results.Error()))
+	testenv.Must(p.t, cmp.Or(err, results.Error()))
 	testenv.Eventually(p.t, "the new partitions", func() bool { return len(p.ends()) == partitions })
 }
 
@@ -69,9 +69,9 @@ func (p *Topic) Recreate(partitions int32) {
 	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 	defer cancel()
 	_, err := p.Admin.DeleteTopic(ctx, p.Name)
-	must(p.t, err)
+	testenv.Must(p.t, err)
 	created, err := p.Admin.CreateTopic(ctx, partitions, 1, nil, p.Name)
-	must(p.t, err)
+	testenv.Must(p.t, err)
 	testenv.Eventually(p.t, "the new topic", func() bool {
 		topics, err := p.Admin.ListTopics(ctx, p.Name)
 		return err == nil && topics[p.Name].ID == created.ID && len(p.ends()) == int(partitions) && p.Len() == 0
@@ -84,7 +84,7 @@ func (p *Topic) Expire(partition int32, before int64) {
 	ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
 	defer cancel()
 	results, err := p.Admin.DeleteRecords(ctx, kadm.Offsets{p.Name: {partition: {Topic: p.Name, Partition: partition, At: before}}})
-	must(p.t, cmp.Or(err, results.Error()))
+	testenv.Must(p.t, cmp.Or(err, results.Error()))
 }
 
 // Len returns the number of records in the topic.
@@ -110,7 +110,7 @@ func (p *Topic) Records() []*kgo.Record {
 func (p *Topic) Tail() (next func() []*kgo.Record, stop func()) {
 	p.t.Helper()
 	client, err := kgo.NewClient(kgo.SeedBrokers(p.Brokers...), kgo.ConsumeTopics(p.Name), kgo.DisableClientMetrics())
-	must(p.t, err)
+	testenv.Must(p.t, err)
 	read := map[int32]int64{}
 	return func() (records []*kgo.Record) {
 		ctx, cancel := context.WithTimeout(context.Background(), testenv.Patience)
@@ -120,7 +120,7 @@ func (p *Topic) Tail() (next func() []*kgo.Record, stop func()) {
 				for r := range client.PollFetches(ctx).RecordsAll() {
 					records, read[r.Partition] = append(records, r), r.Offset+1
 				}
-				must(p.t, ctx.Err())
+				testenv.Must(p.t, ctx.Err())
 			}
 		}
 		return records
@@ -156,11 +156,4 @@ func IDs(records []*kgo.Record) []string {
 		ids[i] = Headers(r)["ce_id"]
 	}
 	return ids
-}
-
-func must(t testenv.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("kafkatest: %v", err)
-	}
 }

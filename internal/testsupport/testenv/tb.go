@@ -84,6 +84,14 @@ func (s *scope) pop() func() {
 	return fn
 }
 
+// Must fails t if err is not nil.
+func Must(t TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
 func check(t TB, err error, doing string) {
 	t.Helper()
 	if err != nil {

@@ -1,6 +1,9 @@
 package testenv
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Patience is how long the helpers wait for something that should happen. It is
 // generous because a test that passes does not wait it out.
@@ -17,4 +20,14 @@ func Eventually(t TB, what string, cond func() bool) {
 		}
 		time.Sleep(pause)
 	}
+}
+
+// Sleep waits for d, and reports whether ctx is still alive. It paces a load or
+// lets a fault last; to wait for something to happen, use [Eventually].
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
