@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	cloudevents "github.com/cloudevents/sdk-go/v2/event"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -35,59 +34,6 @@ func verdicts(t *testing.T) func(e core.Event, valid bool) {
 		assert.ErrorIs(t, goErr, core.ErrInvalid, name)
 		assert.Equal(t, "22023", pg.SQLState(sqlErr), name)
 	}
-}
-
-func TestEnqueueRefusesExactlyWhatTheCloudEventsSDKDoes(t *testing.T) {
-	t.Parallel()
-	var events []core.Event
-	for _, source := range []string{
-		"10.0.0.5:8080", "//10.0.0.5:8080", "localhost:8080", "my_host:80", ":a", "a/b:c", "a?b:c", "a#b:c", "order service", "żółć",
-		"urn:a:50%", "50%", "50%25", "a?50%", "a#50%", "a#%41", "#", "?", "//", "///", "/", "*", "a\tb", "a\x7f", "a#\tb", "a:", "a:/50%",
-		"https://shop.example/a b?c#d", "https://a b/", "https://a:b/", "https://a:/", "https://a:1:2", "pg://a:1,b:2/c", "HTTP://u:p@h@h",
-		"http://u u@h", "http://[::1]:80/", "http://[fe80::1%25en0]", "http://[1.2.3.4]", "http://[::1", "//[1:2:3]", "//[::1::2]", "//[::ffff:1.2.3.4]", "//[12345::]", "http://a[::1]", "http://%41", "http://%C3%A9",
-		"http://é.example", "http://a_b", "http://a|b", "http://", "file:///a",
-	} {
-		events = append(events, core.Event{Source: source})
-	}
-	for _, contentType := range []string{
-		"json", "text/plain;charset=utf-8", ` Text/Plain ; a = "b;\"c" ; `, "application/vnd.a+json; v=1", "text/", "/json", "a b", "a/b/c",
-		"text/plain; charset", "text/plain; a=", "text/plain; a=b c", "text/plain, text/html", "text/plain; a=1; A=2", "tëxt/plain", "*/*",
-	} {
-		events = append(events, core.Event{ContentType: contentType})
-	}
-	for _, h := range [][2]string{
-		{"region", "eu"}, {"Region2", ""}, {"my_region", "eu"}, {"my-region", "eu"}, {"", "eu"}, {"subject", " "},
-		{"dataschema", "https://a.example/b"}, {"dataschema", "b.json"}, {"dataschema", "http://a b"}, {"dataschema", ""},
-	} {
-		events = append(events, core.Event{Headers: map[string]string{"ce_" + h[0]: h[1]}})
-	}
-	events = append(events, core.Event{ID: " \t"}, core.Event{Type: " "}, core.Event{Type: "\u00a0\u2003"}, core.Event{Type: "a b"})
-
-	check := verdicts(t)
-	for _, e := range events {
-		e.Type = cmp.Or(e.Type, "T")
-		sdk := cloudevents.New()
-		sdk.SetID(cmp.Or(e.ID, "1"))
-		sdk.SetSource(cmp.Or(e.Source, "test"))
-		sdk.SetType(e.Type)
-		sdk.SetDataContentType(cmp.Or(e.ContentType, "application/json"))
-		for name, value := range e.Headers {
-			switch name = name[len("ce_"):]; name {
-			case "subject":
-				sdk.SetSubject(value)
-			case "dataschema":
-				sdk.SetDataSchema(value)
-			default:
-				sdk.SetExtension(name, value)
-			}
-		}
-		check(e, sdk.Validate() == nil)
-	}
-	check(core.Event{Type: "T", Headers: map[string]string{"ce_subject": "a", "CE-Subject": "b"}}, false)
-	check(core.Event{Type: "T", Headers: map[string]string{"ce_subject": "a", "CE-Subject": "a"}}, true)
-
-	_, err := core.NewWriter(core.WriterConfig{Source: "10.0.0.5:8080", Routes: []core.Route{{Name: "r"}}})
-	assert.ErrorContains(t, err, "Source is not a URI-reference")
 }
 
 func TestStructuredPayloadNamesItsEvent(t *testing.T) {

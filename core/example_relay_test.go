@@ -10,19 +10,19 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/transports/kafka"
+	"github.com/postern/postern/transports/webhook"
 )
 
 func ExampleRelay() {
-	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: []string{"localhost:9092"}})
+	partner, err := webhook.NewTransport(webhook.TransportConfig{URL: "https://partner.example/events"})
 	if err != nil {
 		log.Print(err)
 		return
 	}
-	defer producer.Close()
+	defer partner.Close()
 
 	routes := []core.Route{
-		{Name: "quotes", Match: core.Aggregate("QUOTE"), Topic: "cpq.quote.events.v1", Transport: producer},
+		{Name: "quotes", Match: core.Aggregate("QUOTE"), Transport: partner},
 	}
 	relay, err := core.NewRelay(os.Getenv("POSTERN_DATABASE_URL"), core.RelayConfig{Routes: routes})
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	cloudevents "github.com/cloudevents/sdk-go/v2/event"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -88,27 +87,6 @@ func TestDecode(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, tt.payload, string(e.Payload))
 		})
-	}
-}
-
-func TestDecodeReadsTheSDKsStructuredEvents(t *testing.T) {
-	for contentType, data := range map[string]any{"application/json": map[string]int{"total": 5}, "text/plain": "five", "image/png": []byte{0, 255}} {
-		sent := cloudevents.New()
-		sent.SetID("1")
-		sent.SetSource("https://shop.example")
-		sent.SetType("Paid")
-		sent.SetTime(time.Unix(5, 0))
-		sent.SetExtension("aggregateversion", 3)
-		sent.SetExtension("region", "eu")
-		require.NoError(t, sent.SetData(contentType, data))
-		body, err := sent.MarshalJSON()
-		require.NoError(t, err)
-		got, err := Decode(structured(string(body)))
-		require.NoError(t, err)
-		assert.Equal(t, core.Event{
-			ID: "1", Source: "https://shop.example", Type: "Paid", Version: 1, AggregateVersion: 3, OccurredAt: time.Unix(5, 0).UTC(),
-			Payload: sent.Data(), ContentType: contentType, Headers: map[string]string{"ce_region": "eu"},
-		}, got)
 	}
 }
 

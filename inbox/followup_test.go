@@ -17,9 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/postern/postern/cache"
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/core/coretest"
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/internal/testsupport/opstest"
@@ -317,23 +315,6 @@ func TestOnlyARunningHandlerMakesFollowUps(t *testing.T) {
 		db.Exec(chargeSQL) // on a connection that the handler has used
 	}
 	assert.Equal(t, 6, db.Count(`postern.outbox`))
-}
-
-func TestHandlingAgainInvalidatesTheCacheAgain(t *testing.T) {
-	t.Parallel()
-	db := inboxtest.New(t)
-	w := writerTo(t, core.Route{Name: "orders"}, cache.Route("cache", nil, func(core.Event) []string { return []string{"order:o"} }))
-	var fake coretest.Tx
-	c, _ := db.Start(inbox.Config{}, func(ctx context.Context, tx pgx.Tx, _ core.Event) error {
-		placed := core.Event{Type: "Placed", AggregateID: "o", AggregateVersion: 1}
-		return errors.Join(w.Enqueue(ctx, core.Pgx(tx), placed), w.Enqueue(ctx, &fake, core.Event{Type: "Noted"}))
-	})
-	for range 2 {
-		db.Exec(forgetSQL)
-		require.Equal(t, inbox.Processed, handle(t, c, message("q1", "q")))
-	}
-	assert.Equal(t, []string{"orders", "cache", "cache"}, db.Strings(`SELECT route FROM postern.outbox ORDER BY position`))
-	assert.Len(t, fake.Messages(), 3, "coretest follows the same rules")
 }
 
 func TestRemadeFollowUpIsARepeatEvenToAnInboxThatDeletedItsRow(t *testing.T) {

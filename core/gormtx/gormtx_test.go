@@ -13,6 +13,9 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/gormtx"
+	"github.com/postern/postern/inbox/idempotency"
+	"github.com/postern/postern/internal/testsupport/idempotencytest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
@@ -77,4 +80,18 @@ func TestEventsShareGormsTransaction(t *testing.T) {
 				testenv.Value[[]string](t, url, "SELECT array_agg(id ORDER BY position) FROM postern.outbox"))
 		})
 	}
+}
+
+func TestCommandRunsOnceInGormsTransaction(t *testing.T) {
+	t.Parallel()
+	url := outboxtest.New(t).URL
+	testenv.Exec(t, url, "CREATE TABLE effect (name text)")
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: testenv.Open(t, "pgx", url)}))
+	require.NoError(t, err)
+	store, err := idempotency.New(idempotency.Config{})
+	require.NoError(t, err)
+	idempotencytest.LifeOfAKey(t, store, url, "GORM", func(*testing.T) (core.Tx, func() error) {
+		tx := db.Begin()
+		return gormtx.Of(tx), func() error { return tx.Commit().Error }
+	})
 }

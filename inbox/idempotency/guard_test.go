@@ -11,19 +11,20 @@ import (
 
 	"github.com/postern/postern/inbox/idempotency"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/idempotencytest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestACommandCannotHalfSucceed(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, testenv.Database(t))
-	for driver, begin := range map[string]beginner{"pgx": viaPgx(openPool(t, f.url)), "lib/pq": viaSQL(open(t, "postgres", f.url))} {
+	for driver, begin := range map[string]idempotencytest.Beginner{"pgx": viaPgx(openPool(t, f.url)), "lib/pq": viaSQL(testenv.Open(t, "postgres", f.url))} {
 		for _, step := range []string{"Commit", "COMMIT AND CHAIN", "SET CONSTRAINTS ALL IMMEDIATE; END", "ROLLBACK; BEGIN"} {
 			name := driver + step
 			c := idempotency.Command{Scope: "ann", Key: name, Type: "Pay"}
 			tx, commit := begin(t)
 			_, err := f.store.Do(t.Context(), tx, c, func(ctx context.Context) ([]byte, error) {
-				_, err := effect(tx, name, nil, nil)(ctx)
+				_, err := idempotencytest.Effect(tx, name, nil, nil)(ctx)
 				if step == "Commit" {
 					_ = commit()
 				} else {

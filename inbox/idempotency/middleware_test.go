@@ -21,6 +21,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox/idempotency"
+	"github.com/postern/postern/internal/testsupport/idempotencytest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
@@ -49,7 +50,7 @@ func guarded[Tx any](f *fixture, begin func(context.Context) (Tx, error), cfg id
 			if !ok {
 				tx = core.Pgx(any(native).(pgx.Tx))
 			}
-			_, err := effect(tx, r.URL.Path, nil, nil)(r.Context())
+			_, err := idempotencytest.Effect(tx, r.URL.Path, nil, nil)(r.Context())
 			assert.NoError(f.t, err)
 		}
 		next(w, r)

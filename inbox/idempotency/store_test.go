@@ -17,13 +17,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
-	"gorm.io/driver/postgres"
-	"gorm.io/gorm"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/core/gormtx"
 	"github.com/postern/postern/inbox/idempotency"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/testsupport/idempotencytest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
@@ -43,14 +41,7 @@ func newFixture(t *testing.T, url string) *fixture {
 	testenv.Exec(t, url, `CREATE TABLE effect (name text)`)
 	store, err := idempotency.New(idempotency.Config{Schema: schema, Retention: time.Hour})
 	require.NoError(t, err)
-	return &fixture{t, url, open(t, "pgx", url), store}
-}
-
-func open(t *testing.T, driver, url string) *sql.DB {
-	db, err := sql.Open(driver, url)
-	require.NoError(t, err)
-	t.Cleanup(func() { db.Close() })
-	return db
+	return &fixture{t, url, testenv.Open(t, "pgx", url), store}
 }
 
 func openPool(t *testing.T, url string) *pgxpool.Pool {
@@ -70,17 +61,7 @@ func (f *fixture) effects(name string) int {
 	return testenv.Value[int](f.t, f.url, `SELECT count(*) FROM effect WHERE name = $1`, name)
 }
 
-// effect is a command that leaves a row, then answers.
-func effect(tx core.Tx, name string, response []byte, failure error) func(context.Context) ([]byte, error) {
-	return func(ctx context.Context) ([]byte, error) {
-		_, err := tx.ExecContext(ctx, `INSERT INTO effect VALUES ($1)`, name)
-		return response, errors.Join(err, failure)
-	}
-}
-
-type beginner func(t *testing.T) (tx core.Tx, commit func() error)
-
-func viaSQL(db *sql.DB) beginner {
+func viaSQL(db *sql.DB) idempotencytest.Beginner {
 	return func(t *testing.T) (core.Tx, func() error) {
 		tx, err := db.BeginTx(t.Context(), nil)
 		require.NoError(t, err)
@@ -88,7 +69,7 @@ func viaSQL(db *sql.DB) beginner {
 	}
 }
 
-func viaPgx(pool *pgxpool.Pool) beginner {
+func viaPgx(pool *pgxpool.Pool) idempotencytest.Beginner {
 	return func(t *testing.T) (core.Tx, func() error) {
 		tx, err := pool.Begin(t.Context())
 		require.NoError(t, err)
@@ -97,51 +78,10 @@ func viaPgx(pool *pgxpool.Pool) beginner {
 	}
 }
 
-// lifeOfAKey fails, runs, repeats and conflicts. It commits after every call,
-// whatever the outcome, as a careless caller would.
-func (f *fixture) lifeOfAKey(t *testing.T, name string, begin beginner) {
-	do := func(c idempotency.Command, response []byte, failure error) (idempotency.Result, error) {
-		tx, commit := begin(t)
-		result, err := f.store.Do(t.Context(), tx, c, effect(tx, name, response, failure))
-		require.NoError(t, commit())
-		return result, err
-	}
-	c := idempotency.Command{Tenant: "a", Key: name + ` 'é"`, Type: "Pay", Request: []byte("5")}
-	response, declined := []byte("\x00\xff\\x"), errors.New("declined")
-
-	_, err := do(c, response, declined)
-	require.ErrorIs(t, err, declined)
-	require.Zero(t, f.effects(name))
-
-	for _, replayed := range []bool{false, true} {
-		result, err := do(c, response, nil)
-		require.NoError(t, err)
-		assert.Equal(t, idempotency.Result{Response: response, Replayed: replayed}, result)
-	}
-	otherRequest, otherType, otherTenant := c, c, c
-	otherRequest.Request, otherType.Type, otherTenant.Tenant = []byte("6"), "Refund", "b"
-	for _, c := range []idempotency.Command{otherRequest, otherType} {
-		result, err := do(c, nil, nil)
-		require.ErrorIs(t, err, idempotency.ErrConflict)
-		assert.Zero(t, result)
-	}
-	require.Equal(t, 1, f.effects(name))
-
-	for _, replayed := range []bool{false, true} {
-		result, err := do(otherTenant, nil, nil)
-		require.NoError(t, err)
-		assert.Empty(t, result.Response)
-		assert.Equal(t, replayed, result.Replayed)
-	}
-	assert.Equal(t, 2, f.effects(name))
-}
-
 func TestCommandRunsOnceOnEveryKindOfTransaction(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, testenv.Database(t))
 	bouncer := testenv.ViaPgBouncer(t, f.url)
-	orm, err := gorm.Open(postgres.New(postgres.Config{Conn: f.db}))
-	require.NoError(t, err)
 
 	role := testenv.Name("writer")
 	grants, err := migrations.Grants(schema, migrations.Writer, role)
@@ -149,9 +89,9 @@ func TestCommandRunsOnceOnEveryKindOfTransaction(t *testing.T) {
 	testenv.Exec(t, f.url, `CREATE ROLE `+role+`; GRANT INSERT ON effect TO `+role+`;`+grants)
 	t.Cleanup(func() { testenv.Exec(t, f.url, `DROP OWNED BY `+role+`; DROP ROLE `+role) })
 
-	for name, begin := range map[string]beginner{
+	for name, begin := range map[string]idempotencytest.Beginner{
 		"database/sql":      viaSQL(f.db),
-		"lib/pq":            viaSQL(open(t, "postgres", f.url)),
+		"lib/pq":            viaSQL(testenv.Open(t, "postgres", f.url)),
 		"pgx":               viaPgx(openPool(t, f.url)),
 		"PgBouncer, exec":   viaPgx(openPool(t, bouncer+"&default_query_exec_mode=exec")),
 		"PgBouncer, simple": viaPgx(openPool(t, bouncer+"&default_query_exec_mode=simple_protocol")),
@@ -160,12 +100,8 @@ func TestCommandRunsOnceOnEveryKindOfTransaction(t *testing.T) {
 			tx := sqlx.NewDb(f.db, "pgx").MustBegin()
 			return tx, tx.Commit
 		},
-		"GORM": func(*testing.T) (core.Tx, func() error) {
-			tx := orm.Begin()
-			return gormtx.Of(tx), func() error { return tx.Commit().Error }
-		},
 	} {
-		t.Run(name, func(t *testing.T) { f.lifeOfAKey(t, name, begin) })
+		t.Run(name, func(t *testing.T) { idempotencytest.LifeOfAKey(t, f.store, f.url, name, begin) })
 	}
 	assert.True(t, testenv.Value[bool](t, f.url, `SELECT bool_and(status = 'COMPLETED'
 		AND expires_at - created_at BETWEEN '59 min' AND '61 min') FROM "Odd ""name's"" $$".idempotency_record`))
@@ -176,8 +112,8 @@ func TestOutcomesDoNotDependOnTheServersLanguage(t *testing.T) {
 	f := newFixture(t, testenv.StartPostgres(t, testenv.GermanMessages).URL)
 	_, err := f.db.Exec(`SELECT 1/0`)
 	require.ErrorContains(t, err, "Division durch Null")
-	f.lifeOfAKey(t, "pgx", viaSQL(f.db))
-	f.lifeOfAKey(t, "lib/pq", viaSQL(open(t, "postgres", f.url)))
+	idempotencytest.LifeOfAKey(t, f.store, f.url, "pgx", viaSQL(f.db))
+	idempotencytest.LifeOfAKey(t, f.store, f.url, "lib/pq", viaSQL(testenv.Open(t, "postgres", f.url)))
 	f.rivals(t)
 }
 
@@ -203,7 +139,7 @@ func (f *fixture) rivals(t *testing.T) {
 			c := idempotency.Command{Tenant: "a", Key: tt.name, Type: "Pay"}
 			first, second := f.begin(tt.level), f.begin(tt.level)
 			defer second.Rollback()
-			_, err := f.store.Do(t.Context(), first, c, effect(first, tt.name, []byte("first"), nil))
+			_, err := f.store.Do(t.Context(), first, c, idempotencytest.Effect(first, tt.name, []byte("first"), nil))
 			require.NoError(t, err)
 
 			var repeat errgroup.Group
@@ -212,7 +148,7 @@ func (f *fixture) rivals(t *testing.T) {
 			repeat.Go(func() (err error) {
 				result, err = f.store.Do(t.Context(), second, c, func(ctx context.Context) ([]byte, error) {
 					ran.Store(true)
-					return effect(second, tt.name, []byte("second"), nil)(ctx)
+					return idempotencytest.Effect(second, tt.name, []byte("second"), nil)(ctx)
 				})
 				return errors.Join(err, second.Commit())
 			})
@@ -260,14 +196,14 @@ func TestFailedCommandLeavesNothingBehind(t *testing.T) {
 			s := step{f.begin(sql.LevelDefault), idempotency.Command{Tenant: "a", Key: name, Type: "Pay"}, cancel}
 			assert.Panics(t, func() {
 				if _, err := f.store.Do(ctx, s.tx, s.command, func(ctx context.Context) ([]byte, error) {
-					_, err := effect(s.tx, name, nil, nil)(ctx)
+					_, err := idempotencytest.Effect(s.tx, name, nil, nil)(ctx)
 					assert.NoError(t, err)
 					return fail(ctx, s)
 				}); err != nil {
 					panic(err)
 				}
 			})
-			result, err := f.store.Do(t.Context(), s.tx, s.command, effect(s.tx, name, nil, nil))
+			result, err := f.store.Do(t.Context(), s.tx, s.command, idempotencytest.Effect(s.tx, name, nil, nil))
 			require.NoError(t, err)
 			require.NoError(t, s.tx.Commit())
 			assert.False(t, result.Replayed)
@@ -293,7 +229,7 @@ func TestRecordsOfFormat1StillGuardTheirKeys(t *testing.T) {
 	_, err = f.store.Do(t.Context(), tx, c, nil)
 	require.ErrorIs(t, err, idempotency.ErrConflict, "it neither runs again nor answers whoever asks")
 	c.Request = []byte("6")
-	result, err = f.store.Do(t.Context(), tx, c, effect(tx, "new", []byte("new"), nil))
+	result, err = f.store.Do(t.Context(), tx, c, idempotencytest.Effect(tx, "new", []byte("new"), nil))
 	require.NoError(t, err)
 	assert.Equal(t, idempotency.Result{Response: []byte("new")}, result)
 	require.NoError(t, tx.Commit())
@@ -304,7 +240,7 @@ func TestTenantsThatShareAScopeShareNoResponse(t *testing.T) {
 	f := newFixture(t, testenv.Database(t))
 	c := idempotency.Command{Tenant: "acme", Scope: "user 7", Key: "1", Type: "Pay"}
 	first, second := f.begin(sql.LevelDefault), f.begin(sql.LevelDefault)
-	_, err := f.store.Do(t.Context(), first, c, effect(first, "paid", []byte("hers"), nil))
+	_, err := f.store.Do(t.Context(), first, c, idempotencytest.Effect(first, "paid", []byte("hers"), nil))
 	require.NoError(t, err)
 	var rival errgroup.Group
 	rival.Go(func() error {

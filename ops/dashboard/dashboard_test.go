@@ -1,7 +1,6 @@
 package dashboard_test
 
 import (
-	"context"
 	"errors"
 	"html"
 	"io"
@@ -10,7 +9,6 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -18,99 +16,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/testsupport/dashboardtest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 	"github.com/postern/postern/ops"
 	"github.com/postern/postern/ops/dashboard"
 )
-
-const (
-	// markup is in every stored text of the incident.
-	markup = `"'><i class=stored>&amp; #?/%`
-	secret = "card-4242"
-	prefix = "/admin/postern/"
-)
-
-var operator = dashboard.Access{Actor: "on-call", Repair: true, Payloads: true}
-
-// incident is a database with a published, a dead and a held event, a dead inbox
-// message and a finding.
-type incident struct {
-	*outboxtest.Outbox
-	client                *ops.Client
-	routes                []core.Route
-	mended                atomic.Bool
-	sent                  atomic.Int64
-	published, dead, held string
-}
-
-func newClient(t *testing.T, url string) *ops.Client {
-	client, err := ops.New(url, ops.Config{})
-	require.NoError(t, err)
-	t.Cleanup(client.Close)
-	return client
-}
-
-func stage(t *testing.T) *incident {
-	in := &incident{Outbox: outboxtest.New(t)}
-	in.client = newClient(t, in.URL)
-	failure := &core.Failure{Kind: core.KindPermanent, Code: "code" + markup, Err: errors.New("refused" + markup)}
-	in.routes = []core.Route{{Name: "quotes" + markup, Transport: core.TransportFunc(func(_ context.Context, batch []*core.Message) []error {
-		outcomes := make([]error, len(batch))
-		for i, m := range batch {
-			if strings.HasPrefix(m.ID, "dead") && !in.mended.Load() {
-				outcomes[i] = failure
-			} else {
-				in.sent.Add(1)
-			}
-		}
-		return outcomes
-	})}}
-	in.published, in.dead, in.held = in.add("published", "1"), in.add("dead", "2"), in.add("held", "2")
-	in.StartRelay(core.RelayConfig{Routes: in.routes, Name: "relay" + markup})
-
-	consumer, err := inbox.New(inbox.Pgx(in.Pool), inbox.Config{Name: "orders" + markup, Logger: testenv.Logger(t)},
-		func(context.Context, pgx.Tx, core.Event) error { return failure })
-	require.NoError(t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error)
-	go func() { done <- consumer.Run(ctx) }()
-	t.Cleanup(func() { cancel(); assert.NoError(t, <-done) })
-	testenv.Eventually(t, "the consumer to start", func() bool { return consumer.Ready() == nil })
-	_, err = consumer.Handle(ctx, inbox.Message{ID: in.published, Type: "type" + markup, Body: []byte(secret + markup),
-		Headers: []inbox.Header{{Name: "ce_source", Value: "test"}, {Name: "h" + markup, Value: secret}}})
-	require.NoError(t, err)
-
-	testenv.Exec(t, in.URL, `INSERT INTO postern.reconcile_check (name, checked_at, findings) VALUES ('clean', now(), '[]'), ($1::text, now(),
-		jsonb_build_array(jsonb_build_object('check', $1::text, 'subject', $1::text, 'summary', $1::text, 'count', 1,
-		'sample_ids', ARRAY[$2::text], 'next_step', $1::text)))`, "check"+markup, in.dead)
-	in.WaitStatus(in.published, "PUBLISHED")
-	in.WaitStatus(in.held, "HELD")
-	return in
-}
-
-func (in *incident) add(name, aggregate string) string {
-	return in.Enqueue(in.routes, core.Event{
-		ID: name + markup, Type: "type" + markup, Tenant: "tenant" + markup, AggregateType: "QUOTE", AggregateID: aggregate + markup,
-		CorrelationID: "chain" + markup, Payload: []byte(secret + markup), Headers: map[string]string{"h" + markup: secret},
-	})[0]
-}
-
-// serve returns the URL of a dashboard that is mounted under a prefix.
-func serve(t *testing.T, access dashboard.Access, client *ops.Client, others ...*ops.Client) string {
-	handler, err := dashboard.New(dashboard.Config{Client: client, Others: others, Logger: testenv.Logger(t),
-		Authorize: func(*http.Request) (dashboard.Access, error) { return access, nil }})
-	require.NoError(t, err)
-	mux := http.NewServeMux()
-	mux.Handle(prefix, handler)
-	mux.Handle("/stripped", http.StripPrefix("/stripped", handler))
-	mux.Handle("/stripped/", http.StripPrefix("/stripped", handler))
-	server := httptest.NewServer(mux)
-	t.Cleanup(server.Close)
-	return server.URL + prefix
-}
 
 // fetch gets a page, or posts the form if there is one.
 func fetch(t *testing.T, address string, form url.Values, header ...string) (status int, body string) {
@@ -157,21 +69,21 @@ func crawl(t *testing.T, root string) map[string]string {
 
 func TestEveryLinkWorksAndStoredTextStaysText(t *testing.T) {
 	t.Parallel()
-	in := stage(t)
-	_, err := in.client.Pause(t.Context(), ops.Target{Route: in.routes[0].Name}, ops.Audit{Actor: markup, Reason: markup})
+	in := dashboardtest.Stage(t)
+	_, err := in.Client.Pause(t.Context(), ops.Target{Route: in.Routes[0].Name}, ops.Audit{Actor: dashboardtest.Markup, Reason: dashboardtest.Markup})
 	require.NoError(t, err)
-	for _, access := range []dashboard.Access{operator, {Actor: markup}} {
+	for _, access := range []dashboard.Access{dashboardtest.Operator, {Actor: dashboardtest.Markup}} {
 		var all strings.Builder
-		for address, body := range crawl(t, serve(t, access, in.client)) {
+		for address, body := range crawl(t, dashboardtest.Serve(t, access, in.Client)) {
 			assert.NotContains(t, body, "<i class=stored", address)
 			assert.NotContains(t, body, "ZgotmplZ", address)
 			all.WriteString(body)
 		}
 		text := html.UnescapeString(all.String())
-		for _, want := range []string{"refused" + markup, "check" + markup, "orders" + markup, "blocked by " + in.dead} {
+		for _, want := range []string{"refused" + dashboardtest.Markup, "check" + dashboardtest.Markup, "orders" + dashboardtest.Markup, "blocked by " + in.Dead} {
 			assert.True(t, strings.Contains(text, want), want)
 		}
-		assert.Equal(t, access.Payloads, strings.Contains(text, secret), "payloads and headers")
+		assert.Equal(t, access.Payloads, strings.Contains(text, dashboardtest.Secret), "payloads and headers")
 		assert.Equal(t, access.Repair, strings.Contains(text, "repair?"), "repair links")
 	}
 	assert.Equal(t, 1, testenv.Value[int](t, in.URL, "SELECT count(*) FROM postern.operation"), "following links changes nothing")
@@ -179,7 +91,7 @@ func TestEveryLinkWorksAndStoredTextStaysText(t *testing.T) {
 
 func TestEmptyDatabaseUnderStripPrefix(t *testing.T) {
 	t.Parallel()
-	root := strings.Replace(serve(t, operator, newClient(t, outboxtest.New(t).URL)), prefix, "/stripped/", 1)
+	root := strings.Replace(dashboardtest.Serve(t, dashboardtest.Operator, dashboardtest.NewClient(t, outboxtest.New(t).URL)), dashboardtest.Prefix, "/stripped/", 1)
 	pages := crawl(t, root)
 	assert.Contains(t, pages[root], "No events have been enqueued")
 	assert.Contains(t, pages[root+"findings"], "No check has run")
@@ -209,17 +121,19 @@ func TestReaderRoleThroughPgBouncerInAnOddSchema(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
 
-	root := serve(t, operator, client)
+	root := dashboardtest.Serve(t, dashboardtest.Operator, client)
 	assert.Contains(t, crawl(t, root)[root+"trace?id=e1"], "no relay serves the route")
 }
 
 func TestNobodyGetsInByDefault(t *testing.T) {
 	t.Parallel()
-	client := newClient(t, testenv.PostgresURL(t))
+	client := dashboardtest.NewClient(t, testenv.PostgresURL(t))
 	_, err := dashboard.New(dashboard.Config{Client: client})
 	require.ErrorContains(t, err, "Authorize is nil")
 	for _, authorize := range []func(*http.Request) (dashboard.Access, error){
-		func(*http.Request) (dashboard.Access, error) { return operator, errors.New(secret) },
+		func(*http.Request) (dashboard.Access, error) {
+			return dashboardtest.Operator, errors.New(dashboardtest.Secret)
+		},
 		func(*http.Request) (dashboard.Access, error) { return dashboard.Access{}, nil },
 	} {
 		handler, err := dashboard.New(dashboard.Config{Client: client, Authorize: authorize})
@@ -228,15 +142,15 @@ func TestNobodyGetsInByDefault(t *testing.T) {
 			response := httptest.NewRecorder()
 			handler.ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
 			assert.Equal(t, http.StatusForbidden, response.Code)
-			assert.NotContains(t, response.Body.String(), secret)
+			assert.NotContains(t, response.Body.String(), dashboardtest.Secret)
 		}
 	}
 }
 
 func TestRefusedRepairsChangeNothing(t *testing.T) {
 	t.Parallel()
-	in := stage(t)
-	root, readOnly := serve(t, operator, in.client), serve(t, dashboard.Access{Actor: "guest"}, in.client)
+	in := dashboardtest.Stage(t)
+	root, readOnly := dashboardtest.Serve(t, dashboardtest.Operator, in.Client), dashboardtest.Serve(t, dashboard.Access{Actor: "guest"}, in.Client)
 	const page = "repair?action=discard&status=dead"
 	discard, good := openForm(t, root+page), because
 	for _, tt := range []struct {
@@ -258,7 +172,7 @@ func TestRefusedRepairsChangeNothing(t *testing.T) {
 		{root + openForm(t, root+"repair?action=retry&status=dead"), url.Values{"reason": {"why"}, "rate": {"fast"}}, nil, 400, "rate"},
 		{root + "repair?action=erase&status=dead", good, nil, 400, "retry, discard or replay"},
 		{root + "repair?action=discard", good, nil, 400, "select some events"},
-		{root + "repair?action=retry&id=" + url.QueryEscape(in.held), good, nil, 409, "waits for"},
+		{root + "repair?action=retry&id=" + url.QueryEscape(in.Held), good, nil, 409, "waits for"},
 		{root + "search", good, nil, 405, "method"},
 	} {
 		status, body := fetch(t, tt.address, tt.form, tt.header...)
@@ -269,26 +183,26 @@ func TestRefusedRepairsChangeNothing(t *testing.T) {
 
 	status, _ := fetch(t, root+discard, good)
 	assert.Equal(t, http.StatusOK, status)
-	in.WaitStatus(in.dead, "DISCARDED")
-	in.WaitStatus(in.held, "PUBLISHED")
+	in.WaitStatus(in.Dead, "DISCARDED")
+	in.WaitStatus(in.Held, "PUBLISHED")
 }
 
 func TestInputAsPeopleTypeIt(t *testing.T) {
 	t.Parallel()
-	in, other := stage(t), outboxtest.New(t)
-	other.Enqueue([]core.Route{{Name: "billing"}}, core.Event{Type: "InvoiceRaised", CausationID: in.published, CorrelationID: "chain" + markup})
+	in, other := dashboardtest.Stage(t), outboxtest.New(t)
+	other.Enqueue([]core.Route{{Name: "billing"}}, core.Event{Type: "InvoiceRaised", CausationID: in.Published, CorrelationID: "chain" + dashboardtest.Markup})
 	many := make([]core.Event, 51)
 	for i := range many {
 		many[i] = core.Event{Type: "Many"}
 	}
-	oldest := in.Enqueue(in.routes, many...)[0]
-	root := serve(t, operator, in.client, newClient(t, other.URL))
+	oldest := in.Enqueue(in.Routes, many...)[0]
+	root := dashboardtest.Serve(t, dashboardtest.Operator, in.Client, dashboardtest.NewClient(t, other.URL))
 	for _, tt := range []struct {
 		page   string
 		status int
 		want   string
 	}{
-		{"search?status=+dEaD+&since=90m&route=", 200, in.dead},
+		{"search?status=+dEaD+&since=90m&route=", 200, in.Dead},
 		{"search?until=2001-01-01", 200, "No event matches"},
 		{"search?since=soonish", 400, "is not a time"},
 		{"search?status=gone", 400, "PUBLISHED"},
@@ -297,10 +211,10 @@ func TestInputAsPeopleTypeIt(t *testing.T) {
 		{"search?after=x", 400, "does not name a page"},
 		{"search?a=%zz", 400, "malformed"},
 		{"event?id=nope", 404, "has no event"},
-		{"trace?q=" + url.QueryEscape(" "+in.published+"\r\n"), 200, "InvoiceRaised"},
-		{"trace?q=" + url.QueryEscape("2"+markup), 200, in.held},
-		{"trace?q=" + url.QueryEscape("QUOTE/2"+markup), 200, in.held},
-		{"trace?q=" + url.QueryEscape("chain"+markup), 200, in.held},
+		{"trace?q=" + url.QueryEscape(" "+in.Published+"\r\n"), 200, "InvoiceRaised"},
+		{"trace?q=" + url.QueryEscape("2"+dashboardtest.Markup), 200, in.Held},
+		{"trace?q=" + url.QueryEscape("QUOTE/2"+dashboardtest.Markup), 200, in.Held},
+		{"trace?q=" + url.QueryEscape("chain"+dashboardtest.Markup), 200, in.Held},
 		{"trace?q=nope", 404, "No event matches"},
 		{"overview?hours=9999", 400, "from 1 to 168"},
 		{"nope", 404, "no such page"},
@@ -323,7 +237,7 @@ func TestDatabaseTroubleNeverReadsAsAllClear(t *testing.T) {
 	require.NoError(t, err)
 	absent.Path += "_absent"
 	for databaseURL, want := range map[string]string{unmigrated: "run: postern migrate", absent.String(): "could not be reached"} {
-		root := serve(t, operator, newClient(t, databaseURL))
+		root := dashboardtest.Serve(t, dashboardtest.Operator, dashboardtest.NewClient(t, databaseURL))
 		for _, page := range []string{"", "trouble", "search", "findings", "operations", "trace?q=1", "event?id=1"} {
 			status, body := fetch(t, root+page, nil)
 			assert.Equal(t, http.StatusServiceUnavailable, status, page)

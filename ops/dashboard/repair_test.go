@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/postern/postern/internal/testsupport/dashboardtest"
 	"github.com/postern/postern/internal/testsupport/opstest"
 	"github.com/postern/postern/ops"
 )
@@ -40,7 +41,7 @@ func failingLines(t *testing.T) *opstest.Rig {
 func TestFormPostedAgainChangesNothing(t *testing.T) {
 	t.Parallel()
 	r := failingLines(t)
-	root, otherInstance := serve(t, operator, r.Client), serve(t, operator, newClient(t, r.URL))
+	root, otherInstance := dashboardtest.Serve(t, dashboardtest.Operator, r.Client), dashboardtest.Serve(t, dashboardtest.Operator, dashboardtest.NewClient(t, r.URL))
 	const page = "repair?action=discard&status=dead"
 	mine, colleagues := openForm(t, root+page), openForm(t, root+page)
 	_, body := fetch(t, root+mine, because)
@@ -59,7 +60,7 @@ func TestFormPostedAgainChangesNothing(t *testing.T) {
 func TestStaleFormLeavesWhatItDidNotShow(t *testing.T) {
 	t.Parallel()
 	r := failingLines(t)
-	root, otherInstance := serve(t, operator, r.Client), serve(t, operator, newClient(t, r.URL))
+	root, otherInstance := dashboardtest.Serve(t, dashboardtest.Operator, r.Client), dashboardtest.Serve(t, dashboardtest.Operator, dashboardtest.NewClient(t, r.URL))
 	form := openForm(t, root+"repair?action=discard&status=dead")
 	r.Request("discard", "a1")
 	r.WaitStatus("a2", "DEAD")
@@ -78,7 +79,7 @@ func TestDoubleClickedReplayIsOneOperation(t *testing.T) {
 	r.Put("q", "a1")
 	r.Serve("q")
 	r.WaitStatus("a1", "PUBLISHED")
-	root := serve(t, operator, r.Client)
+	root := dashboardtest.Serve(t, dashboardtest.Operator, r.Client)
 	for round := 1; round <= 2; round++ {
 		form := openForm(t, root+"repair?action=replay&id=a1")
 		click := func() {

@@ -26,12 +26,10 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/testsupport/kafkatest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/ops"
 	"github.com/postern/postern/ops/telemetry"
-	"github.com/postern/postern/transports/kafka"
 )
 
 // watcher is a Telemetry whose metrics and spans a test can read.
@@ -178,42 +176,6 @@ func TestSeriesAreBounded(t *testing.T) {
 	assert.NotContains(t, w.scrape(), "postern_route_events", "no stale value")
 	require.NoError(t, stop())
 	assert.NotContains(t, w.scrape(), "postern_database_up")
-}
-
-func TestOneTraceFromRequestThroughKafkaToConsumer(t *testing.T) {
-	t.Parallel()
-	o, w, brokers := outboxtest.New(t), watch(t), testenv.KafkaBrokers(t)
-	topic := kafkatest.NewTopic(t, brokers, 1).Name
-	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: brokers})
-	require.NoError(t, err)
-	t.Cleanup(func() { producer.Close() })
-	source, err := kafka.NewSource(kafka.SourceConfig{Brokers: brokers, Group: topic, Topics: []string{topic}})
-	require.NoError(t, err)
-	routes := []core.Route{{Name: "quotes", Topic: topic, Match: core.Type("QuoteAccepted"), Transport: producer}, {Name: "orders", Match: core.Type("OrderCreated")}}
-	writer, err := core.NewWriter(core.WriterConfig{Source: "s", Routes: routes})
-	require.NoError(t, err)
-	o.StartRelay(core.RelayConfig{Routes: routes[:1], Hooks: w.RelayHooks()})
-	w.consume(o, func(ctx context.Context, tx pgx.Tx, _ core.Event) error {
-		return writer.Enqueue(ctx, core.Pgx(tx), core.Event{ID: "order", Type: "OrderCreated"})
-	}, source)
-
-	ctx, request := w.traces.Tracer("test").Start(t.Context(), "request")
-	require.NoError(t, pgx.BeginFunc(ctx, o.Pool, func(tx pgx.Tx) error { return writer.Enqueue(ctx, core.Pgx(tx), core.Event{Type: "QuoteAccepted"}) }))
-	request.End()
-	o.WaitStatus("order", "PENDING")
-	spans := map[string]sdktrace.ReadOnlySpan{}
-	testenv.Eventually(t, "three spans", func() bool {
-		for _, span := range w.spans.Ended() {
-			spans[span.Name()] = span
-		}
-		return len(spans) == 3
-	})
-	for _, name := range []string{"send " + topic, "process " + topic} {
-		require.Contains(t, spans, name)
-		assert.Equal(t, request.SpanContext().SpanID(), spans[name].Parent().SpanID())
-	}
-	assert.Equal(t, fmt.Sprintf("00-%s-%s-01", request.SpanContext().TraceID(), spans["process "+topic].SpanContext().SpanID()),
-		testenv.Value[string](t, o.URL, "SELECT traceparent FROM postern.outbox WHERE id = 'order'"))
 }
 
 func TestHooksOnFaults(t *testing.T) {

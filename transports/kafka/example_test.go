@@ -4,6 +4,8 @@ import (
 	"context"
 	"log"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -57,4 +59,27 @@ func ExampleNewSource() {
 		return consumer.Run(ctx, source)
 	}
 	_ = consume
+}
+
+func Example_relay() {
+	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: []string{"localhost:9092"}})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer producer.Close()
+
+	routes := []core.Route{
+		{Name: "quotes", Match: core.Aggregate("QUOTE"), Topic: "cpq.quote.events.v1", Transport: producer},
+	}
+	relay, err := core.NewRelay(os.Getenv("POSTERN_DATABASE_URL"), core.RelayConfig{Routes: routes})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := relay.Run(ctx); err != nil {
+		log.Print(err)
+	}
 }

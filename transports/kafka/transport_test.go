@@ -205,3 +205,15 @@ func TestUnsafeTransportConfigIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestEmptyKeyIsNullAndEmptyPayloadIsNot(t *testing.T) {
+	t.Parallel()
+	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 1)
+	batch := messages(topic.Name, "a1")
+	batch[0].Key, batch[0].Payload = "", nil
+	require.NoError(t, publish(t, newProducer(t, topic.Brokers), batch)[0])
+
+	record := topic.Records()[0]
+	require.Nil(t, record.Key)
+	require.Equal(t, []byte{}, record.Value)
+}

@@ -2,8 +2,6 @@ package rabbitmq_test
 
 import (
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -14,12 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testsupport/kafkatest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
-	"github.com/postern/postern/transports/kafka"
 	"github.com/postern/postern/transports/rabbitmq"
-	"github.com/postern/postern/transports/webhook"
 )
 
 const brokerLimit = 1 << 20
@@ -42,7 +37,6 @@ func TestOnAPrivateBroker(t *testing.T) {
 		{"Permissions", testPermissions},
 		{"MemoryAlarm", testMemoryAlarm},
 		{"KilledTwice", testKilledTwice},
-		{"StoppedWhileOtherRoutesDeliver", testThreeRoutes},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, broker) })
 	}
@@ -184,40 +178,4 @@ func byKey(ids, sent []string, keys int) map[int][]string {
 		split[key] = append(split[key], id)
 	}
 	return split
-}
-
-func testThreeRoutes(t *testing.T, broker *testenv.RabbitMQ) {
-	o, p := outboxtest.New(t), newPlace(t, broker.URL).withQueue(nil)
-	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 1)
-	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: testenv.KafkaBrokers(t)})
-	require.NoError(t, err)
-	t.Cleanup(func() { producer.Close() })
-	var posts atomic.Int64
-	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { posts.Add(1) }))
-	t.Cleanup(server.Close)
-	partner, err := webhook.NewTransport(webhook.TransportConfig{URL: server.URL})
-	require.NoError(t, err)
-
-	outage := watchFailures(newTransport(t, rabbitmq.TransportConfig{URL: p.url}), "amqp_unreachable")
-	routes := []core.Route{p.route(outage), {Name: "kafka", Topic: topic.Name, Transport: producer}, {Name: "partner", Transport: partner}}
-	routes[0].Retry.MaxAttempts = 1
-	o.StartRelay(core.RelayConfig{Routes: routes})
-	ids := o.Enqueue(routes, events(10, 10)...)
-	waitCount(t, o.URL, p.name, published, len(ids))
-
-	broker.Stop()
-	for round := range int32(3) {
-		ids = append(ids, o.Enqueue(routes, events(30, 10)...)...)
-		outage.wait(t, round+1)
-		waitCount(t, o.URL, "kafka", published, len(ids))
-		waitCount(t, o.URL, "partner", published, len(ids))
-	}
-	assert.EqualValues(t, len(ids), topic.Len())
-	assert.EqualValues(t, len(ids), posts.Load())
-	assert.Equal(t, 10, count(t, o.URL, p.name, published))
-	assert.Zero(t, count(t, o.URL, p.name, troubled))
-
-	broker.Start()
-	waitCount(t, o.URL, p.name, published, len(ids))
-	assert.Equal(t, byKey(ids, ids, 10), byKey(p.ids(), ids, 10))
 }

@@ -2,13 +2,9 @@ package rabbitmq_test
 
 import (
 	"context"
-	"encoding/json"
 	"testing"
 
-	"github.com/cloudevents/sdk-go/v2/binding/spec"
-	"github.com/cloudevents/sdk-go/v2/event"
 	"github.com/jackc/pgx/v5"
-	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -50,40 +46,6 @@ func (l *ledger) wait(n int) (ids []string) {
 		return len(ids) >= n
 	})
 	return ids
-}
-
-func TestMessagesOfOtherProducersAreDeduplicated(t *testing.T) {
-	t.Parallel()
-	const payload = `{"n":1}`
-	e := event.New()
-	e.SetID("cloud")
-	e.SetSource("/shop")
-	e.SetType("Placed")
-	require.NoError(t, e.SetData("application/json", json.RawMessage(payload)))
-	structured, err := json.Marshal(e)
-	require.NoError(t, err)
-	// The SDK's own AMQP protocol is 1.0, so its attributes are copied here.
-	binary := func(prefix string) amqp.Publishing {
-		headers := amqp.Table{}
-		for _, attribute := range spec.WithPrefix(prefix).Version("1.0").Attributes() {
-			if value := attribute.Get(e.Context); value != nil {
-				headers[attribute.PrefixedName()] = value
-			}
-		}
-		return amqp.Publishing{Headers: headers, Body: e.Data()}
-	}
-	bare := amqp.Publishing{MessageId: "bare", Body: []byte(payload)}
-
-	p := newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
-	p.put(bare, bare, bare, binary("cloudEvents_"), binary("cloudEvents:"),
-		amqp.Publishing{MessageId: "other", ContentType: event.ApplicationCloudEventsJSON, Body: structured})
-	l := newLedger(t, rabbitmq.SourceConfig{URL: p.url, Queue: p.name})
-
-	testenv.Eventually(t, "the duplicates", func() bool {
-		return testenv.Value[bool](t, l.url, "SELECT count(*) = 2 FROM postern.inbox_event WHERE duplicate_count = 2")
-	})
-	assert.ElementsMatch(t, []string{"bare", "cloud"}, l.wait(2))
-	assert.True(t, testenv.Value[bool](t, l.url, "SELECT bool_and(payload = $1) FROM effect", []byte(payload)))
 }
 
 func TestMessageWithNoTypeIsDead(t *testing.T) {

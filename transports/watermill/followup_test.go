@@ -9,15 +9,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/transports/watermill"
 )
 
 func TestGeneratedUUIDsBecomeFollowUpIDs(t *testing.T) {
 	t.Parallel()
-	url := migrated(t, testenv.Database(t))
+	db := inboxtest.New(t)
 	incoming := wm.NewUUID()
-	publish, _ := runRouter(t, url, func(msg *message.Message) (out []*message.Message, err error) {
+	publish, _ := runRouter(t, db.URL, func(msg *message.Message) (out []*message.Message, err error) {
 		for _, id := range []string{incoming, "invoice-1", "", wm.NewUUID(), wm.NewULID(), wm.NewShortUUID()} {
 			out = append(out, newMessage(id, `{}`))
 		}
@@ -25,9 +26,9 @@ func TestGeneratedUUIDsBecomeFollowUpIDs(t *testing.T) {
 		return out, newOutbox().Publisher(msg.Context(), tx).Publish("audit", newMessage(wm.NewUUID(), `{}`))
 	})
 	restoreAndReplay := func() []string {
-		testenv.Exec(t, url, `SET postern.forget = on; DELETE FROM postern.inbox_event; DELETE FROM postern.outbox`)
+		testenv.Exec(t, db.URL, `SET postern.forget = on; DELETE FROM postern.inbox_event; DELETE FROM postern.outbox`)
 		publish(newMessage(incoming, `{}`))
-		return column(t, url, `SELECT id FROM postern.outbox ORDER BY position`)
+		return db.Strings(`SELECT id FROM postern.outbox ORDER BY position`)
 	}
 	first := restoreAndReplay()
 	require.Len(t, first, 7)

@@ -9,14 +9,14 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/postern/postern/inbox"
-	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/transports/watermill"
 )
 
 func TestEffectAndReturnedMessagesCommitTogether(t *testing.T) {
 	t.Parallel()
-	url := migrated(t, testenv.Database(t))
-	publish, _ := runRouter(t, url, func(msg *message.Message) ([]*message.Message, error) {
+	db := inboxtest.New(t)
+	publish, _ := runRouter(t, db.URL, func(msg *message.Message) ([]*message.Message, error) {
 		out, err := bill(msg)
 		tx, _ := watermill.TxFrom[*sql.Tx](msg.Context())
 		switch msg.UUID {
@@ -32,7 +32,7 @@ func TestEffectAndReturnedMessagesCommitTogether(t *testing.T) {
 	for _, id := range []string{"role", "skip", "commit"} {
 		publish(newMessage(id, `{}`))
 	}
-	assert.Equal(t, []string{"role", "skip"}, column(t, url, `SELECT id FROM effect ORDER BY 1`))
-	assert.Equal(t, []string{"role", "skip"}, column(t, url, `SELECT causation_id FROM postern.outbox ORDER BY 1`))
-	assert.Equal(t, []string{"transaction_ended"}, column(t, url, `SELECT last_error_code FROM postern.inbox_parked`))
+	assert.Equal(t, []string{"role", "skip"}, db.Strings(`SELECT label FROM effect ORDER BY 1`))
+	assert.Equal(t, []string{"role", "skip"}, db.Strings(`SELECT causation_id FROM postern.outbox ORDER BY 1`))
+	assert.Equal(t, []string{"transaction_ended"}, db.Strings(`SELECT last_error_code FROM postern.inbox_parked`))
 }

@@ -9,20 +9,21 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/coretest"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/transports/watermill"
 )
 
 func TestPublisherFollowsItsTransaction(t *testing.T) {
 	t.Parallel()
-	url := migrated(t, testenv.Database(t))
-	db, outbox := open(t, url), newOutbox()
+	db := inboxtest.New(t)
+	pool, outbox := testenv.Open(t, "pgx", db.URL), newOutbox()
 
-	rolledBack := must(db.Begin())
+	rolledBack := must(pool.Begin())
 	require.NoError(t, outbox.Publisher(t.Context(), rolledBack).Publish("orders", newMessage("0", `{}`)))
 	require.NoError(t, rolledBack.Rollback())
 
-	tx := must(db.Begin())
+	tx := must(pool.Begin())
 	publisher := outbox.Publisher(t.Context(), tx)
 	require.NoError(t, publisher.Publish("orders", newMessage("1", `{}`), newMessage("2", `{}`)))
 	require.ErrorIs(t, publisher.Publish("orders", newMessage("3", `{}`), newMessage("1", `{}`)), core.ErrDuplicate)
@@ -32,7 +33,7 @@ func TestPublisherFollowsItsTransaction(t *testing.T) {
 	require.NoError(t, publisher.Close())
 	require.NoError(t, tx.Commit())
 	assert.Equal(t, []string{"1 orders orders", "2 orders orders", "4 audit audit"},
-		column(t, url, `SELECT concat_ws(' ', id, topic, partition_key, headers) FROM postern.outbox ORDER BY position`))
+		db.Strings(`SELECT concat_ws(' ', id, topic, partition_key, headers) FROM postern.outbox ORDER BY position`))
 }
 
 func TestMessageBecomesAnEvent(t *testing.T) {

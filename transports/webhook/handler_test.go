@@ -15,9 +15,6 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/cloudevents/sdk-go/v2/binding"
-	"github.com/cloudevents/sdk-go/v2/event"
-	cehttp "github.com/cloudevents/sdk-go/v2/protocol/http"
 	"github.com/jackc/pgx/v5"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"github.com/stretchr/testify/assert"
@@ -197,41 +194,6 @@ func TestPlainStandardWebhook(t *testing.T) {
 
 	batch := signed(t, "msg_2", time.Now(), http.Header{"Content-Type": {"application/cloudevents-batch+json"}}, []byte("[]"))
 	assert.Equal(t, 422, status(h, batch.build()))
-}
-
-func TestCloudEventsSDKIsDeduplicatedInBothModes(t *testing.T) {
-	t.Parallel()
-	rc := newReceiver(t)
-	strict := rc.handler(webhook.HandlerConfig{Sender: "partner"})
-	trusting := rc.handler(webhook.HandlerConfig{Sender: "partner", TrustHeaders: true})
-	write := func(id string, mode func(context.Context) context.Context) request {
-		e := event.New()
-		e.SetID(id)
-		e.SetSource("/partner")
-		e.SetType("Shipped")
-		e.SetExtension("partitionkey", "7")
-		require.NoError(t, e.SetData("application/json", map[string]int{"n": 1}))
-		req := httptest.NewRequest(http.MethodPost, "/", nil)
-		require.NoError(t, cehttp.WriteRequest(mode(t.Context()), binding.ToMessage(&e), req))
-		body, err := io.ReadAll(req.Body)
-		require.NoError(t, err)
-		return signed(t, id, time.Now(), req.Header, body)
-	}
-	assert.Equal(t, 401, status(strict, write("b", binding.WithForceBinary).build()))
-
-	for id, r := range map[string]request{"b": write("b", binding.WithForceBinary), "s": write("s", binding.WithForceStructured)} {
-		require.Equal(t, 204, status(trusting, r.build()))
-		assert.Equal(t, 204, status(trusting, write(id, binding.WithForceBinary).build()))
-		assert.Equal(t, 204, status(strict, write(id, binding.WithForceStructured).build()))
-		for _, name := range []string{"ce-id", "ce-source", "content-type", "_watermill_message_uuid"} {
-			replay := r.build()
-			replay.Header.Set(name, "other")
-			assert.Equal(t, 204, status(trusting, replay))
-		}
-		assert.Equal(t, []core.Event{{
-			ID: id, Source: "partner", Type: "Shipped", Version: 1, Key: "7", ContentType: "application/json", Payload: []byte(`{"n":1}`),
-		}}, rc.take())
-	}
 }
 
 func TestFailingEventIsParkedAndOutageIsNotAcknowledged(t *testing.T) {

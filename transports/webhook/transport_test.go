@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	cehttp "github.com/cloudevents/sdk-go/v2/protocol/http"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -195,18 +194,6 @@ func TestAttributesAreEncodedAsTheBindingSays(t *testing.T) {
 	got := capture(t, webhook.TransportConfig{}, m)
 	assert.Equal(t, "a%20%22b%22%205%25%20%C3%A9%0A+/:", got.header.Get("ce-correlationid"))
 	assert.Equal(t, "x%20y", got.header.Get("ce-subject"))
-}
-
-func TestCloudEventsSDKReadsOurRequests(t *testing.T) {
-	t.Parallel()
-	m := message()
-	e, err := cehttp.NewEventFromHTTPRequest(capture(t, webhook.TransportConfig{Secret: secret}, m).build())
-	require.NoError(t, err)
-	require.NoError(t, e.Validate())
-	assert.Equal(t, []string{m.ID, m.Source, m.Type, m.ContentType}, []string{e.ID(), e.Source(), e.Type(), e.DataContentType()})
-	assert.True(t, m.OccurredAt.Equal(e.Time()))
-	assert.Equal(t, m.Payload, e.Data())
-	assert.Subset(t, e.Extensions(), map[string]any{"partitionkey": "acme:7", "aggregateversion": "1099511627776"})
 }
 
 func TestStandardWebhooksLibraryVerifiesWithEitherSecret(t *testing.T) {

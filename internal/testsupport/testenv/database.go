@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"database/sql"
 	"net/url"
 
 	"github.com/jackc/pgx/v5"
@@ -81,6 +82,15 @@ func Value[T any](t TB, databaseURL, sql string, args ...any) T {
 		return conn.QueryRow(ctx, sql, args...).Scan(&value)
 	})
 	return value
+}
+
+// Open opens a database/sql pool for the rest of the test.
+func Open(t TB, driver, databaseURL string) *sql.DB {
+	t.Helper()
+	db, err := sql.Open(driver, databaseURL)
+	check(t, err, "open a pool")
+	t.Cleanup(func() { _ = db.Close() })
+	return db
 }
 
 func connected(t TB, databaseURL, doing string, fn func(context.Context, *pgx.Conn) error) {

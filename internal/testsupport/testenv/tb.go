@@ -98,3 +98,21 @@ func check(t TB, err error, doing string) {
 		t.Fatalf("testenv: %s: %v", doing, err)
 	}
 }
+
+// Background calls run in a goroutine. stop cancels its context and fails t if it
+// returned an error; the end of the test calls stop too.
+func Background(t TB, run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() { done <- run(ctx) }()
+	var once sync.Once
+	stop = func() {
+		t.Helper()
+		cancel()
+		var err error
+		once.Do(func() { err = <-done })
+		check(t, err, "run in the background")
+	}
+	t.Cleanup(stop)
+	return stop
+}

@@ -80,7 +80,7 @@ func TestSourceKeepsTheInboxsPromises(t *testing.T) {
 
 // isABroker takes a typed event from a transaction to its effect, on PostgreSQL alone.
 func isABroker(t *testing.T, url string) {
-	db := open(t, url)
+	db := testenv.Open(t, "pgx", url)
 	subscriber := sqlSubscriber(t, db, byteaSchema, "orders")
 	routes := []core.Route{{Name: "orders", Transport: must(watermill.NewTransport(sqlPublisher(db, byteaSchema), watermill.TransportConfig{}))}}
 	placed := contract.Define[string]("Placed", 1)

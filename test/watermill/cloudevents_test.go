@@ -42,7 +42,7 @@ func TestExtensionSurvivesEachBroker(t *testing.T) {
 	t.Parallel()
 	onEachBroker(t, func(t *testing.T, b broker) {
 		seen := make(chan core.Event, 8)
-		db := open(t, migrated(t, testenv.Database(t)))
+		db := testenv.Open(t, "pgx", migrated(t, testenv.Database(t)))
 		inboxtest.Start(t, inbox.SQL(db), inbox.Config{Workers: 2}, func(_ context.Context, _ *sql.Tx, e core.Event) error {
 			seen <- e
 			return nil
@@ -74,7 +74,7 @@ func TestOneUUIDIsSentOnEachTopic(t *testing.T) {
 	t.Parallel()
 	o, sent := outboxtest.New(t), make(topicRecorder, 16)
 	routes := []core.Route{{Name: "out", Transport: must(watermill.NewTransport(sent, watermill.TransportConfig{}))}}
-	tx := must(open(t, o.URL).Begin())
+	tx := must(testenv.Open(t, "pgx", o.URL).Begin())
 	defer tx.Rollback()
 	for _, tx := range []core.Tx{tx, &coretest.Tx{}} {
 		publisher := newOutbox(routes...).Publisher(t.Context(), tx)
@@ -111,20 +111,6 @@ func TestStructuredEventIsSentOnEachTopic(t *testing.T) {
 		got = append(got, m.Topic+" "+m.ID)
 	}
 	assert.Equal(t, []string{"a x", "audit x", "b x"}, got)
-}
-
-func TestReturnedMessageDoesNotPoseAsItsCause(t *testing.T) {
-	t.Parallel()
-	url := migrated(t, testenv.Database(t))
-	publish, _ := runRouter(t, url, func(msg *message.Message) ([]*message.Message, error) {
-		out := newMessage(core.NewID(), `{"new":true}`)
-		out.Metadata = msg.Metadata
-		return []*message.Message{out}, nil
-	})
-	publish(newMessage("1", `{}`, "cloudEvents_id", "1", "cloudEvents_source", "other", "cloudEvents_type", "Placed", "cloudEvents_tenantid", "acme"))
-	publish(newMessage("2", envelope, "content-type", "application/cloudevents+json"))
-	assert.Equal(t, []string{"shop invoices application/json acme", "shop invoices application/json"},
-		column(t, url, `SELECT concat_ws(' ', source, event_type, content_type, tenant_id) FROM postern.outbox ORDER BY position`))
 }
 
 func TestDueTimeOfAForwardedMessageDelaysNothing(t *testing.T) {

@@ -24,14 +24,14 @@ import (
 func TestConformanceOnWatermillSQL(t *testing.T) {
 	t.Parallel()
 	url := testenv.Database(t)
-	direct := open(t, url)
+	direct := testenv.Open(t, "pgx", url)
 	transporttest.Run(t, func(t *testing.T) transporttest.Destination {
 		topic := testenv.Name("t")
 		sqlSubscriber(t, direct, byteaSchema, topic)
 		network, proxied := proxy.ForURL(t, url)
 		return transporttest.Destination{
 			Topic: topic, AttributePrefix: "ce_",
-			Transport: must(watermill.NewTransport(sqlPublisher(open(t, proxied), byteaSchema), watermill.TransportConfig{
+			Transport: must(watermill.NewTransport(sqlPublisher(testenv.Open(t, "pgx", proxied), byteaSchema), watermill.TransportConfig{
 				Concurrency: 4,
 				Classify: func(err error) error {
 					switch pg.SQLState(err) {

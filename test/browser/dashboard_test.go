@@ -1,4 +1,5 @@
-package dashboard_test
+// Package browser drives the dashboard in headless Chromium.
+package browser
 
 import (
 	"context"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/postern/postern/internal/testsupport/dashboardtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
@@ -69,8 +71,8 @@ func (b browser) shoot(name, scheme string) {
 
 func TestRepairInABrowser(t *testing.T) {
 	t.Parallel()
-	in := stage(t)
-	root, b := serve(t, operator, in.client), openBrowser(t)
+	in := dashboardtest.Stage(t)
+	root, b := dashboardtest.Serve(t, dashboardtest.Operator, in.Client), openBrowser(t)
 	var mu sync.Mutex
 	var complaints []string
 	require.NoError(t, chromedp.Listen(b.ctx, func(event any) {
@@ -86,11 +88,11 @@ func TestRepairInABrowser(t *testing.T) {
 		}
 	}))
 
-	dead := url.QueryEscape(in.dead)
+	dead := url.QueryEscape(in.Dead)
 	for _, page := range []string{"overview", "trouble", "search", "event?id=" + dead, "trace?q=" + dead, "findings"} {
 		b.load(chromedp.Navigate(root + page))
 		name, _, _ := strings.Cut(page, "?")
-		assert.Contains(t, b.read("document.body.innerText"), markup, name)
+		assert.Contains(t, b.read("document.body.innerText"), dashboardtest.Markup, name)
 		assert.Equal(t, "0", b.read("document.querySelectorAll('.stored').length"), name)
 		for scheme, background := range map[string]string{"light": "rgb(245, 246, 248)", "dark": "rgb(15, 18, 24)"} {
 			b.shoot(name, scheme)
@@ -107,11 +109,11 @@ func TestRepairInABrowser(t *testing.T) {
 		b.click("#confirm")
 		assert.Contains(t, b.read("document.querySelector('#done').innerText"), "1 of 1")
 	}
-	in.mended.Store(true)
+	in.Mended.Store(true)
 	b.click("nav a[href=trouble]")
 	b.click(".retry[href*='route=']")
 	confirm("the schema is mended")
-	in.WaitStatus(in.held, "PUBLISHED")
+	in.WaitStatus(in.Held, "PUBLISHED")
 
 	b.click("nav a[href=trouble]")
 	b.click(".discard[href*='consumer=']")
@@ -119,11 +121,11 @@ func TestRepairInABrowser(t *testing.T) {
 	b.click("nav a[href=trouble]")
 	assert.Contains(t, b.read("document.body.innerText"), "No event is failed or dead")
 
-	b.load(chromedp.SendKeys(chromedp.CSS("header input"), in.held+"\r"))
+	b.load(chromedp.SendKeys(chromedp.CSS("header input"), in.Held+"\r"))
 	b.click(".timeline a.id")
 	b.click(".replay")
 	confirm("the consumer lost it")
-	testenv.Eventually(t, "the replay", func() bool { return in.sent.Load() == 4 })
+	testenv.Eventually(t, "the replay", func() bool { return in.Sent.Load() == 4 })
 
 	b.click("nav a[href=operations]")
 	b.shoot("operations", "light")

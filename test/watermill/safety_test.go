@@ -1,7 +1,6 @@
 package watermill_test
 
 import (
-	"context"
 	"testing"
 
 	"github.com/IBM/sarama"
@@ -60,25 +59,6 @@ func TestClientsThatLoseMessagesAreRefused(t *testing.T) {
 			assert.ErrorContains(t, err, want)
 		}
 	}
-}
-
-func TestMessageAcknowledgedEarlyIsHandledAndReported(t *testing.T) {
-	t.Parallel()
-	url := migrated(t, testenv.Database(t))
-	once := newMiddleware(t, url)
-	handler := once.Wrap(bill)
-	start(t, once.Run)
-	testenv.Eventually(t, "the inbox to start", func() bool { return once.Ready() == nil })
-
-	msg := newMessage("1", `{}`)
-	ctx, cancel := context.WithCancel(t.Context())
-	msg.SetContext(ctx)
-	msg.Ack() // as InstantAck does
-	cancel()  // as the subscriber then does
-	_, err := handler(msg)
-	require.NoError(t, err)
-	assert.Equal(t, []string{"1"}, column(t, url, `SELECT id FROM effect`))
-	assert.ErrorContains(t, once.Ready(), "InstantAck")
 }
 
 func TestEnqueueRefusesWhatTheKafkaPublisherWould(t *testing.T) {

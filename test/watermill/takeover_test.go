@@ -57,11 +57,11 @@ func enqueued(t *testing.T, url string) []string {
 
 func runForwarder(t *testing.T, db *sql.DB, to publisherFunc) (stop func()) {
 	subscriber := sqlSubscriber(t, db, wmsql.DefaultPostgreSQLSchema{SubscribeBatchSize: 5}, forwarderTopic)
-	return start(t, must(forwarder.NewForwarder(subscriber, to, wm.NopLogger{}, forwarder.Config{})).Run)
+	return testenv.Background(t, must(forwarder.NewForwarder(subscriber, to, wm.NopLogger{}, forwarder.Config{})).Run)
 }
 
 func takeOverLosesNothing(t *testing.T, url string) {
-	db, outbox := open(t, url), newOutbox()
+	db, outbox := testenv.Open(t, "pgx", url), newOutbox()
 	stop := runForwarder(t, db, func(*message.Message) error { return nil })
 
 	// "sent" has a later offset than "early", and an earlier transaction.
@@ -95,7 +95,7 @@ func takeOverLosesNothing(t *testing.T, url string) {
 }
 
 func takeOverBesideTheForwarder(t *testing.T, url string) {
-	db := open(t, url)
+	db := testenv.Open(t, "pgx", url)
 	var mu sync.Mutex
 	var forwarded, all []string
 	stop := runForwarder(t, db, func(msg *message.Message) error {
@@ -128,12 +128,12 @@ func takeOverBesideTheForwarder(t *testing.T, url string) {
 }
 
 func takeOverStopsAtABadMessage(t *testing.T, url string) {
-	db := open(t, url)
+	db := testenv.Open(t, "pgx", url)
 	sqlSubscriber(t, db, wmsql.DefaultPostgreSQLSchema{}, forwarderTopic)
 	forward(t, db, "1")
 	require.NoError(t, sqlPublisher(db, wmsql.DefaultPostgreSQLSchema{}).Publish(forwarderTopic, newMessage("bad", `{"secret":1}`)))
 	forward(t, db, "2", "2", "3")
-	db = open(t, url+"&default_query_exec_mode=exec")
+	db = testenv.Open(t, "pgx", url+"&default_query_exec_mode=exec")
 
 	moved, err := newOutbox().TakeOver(t.Context(), db, watermill.Forwarder{})
 	require.ErrorContains(t, err, "offset 2: it does not hold a forwarder's envelope")

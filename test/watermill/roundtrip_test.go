@@ -84,7 +84,7 @@ func roundTrip(t *testing.T, connect path) {
 		func(_ context.Context, _ pgx.Tx, e core.Event) error { handled.Store(e.ID, e); return nil }))
 	route, sources := connect(consumer)
 	route.Name = "out"
-	start(t, func(ctx context.Context) error { return consumer.Run(ctx, sources...) })
+	testenv.Background(t, func(ctx context.Context) error { return consumer.Run(ctx, sources...) })
 	began := time.Now().Add(-time.Minute)
 	o.Enqueue([]core.Route{route}, append(events, envelope)...)
 	o.StartRelay(core.RelayConfig{Routes: []core.Route{route}})

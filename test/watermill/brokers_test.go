@@ -146,8 +146,8 @@ func record(ctx context.Context, tx *sql.Tx, e core.Event) error {
 }
 
 func consume(t *testing.T, url string, source inbox.Source) (stop func()) {
-	consumer := must(inbox.New(inbox.SQL(open(t, url)), inbox.Config{Name: "c", DefaultSource: "shop", Workers: 2, Logger: testenv.Logger(t)}, record))
-	return start(t, func(ctx context.Context) error { return consumer.Run(ctx, source) })
+	consumer := must(inbox.New(inbox.SQL(testenv.Open(t, "pgx", url)), inbox.Config{Name: "c", DefaultSource: "shop", Workers: 2, Logger: testenv.Logger(t)}, record))
+	return testenv.Background(t, func(ctx context.Context) error { return consumer.Run(ctx, source) })
 }
 
 func bridgeSource(t *testing.T, subscriber message.Subscriber, topic string) inbox.Source {
@@ -200,13 +200,15 @@ func TestKafkaRecordIsReadThroughAnyContext(t *testing.T) {
 	for key := range keys {
 		send(t, bare, b.topic, newMessage("", `{}`, "ce_partitionkey", "order-"+strconv.Itoa(key)))
 	}
-	once := newMiddleware(t, url)
+	once := must(watermill.NewMiddleware(inbox.SQL(testenv.Open(t, "pgx", url)), watermill.MiddlewareConfig{
+		Inbox: inbox.Config{Name: "billing", Logger: testenv.Logger(t)},
+	}))
 	var got inbox.Message
 	handler := once.Wrap(func(msg *message.Message) ([]*message.Message, error) {
 		got, _ = inbox.MessageFrom(msg.Context())
 		return nil, nil
 	})
-	start(t, once.Run)
+	testenv.Background(t, once.Run)
 	testenv.Eventually(t, "the inbox to start", func() bool { return once.Ready() == nil })
 
 	type wrapped struct{ context.Context }

@@ -1,4 +1,4 @@
-package kafka_test
+package interop
 
 import (
 	"encoding/json"
@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/IBM/sarama"
 	cekafka "github.com/cloudevents/sdk-go/protocol/kafka_sarama/v2"
@@ -20,19 +19,18 @@ import (
 	"github.com/postern/postern/transports/kafka"
 )
 
-const traceParent = "00-0123456789abcdef0123456789abcdef-0123456789abcdef-01"
+func newProducer(t *testing.T, cfg kafka.TransportConfig) *kafka.Transport {
+	producer, err := kafka.NewTransport(cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { producer.Close() })
+	return producer
+}
 
-// publishQuote returns a topic that holds one event with every field set.
+// publishQuote returns a topic that holds one quote.
 func publishQuote(t *testing.T) (*kafkatest.Topic, core.Event) {
 	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 1)
-	e := core.Event{
-		ID: core.NewID(), Source: "quote-service", Type: "QuoteAccepted", Version: 2,
-		Tenant: "acme", AggregateType: "QUOTE", AggregateID: "q1", AggregateVersion: 1 << 40, Key: "acme:q1",
-		Payload: []byte(`{"total": 1.50}`), ContentType: "application/json", Headers: map[string]string{"region": "eu"},
-		CorrelationID: "request-1", CausationID: "command-1", TraceParent: traceParent, TraceState: "a=1",
-		OccurredAt: time.Date(2001, 2, 3, 4, 5, 6, 7000, time.UTC),
-	}
-	require.NoError(t, publish(t, newProducer(t, topic.Brokers), []*core.Message{{Event: e, Route: "quotes", Topic: topic.Name}})[0])
+	e := quote()
+	require.NoError(t, newProducer(t, kafka.TransportConfig{Brokers: topic.Brokers}).Publish(t.Context(), []*core.Message{{Event: e, Route: "quotes", Topic: topic.Name}})[0])
 	return topic, e
 }
 
@@ -48,14 +46,7 @@ func TestCloudEventsSDKReadsOurRecords(t *testing.T) {
 
 	got, err := binding.ToEvent(t.Context(), cekafka.NewMessageFromConsumerMessage(<-partition.Messages()))
 	require.NoError(t, err)
-	require.NoError(t, got.Validate())
-	require.Equal(t, []string{sent.ID, sent.Source, sent.Type, sent.ContentType}, []string{got.ID(), got.Source(), got.Type(), got.DataContentType()})
-	require.Equal(t, sent.OccurredAt, got.Time())
-	require.Equal(t, sent.Payload, got.Data())
-	require.Subset(t, got.Extensions(), map[string]any{
-		"partitionkey": "acme:q1", "eventversion": "2", "tenantid": "acme", "aggregatetype": "QUOTE", "aggregateid": "q1",
-		"aggregateversion": "1099511627776", "correlationid": "request-1", "causationid": "command-1", "traceparent": traceParent,
-	})
+	requireQuote(t, sent, got)
 }
 
 func TestKcatReadsOurRecords(t *testing.T) {
@@ -77,30 +68,16 @@ func TestKcatReadsOurRecords(t *testing.T) {
 	})
 }
 
-func TestEmptyKeyIsNullAndEmptyPayloadIsNot(t *testing.T) {
-	t.Parallel()
-	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 1)
-	batch := messages(topic.Name, "a1")
-	batch[0].Key, batch[0].Payload = "", nil
-	require.NoError(t, publish(t, newProducer(t, topic.Brokers), batch)[0])
-
-	record := topic.Records()[0]
-	require.Nil(t, record.Key)
-	require.Equal(t, []byte{}, record.Value)
-}
-
 func TestSaramaPartitioningAgreesWithSarama(t *testing.T) {
 	t.Parallel()
 	const partitions = 7
 	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), partitions)
-	producer, err := kafka.NewTransport(kafka.TransportConfig{Brokers: topic.Brokers, SaramaPartitioning: true})
-	require.NoError(t, err)
-	defer producer.Close()
-	batch := messages(topic.Name, slices.Repeat([]string{"id"}, 200)...)
-	for i, m := range batch {
-		m.Key = fmt.Sprint("acme:", i)
+	producer := newProducer(t, kafka.TransportConfig{Brokers: topic.Brokers, SaramaPartitioning: true})
+	batch := make([]*core.Message, 200)
+	for i := range batch {
+		batch[i] = &core.Message{Route: "quotes", Topic: topic.Name, Event: core.Event{ID: "id", Source: "test", Type: "Tested", Key: fmt.Sprint("acme:", i)}}
 	}
-	require.NoError(t, errors.Join(publish(t, producer, batch)...))
+	require.NoError(t, errors.Join(producer.Publish(t.Context(), batch)...))
 
 	records := topic.Records()
 	require.Len(t, records, len(batch))
