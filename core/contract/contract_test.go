@@ -94,6 +94,7 @@ func TestUnknownFieldNeverFillsAKnownOne(t *testing.T) {
 		`{"counts":{"cents":1,"Cents":2}}`:           {Counts: map[string]int{"cents": 1, "Cents": 2}},
 		`{"raw":{"cents":1, "Cents":2}}`:             {Raw: []byte(`{"cents":1, "Cents":2}`)},
 		`{"id":"a","ID":"b","Id":"c"}`:               {Lower: "a", Upper: "b"},
+		`{"Cents":5}`:                                {Cents: 5},
 		`{"untagged":5}`:                             {Untagged: 5},
 	} {
 		e := event("Order", 1, payload)
@@ -102,10 +103,17 @@ func TestUnknownFieldNeverFillsAKnownOne(t *testing.T) {
 		assert.Equal(t, want, got, payload)
 		assert.Equal(t, payload, string(e.Payload))
 	}
-	// Each could be the field misspelled, or another field.
-	for payload, field := range map[string]string{`{"Cents":5}`: "cents", `{"untagged":5,"Untagged":0}`: "Untagged"} {
-		_, err := mux.Try(event("Order", 1, payload))
-		require.ErrorContains(t, err, strconv.Quote(field))
+	contract.Handle(&mux, paidV3, nil)
+	for _, tt := range []struct {
+		event core.Event
+		field string
+	}{
+		{event("Order", 1, `{"Cents":5,"CENTS":0}`), "cents"},
+		{event("Order", 1, `{"untagged":5,"Untagged":0}`), "Untagged"},
+		{event("Paid", 3, `{"cents":5,"Email":"unchecked"}`), "email"},
+	} {
+		_, err := mux.Try(tt.event)
+		require.ErrorContains(t, err, strconv.Quote(tt.field))
 		assert.Equal(t, "undecodable", core.Classify(err).Code)
 	}
 }

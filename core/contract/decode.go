@@ -40,7 +40,7 @@ func (t Type[P]) decode(payload []byte) (P, error) {
 	var p P
 	payload, err := document(payload)
 	if err == nil {
-		payload, err = t.names.exact(payload)
+		payload, err = t.names.resolve(payload, t.schema)
 	}
 	if err != nil {
 		return p, err

@@ -92,13 +92,17 @@ func pointee(t reflect.Type) reflect.Type {
 	return t
 }
 
-// exact returns a payload in which only a field's own name matches it.
-func (n *names) exact(payload []byte) ([]byte, error) {
+// resolve returns a payload in which one spelling at most matches each field. The
+// schema may be nil.
+func (n *names) resolve(payload []byte, s *schema) ([]byte, error) {
 	// The decoder says what is wrong with text that is not JSON.
 	if !n.mayMismatch(payload) || !json.Valid(payload) {
 		return payload, nil
 	}
-	w := walk{n, json.NewDecoder(bytes.NewReader(payload)), bytes.Clone(payload)}
+	w := walk{names: n, decoder: json.NewDecoder(bytes.NewReader(payload)), payload: bytes.Clone(payload)}
+	if s != nil {
+		w.properties = s.properties
+	}
 	w.decoder.UseNumber()
 	return w.payload, w.value(n.root)
 }
@@ -142,6 +146,8 @@ type walk struct {
 	*names
 	decoder *json.Decoder
 	payload []byte
+	// properties are the names that the schema has rules for.
+	properties map[string]bool
 }
 
 // value reads a value that is decoded into a t, or into nothing if t is nil.
@@ -171,10 +177,15 @@ func (w walk) value(t reflect.Type) error {
 	return err
 }
 
-// members reads those of a struct. A field with a name in its tag takes only that
-// name. One without takes any case, as long as the payload has just one.
+// member is one that the decoder would put in a field. text ends with its quoted name.
+type member struct {
+	name string
+	text []byte
+}
+
+// members reads those of a struct.
 func (w walk) members(fields []field) error {
-	filledBy, mismatched := make([]string, len(fields)), make([]bool, len(fields))
+	matches := make([][]member, len(fields))
 	for w.decoder.More() {
 		start := w.decoder.InputOffset()
 		token, err := w.decoder.Token()
@@ -187,24 +198,33 @@ func (w walk) members(fields []field) error {
 			i = slices.IndexFunc(fields, func(f field) bool { return strings.EqualFold(f.name, name) })
 		}
 		var into reflect.Type
-		switch {
-		case i < 0:
-		case fields[i].tagged && fields[i].name != name:
-			mismatched[i] = true
-			blank(w.payload[start:w.decoder.InputOffset()])
-		case filledBy[i] != "" && filledBy[i] != name:
-			return fmt.Errorf("the payload has the field %q twice, in different letter case; name the right one in a json tag", fields[i].name)
-		default:
-			filledBy[i], into = name, fields[i].typ
+		if i >= 0 {
+			matches[i], into = append(matches[i], member{name, w.payload[start:w.decoder.InputOffset()]}), fields[i].typ
 		}
 		if err := w.value(into); err != nil {
 			return err
 		}
 	}
 	for i, f := range fields {
-		// To guess would either drop the value of a misspelled field, or take another's.
-		if mismatched[i] && filledBy[i] == "" {
-			return fmt.Errorf("the payload has the field %q only in another letter case; give the struct a field whose json tag is spelled as sent", f.name)
+		if err := w.choose(f, matches[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// choose leaves a field the member that its tag names, or else the only spelling sent.
+func (w walk) choose(f field, matches []member) error {
+	named := f.tagged && slices.ContainsFunc(matches, func(m member) bool { return m.name == f.name })
+	for _, m := range matches {
+		switch {
+		case named && m.name != f.name:
+			blank(m.text)
+		case named:
+		case m.name != matches[0].name:
+			return fmt.Errorf("the payload has the field %q twice, in different letter case; name the right one in a json tag", f.name)
+		case w.properties[f.name] && !w.properties[m.name]:
+			return fmt.Errorf("the payload has the field %q only in another letter case, which its schema does not check", f.name)
 		}
 	}
 	return nil

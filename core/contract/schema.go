@@ -22,6 +22,8 @@ type schema struct {
 	compiled *jsonschema.Schema
 	// ofUnknown are the places of its rules for unknown fields.
 	ofUnknown []string
+	// properties are the fields that it names, at any depth.
+	properties map[string]bool
 }
 
 // noLoader replaces the validator's default loader, which reads local files.
@@ -47,8 +49,10 @@ func compileSchema(source string) (*schema, error) {
 	if err := compiler.AddResource(schemaURL, parsed); err != nil {
 		return nil, err
 	}
-	compiled, err := compiler.Compile(schemaURL)
-	return &schema{compiled, rulesOfUnknown(nil, schemaURL+"#", parsed)}, err
+	s := &schema{properties: map[string]bool{}}
+	s.findFields(schemaURL+"#", parsed)
+	s.compiled, err = compiler.Compile(schemaURL)
+	return s, err
 }
 
 // unknownFields says whether a payload may have fields that its schema forbids.

@@ -12,25 +12,28 @@ import (
 
 var pointerToken = strings.NewReplacer("~", "~0", "/", "~1")
 
-// rulesOfUnknown finds the subschemas that judge fields which an object does not
-// name. Where it names none it is a map, whose values are not unknown fields.
-func rulesOfUnknown(found []string, place string, node any) []string {
+// findFields notes the fields that objects name, and the subschemas that judge the
+// others. An object that names none is a map, whose values are not unknown fields.
+func (s *schema) findFields(place string, node any) {
 	switch node := node.(type) {
 	case map[string]any:
+		named, _ := node["properties"].(map[string]any)
+		for name := range named {
+			s.properties[name] = true
+		}
 		for key, child := range node {
 			at := place + "/" + pointerToken.Replace(key)
-			if key == "unevaluatedProperties" || key == "additionalProperties" && node["properties"] != nil {
-				found = append(found, at+"/")
+			if key == "unevaluatedProperties" || key == "additionalProperties" && named != nil {
+				s.ofUnknown = append(s.ofUnknown, at+"/")
 			} else {
-				found = rulesOfUnknown(found, at, child)
+				s.findFields(at, child)
 			}
 		}
 	case []any:
 		for i, child := range node {
-			found = rulesOfUnknown(found, place+"/"+strconv.Itoa(i), child)
+			s.findFields(place+"/"+strconv.Itoa(i), child)
 		}
 	}
-	return found
 }
 
 // dropUnknown takes out the causes that are only about unknown fields, and reports

@@ -87,7 +87,7 @@ func missingFields(path string, read, sent any) (missing []string) {
 	return missing
 }
 
-// lookUp ignores letter case, as a field without a json tag does.
+// lookUp prefers the exact name to another letter case, as decoding does.
 func lookUp(object map[string]any, name string) (any, bool) {
 	if value, ok := object[name]; ok {
 		return value, true
