@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
@@ -28,7 +27,7 @@ func (a *app) dashboardCommand() *cobra.Command {
 		Long:  "Serve the dashboard on loopback until interrupted, at a URL that holds a new random token.",
 		Args:  cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, c *ops.Client, _ []string) error {
-			access.Actor, access.Repair = cmp.Or(access.Actor, a.getenv("POSTERN_ACTOR"), localUser()), !readOnly
+			access.Actor, access.Repair = a.actor(access.Actor), !readOnly
 			others, closeOthers, err := a.otherClients(also)
 			defer closeOthers()
 			if err != nil {
@@ -59,8 +58,8 @@ func (a *app) dashboardCommand() *cobra.Command {
 	flags.StringVar(&address, "listen", "127.0.0.1:0", "the loopback `address` to listen on; port 0 picks a free one")
 	flags.BoolVar(&readOnly, "read-only", false, "allow no repairs")
 	flags.BoolVar(&access.Payloads, "payloads", false, "show payloads and headers")
-	flags.StringVar(&access.Actor, "actor", "", "who makes the repairs, for the record (default $POSTERN_ACTOR, or user@host)")
-	flags.StringArrayVar(&also, "also", nil, "another database for traces, as `[NAME=]URL`; repeat it for several")
+	actorFlag(flags, &access.Actor)
+	alsoFlag(flags, &also)
 	return cmd
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -75,7 +76,7 @@ func (o *debeziumOptions) withAdmin(fn func(context.Context, *debezium.Admin, []
 			return usageError{err}
 		}
 		url, err := o.app.url()
-		if err != nil {
+		if err := cmp.Or(o.app.refuseTimeout("a hand-over waits until it is interrupted"), err); err != nil {
 			return err
 		}
 		admin, err := debezium.NewAdmin(url, o.app.schema)

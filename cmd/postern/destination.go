@@ -74,13 +74,13 @@ func (d *destinations) close() {
 func parameters(query string, known ...string) (url.Values, error) {
 	// A base64 secret is pasted with its plus signs.
 	values, err := url.ParseQuery(strings.ReplaceAll(query, "+", "%2B"))
-	for name := range values {
-		if !slices.Contains(known, name) {
+	for name, given := range values {
+		if !slices.Contains(known, name) || len(given) > 1 {
 			err = errors.ErrUnsupported
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the URL has a malformed or unknown option; the options are %s", strings.Join(known, ", "))
+		return nil, fmt.Errorf("the URL has a repeated, malformed or unknown option; the options are %s", strings.Join(known, ", "))
 	}
 	return values, nil
 }
@@ -96,12 +96,16 @@ func numberParameter(values url.Values, name string) (int, error) {
 // httpOptions splits off the options after "#". Those are ours, whereas the
 // query is the server's.
 func httpOptions(raw string, known ...string) (address string, options url.Values, concurrency int, err error) {
-	if _, err := endpoint.Parse(raw, "http", "https"); err != nil {
+	u, err := endpoint.Parse(raw, "http", "https")
+	if err != nil {
 		return "", nil, 0, err
 	}
 	address, fragment, _ := strings.Cut(raw, "#")
 	if options, err = parameters(fragment, append(known, "token", "concurrency")...); err != nil {
 		return "", nil, 0, err
+	}
+	if u.User != nil && options.Get("token") != "" {
+		return "", nil, 0, errors.New("the URL has both a user and the option token; choose one")
 	}
 	concurrency, err = numberParameter(options, "concurrency")
 	return address, options, concurrency, err

@@ -55,9 +55,11 @@ func nameFlag(flags *pflag.FlagSet, target *string, name, usage string) {
 	})
 }
 
+var errRepeated = errors.New("it takes one value, and already has one")
+
 func setOnce(target *string, value string) error {
 	if *target != "" && *target != value {
-		return errors.New("it takes one value, and already has one")
+		return errRepeated
 	}
 	*target = value
 	return nil
@@ -65,6 +67,9 @@ func setOnce(target *string, value string) error {
 
 func timeFlag(flags *pflag.FlagSet, target *time.Time, name, usage string) {
 	nonEmpty(flags, name, usage, func(value string) (err error) {
+		if !target.IsZero() {
+			return errRepeated
+		}
 		*target, err = ops.ParseTime(text.Trim(value), time.Now())
 		return err
 	})

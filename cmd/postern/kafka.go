@@ -86,6 +86,8 @@ func kafkaTLS(query url.Values) (*tls.Config, error) {
 	authority, cert, key := query.Get("cacertfile"), query.Get("certfile"), query.Get("keyfile")
 	if on, err := boolParameter(query, "tls"); err != nil || !on && authority+cert+key == "" {
 		return nil, err
+	} else if !on && query.Has("tls") {
+		return nil, errors.New("the option tls is false, but cacertfile, certfile and keyfile are for TLS")
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if authority != "" {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,7 +21,7 @@ func (a *app) migrateCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			url, err := a.url()
-			if err != nil {
+			if err := cmp.Or(a.refuseTimeout("each migration limits its own waits"), err); err != nil {
 				return err
 			}
 			applied, err := migrations.Up(cmd.Context(), url, a.schema)

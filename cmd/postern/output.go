@@ -16,7 +16,7 @@ import (
 	"github.com/postern/postern/ops"
 )
 
-// printable escapes what a terminal would obey or hide rather than show.
+// printable escapes what a terminal would act on or hide rather than show.
 func printable(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {

@@ -25,6 +25,12 @@ func (a *app) reconcileCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			// To the library, zero means the default.
+			for name, value := range map[string]float64{"max-gaps": float64(cfg.MaxGaps), "max-duplicates": cfg.MaxDuplicates} {
+				if value == 0 && cmd.Flags().Changed(name) {
+					return usagef("--%s must be more than 0; leave it out for the default", name)
+				}
+			}
 			cfg.Schema, cfg.Timeout, cfg.Logger = a.schema, a.timeout.Duration, a.logger(slog.LevelInfo)
 			cfg.Every, cfg.PendingAfter, cfg.StuckAfter, cfg.Lookback = every.Duration, pendingAfter.Duration, stuckAfter.Duration, lookback.Duration
 			r, err := reconcile.New(url, cfg)

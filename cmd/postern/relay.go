@@ -47,6 +47,11 @@ func (a *app) relayCommand() *cobra.Command {
 		Example: "  postern relay --route quotes=kafka://broker:9092 --route 'mail=amqp://app:${AMQP_PASSWORD}@rabbit/'",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if o.listen == "" {
+				if err := a.refuseTimeout("a relay without --listen makes none; for its calls to a broker, use --publish-timeout"); err != nil {
+					return err
+				}
+			}
 			url, err := a.url()
 			if err != nil {
 				return err
@@ -104,7 +109,7 @@ func (o *relayOptions) openRoutes(d *destinations) ([]core.Route, error) {
 	if len(specs) == 0 {
 		return nil, errors.New("name a route to serve, as in --route quotes=kafka://localhost:9092")
 	}
-	routes := make([]core.Route, len(specs))
+	routes, timed := make([]core.Route, len(specs)), false
 	for i, spec := range specs {
 		name, template, found := strings.Cut(spec, "=")
 		if name = strings.TrimSpace(name); !found || name == "" || strings.Contains(name, "://") {
@@ -115,12 +120,15 @@ func (o *relayOptions) openRoutes(d *destinations) ([]core.Route, error) {
 			return nil, fmt.Errorf("route %q: %w", name, err)
 		}
 		if route.Timeout == 0 {
-			route.Timeout = o.timeout.Duration
+			route.Timeout, timed = o.timeout.Duration, true
 		}
 		if route.Retry.MaxAttempts = o.retry.MaxAttempts; o.retry.Backoff != nil {
 			route.Retry.Backoff = o.retry.Backoff
 		}
 		routes[i] = route
+	}
+	if o.timeout.Duration != 0 && !timed {
+		return nil, errors.New("--publish-timeout belongs to a relay with other routes: debezium+ and camunda+ routes have deadlines of their own")
 	}
 	for _, rename := range o.renames {
 		name, former, _ := strings.Cut(rename, "=")

@@ -29,7 +29,7 @@ func (a *app) retentionCommand() *cobra.Command {
 		Use:   "retention",
 		Short: "Delete old settled rows, once",
 		Long: "Delete old settled rows, once, on every route and for every consumer; never what is\n" +
-			"undelivered or unprocessed. With no flag, it obeys the policy that each has stored.\n" +
+			"undelivered or unprocessed. With no flag, it follows the policy that each has stored.\n" +
 			"With flags, it cleans the tables that they name, and asks before it goes below a policy.",
 		Example: "  postern retention\n  postern retention --outbox 30d --inbox 60d",
 		Args:    cobra.NoArgs,

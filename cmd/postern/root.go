@@ -128,6 +128,14 @@ func (a *app) url() (string, error) {
 	return url, nil
 }
 
+// refuseTimeout is for a command that --statement-timeout would not limit.
+func (a *app) refuseTimeout(because string) error {
+	if a.timeout.Duration == 0 {
+		return nil
+	}
+	return usagef("--statement-timeout belongs to reports, checks and repairs; %s", because)
+}
+
 func (a *app) client(url, name string) (*ops.Client, error) {
 	c, err := ops.New(url, ops.Config{Schema: a.schema, Name: name, Timeout: a.timeout.Duration})
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/postern/postern/ops"
 )
@@ -41,8 +42,12 @@ func (a *app) traceCommand() *cobra.Command {
 	textFlag(cmd.Flags(), &query.EventID, "id", "the event's `id`, in place of the argument")
 	textFlag(cmd.Flags(), &query.CorrelationID, "correlation", "a correlation `id`")
 	subjectFlags(cmd.Flags(), &query.AggregateID, &query.AggregateType, &query.Tenant)
-	cmd.Flags().StringArrayVar(&also, "also", nil, "another database to look in, as `[NAME=]URL`; repeat it for several")
+	alsoFlag(cmd.Flags(), &also)
 	return cmd
+}
+
+func alsoFlag(flags *pflag.FlagSet, also *[]string) {
+	flags.StringArrayVar(also, "also", nil, "another database for traces, as `[NAME=]URL`; repeat it for several")
 }
 
 // otherClients opens the databases of --also. Call closeAll even after an error.
