@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -37,6 +38,9 @@ func dial(rawURL string) (redis.UniversalClient, error) {
 		if cluster, err = strconv.ParseBool(query.Get("cluster")); err != nil {
 			return nil, errors.New("the URL's cluster parameter must be true or false")
 		}
+		if cluster && query.Has("master_name") {
+			return nil, errors.New("the URL has both cluster, for a Cluster, and master_name, for Sentinel; choose one")
+		}
 		query.Del("cluster")
 	}
 	query.Set("context_timeout_enabled", "true")
@@ -53,6 +57,9 @@ func dial(rawURL string) (redis.UniversalClient, error) {
 		}
 		return redis.NewFailoverClient(options), nil
 	case cluster:
+		if database := strings.Trim(u.Path, "/"); database != "" && database != "0" {
+			return nil, errors.New("the URL's path names a database, but a Cluster has only database 0")
+		}
 		options, err := redis.ParseClusterURL(u.String())
 		if err != nil {
 			return nil, err

@@ -83,7 +83,9 @@ func (c Config) withDefaults() Config {
 	c.Retry.Backoff = slices.Clone(c.Retry.Backoff)
 	c.Timeout = cmp.Or(c.Timeout, time.Minute)
 	c.StopTimeout = cmp.Or(c.StopTimeout, 5*time.Second)
-	c.GapTimeout = cmp.Or(c.GapTimeout, 5*time.Minute)
+	if c.HoldEarly {
+		c.GapTimeout = cmp.Or(c.GapTimeout, 5*time.Minute)
+	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Decode == nil {
 		c.Decode = Decode
@@ -119,6 +121,9 @@ func (c Config) validate() error {
 		if f.negative {
 			return fmt.Errorf("%s must not be negative", f.name)
 		}
+	}
+	if c.GapTimeout != 0 && !c.HoldEarly {
+		return errors.New("GapTimeout is set, but only HoldEarly waits for a missing version; set both or neither")
 	}
 	limit := maxLocks
 	if c.guarded() {

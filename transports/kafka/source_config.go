@@ -24,8 +24,7 @@ type SourceConfig struct {
 	Topics []string
 	// Options are passed to franz-go: kgo.DialTLSConfig, kgo.SASL,
 	// kgo.SessionTimeout, kgo.ConsumeStartOffset and so on. Options that could
-	// skip a record are refused. The source sets kgo.OnPartitionsRevoked,
-	// kgo.OnPartitionsLost and kgo.ConsumeResetOffset itself, in place of yours.
+	// skip a record are refused, and so are those that would have no effect.
 	Options []kgo.Opt
 	// Logger receives what goes wrong between the source and the brokers. The
 	// default is slog.Default().
@@ -115,6 +114,24 @@ func (c SourceConfig) check(s settings) error {
 		return refused("TransactionalID", "no offset would be committed")
 	case setting[kgo.Offset](s, "ConsumeResetOffset") == kgo.NewOffset().AtEnd():
 		return refused("ConsumeResetOffset at the end", "it skips records; ConsumeStartOffset says where a new group starts")
+	case setting[context.Context](s, "WithContext") != nil:
+		return refused("WithContext", "the source runs under the context that you give to Consumer.Run")
+	}
+	for i, o := range c.Options {
+		switch _, produces := o.(kgo.ProducerOpt); {
+		case produces:
+			return refused(fmt.Sprintf("the producer's option at index %d", i), "a source sends nothing; it belongs in TransportConfig.Options")
+		case replacedBy(o, kgo.OnPartitionsRevoked(nil)):
+			return refused("OnPartitionsRevoked", "the source sets its own; watch assignments with OnPartitionsAssigned")
+		case replacedBy(o, kgo.OnPartitionsLost(nil)):
+			return refused("OnPartitionsLost", "the source sets its own; watch assignments with OnPartitionsAssigned")
+		}
 	}
 	return nil
+}
+
+// replacedBy reports whether o sets the group's callback that unset clears. A
+// client's callbacks cannot be read back, but without a group none is valid.
+func replacedBy(o, unset kgo.Opt) bool {
+	return kgo.ValidateOpts(o) != nil && kgo.ValidateOpts(o, unset) == nil
 }

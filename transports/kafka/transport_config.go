@@ -2,9 +2,11 @@ package kafka
 
 import (
 	"errors"
+	"fmt"
 	"hash/fnv"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -20,8 +22,8 @@ type TransportConfig struct {
 	SaramaPartitioning bool
 	// Options are passed to franz-go: kgo.DialTLSConfig, kgo.SASL,
 	// kgo.ProducerBatchMaxBytes, kgo.AllowAutoTopicCreation and so on. Options
-	// that could lose or reorder records are refused. Lingering and buffer
-	// limits have no effect, since the relay makes the batches.
+	// that could lose or reorder records are refused, and so are lingering
+	// and buffer limits, since the relay makes the batches.
 	Options []kgo.Opt
 }
 
@@ -38,8 +40,10 @@ func (c TransportConfig) resolve() (clientConfig, error) {
 	if err != nil {
 		return clientConfig{}, err
 	}
-	// Giving up soon lets the relay see an outage, and its cause.
-	options = slices.Concat(options, []kgo.Opt{kgo.RecordRetries(5), kgo.RecordPartitioner(defaultPartitioner)}, c.Options)
+	options = slices.Concat(options, []kgo.Opt{
+		kgo.RecordRetries(5), // Giving up soon lets the relay see an outage, and its cause.
+		kgo.RecordPartitioner(defaultPartitioner), kgo.ProducerLinger(0), kgo.MaxBufferedRecords(math.MaxInt32),
+	}, c.Options)
 
 	var resolved clientConfig
 	err = inspect(options, func(s settings) error {
@@ -50,13 +54,7 @@ func (c TransportConfig) resolve() (clientConfig, error) {
 	if c.SaramaPartitioning {
 		resolved.partitioner = partitioner(kgo.SaramaCompatHasher(fnv1a))
 	}
-	resolved.options = slices.Clip(append(options,
-		kgo.ManualFlushing(),
-		kgo.ProducerLinger(0),
-		kgo.MaxBufferedRecords(math.MaxInt32),
-		kgo.MaxBufferedBytes(0),
-		kgo.AllowIdempotentProduceCancellation(),
-	))
+	resolved.options = slices.Clip(append(options, kgo.ManualFlushing(), kgo.AllowIdempotentProduceCancellation()))
 	return resolved, err
 }
 
@@ -77,6 +75,16 @@ func (c TransportConfig) check(s settings) error {
 		return refused("a RecordPartitioner that ignores keys", "a key's events would lose their order")
 	case c.SaramaPartitioning && chosen != defaultPartitioner:
 		return errors.New("SaramaPartitioning and a RecordPartitioner are both set; choose one")
+	case setting[time.Duration](s, "ProducerLinger") != 0:
+		return refused("ProducerLinger", "the relay makes the batches, and sends each at once")
+	case setting[int64](s, "MaxBufferedRecords") != math.MaxInt32 || setting[int64](s, "MaxBufferedBytes") != 0:
+		return refused("MaxBufferedRecords or MaxBufferedBytes", "RelayConfig.MaxBufferBytes bounds the messages in memory")
+	}
+	for i, o := range c.Options {
+		switch o.(type) {
+		case kgo.ConsumerOpt, kgo.GroupOpt:
+			return refused(fmt.Sprintf("the consumer's option at index %d", i), "a transport reads nothing; it belongs in SourceConfig.Options")
+		}
 	}
 	return nil
 }

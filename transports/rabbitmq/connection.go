@@ -53,8 +53,15 @@ func newBroker(rawURL string, tlsConfig *tls.Config, topology Topology) (*broker
 			return nil, fmt.Errorf("URL has an unknown query parameter; the known ones are %s", strings.Join(parameters, ", "))
 		}
 	}
-	if u.Scheme != "amqps" && (tlsConfig != nil || uri.CACertFile != "" || uri.CertFile != "") {
+	switch tlsInURL := cmp.Or(uri.CACertFile, uri.CertFile, uri.KeyFile, uri.ServerName) != ""; {
+	case u.Scheme != "amqps" && (tlsConfig != nil || tlsInURL):
 		return nil, errors.New("TLS is configured, but URL does not start with amqps://")
+	case tlsConfig != nil && tlsInURL:
+		return nil, errors.New("TLS is set, so URL's cacertfile, certfile, keyfile and server_name_indication would be ignored; put them in TLS")
+	case (uri.CertFile == "") != (uri.KeyFile == ""):
+		return nil, errors.New("URL has only one of certfile and keyfile; a client certificate needs both")
+	case u.Fragment != "":
+		return nil, errors.New(`URL has a part after "#", which would be ignored; options go after "?"`)
 	}
 	return &broker{
 		url:      u,

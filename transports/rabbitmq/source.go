@@ -68,6 +68,9 @@ type Source struct {
 func NewSource(cfg SourceConfig) (*Source, error) {
 	b, err := newBroker(cfg.URL, cfg.TLS, cfg.Topology)
 	err = cmp.Or(err, checkName("Queue", cfg.Queue))
+	if err == nil && b.url.Query().Has("exchange") {
+		err = errors.New("SourceConfig.URL names an exchange, which belongs in a transport's URL; bind the queue to it in Topology")
+	}
 	if cfg.Prefetch < 0 || cfg.Prefetch > math.MaxUint16 {
 		err = fmt.Errorf("SourceConfig.Prefetch is %d; it must be from 0 to %d", cfg.Prefetch, math.MaxUint16)
 	}

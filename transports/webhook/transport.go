@@ -77,6 +77,8 @@ func newTransport(cfg TransportConfig) (*Transport, error) {
 		return nil, err
 	case cfg.Concurrency < 0:
 		return nil, fmt.Errorf("TransportConfig.Concurrency is %d; it must not be negative", cfg.Concurrency)
+	case u.Fragment != "":
+		return nil, errors.New(`URL has a part after "#", which is never sent; the stand-alone relay's options there are Secret, Header and Concurrency here`)
 	case cfg.TLS != nil && u.Scheme != "https":
 		return nil, errors.New("TLS is set, but URL does not start with https://")
 	}
