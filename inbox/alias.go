@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -16,7 +16,7 @@ import (
 // left the data of CloudEvents 0.3 encoded, and decoded every webhook-id. If there
 // is such a row, the message is its repeat.
 type alias struct {
-	arrival
+	inboxdb.Arrival
 	// otherTopic leaves out the rows that were named the way this message is. For
 	// those, another id is another event.
 	otherTopic bool
@@ -48,7 +48,7 @@ func (r *run) aliasOf(t *task) *alias {
 	if e.ID == "" || e.ID == t.event.ID && e.Source == t.event.Source && bytes.Equal(e.Payload, t.event.Payload) {
 		return nil
 	}
-	a.arrival = newArrival(r.cfg, m, &e)
+	a.Arrival = newArrival(r.cfg, m, &e)
 	return a
 }
 
@@ -74,40 +74,29 @@ func namedByFormat1(m *Message) bool {
 
 // processResolved is process, once each task has the name that it is known by.
 func (r *run) processResolved(ctx context.Context, batch []*task) report {
-	if err := r.store.resolveAliases(ctx, batch); err != nil && ctx.Err() == nil {
+	if err := r.resolveAliases(ctx, batch); err != nil && ctx.Err() == nil {
 		return report{outage: err}
 	}
 	return r.process(ctx, batch)
 }
 
 // resolveAliases has each task that is known by its alias go on under that.
-func (s *store) resolveAliases(ctx context.Context, batch []*task) error {
+func (c *Consumer) resolveAliases(ctx context.Context, batch []*task) error {
 	if !slices.ContainsFunc(batch, func(t *task) bool { return t.alias != nil }) {
 		return nil
 	}
-	enter := s.schema.SQL(`SELECT @schema@.inbox_enter($1::text, ARRAY[$2::text], ARRAY[$3::text])`)
-	query := s.schema.SQL(`SELECT EXISTS (SELECT FROM @schema@.inbox_event
-		WHERE event_id = $1::text AND consumer = $2::text AND source_service = $3::text AND payload_hash = $4::bytea
-			AND NOT ($5::boolean AND coalesce(topic, '') = $6::text))
-		OR EXISTS (SELECT FROM @schema@.inbox_recall($2::text, $3::text, $1::text, $7::text, $8::text, $4::bytea, NULL) r WHERE r = 'duplicate')`)
-	return s.inTx(ctx, func(tx *transaction) error {
+	return c.inTx(ctx, func(tx *transaction) error {
 		for _, t := range batch {
 			a := t.alias
 			if a == nil {
 				continue
 			}
-			var known bool
-			var consumer string
-			// The row is under the consumer's present name, or is copied there.
-			if err := tx.queryRow(enter, s.consumer, a.Source, a.ID).Scan(&consumer); err != nil {
-				return err
-			}
-			hash := sha256.Sum256(a.payload)
-			if err := tx.queryRow(query, a.ID, consumer, a.Source, hash[:], a.otherTopic, a.Receipt.Topic, a.Type, a.Tenant).Scan(&known); err != nil {
+			known, err := c.store.Knows(tx, &a.Arrival, a.otherTopic)
+			if err != nil {
 				return err
 			}
 			if t.alias = nil; known {
-				t.arrival = a.arrival
+				t.arrival = a.Arrival
 			}
 		}
 		return nil

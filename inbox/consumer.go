@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
 	"github.com/postern/postern/internal/pg/txpool"
 )
 
@@ -39,9 +42,16 @@ const startPatience = 5 * time.Second
 // under one name. It is safe for concurrent use.
 type Consumer struct {
 	cfg      Config
-	store    *store
+	schema   pg.Schema
+	store    *inboxdb.Consumer
+	begin    beginner
 	poolSize func() int
 	created  time.Time
+
+	// firstGuard has the settings that the pool's transactions begin with.
+	firstGuard atomic.Pointer[txguard.Guard]
+	// risky says that a handler has sent more than plain queries.
+	risky atomic.Bool
 
 	mu      sync.Mutex
 	current *run
@@ -64,8 +74,12 @@ func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, e
 		return nil, fmt.Errorf("postern: inbox.Config: %w", err)
 	}
 	cfg.Logger = cfg.Logger.With("consumer", cfg.Name)
+	store := inboxdb.NewConsumer(inboxdb.Settings{
+		Schema: schema, Name: cfg.Name, SkipStale: cfg.SkipStale, HoldEarly: cfg.HoldEarly,
+		Idle: 2 * statementTimeout, HandlerTimeout: cfg.Timeout, Guard: guardName,
+	})
 	return &Consumer{
-		cfg: cfg, store: newStore(schema, cfg, newBeginner(pool, handler)), poolSize: pool.Size,
+		cfg: cfg, schema: schema, store: store, begin: newBeginner(pool, handler), poolSize: pool.Size,
 		created: time.Now(), started: make(chan struct{}),
 	}, nil
 }

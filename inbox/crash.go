@@ -2,11 +2,12 @@ package inbox
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/postern/postern/internal/inboxdb"
 )
 
 // A message that makes the process exit leaves no trace in its own transaction.
@@ -36,7 +37,7 @@ type stream struct {
 }
 
 type crashWatch struct {
-	// alone is held for writing by a suspect, and for reading by all others.
+	// alone is held for writing by a message that was in a crash, and for reading by all others.
 	alone sync.RWMutex
 
 	mu      sync.Mutex
@@ -76,7 +77,7 @@ func (w *crashWatch) covers(batch []*task) bool {
 		case t.undecodable != nil:
 			return false
 		}
-		return t.suspect || t.message.Receipt.Redelivered || w.stream(t).noted < watchedMessages
+		return t.crashed || t.message.Receipt.Redelivered || w.stream(t).noted < watchedMessages
 	})
 }
 
@@ -100,28 +101,35 @@ func (r *run) guardAgainstCrash(ctx context.Context, batch []*task) (release fun
 		return w.alone.RUnlock, true, nil
 	}
 	// A retry's task may have become the next message by the time of release.
-	names, parked := namesOf(batch), t.parked != 0
-	lock, unlock, alone := w.alone.RLock, w.alone.RUnlock, t.suspect
+	names := make([]inboxdb.Name, len(batch))
+	for i, t := range batch {
+		names[i] = t.arrival.Name
+	}
+	lock, unlock, alone := w.alone.RLock, w.alone.RUnlock, t.crashed
 	if alone {
 		lock, unlock = w.alone.Lock, w.alone.Unlock
 	}
 	lock()
-	crashes, err := r.store.note(ctx, names, parked, alone, time.Since(r.created))
+	var crashes []int
+	err = r.inTx(ctx, func(tx *transaction) (err error) {
+		crashes, err = r.store.NoteAttempts(tx, names, inboxdb.Attempt{Parked: t.parked != 0, Alone: alone, Uptime: time.Since(r.created)})
+		return err
+	})
 	if err != nil {
 		return unlock, false, err
 	}
 	w.count(batch, crashes)
 
 	ready = true
-	var noted []noteName
+	var noted []inboxdb.Name
 	for i, t := range batch {
 		if crashes[i] > 0 && !alone {
-			t.suspect, t.maxBatch, ready = true, 1, false
+			t.crashed, t.maxBatch, ready = true, 1, false
 		} else if crashes[i] >= 0 {
 			noted = append(noted, names[i])
 		}
 	}
-	if t.suspect = t.suspect && !alone; alone && crashes[0] >= maxCrashes {
+	if t.crashed = t.crashed && !alone; alone && crashes[0] >= maxCrashes {
 		t.failure = &parking{outcome: Dead, code: "crash", message: fmt.Sprintf("the process exited %d times while handling it", crashes[0])}
 	}
 	return func() {
@@ -132,50 +140,6 @@ func (r *run) guardAgainstCrash(ctx context.Context, batch []*task) (release fun
 		// Not even a stop is a crash. A note that stays costs one run alone.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 		defer cancel()
-		_ = r.store.clearNotes(ctx, noted)
+		_ = r.inTx(ctx, func(tx *transaction) error { return r.store.ClearAttempts(tx, noted) })
 	}, ready, nil
-}
-
-type noteName struct{ source, id string }
-
-func namesOf(batch []*task) []noteName {
-	names := make([]noteName, len(batch))
-	for i, t := range batch {
-		names[i] = noteName{t.arrival.Source, t.arrival.ID}
-	}
-	return names
-}
-
-func nameArrays(names []noteName) (sources, ids string) {
-	s, d := make([]string, len(names)), make([]string, len(names))
-	for i, name := range names {
-		s[i], d[i] = name.source, name.id
-	}
-	return array(s), array(d)
-}
-
-// note returns the result of inbox_note for each message.
-func (s *store) note(ctx context.Context, names []noteName, parked, alone bool, uptime time.Duration) (crashes []int, err error) {
-	sources, ids := nameArrays(names)
-	var list string
-	err = s.inTx(ctx, func(tx *transaction) error {
-		return tx.queryRow(s.schema.SQL(`SELECT json_agg(crashes ORDER BY n)::text FROM (
-			SELECT n, @schema@.inbox_note($1::text, source, id, $4::boolean, $5::boolean, $6::text::interval) AS crashes
-			FROM unnest($2::text::text[], $3::text::text[]) WITH ORDINALITY m (source, id, n) ORDER BY id, source) noted`),
-			s.consumer, sources, ids, parked, alone, interval(uptime)).Scan(&list)
-	})
-	if err == nil {
-		err = json.Unmarshal([]byte(list), &crashes)
-	}
-	return crashes, err
-}
-
-func (s *store) clearNotes(ctx context.Context, names []noteName) error {
-	sources, ids := nameArrays(names)
-	return s.inTx(ctx, func(tx *transaction) error {
-		return tx.exec(s.schema.SQL(`WITH cleared AS (
-				DELETE FROM @schema@.inbox_attempt USING unnest($2::text::text[], $3::text::text[]) m (source, id)
-				WHERE event_id = m.id AND consumer = $1::text AND source_service = m.source)
-			SELECT set_config('synchronous_commit', 'off', true)`), s.consumer, sources, ids)
-	})
 }

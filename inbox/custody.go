@@ -29,9 +29,7 @@ func (r *run) withCustody(ctx context.Context) context.Context {
 // Await returns once the database takes writes. Call it before you take messages
 // that the broker would count as failed if they came back.
 func (c *Custody) Await(ctx context.Context) error {
-	return c.r.persist(ctx, "begin to read", func(tx *transaction) error {
-		return tx.exec(c.r.store.schema.SQL(`UPDATE @schema@.inbox_consumer SET seen_at = now() WHERE consumer = $1::text`), c.r.cfg.Name)
-	})
+	return c.r.persist(ctx, "begin to read", func(tx *transaction) error { return c.r.store.Touch(tx) })
 }
 
 // Keep stores messages as HELD without waiting for a handler, so that the source
@@ -59,7 +57,7 @@ func (c *Custody) Keep(ctx context.Context, messages ...Message) error {
 
 func (c *Custody) keep(ctx context.Context, tasks []*task) error {
 	outcomes, failures := make([]Outcome, len(tasks)), make([]*parking, len(tasks))
-	err := c.r.store.inTx(ctx, func(tx *transaction) (err error) {
+	err := c.r.inTx(ctx, func(tx *transaction) (err error) {
 		for i, t := range tasks {
 			if failures[i] = held; t.undecodable != nil {
 				failures[i] = undecodable(t.undecodable)

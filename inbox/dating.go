@@ -8,28 +8,20 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/inboxdb"
 )
 
-// dating is what the inbox tells a first delivery from a forgotten repeat by.
-type dating struct {
-	// at is when the event happened or, if later, fell due. Zero means unknown.
-	at time.Time
-	// fixed says that every resend carries that time. Of any other event, a
-	// hash outlasts its row.
-	fixed bool
-}
-
-func newDating(m *Message, e *core.Event) dating {
+func newDating(m *Message, e *core.Event) inboxdb.Dating {
+	if e.ID == "" {
+		return inboxdb.Dating{}
+	}
 	at := e.OccurredAt
 	if e.AvailableAt.After(at) {
 		at = e.AvailableAt
 	}
-	if e.ID == "" || at.Unix() <= 0 || at.UTC().Year() > 9999 {
-		return dating{}
-	}
 	// Other senders may stamp each resend anew. So does Postern when an event is
 	// enqueued again under an id that was given, or derived from its cause.
-	return dating{at: at, fixed: e.CausationID == "" && madeAround(e.ID, at) && fromPostern(m)}
+	return inboxdb.Dated(at, e.CausationID == "" && madeAround(e.ID, at) && fromPostern(m))
 }
 
 // madeAround reports whether id is a UUIDv7, in the usual form, of about that time.
@@ -49,13 +41,5 @@ func fromPostern(m *Message) bool {
 	})
 }
 
-// text is the time as PostgreSQL reads it, or empty.
-func (d dating) text() string {
-	if d.at.IsZero() {
-		return ""
-	}
-	return d.at.UTC().Format("2006-01-02T15:04:05.999999Z")
-}
-
-// forgotten is how inbox_set_aside leaves a message.
+// forgotten is how the database parks a message that may be a forgotten repeat.
 var forgotten = &parking{outcome: Dead, code: "forgotten", message: "retention may have deleted the record of this event"}

@@ -108,7 +108,7 @@ func FuzzDecode(f *testing.F) {
 		a := newArrival(Config{HoldEarly: true}, &m, &e)
 		assert.NotEmpty(t, a.ID)
 		assert.True(t, storable(a.ID, maxNameBytes) && storable(a.Source, maxNameBytes) && storable(a.Key, maxKeyBytes))
-		assert.True(t, storable(a.Aggregate, 2000) && storable(a.record("c"), 1<<16))
+		assert.True(t, storable(a.Aggregate, 2000) && storable(a.Type+" "+a.Tenant+" "+a.AggregateID+" "+a.Correlation+" "+a.Broker+" "+a.Topic, 1<<16))
 
 		sealed, err := sealEnvelope(&m)
 		require.NoError(t, err)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
 )
 
@@ -20,7 +21,7 @@ const (
 // processStorable keeps text that the database refuses from passing for an outage.
 func (r *run) processStorable(ctx context.Context, batch []*task) report {
 	next := r.processResolved(ctx, batch)
-	if state := pg.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.store.narrow(ctx, batch) {
+	if state := pg.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.narrow(ctx, batch) {
 		return report{}
 	}
 	return next
@@ -28,18 +29,18 @@ func (r *run) processStorable(ctx context.Context, batch []*task) report {
 
 // narrow makes a batch fit to store in a database that is not in UTF-8, and has
 // refused some of its text. It reports whether that changed anything.
-func (s *store) narrow(ctx context.Context, batch []*task) (changed bool) {
+func (c *Consumer) narrow(ctx context.Context, batch []*task) (changed bool) {
 	for _, t := range batch {
 		a := &t.arrival
 		for _, field := range []*string{
-			&a.Source, &a.ID, &a.Type, &a.Key, &a.Tenant, &a.AggregateID, &a.Correlation, &a.Receipt.System, &a.Receipt.Topic,
+			&a.Source, &a.ID, &a.Type, &a.Key, &a.Tenant, &a.AggregateID, &a.Correlation, &a.Broker, &a.Topic,
 		} {
 			// Each is judged alone, so that a repeat always gets the same name.
-			if s.refuses(ctx, *field) {
+			if c.refuses(ctx, *field) {
 				*field, changed = fmt.Sprintf("%s%x", digestMark, sha256.Sum256([]byte(*field))), true
 			}
 		}
-		if s.refuses(ctx, a.Aggregate) {
+		if c.refuses(ctx, a.Aggregate) {
 			a.Aggregate, changed = pg.ASCII(a.Aggregate), true // It stays JSON.
 		}
 		if t.failure != nil {
@@ -52,20 +53,20 @@ func (s *store) narrow(ctx context.Context, batch []*task) (changed bool) {
 	return changed
 }
 
-func (s *store) refuses(ctx context.Context, value string) bool {
+func (c *Consumer) refuses(ctx context.Context, value string) bool {
 	return pg.ASCII(value) != value &&
-		pg.SQLState(s.inTx(ctx, func(tx *transaction) error { return tx.exec(`SELECT $1::text`, value) })) == untranslatable
+		pg.SQLState(c.inTx(ctx, func(tx *transaction) error { return tx.Exec(`SELECT $1::text`, value) })) == untranslatable
 }
 
 // JSON escapes two characters that jsonb would then have to convert.
 var separators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "\u2029")
 
-// seal returns the task's envelope, with all that is not ASCII percent-encoded if
-// the database has refused it.
-func (t *task) seal() (string, error) {
+// content returns the message as it is stored, with all in its envelope that is not
+// ASCII percent-encoded if the database has refused it.
+func (t *task) content() (inboxdb.Content, error) {
 	sealed, err := sealEnvelope(&t.message)
 	if !t.narrow {
-		return sealed, err
+		return inboxdb.Content{Envelope: sealed, Body: t.message.Body}, err
 	}
 	var ascii []byte
 	for _, b := range []byte(separators.Replace(sealed)) {
@@ -75,5 +76,5 @@ func (t *task) seal() (string, error) {
 			ascii = fmt.Appendf(ascii, "%%%02X", b)
 		}
 	}
-	return string(ascii), err
+	return inboxdb.Content{Envelope: string(ascii), Body: t.message.Body}, err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
 )
@@ -31,17 +32,8 @@ type parking struct {
 
 var held = &parking{outcome: Held}
 
-// args are the last arguments of inbox_set.
-func (f *parking) args() []any {
-	var wait string
-	if !f.due.IsZero() {
-		wait = interval(time.Until(f.due))
-	}
-	attempts := 0
-	if f.outcome == Failed || f.outcome == Dead {
-		attempts = 1
-	}
-	return []any{strings.ToUpper(string(f.outcome)), wait, attempts, f.code, f.message}
+func (f *parking) stored() inboxdb.Parking {
+	return inboxdb.Parking{Status: strings.ToUpper(string(f.outcome)), Due: f.due, Code: f.code, Message: f.message}
 }
 
 func undecodable(err error) *parking {

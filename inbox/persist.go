@@ -4,20 +4,20 @@ import (
 	"context"
 	"time"
 
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/redact"
 )
 
-// maxPersistWait is the longest pause between two tries of a step.
-const maxPersistWait = 2 * time.Second
+var persistBackoff = failure.Backoff{First: 50 * time.Millisecond, Longest: 2 * time.Second}
 
 // persist runs a transaction until it commits.
 func (r *run) persist(ctx context.Context, action string, fn func(*transaction) error) error {
-	return r.keepTrying(ctx, action, func() error { return r.store.inTx(ctx, fn) })
+	return r.keepTrying(ctx, action, func() error { return r.inTx(ctx, fn) })
 }
 
 func (r *run) keepTrying(ctx context.Context, action string, try func() error) error {
 	var warned time.Time
-	for wait := 50 * time.Millisecond; ; wait = min(2*wait, maxPersistWait) {
+	for pauses := 0; ; pauses++ {
 		err := try()
 		if err == nil {
 			return nil
@@ -29,7 +29,7 @@ func (r *run) keepTrying(ctx context.Context, action string, try func() error) e
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(wait):
+		case <-time.After(persistBackoff.After(pauses)):
 		}
 	}
 }

@@ -2,8 +2,9 @@ package inbox
 
 import (
 	"context"
-	"database/sql"
 	"errors"
+
+	"github.com/postern/postern/internal/inboxdb"
 )
 
 // retry handles a parked message. If its key's next message is then due, the task
@@ -14,13 +15,14 @@ func (r *run) retry(ctx context.Context, t *task) error {
 		why     *parking
 		next    int64
 	)
-	// resume sets an idle limit that leaves time for the handler.
-	err := r.store.inTxAfter(ctx, nil, func(tx *transaction) error {
-		sealed, body, undated, err := r.store.load(tx, t)
-		if err != nil {
+	// Resume sets an idle limit that leaves time for the handler.
+	err := r.inTxAfter(ctx, nil, func(tx *transaction) error {
+		stored, err := r.store.Load(tx, t.parked)
+		if stored == nil {
 			return err
 		}
-		m, err := openEnvelope(sealed, body)
+		t.arrival.Name, t.attempts = stored.Name, stored.Attempts
+		m, err := openEnvelope(stored.Envelope, stored.Body)
 		if r.read(t, m); err != nil {
 			t.undecodable = errors.New("the stored envelope cannot be read")
 		}
@@ -29,23 +31,23 @@ func (r *run) retry(ctx context.Context, t *task) error {
 			t.parked, t.replaces = 0, t.parked
 			return nil
 		}
-		var v verdict
-		if undated && t.undecodable == nil {
-			if v, err = r.store.review(tx, t); v == verdictForgotten {
+		var v inboxdb.Verdict
+		if stored.Undated && t.undecodable == nil {
+			if v, err = r.store.Review(tx, t.parked, newDating(&t.message, &t.event)); v == inboxdb.Forgotten {
 				outcome, why = Dead, forgotten
 			}
-			if v != verdictRun {
+			if v != inboxdb.Run {
 				return err
 			}
 		}
-		switch v, next, err = r.store.resume(tx, t.parked); {
+		switch v, next, err = r.store.Resume(tx, t.parked); {
 		case err != nil:
-		case v == verdictStale:
+		case v == inboxdb.Stale:
 			outcome = Stale
-		case v == verdictRun && t.undecodable != nil:
+		case v == inboxdb.Run && t.undecodable != nil:
 			t.failure = undecodable(t.undecodable)
 			return errUndecodable
-		case v == verdictRun:
+		case v == inboxdb.Run:
 			outcome, err = r.call(tx, t)
 		}
 		return err
@@ -55,7 +57,7 @@ func (r *run) retry(ctx context.Context, t *task) error {
 		return r.record(ctx, t)
 	case t.parked == 0:
 		return err
-	case outcome == "" && (err == nil || isMissing(err)):
+	case outcome == "" && err == nil:
 		t.done = true
 		return nil
 	case err != nil:
@@ -72,9 +74,3 @@ func (r *run) retry(ctx context.Context, t *task) error {
 }
 
 var errUndecodable = errors.New("the parked message cannot be decoded")
-
-// isMissing tells load's missing row from a handler's.
-func isMissing(err error) bool {
-	_, handled := errors.AsType[*handlerError](err)
-	return !handled && errors.Is(err, sql.ErrNoRows)
-}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/keyed"
 	"github.com/postern/postern/internal/text"
 )
@@ -27,12 +28,12 @@ type task struct {
 	message     Message
 	event       core.Event
 	undecodable error
-	arrival     arrival
+	arrival     inboxdb.Arrival
 	// alias is how the message may be known already, until that is looked up.
 	alias *alias
 	seed  string // of its follow-up ids
 
-	// parked is the message's id in inbox_parked, if it comes from there. It
+	// parked is the message's id among the parked ones, if it comes from there. It
 	// is then loaded only when its turn comes.
 	parked int64
 	// replaces is a parked message without an id that this one is, now that
@@ -51,7 +52,7 @@ type task struct {
 	failure  *parking // decided on, and yet to be recorded
 	maxBatch int      // set when a batch is split
 
-	suspect   bool // it was being handled when a process died
+	crashed   bool // it was being handled when a process died
 	forgotten bool // it was parked as a possible repeat
 	narrow    bool // the database has refused some of its text
 	done      bool

@@ -41,17 +41,11 @@ type transaction struct {
 
 // beginner opens a transaction, and runs a first query if there is one. If that
 // fails, the transaction comes with the error.
-type beginner func(ctx context.Context, first *txpool.Query) (*transaction, error)
+type beginner func(ctx context.Context, first *pg.Query) (*transaction, error)
 
 func newBeginner[Tx any](pool txpool.Pool[Tx], handler Handler[Tx]) beginner {
-	return func(ctx context.Context, first *txpool.Query) (_ *transaction, err error) {
-		var tx Tx
-		var session txpool.Session
-		if first == nil {
-			tx, session, err = pool.Begin(ctx)
-		} else {
-			tx, session, err = pool.BeginWith(ctx, *first)
-		}
+	return func(ctx context.Context, first *pg.Query) (*transaction, error) {
+		tx, session, err := pool.Begin(ctx, first)
 		if session == nil {
 			return nil, err
 		}
@@ -63,12 +57,12 @@ func newBeginner[Tx any](pool txpool.Pool[Tx], handler Handler[Tx]) beginner {
 // allow gives the next step a deadline, after which the connection is dropped.
 func (tx *transaction) allow(d time.Duration) { tx.watchdog.Reset(d) }
 
-func (tx *transaction) queryRow(query string, args ...any) pg.Row {
+func (tx *transaction) QueryRow(query string, args ...any) pg.Row {
 	tx.allow(statementTimeout)
 	return pg.QueryRow(tx.ctx, tx.db, query, args...)
 }
 
-func (tx *transaction) exec(query string, args ...any) error {
+func (tx *transaction) Exec(query string, args ...any) error {
 	tx.allow(statementTimeout)
 	_, err := tx.db.ExecContext(tx.ctx, query, args...)
 	return err
@@ -91,16 +85,15 @@ type handlerError struct {
 func (e *handlerError) Error() string { return e.err.Error() }
 func (e *handlerError) Unwrap() error { return e.err }
 
-// inTx is inTxAfter for a transaction without a handler. The server ends it if
-// this instance freezes or vanishes, since its locks would stop the others.
-func (s *store) inTx(ctx context.Context, fn func(*transaction) error) error {
-	return s.inTxAfter(ctx, &txpool.Query{SQL: s.limitIdleSQL, Result: new(string)}, fn)
+// inTx is inTxAfter for a transaction without a handler.
+func (c *Consumer) inTx(ctx context.Context, fn func(*transaction) error) error {
+	return c.inTxAfter(ctx, c.store.LimitIdle(), fn)
 }
 
 // inTxAfter runs fn in a transaction, and commits unless it fails. pgx sends the
 // first query, if there is one, together with BEGIN. It is the only way to a
 // connection, so nothing holds one while it waits for another.
-func (s *store) inTxAfter(ctx context.Context, first *txpool.Query, fn func(*transaction) error) (err error) {
+func (c *Consumer) inTxAfter(ctx context.Context, first *pg.Query, fn func(*transaction) error) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(statementTimeout, func() { cancel(errSilent) })
@@ -109,12 +102,12 @@ func (s *store) inTxAfter(ctx context.Context, first *txpool.Query, fn func(*tra
 		if _, handled := errors.AsType[*handlerError](err); err == nil || handled {
 			return
 		}
-		if err = s.schema.Explain(err); errors.Is(context.Cause(ctx), errSilent) {
+		if err = c.schema.Explain(err); errors.Is(context.Cause(ctx), errSilent) {
 			err = errSilent
 		}
 	}()
 
-	tx, err := s.begin(ctx, first)
+	tx, err := c.begin(ctx, first)
 	if tx == nil {
 		return err
 	}

@@ -97,6 +97,19 @@ func Explain(err error) error {
 	return err
 }
 
+// Committed reports whether the transaction with a guard's XID committed, and fails
+// while that is open. One too old to tell counts as committed, and one whose id a
+// failover has lost does not.
+func Committed(ctx context.Context, tx pg.Tx, xid string) (bool, error) {
+	var status string
+	err := pg.QueryRow(ctx, tx, `SELECT CASE WHEN $1::text::xid8 >= pg_current_xact_id() THEN 'aborted'
+		ELSE coalesce(pg_xact_status($1::text::xid8), 'committed') END`, xid).Scan(&status)
+	if status == "in progress" {
+		err = errors.New("the handler's transaction has not ended")
+	}
+	return status == "committed", err
+}
+
 // It names nothing of Postern's, which the handler's role may not be allowed to see.
 const swapSQL = `SELECT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE name = $1::text), current::text,
 		CASE WHEN current <> wanted THEN concat(set_config('session_authorization', wanted[1], true),

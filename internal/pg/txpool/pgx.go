@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txguard"
 )
 
@@ -20,26 +21,22 @@ func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
 	return Pool[pgx.Tx]{
 		adapt: core.Pgx,
 		size:  func() int { return int(pool.Stat().MaxConns()) },
-		begin: func(ctx context.Context) (pgx.Tx, Session, error) {
+		begin: func(ctx context.Context, first *pg.Query) (pgx.Tx, Session, error) {
 			tx, s, err := acquire(ctx, pool)
 			if err != nil {
 				return nil, nil, err
+			}
+			if first != nil {
+				var batch pgx.Batch
+				batch.Queue(beginSQL)
+				batch.Queue(first.SQL, first.Args...).QueryRow(func(row pgx.Row) error { return row.Scan(first.Dest...) })
+				return tx, s, s.conn.SendBatch(ctx, &batch).Close()
 			}
 			if _, err := s.conn.Exec(ctx, beginSQL); err != nil {
 				s.Release(ctx, true)
 				return nil, nil, err
 			}
 			return tx, s, nil
-		},
-		pipeline: func(ctx context.Context, q Query) (pgx.Tx, Session, error) {
-			tx, s, err := acquire(ctx, pool)
-			if err != nil {
-				return nil, nil, err
-			}
-			var batch pgx.Batch
-			batch.Queue(beginSQL)
-			batch.Queue(q.SQL, q.Args...).QueryRow(func(row pgx.Row) error { return row.Scan(q.columns()...) })
-			return tx, s, s.conn.SendBatch(ctx, &batch).Close()
 		},
 	}
 }

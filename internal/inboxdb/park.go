@@ -1,0 +1,113 @@
+package inboxdb
+
+import (
+	"database/sql"
+	"errors"
+	"time"
+)
+
+// Content is a message as it is stored whole. A nil Body differs from an empty one.
+type Content struct {
+	// Envelope is all but the body, as JSON.
+	Envelope string
+	Body     []byte
+}
+
+// Parking is the state that a message is parked in.
+type Parking struct {
+	// Status is FAILED or DEAD, which count as an attempt, or HELD or SCHEDULED.
+	Status string
+	// Due is zero if no time makes it due.
+	Due           time.Time
+	Code, Message string
+}
+
+func (p Parking) args() []any {
+	var wait string
+	if !p.Due.IsZero() {
+		wait = interval(time.Until(p.Due))
+	}
+	attempts := 0
+	if p.Status == "FAILED" || p.Status == "DEAD" {
+		attempts = 1
+	}
+	return []any{p.Status, wait, attempts, p.Code, p.Message}
+}
+
+// Park stores a message that has no record. If it has one by now, or nothing holds
+// it any more, the verdict is that of an admission.
+func (c *Consumer) Park(tx Tx, a *Arrival, content Content, p Parking) (Verdict, error) {
+	args := []any{a.record(c.settings.Name), timestamp(a.Dating.at), a.Dating.fixed, content.Envelope, bytea(content.Body)}
+	return scanVerdict(tx.QueryRow(c.sql(`SELECT @schema@.inbox_park_at($1::text::@schema@.inbox_arrival,
+		nullif($2::text, '')::timestamptz, $3::boolean, $4::text::jsonb, $5::bytea,
+		$6::text, nullif($7::text, '')::interval, $8::integer, nullif($9::text, ''), nullif($10::text, ''), @hold_early@)`),
+		append(args, p.args()...)...))
+}
+
+// Repark changes a parked message's state, and reports whether it was still parked.
+func (c *Consumer) Repark(tx Tx, id int64, p Parking) (found bool, err error) {
+	err = tx.QueryRow(c.sql(`SELECT @schema@.inbox_set($1::bigint, $2::text, nullif($3::text, '')::interval,
+		$4::integer, $5::text, $6::text) IS TRUE`), append([]any{id}, p.args()...)...).Scan(&found)
+	return found, err
+}
+
+// conflictColumns are those of inbox_conflict that describe the message.
+const conflictColumns = `source_service, event_id, payload_hash, event_type, tenant_id, aggregate_id, envelope, payload`
+
+// KeepConflict stores a message whose verdict is [Conflict].
+func (c *Consumer) KeepConflict(tx Tx, a *Arrival, content Content) error {
+	return tx.Exec(c.sql(`INSERT INTO @schema@.inbox_conflict (consumer, `+conflictColumns+`)
+		SELECT consumer, source, id, hash, type, tenant, aggregate_id, $2::text::jsonb, $3::bytea
+		FROM unnest(ARRAY[$1::text::@schema@.inbox_arrival]) ON CONFLICT DO NOTHING`),
+		a.record(c.settings.Name), content.Envelope, bytea(content.Body))
+}
+
+// ParkedMessage is a parked message as its retry needs it.
+type ParkedMessage struct {
+	Name
+	Content
+	Attempts int
+	// Undated says that a consumer of format 1 parked it: see [Consumer.Review].
+	Undated bool
+}
+
+// Load reads a parked message, or returns nil if it is parked no longer.
+func (c *Consumer) Load(tx Tx, id int64) (*ParkedMessage, error) {
+	var m ParkedMessage
+	var hasBody bool
+	err := tx.QueryRow(c.sql(`SELECT source_service, event_id, p.attempt_count, envelope::text, payload, payload IS NOT NULL, time_fixed IS NULL
+		FROM @schema@.inbox_parked p JOIN @schema@.inbox_event USING (event_id, consumer, source_service) WHERE id = $1::bigint`), id).
+		Scan(&m.Source, &m.ID, &m.Attempts, &m.Envelope, &m.Body, &hasBody, &m.Undated)
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case hasBody && m.Body == nil:
+		m.Body = []byte{}
+	}
+	return &m, nil
+}
+
+// Review checks an undated parked message against the cutoff. It may be resumed only after [Run].
+func (c *Consumer) Review(tx Tx, id int64, d Dating) (Verdict, error) {
+	return scanVerdict(tx.QueryRow(c.sql(`SELECT @schema@.inbox_review($1::bigint, nullif($2::text, '')::timestamptz)`), id, timestamp(d.at)))
+}
+
+// Resume is the admission of a parked message. Any verdict but [Run] and [Stale] means
+// that it is not this transaction's to handle. next is the message of its key that is
+// then due, or 0.
+func (c *Consumer) Resume(tx Tx, id int64) (v Verdict, next int64, err error) {
+	err = tx.QueryRow(c.sql(`SELECT verdict, coalesce(next_id, 0)
+		FROM @schema@.inbox_resume($1::bigint, @skip_stale@, @hold_early@, @handler_idle@)`), id).Scan((*string)(&v), &next)
+	return v, next, err
+}
+
+// Drop deletes a parked message and its record.
+func (c *Consumer) Drop(tx Tx, id int64) error {
+	return tx.Exec(c.sql(`WITH p AS (DELETE FROM @schema@.inbox_parked WHERE id = $1::bigint RETURNING event_id, consumer, source_service)
+		DELETE FROM @schema@.inbox_event e USING p WHERE `+sameMessageSQL), id)
+}
+
+// sameMessageSQL is true of two rows, e and p, about the same message.
+const sameMessageSQL = `(p.event_id, p.consumer, p.source_service) = (e.event_id, e.consumer, e.source_service)`

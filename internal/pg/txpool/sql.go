@@ -1,0 +1,105 @@
+package txpool
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jmoiron/sqlx"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/pg"
+)
+
+var readCommitted = &sql.TxOptions{Isolation: sql.LevelReadCommitted}
+
+// SQL adapts a database/sql pool.
+func SQL(db *sql.DB) Pool[*sql.Tx] {
+	if db == nil {
+		return Pool[*sql.Tx]{}
+	}
+	return sqlPool(db, func(ctx context.Context) (*sql.Conn, *sql.Tx, error) {
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		tx, err := conn.BeginTx(ctx, readCommitted)
+		return conn, tx, err
+	})
+}
+
+// SQLX adapts a sqlx pool.
+func SQLX(db *sqlx.DB) Pool[*sqlx.Tx] {
+	if db == nil {
+		return Pool[*sqlx.Tx]{}
+	}
+	return sqlPool(db.DB, func(ctx context.Context) (*sql.Conn, *sqlx.Tx, error) {
+		conn, err := db.Connx(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		tx, err := conn.BeginTxx(ctx, readCommitted)
+		return conn.Conn, tx, err
+	})
+}
+
+type sqlTx interface {
+	core.Tx
+	Commit() error
+}
+
+// sqlPool takes a function that returns the connection even if BEGIN fails on it.
+func sqlPool[T sqlTx](db *sql.DB, begin func(context.Context) (*sql.Conn, T, error)) Pool[T] {
+	return Pool[T]{
+		adapt: func(tx T) core.Tx { return tx },
+		size:  func() int { return db.Stats().MaxOpenConnections },
+		begin: func(ctx context.Context, first *pg.Query) (T, Session, error) {
+			conn, tx, err := begin(ctx)
+			if err != nil {
+				if conn != nil {
+					sqlSession{conn: conn}.Release(ctx, true)
+				}
+				return tx, nil, err
+			}
+			if first != nil {
+				err = pg.QueryRow(ctx, tx, first.SQL, first.Args...).Scan(first.Dest...)
+			}
+			return tx, sqlSession{conn, tx}, err
+		},
+	}
+}
+
+type sqlSession struct {
+	conn *sql.Conn
+	tx   sqlTx
+}
+
+func (s sqlSession) Commit(ctx context.Context, last string) error {
+	if last != "" {
+		if _, err := s.tx.ExecContext(ctx, last); err != nil {
+			return err
+		}
+	}
+	return s.tx.Commit()
+}
+
+func (s sqlSession) Rollback(context.Context) error { return s.tx.Rollback() }
+func (s sqlSession) Uses() (n int, known bool)      { return 0, false }
+
+func (s sqlSession) Check() error {
+	return s.conn.Raw(func(conn any) error {
+		if c, ok := conn.(interface{ Conn() *pgx.Conn }); ok && c.Conn().PgConn().TxStatus() == 'T' {
+			return nil
+		}
+		return errors.ErrUnsupported
+	})
+}
+
+func (s sqlSession) Release(_ context.Context, discard bool) {
+	if discard {
+		_ = s.conn.Raw(func(any) error { return driver.ErrBadConn })
+	}
+	_ = s.conn.Close()
+}
