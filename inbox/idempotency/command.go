@@ -50,9 +50,6 @@ type Result struct {
 	Replayed bool
 }
 
-// caller is what a record's key belongs to.
-func (c Command) caller() string { return cmp.Or(c.Scope, c.Tenant) }
-
 func (c Command) validate() error {
 	err := cmp.Or(
 		text.Check("Tenant", c.Tenant, maxNameBytes),
@@ -64,7 +61,7 @@ func (c Command) validate() error {
 		err = errors.New("the Key is empty")
 	case c.Type == "":
 		err = errors.New("the Type is empty")
-	case err == nil && text.Trim(c.caller()) == "":
+	case err == nil && text.Trim(cmp.Or(c.Scope, c.Tenant)) == "":
 		err = errors.New("the Tenant and the Scope are empty; name the caller, or one could be given another's response")
 	}
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txguard"
 	"github.com/postern/postern/internal/redact"
@@ -63,15 +64,15 @@ func Middleware[Tx any](s *Store, begin func(context.Context) (Tx, error), cfg H
 	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, 1<<20)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	return func(next http.Handler) http.Handler {
-		return &guard[Tx]{HTTPConfig: cfg, records: s.records, begin: begin, next: next}
+		return &guard[Tx]{HTTPConfig: cfg, store: s, begin: begin, next: next}
 	}, nil
 }
 
 type guard[Tx any] struct {
 	HTTPConfig
-	records records
-	begin   func(context.Context) (Tx, error)
-	next    http.Handler
+	store *Store
+	begin func(context.Context) (Tx, error)
+	next  http.Handler
 }
 
 func (g *guard[Tx]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -107,13 +108,13 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 	tx, commit := adapt(ctx, native)
 	defer func() { _ = tx.Rollback() }()
 
-	var stored *response
+	var stored *inboxdb.Response
 	var open *txguard.Guard
 	if c.Key == "" {
-		open, err = txguard.Open(ctx, tx, g.records.schema, "postern_request")
-		err = g.records.schema.Explain(err)
+		open, err = txguard.Open(ctx, tx, g.store.schema, "postern_request")
+		err = g.store.schema.Explain(err)
 	} else {
-		stored, open, err = g.records.claim(ctx, tx, c, yieldToRival)
+		stored, open, err = g.store.claim(ctx, tx, c, yieldToRival)
 	}
 	switch {
 	case pg.SQLState(err) == serializationFailure:
@@ -141,7 +142,7 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 		}
 		return answer, nil
 	case c.Key != "":
-		err = g.records.complete(ctx, tx, open, c, answer.stored())
+		err = g.store.complete(ctx, tx, open, c, answer.stored())
 	default:
 		_, err = tx.ExecContext(ctx, open.CloseSQL())
 	}

@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/postern/postern/internal/inboxdb"
 )
 
 // reply holds a handler's response back until its transaction has ended.
@@ -55,16 +57,16 @@ func (r *reply) Write(p []byte) (int, error) {
 
 // stored leaves cookies out: they are credentials, and a replay could put an old
 // session in place of a newer one.
-func (r *reply) stored() response {
+func (r *reply) stored() inboxdb.Response {
 	headers := maps.Clone(r.own)
 	maps.DeleteFunc(headers, func(name string, _ []string) bool { return strings.EqualFold(name, "Set-Cookie") })
-	return response{status: r.status, headers: url.Values(headers).Encode(), body: r.body}
+	return inboxdb.Response{Status: r.status, Headers: url.Values(headers).Encode(), Body: r.body}
 }
 
-func replay(stored *response) (*reply, error) {
-	headers, err := url.ParseQuery(stored.headers)
+func replay(stored *inboxdb.Response) (*reply, error) {
+	headers, err := url.ParseQuery(stored.Headers)
 	headers.Set("Idempotent-Replayed", "true")
-	return &reply{status: cmp.Or(stored.status, http.StatusOK), own: http.Header(headers), body: stored.body}, err
+	return &reply{status: cmp.Or(stored.Status, http.StatusOK), own: http.Header(headers), body: stored.Body}, err
 }
 
 func (r *reply) send(w http.ResponseWriter) {

@@ -1,16 +1,22 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 )
 
-const undoTimeout = 10 * time.Second
+const (
+	defaultRetention = 7 * 24 * time.Hour
+	undoTimeout      = 10 * time.Second
+)
 
 // Config configures a [Store].
 type Config struct {
@@ -24,16 +30,20 @@ type Config struct {
 // Store runs commands once. It holds no connection, and is safe for concurrent
 // use.
 type Store struct {
-	records records
+	schema  pg.Schema
+	records *inboxdb.Records
 }
 
 // New returns a Store, or an error that names the bad field.
 func New(cfg Config) (*Store, error) {
-	records, err := newRecords(cfg.Schema, cfg.Retention)
+	schema, err := pg.ParseSchema(cfg.Schema)
+	if cfg.Retention < 0 {
+		err = fmt.Errorf("the Retention is %s; it must not be negative", cfg.Retention)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("postern: idempotency.Config: %w", err)
 	}
-	return &Store{records}, nil
+	return &Store{schema, inboxdb.NewRecords(schema, cmp.Or(cfg.Retention, defaultRetention))}, nil
 }
 
 // Do calls run, unless the command's key has been used, and stores its response
@@ -68,17 +78,17 @@ func (s *Store) Do(ctx context.Context, tx core.Tx, c Command, run func(context.
 		}
 	}()
 
-	stored, guard, err := s.records.claim(ctx, tx, c, waitForRival)
+	stored, guard, err := s.claim(ctx, tx, c, waitForRival)
 	if err != nil {
 		return failed(err)
 	}
 	if stored != nil {
-		result = Result{Response: stored.body, Replayed: true}
+		result = Result{Response: stored.Body, Replayed: true}
 	} else {
 		if result.Response, err = run(ctx); err != nil {
 			return Result{}, err
 		}
-		if err := s.records.complete(ctx, tx, guard, c, response{body: result.Response}); err != nil {
+		if err := s.complete(ctx, tx, guard, c, inboxdb.Response{Body: result.Response}); err != nil {
 			return failed(err)
 		}
 	}

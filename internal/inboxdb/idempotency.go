@@ -1,0 +1,118 @@
+package inboxdb
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
+)
+
+const (
+	// Format 1 let Do, which is what waits, store a record with no caller.
+	claimSQL = `SELECT CASE WHEN outcome = 'CLAIMED' AND $5::boolean AND EXISTS (SELECT FROM @schema@.idempotency_record
+	WHERE (tenant_id, idempotency_key, command_type, request_hash) = ('', $2::text, $3::text, $4::bytea))
+	THEN 'NO_CALLER' ELSE outcome END, coalesce(http_status, 0), coalesce(http_headers, ''), body,
+	CASE outcome WHEN 'CLAIMED' THEN @schema@.guard_transaction($7::text) ELSE '' END
+FROM @schema@.claim_command($1::text, $2::text, $3::text, $4::bytea, $5::boolean, $6::float8)`
+	completeSQL = `SELECT @schema@.complete_command($1::text, $2::text, $3::integer, $4::text, $5::bytea)
+	AND @schema@.close_guard($6::text::refcursor)`
+	foreignSQL = `SELECT EXISTS (SELECT FROM @schema@.idempotency_record
+	WHERE tenant_id = $1::text AND idempotency_key = $2::text AND owner_tenant NOT IN ('', $3::text))`
+	ownSQL = ` AND @schema@.own_command($1::text, $2::text, $7::text)`
+)
+
+// Records reads and writes the records of idempotent commands.
+type Records struct {
+	schema                                    pg.Schema
+	retention                                 time.Duration
+	claimSQL, completeSQL, ownSQL, foreignSQL string
+}
+
+// NewRecords returns Records that are kept for at least the given time.
+func NewRecords(schema pg.Schema, retention time.Duration) *Records {
+	return &Records{schema, retention, schema.SQL(claimSQL), schema.SQL(completeSQL), schema.SQL(completeSQL + ownSQL), schema.SQL(foreignSQL)}
+}
+
+// Command has the fields of idempotency.Command, which documents them.
+type Command struct {
+	Tenant, Scope, Key, Type string
+	Request                  []byte
+}
+
+// caller is what a record's key belongs to.
+func (c Command) caller() string { return cmp.Or(c.Scope, c.Tenant) }
+
+// Response is a command's stored answer. Only HTTP uses Status and Headers.
+type Response struct {
+	Status  int
+	Headers string
+	Body    []byte
+}
+
+// ClaimOutcome is what a claim found. Any but those below means that the key's
+// command is in progress.
+type ClaimOutcome string
+
+const (
+	// Claimed means that the transaction now holds the key.
+	Claimed ClaimOutcome = "CLAIMED"
+	// Completed means that the command has a response.
+	Completed ClaimOutcome = "COMPLETED"
+	// KeyReused means that the key has a record of another type or request.
+	KeyReused ClaimOutcome = "CONFLICT"
+	// NoCaller means that format 1 stored the command without a caller.
+	NoCaller ClaimOutcome = "NO_CALLER"
+	// OtherTenant means that the record is that of another tenant with the same scope.
+	OtherTenant ClaimOutcome = "OTHER_TENANT"
+)
+
+// Claim is the result of [Records.Claim].
+type Claim struct {
+	Outcome ClaimOutcome
+	// Guard is set if the key is [Claimed]. It stops any commit before [Records.Complete].
+	Guard *txguard.Guard
+	// Response is set if the command is [Completed].
+	Response Response
+}
+
+var commandGuards atomic.Uint64
+
+// Claim takes a command's key. With wait, it waits for a transaction that holds it.
+func (r *Records) Claim(ctx context.Context, tx pg.Tx, c Command, wait bool) (claim Claim, err error) {
+	// The guard's name is new each time, since commands can nest.
+	hash, guard := sha256.Sum256(c.Request), "postern_command_"+strconv.FormatUint(commandGuards.Add(1), 10)
+	var opened string
+	err = pg.QueryRow(ctx, tx, r.claimSQL, c.caller(), c.Key, c.Type, hash[:], wait, r.retention.Seconds(), guard).
+		Scan((*string)(&claim.Outcome), &claim.Response.Status, &claim.Response.Headers, &claim.Response.Body, &opened)
+	claim.Guard = txguard.Opened(guard, opened)
+	if err == nil && (claim.Outcome == Completed || claim.Outcome == KeyReused) && c.Scope != "" && c.Tenant != "" {
+		// A statement of its own sees a rival that the claim waited for.
+		var foreign bool
+		if err = pg.QueryRow(ctx, tx, r.foreignSQL, c.Scope, c.Key, c.Tenant).Scan(&foreign); foreign {
+			claim = Claim{Outcome: OtherTenant}
+		}
+	}
+	return claim, r.schema.Explain(err)
+}
+
+// Complete stores the response of a command that tx has claimed, and closes its guard.
+func (r *Records) Complete(ctx context.Context, tx pg.Tx, g *txguard.Guard, c Command, answer Response) error {
+	query, args := r.completeSQL, []any{c.caller(), c.Key, int64(answer.Status), answer.Headers, answer.Body, g.Name}
+	// A Tenant alone may be any kind of scope, so it proves nothing about the owner.
+	// The empty owner tells erasure that the scope is no tenant, as a status does.
+	if c.Scope != "" && (c.Tenant != "" || answer.Status == 0) {
+		query, args = r.ownSQL, append(args, c.Tenant)
+	}
+	var held bool
+	err := g.Aside(ctx, tx, func() error { return r.schema.Explain(pg.QueryRow(ctx, tx, query, args...).Scan(&held)) })
+	if err == nil && !held {
+		return errors.New("the command rolled back its own record")
+	}
+	return err
+}
