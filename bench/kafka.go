@@ -176,7 +176,7 @@ func (c *cluster) consume(arrived func(id string, payload []byte)) {
 			}
 			for record := range fetches.RecordsAll() {
 				for _, h := range record.Headers {
-					if h.Key == kafkawire.AttributePrefix+"id" {
+					if h.Key == "ce_id" {
 						arrived(string(h.Value), record.Value)
 					}
 				}

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"time"
 
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/wire"
 )
 
 // The SQL function enqueue applies the same rules; one test holds both to them.
@@ -33,12 +33,6 @@ func (m *Message) size() int {
 		len(m.Type) + len(m.Key) + len(m.Tenant) + len(m.AggregateType) + len(m.AggregateID) + len(m.ContentType) +
 		len(m.CorrelationID) + len(m.CausationID) + len(m.TraceParent) + len(m.TraceState)
 }
-
-// reservedHeader matches the headers that some transport of ours sets itself.
-var reservedHeader = regexp.MustCompile(`(?i)^(` +
-	`(ce[_-]|cloudevents[_:])(specversion|id|source|type|time|duetime|datacontenttype|partitionkey|eventversion|tenantid|` +
-	`aggregatetype|aggregateid|aggregateversion|correlationid|causationid|traceparent|tracestate)` +
-	`|content-type|traceparent|tracestate|_watermill_message_uuid|webhook-(id|timestamp|signature))$`)
 
 // validate names the first field that cannot be stored. It quotes no value
 // other than a header's name.
@@ -104,7 +98,7 @@ func checkHeaders(headers map[string]string) error {
 		if err := cmp.Or(checkText("a name in Headers", name, maxNameBytes), checkText("a value in Headers", value, maxHeaderBytes)); err != nil {
 			return err
 		}
-		if reservedHeader.MatchString(name) {
+		if wire.Reserved(name) {
 			return fmt.Errorf("the entry Headers[%q] would replace a header that Postern sets", name)
 		}
 	}

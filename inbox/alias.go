@@ -32,11 +32,10 @@ func (r *run) aliasOf(t *task) *alias {
 	}
 	e, a := t.event, &alias{}
 	if differs {
-		d := decoder{format1: true}
-		_ = d.read(m) // It stored what it could read.
-		if e.Payload = d.event.Payload; wire.Structured(m.contentType()) && d.event.ID != "" {
-			e.ID, e.Type, e.Tenant = d.event.ID, d.event.Type, d.event.Tenant
-			e.Source = cmp.Or(d.event.Source, r.cfg.DefaultSource)
+		old, _ := m.decode(wire.Format1) // It stored what it could read.
+		if e.Payload = old.Payload; wire.Structured(wire.ContentTypeOf(m.ContentType, m.Headers)) && old.ID != "" {
+			e.ID, e.Type, e.Tenant = old.ID, old.Type, old.Tenant
+			e.Source = cmp.Or(old.Source, r.cfg.DefaultSource)
 		}
 	}
 	if named {
@@ -53,9 +52,9 @@ func (r *run) aliasOf(t *task) *alias {
 }
 
 func mayDifferFromFormat1(m *Message) bool {
-	if wire.Structured(m.contentType()) {
+	if wire.Structured(wire.ContentTypeOf(m.ContentType, m.Headers)) {
 		return bytes.Contains(m.Body, []byte(wire.DataEncoding)) || slices.ContainsFunc(m.Headers, func(h Header) bool {
-			name, _ := wire.Attribute(h.Name)
+			name, _ := wire.AttributeName(h.Name)
 			return name == "id"
 		})
 	}
@@ -63,13 +62,6 @@ func mayDifferFromFormat1(m *Message) bool {
 		at := len(h.Name) - len(wire.DataEncoding)
 		return at > 0 && strings.EqualFold(h.Name[at:], wire.DataEncoding)
 	})
-}
-
-// namedByFormat1 reports whether m is a webhook that format 1 parked under its
-// handler's Sender. Its last headers then outrank whatever the sender wrote.
-func namedByFormat1(m *Message) bool {
-	n := len(m.Headers)
-	return m.Receipt.System == "webhook" && n >= 2 && m.Headers[n-2].Name == "ce-source" && m.Headers[n-1].Name == "ce-id"
 }
 
 // processResolved is process, once each task has the name that it is known by.

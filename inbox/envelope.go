@@ -4,27 +4,12 @@ import (
 	"encoding/json"
 
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/wire"
 )
-
-// envelope is a stored message without its body.
-type envelope struct {
-	Key           text.Raw      `json:"key,omitempty"`
-	Headers       [][2]text.Raw `json:"headers,omitempty"`
-	ID            text.Raw      `json:"id,omitempty"`
-	Type          text.Raw      `json:"type,omitempty"`
-	ContentType   text.Raw      `json:"content_type,omitempty"`
-	CorrelationID text.Raw      `json:"correlation_id,omitempty"`
-	System        text.Raw      `json:"broker,omitempty"`
-	Topic         text.Raw      `json:"topic,omitempty"`
-	Partition     int32         `json:"partition,omitempty"`
-	Offset        int64         `json:"offset,omitempty"`
-	HasOffset     bool          `json:"has_offset,omitempty"`
-	Redelivered   bool          `json:"redelivered,omitempty"`
-}
 
 func sealEnvelope(m *Message) (string, error) {
 	r := m.Receipt
-	e := envelope{
+	e := wire.Stored{
 		Key: text.Raw(m.Key), ID: text.Raw(m.ID), Type: text.Raw(m.Type),
 		ContentType: text.Raw(m.ContentType), CorrelationID: text.Raw(m.CorrelationID),
 		System: text.Raw(r.System), Topic: text.Raw(r.Topic),
@@ -38,7 +23,7 @@ func sealEnvelope(m *Message) (string, error) {
 }
 
 func openEnvelope(sealed string, body []byte) (Message, error) {
-	var e envelope
+	var e wire.Stored
 	err := json.Unmarshal([]byte(sealed), &e)
 	m := Message{
 		Key: string(e.Key), Body: body, ID: string(e.ID), Type: string(e.Type),

@@ -1,10 +1,6 @@
 package inbox
 
-import (
-	"context"
-	"slices"
-	"strings"
-)
+import "context"
 
 // Message is a message as it arrived, before decoding. Its strings may hold any
 // bytes, and any field may be empty.
@@ -55,18 +51,6 @@ func (m *Message) size() int {
 		n += len(h.Name) + len(h.Value)
 	}
 	return n
-}
-
-func (m *Message) contentType() string {
-	if m.ContentType != "" {
-		return m.ContentType
-	}
-	for _, h := range slices.Backward(m.Headers) {
-		if len(h.Name) == len("content-type") && strings.EqualFold(h.Name, "content-type") {
-			return h.Value
-		}
-	}
-	return ""
 }
 
 type messageKey struct{}

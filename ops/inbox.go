@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/wire"
 )
 
 // sameMessageSQL is true of two inbox rows, e and p, about the same message.
@@ -198,7 +199,7 @@ func (d *Detail) readInboxContent(tx *bounded.Tx, content bool) (err error) {
 			return err
 		}
 	}
-	var stored envelope
+	var stored wire.Stored
 	err = tx.Row(`SELECT coalesce(octet_length(payload), 0), envelope, CASE WHEN @content::boolean THEN payload END
 		FROM `+storedSQL+` p WHERE `+inBatchSQL, args).Scan(&d.PayloadBytes, &stored, &d.Payload)
 	if errors.Is(err, sql.ErrNoRows) {

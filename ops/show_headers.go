@@ -3,25 +3,18 @@ package ops
 import (
 	"strings"
 
-	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/wire"
 )
 
-// envelope is what a report shows of inbox_parked.envelope.
-type envelope struct {
-	ContentType text.Raw      `json:"content_type"`
-	Headers     [][2]text.Raw `json:"headers"`
-}
-
 // describe takes a parked message's content type and, with content, its headers.
-func (d *Detail) describe(stored envelope, content bool) {
+func (d *Detail) describe(stored wire.Stored, content bool) {
 	d.ContentType = string(stored.ContentType)
 	headers := make(map[string]string, len(stored.Headers))
 	for _, h := range stored.Headers {
 		name, value := string(h[0]), string(h[1])
 		if attribute, decoded, ok := wire.ReadHeader(name, value); ok {
 			name, value = wire.Prefix+attribute, decoded
-		} else if stored.ContentType == "" && strings.EqualFold(name, "content-type") {
+		} else if stored.ContentType == "" && strings.EqualFold(name, wire.ContentType) {
 			d.ContentType = value
 		}
 		headers[name] = value
@@ -37,7 +30,7 @@ func (d *Detail) describe(stored envelope, content bool) {
 func (d *Detail) nameAttributes() {
 	named := make(map[string]string, len(d.Headers))
 	for name, value := range d.Headers {
-		named[wire.Rename(name, wire.Prefix)] = value
+		named[wire.Kafka.Rename(name)] = value
 	}
 	if wire.IsEnvelope(d.ContentType) {
 		envelope, _ := wire.ReadEnvelope(d.Payload) // A bad one is shown as far as it can be read.

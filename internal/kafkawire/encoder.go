@@ -14,9 +14,6 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-// AttributePrefix precedes the name of each CloudEvents attribute.
-const AttributePrefix = wire.Prefix
-
 // maxKeptHeaders stops one batch with very many headers from pinning its buffer.
 const maxKeptHeaders = 1 << 16
 
@@ -25,8 +22,6 @@ const maxKeptHeaders = 1 << 16
 type Encoder struct {
 	records []kgo.Record
 	headers []kgo.RecordHeader
-	// prefixed[i] is the header for attributes[i], so that each is built once.
-	attributes, prefixed []string
 }
 
 // Encode returns a record for each message. The records share the messages'
@@ -62,21 +57,19 @@ func (e *Encoder) Reset() {
 
 func (e *Encoder) encodeHeaders(m *core.Message) []kgo.RecordHeader {
 	headers, start := e.headers, len(e.headers)
-	for name, value := range m.Attributes {
-		headers = append(headers, kgo.RecordHeader{Key: e.prefix(name), Value: view(value)})
+	for a, value := range wire.Encode((*wire.Event)(&m.Event), m.CreatedAt) {
+		headers = append(headers, kgo.RecordHeader{Key: a.Header(wire.Kafka), Value: view(value)})
+		if a.Unprefixed {
+			headers = append(headers, kgo.RecordHeader{Key: a.Name, Value: view(value)})
+		}
 	}
-	for _, h := range [...]struct{ name, value string }{
-		{"content-type", m.ContentType},
-		{"_watermill_message_uuid", m.ID},
-		{"traceparent", m.TraceParent},
-		{"tracestate", m.TraceState},
-	} {
-		if h.value != "" {
-			headers = append(headers, kgo.RecordHeader{Key: h.name, Value: view(h.value)})
+	for _, h := range [...]wire.Header{{Name: wire.ContentType, Value: m.ContentType}, {Name: wire.WatermillUUID, Value: m.ID}} {
+		if h.Value != "" {
+			headers = append(headers, kgo.RecordHeader{Key: h.Name, Value: view(h.Value)})
 		}
 	}
 	for name, value := range m.Headers {
-		headers = append(headers, kgo.RecordHeader{Key: wire.Rename(name, AttributePrefix), Value: view(value)})
+		headers = append(headers, kgo.RecordHeader{Key: wire.Kafka.Rename(name), Value: view(value)})
 	}
 	e.headers = headers
 	return slices.Clip(headers[start:])
@@ -88,13 +81,4 @@ func view(s string) []byte {
 		return []byte{}
 	}
 	return unsafe.Slice(unsafe.StringData(s), len(s)) //nolint:gosec // franz-go only reads records.
-}
-
-func (e *Encoder) prefix(attribute string) string {
-	i := slices.Index(e.attributes, attribute)
-	if i < 0 {
-		i = len(e.attributes)
-		e.attributes, e.prefixed = append(e.attributes, attribute), append(e.prefixed, AttributePrefix+attribute)
-	}
-	return e.prefixed[i]
 }

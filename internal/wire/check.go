@@ -41,7 +41,7 @@ func CheckContentType(contentType string) error {
 func CheckExtensions(headers map[string]string) error {
 	var seen map[string]string
 	for header, value := range headers {
-		name, ok := Attribute(header)
+		name, ok := AttributeName(header)
 		if !ok {
 			continue
 		}

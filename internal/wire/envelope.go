@@ -69,7 +69,7 @@ func ReadEnvelope(body []byte) (Envelope, error) {
 			data = raw
 		case name == "data_base64":
 			encoded = raw
-		case (name == "id" || name == "source") && (raw[0] == '{' || raw[0] == '['):
+		case (name == ID || name == Source) && (raw[0] == '{' || raw[0] == '['):
 			err = fmt.Errorf("the attribute %s is not a string", name)
 		default:
 			e.Attributes[name] = jsonText(raw)
@@ -83,8 +83,8 @@ func ReadEnvelope(body []byte) (Envelope, error) {
 			return e, errors.New("data_base64 is not base64")
 		}
 	case data != nil:
-		contentType := cmp.Or(e.Attributes["datacontenttype"], "application/json")
-		e.Attributes["datacontenttype"], e.Data = contentType, data
+		contentType := cmp.Or(e.Attributes[DataContentType], "application/json")
+		e.Attributes[DataContentType], e.Data = contentType, data
 		if media := mediaType(contentType); !strings.HasSuffix(media, "/json") && !strings.HasSuffix(media, "+json") {
 			e.Data = []byte(jsonText(data))
 		}
@@ -92,9 +92,9 @@ func ReadEnvelope(body []byte) (Envelope, error) {
 	return e, err
 }
 
-// DecodeData undoes a [DataEncoding], which is one of RFC 2045's. Data that is
+// decodeData undoes a [DataEncoding], which is one of RFC 2045's. Data that is
 // labelled as JSON may have the encoded text as a JSON string.
-func DecodeData(encoding string, data []byte) (decoded []byte, err error) {
+func decodeData(encoding string, data []byte) (decoded []byte, err error) {
 	switch strings.ToLower(strings.TrimSpace(encoding)) {
 	case "", "7bit", "8bit", "binary":
 		return data, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/wire"
 )
 
 // Connector is, as JSON, the body of Kafka Connect's POST /connectors.
@@ -94,16 +95,18 @@ const (
 	heartbeatSQL = `WITH old AS (DELETE FROM @schema@.outbox_cdc_heartbeat) INSERT INTO @schema@.outbox_cdc_heartbeat DEFAULT VALUES`
 )
 
-// headers are the relay's, each with the column that holds it.
-var headers = []string{
-	"id:header:ce_id", "source:header:ce_source", "event_type:header:ce_type", "occurred_at:header:ce_time",
-	"created_at:header:ce_duetime",
-	"partition_key:header:ce_partitionkey", "event_version:header:ce_eventversion", "tenant_id:header:ce_tenantid",
-	"aggregate_type:header:ce_aggregatetype", "aggregate_id:header:ce_aggregateid",
-	"aggregate_version:header:ce_aggregateversion", "correlation_id:header:ce_correlationid",
-	"causation_id:header:ce_causationid", "traceparent:header:ce_traceparent", "tracestate:header:ce_tracestate",
-	"content_type:header:content-type", "id:header:_watermill_message_uuid",
-	"traceparent:header:traceparent", "tracestate:header:tracestate",
+// headerPlacements has the event router send the relay's headers, each from its column.
+func headerPlacements() string {
+	placements := []string{"content_type:header:" + wire.ContentType, "id:header:" + wire.WatermillUUID}
+	for _, a := range wire.Attributes {
+		if a.Column != "" {
+			placements = append(placements, a.Column+":header:"+a.Header(wire.Kafka))
+		}
+		if a.Unprefixed {
+			placements = append(placements, a.Column+":header:"+a.Name)
+		}
+	}
+	return strings.Join(placements, ",")
 }
 
 func fixedSettings(schema pg.Schema, slot string) map[string]string {
@@ -139,11 +142,11 @@ func fixedSettings(schema pg.Schema, slot string) map[string]string {
 		"transforms.outbox.table.field.event.id":              "id",
 		"transforms.outbox.table.field.event.key":             "partition_key",
 		"transforms.outbox.table.field.event.payload":         "payload",
-		"transforms.outbox.table.fields.additional.placement": strings.Join(headers, ","),
+		"transforms.outbox.table.fields.additional.placement": headerPlacements(),
 		"transforms.outbox.route.by.field":                    "topic",
 		"transforms.outbox.route.topic.replacement":           "${routedByValue}",
 		"transforms.specversion.type":                         "org.apache.kafka.connect.transforms.InsertHeader",
-		"transforms.specversion.header":                       "ce_specversion",
+		"transforms.specversion.header":                       wire.Kafka.Prefix() + wire.SpecVersion,
 		// Connect reads this as a float and writes "1.0". It would write 1.0 as "1".
 		"transforms.specversion.value.literal": "1.00000000001",
 	}

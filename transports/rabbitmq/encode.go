@@ -12,7 +12,6 @@ import (
 )
 
 const (
-	attributePrefix = "cloudEvents_"
 	// maxShortString bounds names and properties. The client drops the whole
 	// connection over a longer one.
 	maxShortString = 255
@@ -57,7 +56,7 @@ func (t *Transport) checkTo(exchange, routingKey string, m *core.Message) error 
 		if name == "CC" || name == "BCC" {
 			err = fmt.Errorf("header %s is refused: RabbitMQ reads it as more routing keys", name)
 		}
-		err = cmp.Or(err, checkShort("a header's name", wire.Rename(name, attributePrefix)))
+		err = cmp.Or(err, checkShort("a header's name", wire.AMQP.Rename(name)))
 	}
 	if err != nil {
 		return failure(core.KindPermanent, codeInvalid, err)
@@ -85,15 +84,15 @@ func (t *Transport) encode(m *core.Message) (*outgoing, error) {
 	}
 
 	for name, value := range m.Headers {
-		out.setHeader(wire.Rename(name, attributePrefix), value)
+		out.setHeader(wire.AMQP.Rename(name), value)
 	}
-	for name, value := range m.Attributes {
-		out.setHeader(attributePrefix+name, value)
-		if name == "traceparent" || name == "tracestate" {
-			out.setHeader(name, value)
+	for a, value := range wire.Encode((*wire.Event)(&m.Event), m.CreatedAt) {
+		out.setHeader(a.Header(wire.AMQP), value)
+		if a.Unprefixed {
+			out.setHeader(a.Name, value)
 		}
 	}
-	out.setHeader("_watermill_message_uuid", m.ID)
+	out.setHeader(wire.WatermillUUID, m.ID)
 	return out, nil
 }
 

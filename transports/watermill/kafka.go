@@ -12,6 +12,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/wire"
 )
 
 // What the bridge knows of watermill-kafka and Sarama is repeated here, so that it
@@ -41,7 +42,7 @@ func sizeCheck(publisher message.Publisher, attributes []string) func(*core.Mess
 		if len(m.Payload) < limit-maxMetadataBytes {
 			return nil
 		}
-		size := recordOverhead + len(cmp.Or(m.Key, m.ID)) + len(m.Payload) + headerOverhead + len("_watermill_message_uuid") + len(m.ID)
+		size := recordOverhead + len(cmp.Or(m.Key, m.ID)) + len(m.Payload) + headerOverhead + len(wire.WatermillUUID) + len(m.ID)
 		for name, value := range toMessage(m, attributes).Metadata {
 			size += headerOverhead + len(name) + len(value)
 		}

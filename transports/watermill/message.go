@@ -15,9 +15,6 @@ import (
 )
 
 const (
-	attributePrefix = wire.Prefix
-	// contentTypeAttribute travels as the metadata "content-type".
-	contentTypeAttribute = "datacontenttype"
 	// cqrsName is where Watermill's cqrs marshalers put an event's name.
 	cqrsName = "name"
 	// amqpRedelivered is set by watermill-amqp's subscriber.
@@ -33,46 +30,32 @@ func toMessage(e *core.Message, only []string) *message.Message {
 	}
 	msg.Metadata = make(message.Metadata, len(e.Headers)+14)
 	for name, value := range e.Headers {
-		msg.Metadata[wire.Rename(name, attributePrefix)] = value
+		msg.Metadata[wire.Kafka.Rename(name)] = value
 	}
-	for name, value := range e.Attributes {
+	wanted := func(name string) bool { return only == nil || slices.Contains(only, name) }
+	for a, value := range wire.Encode((*wire.Event)(&e.Event), e.CreatedAt) {
 		// A time must not travel without the due time that corrects it.
-		if only != nil && !slices.Contains(only, name) && (name != "duetime" || !slices.Contains(only, "time")) {
-			continue
-		}
-		msg.Metadata[metadataKeys[name]] = value
-		if name == "traceparent" || name == "tracestate" {
-			msg.Metadata[name] = value
+		if wanted(a.Name) || a.Name == wire.DueTime && wanted(wire.Time) {
+			msg.Metadata[a.Header(wire.Kafka)] = value
+			if a.Unprefixed {
+				msg.Metadata[a.Name] = value
+			}
 		}
 	}
-	if only == nil || slices.Contains(only, contentTypeAttribute) || wire.Structured(e.ContentType) {
-		msg.Metadata["content-type"] = e.ContentType
+	if wanted(wire.DataContentType) || wire.Structured(e.ContentType) {
+		msg.Metadata[wire.ContentType] = e.ContentType
 	}
 	return msg
 }
 
-// metadataKeys holds the prefixed name of each attribute that an event can have.
-var metadataKeys = func() map[string]string {
-	full := core.Event{
-		ID: "x", Source: "x", Type: "x", Version: 1, Key: "x", Tenant: "x", AggregateType: "x", AggregateID: "x",
-		AggregateVersion: 1, CorrelationID: "x", CausationID: "x", TraceParent: "x", TraceState: "x", OccurredAt: time.Unix(0, 0),
-		AvailableAt: time.Unix(60, 0),
-	}
-	keys := map[string]string{}
-	for name := range full.Attributes {
-		keys[name] = attributePrefix + name
-	}
-	return keys
-}()
-
-func isAttribute(name string) bool { return metadataKeys[name] != "" || name == contentTypeAttribute }
-
 // toEvent reads a message that is being published.
 func toEvent(topic string, msg *message.Message) (core.Event, error) {
+	headers := headersOf(msg.Metadata)
+	contentType := wire.ContentTypeOf("", headers)
 	// Given no content type, the decoder leaves the payload alone, even a batch.
-	headers := slices.DeleteFunc(headersOf(msg), func(h inbox.Header) bool { return strings.EqualFold(h.Name, "content-type") })
+	headers = slices.DeleteFunc(headers, func(h inbox.Header) bool { return strings.EqualFold(h.Name, wire.ContentType) })
 	e, err := inbox.Decode(inbox.Message{Headers: headers, Body: msg.Payload})
-	e.ContentType = cmp.Or(contentTypeOf(msg.Metadata), e.ContentType)
+	e.ContentType = cmp.Or(contentType, e.ContentType)
 	if wire.IsEnvelope(e.ContentType) {
 		outer := e
 		e, err = inbox.Decode(inbox.Message{ContentType: outer.ContentType, Headers: headers, Body: msg.Payload})
@@ -89,21 +72,10 @@ func toEvent(topic string, msg *message.Message) (core.Event, error) {
 	return e, err
 }
 
-// contentTypeOf returns, of several, the one that the inbox would read.
-func contentTypeOf(metadata message.Metadata) (contentType string) {
-	var last string
-	for name, value := range metadata {
-		if strings.EqualFold(name, "content-type") && name > last {
-			last, contentType = name, value
-		}
-	}
-	return contentType
-}
-
 // toInbox reads a message that a subscriber has delivered.
 func toInbox(topic string, msg *message.Message) inbox.Message {
 	m := inbox.Message{
-		ID: msg.UUID, Type: msg.Metadata[cqrsName], Headers: headersOf(msg), Body: msg.Payload,
+		ID: msg.UUID, Type: msg.Metadata[cqrsName], Headers: headersOf(msg.Metadata), Body: msg.Payload,
 		Receipt: inbox.Receipt{System: "watermill", Topic: topic, Redelivered: msg.Metadata[amqpRedelivered] == "true"},
 	}
 	readRecord(msg.Context(), &m)
@@ -120,9 +92,9 @@ func fromInbox(m inbox.Message) *message.Message {
 }
 
 // headersOf sorts the metadata, so that a message always decodes the same way.
-func headersOf(msg *message.Message) []inbox.Header {
-	headers := make([]inbox.Header, 0, len(msg.Metadata)+1)
-	for name, value := range msg.Metadata {
+func headersOf(metadata message.Metadata) []inbox.Header {
+	headers := make([]inbox.Header, 0, len(metadata))
+	for name, value := range metadata {
 		headers = append(headers, inbox.Header{Name: name, Value: value})
 	}
 	slices.SortFunc(headers, func(a, b inbox.Header) int { return cmp.Compare(a.Name, b.Name) })

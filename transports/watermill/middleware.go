@@ -179,19 +179,19 @@ func (m *Middleware) apply(ctx context.Context, tx core.Tx) error {
 func withoutInherited(msg *message.Message, cause message.Metadata) *message.Message {
 	var posing bool
 	for name, value := range cause {
-		attribute, _ := wire.Attribute(name)
-		posing = posing || attribute == "id" && value != "" && msg.Metadata[name] == value
+		attribute, _ := wire.AttributeName(name)
+		posing = posing || attribute == wire.ID && value != "" && msg.Metadata[name] == value
 	}
 	var unwrapped bool
-	if wire.IsEnvelope(contentTypeOf(cause)) {
+	if wire.IsEnvelope(wire.ContentTypeOf("", headersOf(cause))) {
 		envelope, _ := wire.ReadEnvelope(msg.Payload) // What cannot be read is no envelope.
-		unwrapped = envelope.Attributes["specversion"] == ""
+		unwrapped = envelope.Attributes[wire.SpecVersion] == ""
 	}
 	msg = msg.CopyWithContext()
 	maps.DeleteFunc(msg.Metadata, func(name, value string) bool {
-		attribute, _ := wire.Attribute(name)
-		return value == cause[name] && (unwrapped && strings.EqualFold(name, "content-type") ||
-			posing && isAttribute(attribute) && attribute != "tenantid" && attribute != "partitionkey")
+		attribute, _ := wire.AttributeName(name)
+		return value == cause[name] && (unwrapped && strings.EqualFold(name, wire.ContentType) ||
+			posing && wire.Lookup(attribute) != nil && attribute != wire.TenantID && attribute != wire.PartitionKey)
 	})
 	return msg
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/wire"
 )
 
 // TransportConfig configures a [Transport].
@@ -62,7 +63,7 @@ func NewTransport(publisher message.Publisher, cfg TransportConfig) (*Transport,
 		return nil, fmt.Errorf("postern: watermill.NewTransport: %w", err)
 	}
 	for _, name := range cfg.Attributes {
-		if !isAttribute(name) {
+		if wire.Lookup(name) == nil {
 			return nil, fmt.Errorf("postern: watermill.TransportConfig: Attributes: %q is not an attribute that Postern sends", name)
 		}
 	}

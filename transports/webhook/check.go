@@ -12,7 +12,7 @@ import (
 // checkMessage refuses a message that no HTTP request can carry.
 func checkMessage(m *core.Message) error {
 	for name, value := range m.Headers {
-		if isAttribute(wire.Rename(name, attributePrefix)) {
+		if isAttribute(wire.HTTP.Rename(name)) {
 			value = "" // It is sent percent-encoded.
 		}
 		if err := checkHeader(name, value); err != nil {

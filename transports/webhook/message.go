@@ -37,7 +37,7 @@ func (h *handler) message(header http.Header, body []byte, signer secret) (inbox
 	if refused == nil && h.cfg.Sender != "" {
 		alias, refused = h.name(&m, header.Get(headerID), fromPostern)
 	}
-	m.Headers = append(m.Headers, pick(header, []string{"traceparent", "tracestate"})...)
+	m.Headers = append(m.Headers, pick(header, []string{wire.TraceParent, wire.TraceState})...)
 	m.Receipt.System = "webhook"
 	return m, alias, refused
 }
@@ -49,7 +49,7 @@ func (h *handler) message(header http.Header, body []byte, signer secret) (inbox
 // So the inbox is told the other reading too, and the receipt's topic marks the
 // rows whose id is as it was sent.
 func (h *handler) name(m *inbox.Message, sent string, fromPostern bool) (*wire.Alias, *refusal) {
-	_, decoded, _ := wire.ReadHeader(attributePrefix+"id", sent)
+	decoded := wire.Unescape(wire.ID, sent)
 	id, alias := decoded, &wire.Alias{ID: sent}
 	if wire.Structured(m.ContentType) {
 		alias.Payload = format1Payload(m)
@@ -61,7 +61,7 @@ func (h *handler) name(m *inbox.Message, sent string, fromPostern bool) (*wire.A
 		id, alias.ID, m.Receipt.Topic = sent, decoded, h.cfg.Sender
 	}
 	// They come last, and so win.
-	m.Headers = append(m.Headers, inbox.Header{Name: wire.Prefix + "source", Value: h.cfg.Sender}, inbox.Header{Name: wire.Prefix + "id", Value: id})
+	m.Headers = append(m.Headers, inbox.Header{Name: wire.Prefix + wire.Source, Value: h.cfg.Sender}, inbox.Header{Name: wire.Prefix + wire.ID, Value: id})
 	if sent == decoded && alias.Payload == nil {
 		return nil, nil
 	}
@@ -115,7 +115,7 @@ func readBody(m *inbox.Message) {
 // then be read as one.
 func unwrap(m *inbox.Message) error {
 	e, err := inbox.Decode(*m)
-	*m = inbox.Message{Body: e.Payload, Headers: []inbox.Header{{Name: wire.Prefix + "datacontenttype", Value: e.ContentType}}}
+	*m = inbox.Message{Body: e.Payload, Headers: []inbox.Header{{Name: wire.Prefix + wire.DataContentType, Value: e.ContentType}}}
 	for name, value := range e.Attributes {
 		m.Headers = append(m.Headers, inbox.Header{Name: wire.Prefix + name, Value: value})
 	}

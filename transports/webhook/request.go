@@ -18,8 +18,6 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-const attributePrefix = wire.HTTPPrefix
-
 // reservedHeaders steer the connection or carry the signatures.
 var reservedHeaders = []string{
 	"connection", "content-length", "content-type", "expect", "host", "keep-alive", "proxy-authorization",
@@ -87,27 +85,27 @@ func (t *Transport) eventHeader(m *core.Message) (header http.Header, covered []
 	}
 	header, covered = make(http.Header, len(m.Headers)+28), make([]string, 0, len(m.Headers)+16)
 	for name, value := range m.Headers {
-		if name = wire.Rename(name, attributePrefix); isAttribute(name) {
+		if name = wire.HTTP.Rename(name); isAttribute(name) {
 			if header.Values(name) != nil { // under another prefix
 				continue
 			}
-			value = escape(value, "")
+			value = wire.Escape(value, "")
 		}
 		if t.header.Values(name) == nil {
 			header.Add(name, value)
 			covered = append(covered, name)
 		}
 	}
-	for name, value := range m.Attributes {
-		header.Set(attributePrefix+name, escape(value, ""))
-		covered = append(covered, attributePrefix+name)
+	for a, value := range wire.Encode((*wire.Event)(&m.Event), m.CreatedAt) {
+		header.Set(a.Header(wire.HTTP), wire.Escape(value, ""))
+		covered = append(covered, a.Header(wire.HTTP))
 		// Proxies rewrite the plain trace headers, so they are not covered.
-		if (name == "traceparent" || name == "tracestate") && httpguts.ValidHeaderFieldValue(value) {
-			header.Set(name, value)
+		if a.Unprefixed && httpguts.ValidHeaderFieldValue(value) {
+			header.Set(a.Name, value)
 		}
 	}
 	header.Set("Content-Type", m.ContentType)
-	return header, append(covered, "content-type"), nil
+	return header, append(covered, wire.ContentType), nil
 }
 
 func checkHeader(name, value string) error {
@@ -123,26 +121,5 @@ func checkHeader(name, value string) error {
 }
 
 func isAttribute(name string) bool {
-	return len(name) > len(attributePrefix) && strings.EqualFold(name[:len(attributePrefix)], attributePrefix)
-}
-
-// escape percent-encodes what the CloudEvents HTTP binding asks for, and the
-// characters in extra. The escapers of net/url encode more, such as the ":" of
-// a time, which receivers that do not decode would then misread.
-func escape(value, extra string) string {
-	needed := func(r rune) bool {
-		return r <= ' ' || r > '~' || r == '"' || r == '%' || strings.ContainsRune(extra, r)
-	}
-	if !strings.ContainsFunc(value, needed) {
-		return value
-	}
-	var escaped []byte
-	for _, b := range []byte(value) {
-		if needed(rune(b)) {
-			escaped = fmt.Appendf(escaped, "%%%02X", b)
-		} else {
-			escaped = append(escaped, b)
-		}
-	}
-	return string(escaped)
+	return wire.HTTP.HasPrefix(name) && len(name) > len(wire.HTTP.Prefix())
 }

@@ -13,6 +13,7 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/wire"
 )
 
 const (
@@ -77,7 +78,7 @@ func secretError(problem string) error {
 
 // sign adds each secret's signature of the body and of the covered headers.
 func (list secrets) sign(header http.Header, eventID string, now time.Time, body []byte, covered []string) error {
-	id := escape(eventID, ".") // Dots separate the signed parts.
+	id := wire.Escape(eventID, ".") // Dots separate the signed parts.
 	header.Set(headerID, id)
 	header.Set(headerTimestamp, strconv.FormatInt(now.Unix(), 10))
 	header.Set(headerCovered, strings.Join(covered, " "))
