@@ -23,6 +23,3 @@ type RetryPolicy struct {
 func (p RetryPolicy) Next(failures int) (time.Duration, bool) {
 	return failure.Policy(p).Next(failures, rand.Int64N)
 }
-
-// Validate returns an error that names the first bad field.
-func (p RetryPolicy) Validate() error { return failure.Policy(p).Validate() }

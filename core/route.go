@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -105,5 +106,5 @@ func (r Route) validate() error {
 		return fmt.Errorf("Timeout is %s; it must not be negative", r.Timeout)
 	}
 	return errors.Join(text.CheckName("Name", r.Name, maxNameBytes), text.CheckName("Topic", r.Topic, maxNameBytes),
-		text.CheckName("Formerly", r.Formerly, maxNameBytes), r.Retry.Validate())
+		text.CheckName("Formerly", r.Formerly, maxNameBytes), failure.Policy(r.Retry).Validate())
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/retention"
 	"github.com/postern/postern/internal/text"
 )
@@ -99,13 +100,8 @@ func (c Config) validate() error {
 	if c.Name == "" {
 		return errors.New("Name is empty; name this consumer")
 	}
-	for _, f := range [...]struct{ name, value string }{{"Name", c.Name}, {"DefaultSource", c.DefaultSource}} {
-		if !storable(f.value, maxNameBytes) {
-			return fmt.Errorf("%s must be valid UTF-8 without NUL, of at most %d bytes", f.name, maxNameBytes)
-		}
-		if err := text.CheckEnds(f.name, f.value); err != nil {
-			return err
-		}
+	if err := cmp.Or(text.CheckName("Name", c.Name, maxNameBytes), text.CheckName("DefaultSource", c.DefaultSource, maxNameBytes)); err != nil {
+		return err
 	}
 	for _, f := range [...]struct {
 		name     string
@@ -132,5 +128,5 @@ func (c Config) validate() error {
 	if c.BatchSize > limit/c.Workers {
 		return fmt.Errorf("BatchSize (%d) times Workers (%d) is over %d, which could fill the server's lock table", c.BatchSize, c.Workers, limit)
 	}
-	return cmp.Or(c.Retry.Validate(), retention.Policy(c.Retention).ValidateForConsumer())
+	return cmp.Or(failure.Policy(c.Retry).Validate(), retention.Policy(c.Retention).ValidateForConsumer())
 }

@@ -45,7 +45,7 @@ func TestRepeatRenewsItsRow(t *testing.T) {
 	r.Handle(c, message("ahead", "", "time", stamp(time.Hour)))
 	r.Inbox.Exec(`UPDATE postern.inbox_event SET processed_at = processed_at - interval '61 days'`)
 	r.Receive(c, "again")
-	_, err := r.Client.Retain(t.Context(), ops.DefaultCleanup())
+	_, err := r.Client.Retain(t.Context(), ops.Cleanup{Stored: true})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"again", "ahead"}, r.Inbox.Strings(`SELECT event_id FROM postern.inbox_event ORDER BY 1`))
 }

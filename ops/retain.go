@@ -36,9 +36,6 @@ type Cleanup struct {
 	Progress func(Deleted)
 }
 
-// DefaultCleanup does what each route and consumer would do itself.
-func DefaultCleanup() Cleanup { return Cleanup{Stored: true} }
-
 // Deleted counts the rows that retention has deleted.
 type Deleted struct {
 	Outbox      int64 `json:"outbox"`

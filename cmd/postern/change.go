@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/postern/postern/internal/timetext"
 	"github.com/postern/postern/ops"
 )
 
@@ -54,7 +55,7 @@ func (a *app) repairCommand(kind ops.Kind, name, short string, repair repairFunc
 	if kind != ops.Inbox {
 		change.Wait = 10 * time.Second
 		nonEmpty(cmd.Flags(), "wait", "the `duration` to wait for a relay to take the change up (default 10s)", func(text string) (err error) {
-			change.Wait, err = ops.ParseDuration(text)
+			change.Wait, err = timetext.ParseDuration(text)
 			return err
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/timetext"
 	"github.com/postern/postern/ops"
 )
 
@@ -17,7 +18,7 @@ import (
 type duration struct{ time.Duration }
 
 func (d *duration) Set(value string) error {
-	parsed, err := ops.ParseDuration(text.Trim(value))
+	parsed, err := timetext.ParseDuration(text.Trim(value))
 	d.Duration = max(parsed, time.Microsecond)
 	return err
 }
@@ -70,7 +71,7 @@ func timeFlag(flags *pflag.FlagSet, target *time.Time, name, usage string) {
 		if !target.IsZero() {
 			return errRepeated
 		}
-		*target, err = ops.ParseTime(text.Trim(value), time.Now())
+		*target, err = timetext.ParseTime(text.Trim(value), time.Now())
 		return err
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/inbox/reconcile"
+	"github.com/postern/postern/internal/timetext"
 	"github.com/postern/postern/ops"
 )
 
@@ -61,7 +62,7 @@ func (a *app) reconcileCommand() *cobra.Command {
 	cfg.ExpectProgress = map[string]time.Duration{}
 	nonEmpty(flags, "expect-progress", "the longest that a consumer may finish nothing, as `NAME=DURATION`", func(text string) (err error) {
 		name, quiet, _ := strings.Cut(text, "=")
-		cfg.ExpectProgress[name], err = ops.ParseDuration(quiet)
+		cfg.ExpectProgress[name], err = timetext.ParseDuration(quiet)
 		return err
 	})
 	nonEmpty(flags, "missing-events", "a `file` with a query for business rows that must have an event; repeat it for several", func(path string) error {

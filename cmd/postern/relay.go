@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/ops"
+	"github.com/postern/postern/internal/timetext"
 )
 
 const relayHelp = `Deliver enqueued events until interrupted. Run as many instances as you like.
@@ -83,7 +83,7 @@ func (a *app) relayCommand() *cobra.Command {
 	flags.IntVar(&o.retry.MaxAttempts, "max-attempts", 0, "the failures that make an event dead (default no limit)")
 	nonEmpty(flags, "backoff", "a `list` of the waits between attempts (default 5s,15s,1m,5m,15m,1h)", func(list string) error {
 		for text := range strings.SplitSeq(list, ",") {
-			wait, err := ops.ParseDuration(text)
+			wait, err := timetext.ParseDuration(text)
 			if err != nil {
 				return err
 			}

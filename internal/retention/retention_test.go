@@ -72,7 +72,7 @@ func TestOnlyWhatItsOwnRouteHasSettledIsDeleted(t *testing.T) {
 	r.Put("q", "waiting", "highest")
 	age(r, 31*day)
 
-	assert.Equal(t, ops.Deleted{Outbox: 2}, retain(t, r, ops.DefaultCleanup()))
+	assert.Equal(t, ops.Deleted{Outbox: 2}, retain(t, r, ops.Cleanup{Stored: true}))
 	assert.Equal(t, []string{"late", "scheduled", "unserved", "dead", "d-held", "failed", "replayed", "misrouted", "waiting", "highest"}, remaining(r))
 	assert.Zero(t, r.Inbox.Count("postern.outbox_outcome d WHERE NOT EXISTS (SELECT FROM postern.outbox o WHERE o.position = d.position)"))
 }
@@ -87,7 +87,7 @@ func TestAgeCountsFromDelivery(t *testing.T) {
 	stop()
 	r.Put("q", "c-waited", "highest")
 	age(r, 29*day)
-	assert.Zero(t, retain(t, r, ops.DefaultCleanup()))
+	assert.Zero(t, retain(t, r, ops.Cleanup{Stored: true}))
 
 	age(r, 2*day)
 	r.Fail(nil, "b-parked")
@@ -95,11 +95,11 @@ func TestAgeCountsFromDelivery(t *testing.T) {
 	stop = r.Serve("q")
 	r.WaitCounts("q", ops.Counts{})
 	stop()
-	retain(t, r, ops.DefaultCleanup())
+	retain(t, r, ops.Cleanup{Stored: true})
 	assert.Equal(t, []string{"b-parked", "c-waited", "highest"}, remaining(r))
 
 	age(r, 31*day)
-	retain(t, r, ops.DefaultCleanup())
+	retain(t, r, ops.Cleanup{Stored: true})
 	assert.Equal(t, []string{"highest"}, remaining(r), "relays need the highest row")
 }
 

@@ -70,7 +70,7 @@ func TestCronObeysStoredPolicies(t *testing.T) {
 	assert.Len(t, consumers(r), len(policies))
 
 	var skipped []string
-	cleanup := ops.DefaultCleanup()
+	cleanup := ops.Cleanup{Stored: true}
 	cleanup.Skipped = func(note string) { skipped = append(skipped, note) }
 	assert.Equal(t, ops.Deleted{Outbox: 2, Inbox: 2}, retain(t, r, cleanup))
 	assert.Equal(t, []string{"archive", "format1", "year"}, consumers(r))
@@ -136,7 +136,7 @@ func TestOnlyAChoiceLowersAChosenPeriod(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, result.Changed)
 
-	retain(t, r, ops.DefaultCleanup())
+	retain(t, r, ops.Cleanup{Stored: true})
 	assert.Equal(t, []string{"running", "unset"}, consumers(r))
 }
 

@@ -1,11 +1,12 @@
 package dashboard
 
 import (
-	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/timetext"
 	"github.com/postern/postern/ops"
 )
 
@@ -32,8 +33,8 @@ func decodeFilter(query url.Values) (ops.Filter, error) {
 	for name, field := range timeParams(&f) {
 		if value := query.Get(name); value != "" {
 			var err error
-			if *field, err = ops.ParseTime(value, time.Now()); err != nil {
-				return f, fmt.Errorf("%s: %w", name, err)
+			if *field, err = timetext.ParseTime(value, time.Now()); err != nil {
+				return f, refusal{http.StatusBadRequest, capital(name) + ": " + err.Error()}
 			}
 		}
 	}

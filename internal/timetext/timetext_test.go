@@ -1,13 +1,14 @@
-package ops_test
+package timetext_test
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/postern/postern/ops"
+	"github.com/postern/postern/internal/timetext"
 )
 
 func TestDurationsAsPeopleTypeThem(t *testing.T) {
@@ -17,13 +18,13 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 		"30d": 30 * day, " 30D\r\n": 30 * day, "30 days": 30 * day, "90m": 90 * time.Minute, "1h30m": 90 * time.Minute,
 		"1H 30M": 90 * time.Minute, "1.5h": 90 * time.Minute, "2w": 14 * day, "250ms": 250 * time.Millisecond, "0": 0, "0s": 0,
 	} {
-		got, err := ops.ParseDuration(text)
+		got, err := timetext.ParseDuration(text)
 		require.NoError(t, err, text)
 		assert.Equal(t, want, got, text)
 	}
 	for _, text := range []string{"", "30", "d", "-1h", "3M", "3 months", "1y", "1,5h", "99999999999d", "1h30"} {
-		_, err := ops.ParseDuration(text)
-		require.ErrorIs(t, err, ops.ErrInvalid, text)
+		_, err := timetext.ParseDuration(text)
+		require.ErrorContains(t, err, strconv.Quote(text))
 	}
 }
 
@@ -36,13 +37,13 @@ func TestTimesAsPeopleTypeThem(t *testing.T) {
 		"2026-03-31T14:00:00.5Z": {"2026-03-31T14:00:00.500Z"},
 	} {
 		for _, text := range texts {
-			got, err := ops.ParseTime(text, now)
+			got, err := timetext.ParseTime(text, now)
 			require.NoError(t, err, text)
 			assert.Equal(t, want, got.UTC().Format(time.RFC3339Nano), text)
 		}
 	}
 	for _, text := range []string{"", "03/04/2026", "2026-02-30", "2026-03-31 14:00 CST", "14:00", "soon"} {
-		_, err := ops.ParseTime(text, now)
-		require.ErrorIs(t, err, ops.ErrInvalid, text)
+		_, err := timetext.ParseTime(text, now)
+		require.ErrorContains(t, err, strconv.Quote(text))
 	}
 }

@@ -1,50 +1,14 @@
-package ops
+// Package timetext reads times and durations as people type them.
+package timetext
 
 import (
-	"encoding/json"
+	"fmt"
 	"math"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 )
-
-// Age is how long something has waited. In JSON it is a number of seconds.
-type Age time.Duration
-
-// Seconds returns the age as a number of seconds.
-func (a Age) Seconds() float64 { return time.Duration(a).Seconds() }
-
-// String rounds the age for people to read.
-func (a Age) String() string {
-	const day = 24 * time.Hour
-	switch d := time.Duration(a); {
-	case d >= day:
-		return strconv.Itoa(int(d/day)) + "d" + strconv.Itoa(int(d%day/time.Hour)) + "h"
-	case d >= time.Second:
-		return d.Round(time.Second).String()
-	default:
-		return d.Round(time.Millisecond).String()
-	}
-}
-
-// MarshalJSON writes seconds.
-func (a Age) MarshalJSON() ([]byte, error) { return json.Marshal(a.Seconds()) }
-
-// UnmarshalJSON reads seconds.
-func (a *Age) UnmarshalJSON(data []byte) error {
-	var seconds float64
-	err := json.Unmarshal(data, &seconds)
-	*a = Age(seconds * float64(time.Second))
-	return err
-}
-
-func ageAt(now time.Time, since *time.Time) Age {
-	if since == nil {
-		return 0
-	}
-	return Age(max(now.Sub(*since), 0))
-}
 
 var (
 	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)\s*([a-zµ]+)[\s,]*`)
@@ -64,7 +28,7 @@ var (
 func ParseDuration(text string) (time.Duration, error) {
 	rest := strings.TrimSpace(text)
 	if monthOrMinute.MatchString(rest) {
-		return 0, errorf(ErrInvalid, "%q could be minutes or months; write m for minutes, or give days, as in 90d", text)
+		return 0, fmt.Errorf("%q could be minutes or months; write m for minutes, or give days, as in 90d", text)
 	}
 	if rest == "0" {
 		return 0, nil
@@ -87,7 +51,7 @@ func ParseDuration(text string) (time.Duration, error) {
 			return time.Duration(math.Round(total)), nil
 		}
 	}
-	return 0, errorf(ErrInvalid, "%q is not a duration; write one like 30d, 12h, 90m or 45s", text)
+	return 0, fmt.Errorf("%q is not a duration; write one like 30d, 12h, 90m or 45s", text)
 }
 
 // ParseTime reads RFC 3339, a date with or without a time of day, "now",
@@ -117,6 +81,6 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	if d, err := ParseDuration(ago); err == nil {
 		return now.Add(-d), nil
 	}
-	return time.Time{}, errorf(ErrInvalid,
+	return time.Time{}, fmt.Errorf(
 		"%q is not a time, or is ambiguous; write one like 2026-03-31, 2026-03-31T14:00:00Z, or 90m for that long ago", text)
 }
