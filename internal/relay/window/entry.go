@@ -1,0 +1,49 @@
+package window
+
+import (
+	"strings"
+
+	"github.com/postern/postern/internal/keyed"
+)
+
+// What an entry and a message take in memory, without their text and body.
+const (
+	entryBytes   = 128
+	MessageBytes = 448
+)
+
+// Entry is an event that a route has taken on and not yet recorded as done.
+type Entry[M any] struct {
+	// Item is its place in the route's queue.
+	Item     keyed.Item[*Entry[M]]
+	Position int64
+	Key      string
+	// Message is nil while only the position is kept.
+	Message *M
+	// Line is its parked row's place in its key's line, if it has one.
+	Line int64
+	// Size is the bytes of its payload and headers.
+	Size     int32
+	Attempts int32
+	weight   int32 // its part of Window.ahead
+	// Misses counts its failures that were put down to an outage.
+	Misses uint16
+	// Parked says that it has a parked row. Otherwise it is known only from the log.
+	Parked   bool
+	InFlight bool
+
+	released bool // it will not be sent again from memory
+	settled  bool // the cursor may pass it
+}
+
+// NewEntry returns the entry of a row of the log, whose other text is textSize
+// bytes. The message may be nil.
+func NewEntry[M any](position int64, key string, message *M, size, textSize int) *Entry[M] {
+	e := &Entry[M]{Position: position, Key: key, Message: message, Size: int32(size), weight: MessageBytes}
+	if message == nil {
+		e.Key = strings.Clone(key) // It shares its memory with the row's other text.
+	} else {
+		e.weight += int32(size + textSize)
+	}
+	return e
+}

@@ -1,0 +1,205 @@
+// Package window holds what a route has read of the log and not yet settled, and
+// decides whether it has room for more. It has no clock, lock or goroutine.
+package window
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/internal/cursor"
+)
+
+const (
+	// readAhead is enough to keep a fast transport busy.
+	readAhead = 12 << 20
+	// A window that stays full for EvictAfter while the transport has room is
+	// clogged by a few keys. Past keyDepth, they then keep only their positions.
+	EvictAfter = 50 * time.Millisecond
+	keyDepth   = 16
+	// stalledEntries is how far a route that cannot send looks for keys to probe with.
+	stalledEntries = 20_000
+	// chargeEvery is how many entries are added between two looks at the budget.
+	chargeEvery = 64
+)
+
+// Flow is how entries leave the window at present.
+type Flow struct {
+	// Stalled says that the route is paused, or its destination is out.
+	Stalled bool
+	// Saturated says that the transport has all the calls that it takes.
+	Saturated bool
+	// Backlogged says that parked rows are made faster than they are stored.
+	Backlogged bool
+}
+
+// Window is one route's unsettled entries, and what they cost.
+type Window[M any] struct {
+	budget *Budget
+	// entries lists those from the log, until a sweep finds them settled.
+	entries    []*Entry[M]
+	settled    int   // how many of them are
+	maxSettled int64 // the highest position that ever was
+	ahead      int64 // bytes read and not yet sent, apart from what was evicted
+	charged    int64 // bytes of entries and messages counted in the budget
+	fetched    int64 // bytes of fetched messages counted in it
+	fullSince  time.Time
+	closed     bool
+}
+
+// New returns an empty window.
+func New[M any](budget *Budget) *Window[M] { return &Window[M]{budget: budget} }
+
+// Wants reports whether there is room for a page, making some if it should.
+func (w *Window[M]) Wants(now time.Time, flow Flow) bool {
+	if !w.hasRoom(flow) {
+		if w.fullSince.IsZero() {
+			w.fullSince = now
+		}
+		if now.Sub(w.fullSince) < EvictAfter || flow.Stalled || flow.Saturated {
+			return false
+		}
+		w.evict(keyDepth)
+		if !w.hasRoom(flow) {
+			w.fullSince = now.Add(time.Duration(len(w.entries)) * time.Microsecond) // Evicting takes time.
+			return false
+		}
+	}
+	w.fullSince = time.Time{}
+	return true
+}
+
+// Reopened reports whether a window that refused a page has room again.
+func (w *Window[M]) Reopened(flow Flow) bool { return !w.fullSince.IsZero() && w.hasRoom(flow) }
+
+// Crowded reports whether the window holds all that a stalled route may.
+func (w *Window[M]) Crowded() bool {
+	return len(w.entries) >= stalledEntries || !w.budget.guarantees(w.charged)
+}
+
+// MayGrow reports whether the budget lets the window take more.
+func (w *Window[M]) MayGrow() bool { return w.budget.allows(w.charged) }
+
+func (w *Window[M]) hasRoom(flow Flow) bool {
+	if flow.Backlogged || flow.Stalled && w.Crowded() {
+		return false
+	}
+	return w.ahead < min(readAhead, w.budget.limit/4) && w.MayGrow()
+}
+
+// Add takes an entry from the log. It keeps only the position if the route is
+// stalled or the budget is spent.
+func (w *Window[M]) Add(e *Entry[M], flow Flow) {
+	w.entries = append(w.entries, e)
+	w.ahead += int64(e.weight)
+	if len(w.entries)%chargeEvery == 0 {
+		w.Charge()
+	}
+	if flow.Stalled || !w.MayGrow() {
+		e.Key = strings.Clone(e.Key)
+		w.unload(e)
+	}
+}
+
+// Load gives a waiting entry its message, which was fetched ahead of need.
+func (w *Window[M]) Load(e *Entry[M], message *M) {
+	if !e.InFlight && !e.released && e.Message == nil {
+		w.unload(e)
+		e.Message, e.weight = message, e.Size+MessageBytes
+		w.ahead += int64(e.weight)
+	}
+}
+
+// Release drops the message of an entry that will not be sent again from memory.
+func (w *Window[M]) Release(e *Entry[M]) {
+	w.unload(e)
+	e.released = true
+}
+
+func (w *Window[M]) unload(e *Entry[M]) {
+	w.ahead -= int64(e.weight)
+	e.Message, e.weight = nil, 0
+}
+
+// EvictAll drops every waiting message, and keeps the positions.
+func (w *Window[M]) EvictAll() {
+	if w.ahead > 0 {
+		w.evict(0)
+	}
+}
+
+// evict drops the messages that have more than depth others before them in their line.
+func (w *Window[M]) evict(depth int) {
+	type count struct {
+		key string // a copy that pins no message's text
+		n   int
+	}
+	counts := map[string]*count{}
+	for _, e := range w.entries {
+		if e.released || e.InFlight || e.Key == "" && depth > 0 {
+			continue
+		}
+		c := counts[e.Key]
+		if c == nil {
+			c = &count{key: strings.Clone(e.Key)}
+			counts[c.key] = c
+		}
+		if c.n++; c.n > depth {
+			e.Key = c.key
+			w.unload(e)
+		}
+	}
+	w.Charge()
+}
+
+// Settle lets the cursor pass an entry from the log.
+func (w *Window[M]) Settle(e *Entry[M]) {
+	e.settled, e.Key = true, ""
+	w.settled++
+	w.maxSettled = max(w.maxSettled, e.Position)
+}
+
+// Settled returns how many entries wait for a sweep, and the highest position that
+// was ever settled.
+func (w *Window[M]) Settled() (count int, highest int64) { return w.settled, w.maxSettled }
+
+// Sweep drops the settled entries and returns the others' positions. late lists the
+// delivered ones that are not above passed.
+func (w *Window[M]) Sweep(passed int64) (open []cursor.Range, late []int64) {
+	w.entries = slices.DeleteFunc(w.entries, func(e *Entry[M]) bool {
+		if !e.settled {
+			open = cursor.Extend(open, e.Position)
+		} else if e.Position <= passed && !e.Parked {
+			late = append(late, e.Position)
+		}
+		return e.settled
+	})
+	w.settled = 0
+	return open, late
+}
+
+// MayFetch reports whether the route may fetch so many more bytes of messages.
+func (w *Window[M]) MayFetch(size int64) bool { return w.budget.allowsFetch(w.fetched, size) }
+
+// ChargeFetch counts fetched bytes in the budget. A negative size gives them back.
+func (w *Window[M]) ChargeFetch(size int64) {
+	w.fetched += size
+	w.budget.fetched.Add(size)
+}
+
+// Charge brings the budget up to date. Callers do it once after many changes, since
+// routes contend for it.
+func (w *Window[M]) Charge() {
+	size := w.ahead + int64(len(w.entries))*entryBytes
+	if w.closed {
+		size = 0
+	}
+	w.budget.windows.Add(size - w.charged)
+	w.charged = size
+}
+
+// Close gives the window's part of the budget back. It can still be swept.
+func (w *Window[M]) Close() {
+	w.closed = true
+	w.Charge()
+}
