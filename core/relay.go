@@ -3,48 +3,21 @@ package core
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
-	"log/slog"
-	"strings"
-	"sync"
-	"time"
+	"math/rand/v2"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/relay"
+	"github.com/postern/postern/internal/relay/dispatch"
 )
-
-// handoverTimeout is the time that a stop gives the database, after StopTimeout.
-const handoverTimeout = 2 * time.Second
 
 // Relay delivers enqueued events to their routes' transports. Any number of
 // instances may run, in any processes: each route is held by one at a time.
 type Relay struct {
-	cfg    RelayConfig
-	conn   *pg.Config
-	schema pg.Schema
-	routes map[string]*servedRoute
-	health health
-}
-
-// servedRoute is a route with what the relay works out about it once.
-type servedRoute struct {
-	Route
-	traits  Traits
-	publish TransportFunc
-}
-
-// instance is what the parts of one [Relay.Run] share.
-type instance struct {
-	*Relay
-	id     string
-	log    *slog.Logger
-	db     *outboxdb.DB
-	budget budget
-	reader *reader
+	engine *relay.Engine[Message]
 }
 
 // NewRelay returns a relay, or an error that names the bad field. It does not
@@ -61,15 +34,35 @@ func NewRelay[D pg.Database](database D, cfg RelayConfig) (*Relay, error) {
 	if err := cmp.Or(err, cfg.validate()); err != nil {
 		return nil, fmt.Errorf("postern: RelayConfig: %w", err)
 	}
-	r := &Relay{cfg: cfg.withDefaults(), conn: conn, schema: schema, routes: map[string]*servedRoute{}}
-	for _, route := range r.cfg.Routes {
-		publish := TransportFunc(route.Transport.Publish)
-		if wrap := cfg.Hooks.Publish; wrap != nil {
-			publish = wrap(route.Name, publish)
-		}
-		r.routes[route.Name] = &servedRoute{route, TraitsOf(route.Transport), publish}
+	cfg = cfg.withDefaults()
+	engine := relay.Config[Message]{
+		Name: cfg.Name, Conn: conn, Schema: schema, Logger: cfg.Logger,
+		MaxBufferBytes: cfg.MaxBufferBytes, StopTimeout: cfg.StopTimeout, Messages: relayMessages,
+		OnLease: func(route string, change relay.LeaseChange) {
+			if cfg.Hooks.Lease != nil {
+				cfg.Hooks.Lease(route, LeaseChange(change))
+			}
+		},
+		Background: func(ctx context.Context) { retain(ctx, conn, schema, cfg) },
 	}
-	return r, nil
+	for _, route := range cfg.Routes {
+		engine.Routes = append(engine.Routes, relayRoute(route, cfg.Hooks))
+	}
+	return &Relay{relay.New(engine)}, nil
+}
+
+func relayRoute(r Route, hooks RelayHooks) relay.Route[Message] {
+	publish, traits := TransportFunc(r.Transport.Publish), TraitsOf(r.Transport)
+	if hooks.Publish != nil {
+		publish = hooks.Publish(r.Name, publish)
+	}
+	return relay.Route[Message]{
+		Name: r.Name, Formerly: r.Formerly, Timeout: r.Timeout, Publish: publish,
+		Limits: dispatch.Config{
+			BatchSize: traits.BatchSize, Concurrency: traits.Concurrency, Ordered: traits.Ordered,
+			Retry: failure.Policy(r.Retry), Rand: rand.Int64N,
+		},
+	}
 }
 
 // NewRelayWithConn is [NewRelay] for a pgx config.
@@ -83,31 +76,7 @@ func NewRelayWithConn(conn *pgx.ConnConfig, cfg RelayConfig) (*Relay, error) {
 // Run outlasts any outage of the database or of a destination. It gives up only
 // if the schema is missing or too old, with [ErrSchema].
 func (r *Relay) Run(ctx context.Context) error {
-	id := r.cfg.Name + "-" + strings.ToLower(rand.Text()[:8])
-	in := &instance{Relay: r, id: id, log: r.cfg.Logger.With("relay", id), db: outboxdb.Open(r.conn, r.schema)}
-	defer in.db.Close()
-	if !r.health.start(in.log) {
-		return errors.New("postern: relay: Run is already running")
-	}
-	defer r.health.stop()
-	in.budget.limit = int64(r.cfg.MaxBufferBytes)
-	in.reader = newReader(in)
-
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	// Holders go on working after ctx has ended, to hand over.
-	lasting, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	defer abandon()
-
-	var background sync.WaitGroup
-	background.Go(func() { in.reader.run(ctx) })
-	leases := newLeases(in)
-	err := leases.run(ctx, lasting, func() { background.Go(func() { r.retain(ctx) }) })
-	stop()
-	defer time.AfterFunc(r.cfg.StopTimeout+handoverTimeout, abandon).Stop()
-	leases.handOver(lasting)
-	background.Wait()
-	if err != nil {
+	if err := r.engine.Run(ctx); err != nil {
 		return fmt.Errorf("postern: relay: %w", err)
 	}
 	return nil
@@ -115,17 +84,8 @@ func (r *Relay) Run(ctx context.Context) error {
 
 // Ready returns nil while the relay is running and can use its database, whether
 // or not it holds a route. A destination's outage does not make it unready.
-func (r *Relay) Ready() error { return r.health.ready() }
+func (r *Relay) Ready() error { return r.engine.Ready() }
 
 // Live returns nil while Run is running and its loops turn. Outages do not fail
 // it, since a restart would not mend them.
-func (r *Relay) Live() error { return r.health.live() }
-
-// sleep waits for d, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
+func (r *Relay) Live() error { return r.engine.Live() }

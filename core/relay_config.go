@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/relay"
 	"github.com/postern/postern/internal/retention"
 )
 
@@ -52,13 +53,13 @@ type LeaseChange string
 // The changes to a lease.
 const (
 	// LeaseAcquired means that the route was free.
-	LeaseAcquired LeaseChange = "acquired"
+	LeaseAcquired = LeaseChange(relay.LeaseAcquired)
 	// LeaseTakenOver means that another instance's lease had expired.
-	LeaseTakenOver LeaseChange = "taken_over"
+	LeaseTakenOver = LeaseChange(relay.LeaseTakenOver)
 	// LeaseReleased means a clean handover.
-	LeaseReleased LeaseChange = "released"
+	LeaseReleased = LeaseChange(relay.LeaseReleased)
 	// LeaseLost means that this instance could not record its progress.
-	LeaseLost LeaseChange = "lost"
+	LeaseLost = LeaseChange(relay.LeaseLost)
 )
 
 func (c RelayConfig) validate() error {

@@ -3,8 +3,6 @@ package core
 import (
 	"context"
 	"encoding/json"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -42,12 +40,16 @@ type Retention struct {
 
 // retain runs until ctx ends, on a connection of its own so that delivery never
 // waits for it.
-func (r *Relay) retain(ctx context.Context) {
-	pool := pg.NewPool(r.conn, 1)
+func retain(ctx context.Context, conn *pg.Config, schema pg.Schema, cfg RelayConfig) {
+	routes := make([]string, len(cfg.Routes))
+	for i, r := range cfg.Routes {
+		routes[i] = r.Name
+	}
+	pool := pg.NewPool(conn, 1)
 	defer pool.Close()
 	retention.Job{
-		Schema: r.schema, Policy: retention.Policy(r.cfg.Retention), Logger: r.cfg.Logger,
-		Routes: slices.Collect(maps.Keys(r.routes)),
+		Schema: schema, Policy: retention.Policy(cfg.Retention), Logger: cfg.Logger,
+		Routes: routes,
 		InTx: func(ctx context.Context, fn func(pg.Tx) error) error {
 			return pool.Do(ctx, time.Minute, func(ctx context.Context, conn *pgx.Conn) error {
 				return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted},

@@ -1,0 +1,65 @@
+package relay
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/relay/dispatch"
+)
+
+// Config is a relay's settings, checked and with the defaults filled in. Package core
+// documents them for users.
+type Config[M any] struct {
+	Name           string
+	Conn           *pg.Config
+	Schema         pg.Schema
+	Logger         *slog.Logger
+	MaxBufferBytes int
+	StopTimeout    time.Duration
+	Routes         []Route[M]
+	Messages       Messages[M]
+	// OnLease is told when the instance gains or loses a route.
+	OnLease func(route string, change LeaseChange)
+	// Background runs beside the relay, once the schema is known to be there.
+	Background func(context.Context)
+}
+
+// Route is a route that the relay serves.
+type Route[M any] struct {
+	Name, Formerly string
+	Limits         dispatch.Config
+	Timeout        time.Duration
+	Publish        func(context.Context, []*M) []error
+}
+
+// Messages is all that the relay knows of the message type.
+type Messages[M any] struct {
+	// Decode makes a message of a row, and keeps none of the row's byte slices.
+	Decode func(*outboxdb.Row, Delivery) (*M, error)
+	// Describe names a message for the log.
+	Describe func(*M) []slog.Attr
+	// Classify reads an error of Decode or of a transport.
+	Classify func(error) failure.Failure
+}
+
+// Delivery is what the relay adds to a row.
+type Delivery struct {
+	Route    string
+	Attempt  int
+	Requeued bool
+}
+
+// LeaseChange is what happened to a route's lease.
+type LeaseChange string
+
+// The changes to a lease.
+const (
+	LeaseAcquired  LeaseChange = "acquired"
+	LeaseTakenOver LeaseChange = "taken_over"
+	LeaseReleased  LeaseChange = "released"
+	LeaseLost      LeaseChange = "lost"
+)
