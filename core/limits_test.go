@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/core/coretest"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/wire"
 )
 
 // limitedFields are a message's text fields, by their names in Go and in SQL.
@@ -104,9 +105,9 @@ func TestLimitsAreTheSameInGoAndSQL(t *testing.T) {
 		{header("", "x"), "name in Headers is empty", "name in headers is empty"},
 		{header("ce_subject", "x"), "", ""},
 	}
-	reserved := []string{"Content-Type", "traceparent", "TraceState", "_watermill_message_uuid", "Webhook-Signature", "ce_datacontenttype"}
-	awkward := awkwardEvent("")
-	for name := range awkward.Attributes {
+	reserved := []string{"Content-Type", "traceparent", "TraceState", "_watermill_message_uuid", "Webhook-ID", "Webhook-Timestamp", "Webhook-Signature"}
+	for _, a := range wire.Attributes {
+		name := a.Name
 		reserved = append(reserved, "ce_"+name, "CE-"+strings.ToUpper(name), "cloudEvents_"+name, "cloudEvents:"+name)
 	}
 	for _, name := range reserved {

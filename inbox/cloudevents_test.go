@@ -134,3 +134,11 @@ func TestRowsOfFormat1StillMatchTheirRepeats(t *testing.T) {
 	assert.Equal(t, inbox.Duplicate, handle(t, c, unknown))
 	assert.Equal(t, []string{`{"cents":5}`}, db.Effects())
 }
+
+func TestUnsetAttributeOfAnEnvelopeHidesNoHeader(t *testing.T) {
+	t.Parallel()
+	e, err := inbox.Decode(withHeaders(`{"id":"1","partitionkey":"","tenantid":"","aggregateversion":0}`,
+		"content-type", "application/cloudevents+json", "ce_partitionkey", "k", "ce_tenantid", "acme", "ce_aggregateversion", "3"))
+	require.NoError(t, err)
+	assert.Equal(t, core.Event{ID: "1", Version: 1, Key: "k", Tenant: "acme", AggregateVersion: 3}, e)
+}

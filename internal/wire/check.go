@@ -1,16 +1,69 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"mime"
 	"net/url"
 	"strings"
+	"time"
 )
 
-// These checks refuse what the CloudEvents SDK for Go does, and no more: a source
-// is a key that consumers deduplicate on, so it cannot be changed lightly. The SQL
-// function cloudevent_problem has the same rules.
+// Check refuses an event for a topic that its receivers would refuse, or would read
+// otherwise than it is stored. Of the first it refuses what the CloudEvents SDK for
+// Go does, and no more: consumers deduplicate on a source, so one cannot be changed
+// lightly. The SQL function enqueue has the same rules.
+func Check(topic string, e *Event) error {
+	if strings.TrimSpace(e.ID) == "" {
+		return errors.New("ID is blank")
+	}
+	err := cmp.Or(CheckSource(e.Source), checkContentType(e.ContentType), checkExtensions(e.Headers))
+	if err == nil && IsEnvelope(e.ContentType) {
+		sent := *e
+		sent.ID, sent.AggregateVersion = original(topic, e.ID, e.AggregateVersion, e.Headers)
+		err = checkEnvelope(&sent)
+	}
+	return err
+}
+
+// FillFromEnvelope gives an event in structured mode those fields of its envelope
+// that it leaves unset. What cannot be read is left for [Check] to report.
+func FillFromEnvelope(e Event) Event {
+	envelope, _ := ReadEnvelope(e.Payload)
+	own := values(&e)
+	for name, value := range envelope.Attributes {
+		if a := Lookup(name); a != nil && a.InEnvelope != 0 && own[name] == "" && (name != PartitionKey || !e.Unordered) {
+			_ = a.set(&e, value)
+		}
+	}
+	return e
+}
+
+func checkEnvelope(e *Event) error {
+	envelope, err := ReadEnvelope(e.Payload)
+	if err != nil {
+		return err
+	}
+	own := values(e)
+	for _, a := range Attributes {
+		switch value := envelope.Attributes[a.Name]; {
+		case a.InEnvelope == 0, value == "" && a.InEnvelope == Optional, value != "" && a.Name == SpecVersion, value == own[a.Name]:
+		default:
+			return fmt.Errorf("receivers read a payload of type %s as the event itself, but its %s is missing or is not the event's; "+
+				"to carry it as data, use application/json", EnvelopeType, a.Name)
+		}
+	}
+	return nil
+}
+
+func values(e *Event) map[string]string {
+	byName := make(map[string]string, len(Attributes))
+	for a, value := range Encode(e, time.Time{}) {
+		byName[a.Name] = value
+	}
+	return byName
+}
 
 // CheckSource refuses a source that is not a URI-reference.
 func CheckSource(source string) error {
@@ -26,8 +79,7 @@ func CheckSource(source string) error {
 	return nil
 }
 
-// CheckContentType refuses what is not a media type.
-func CheckContentType(contentType string) error {
+func checkContentType(contentType string) error {
 	if contentType == "application/json" {
 		return nil
 	}
@@ -37,8 +89,8 @@ func CheckContentType(contentType string) error {
 	return nil
 }
 
-// CheckExtensions looks at those of an event's Headers that are attributes.
-func CheckExtensions(headers map[string]string) error {
+// checkExtensions looks at those of an event's Headers that are attributes.
+func checkExtensions(headers map[string]string) error {
 	var seen map[string]string
 	for header, value := range headers {
 		name, ok := AttributeName(header)

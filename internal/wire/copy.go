@@ -25,20 +25,18 @@ func MarkCopy(topic string, id *string, version *int64, headers map[string]strin
 
 // RestoreCopy undoes [MarkCopy], and leaves any other event alone.
 func RestoreCopy(topic string, id *string, version *int64, headers map[string]string) {
-	original := SentID(topic, *id, headers)
-	if original == *id {
-		return
+	stored := *id
+	if *id, *version = original(topic, stored, *version, headers); *id != stored {
+		delete(headers, copyHeader)
 	}
-	number, _, _ := strings.Cut(headers[copyHeader], " ")
-	*id = original
-	*version, _ = strconv.ParseInt(number, 10, 64) // MarkCopy wrote it.
-	delete(headers, copyHeader)
 }
 
-// SentID returns the id that a stored event is sent with.
-func SentID(topic, id string, headers map[string]string) string {
-	if _, original, marked := strings.Cut(headers[copyHeader], " "); marked && CopyID(original, topic) == id {
-		return original
+// original returns the id and aggregate version that a stored event is sent with.
+func original(topic, id string, version int64, headers map[string]string) (string, int64) {
+	number, sent, marked := strings.Cut(headers[copyHeader], " ")
+	if !marked || CopyID(sent, topic) != id {
+		return id, version
 	}
-	return id
+	version, _ = strconv.ParseInt(number, 10, 64) // MarkCopy wrote it.
+	return sent, version
 }

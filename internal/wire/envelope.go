@@ -44,7 +44,7 @@ func TrimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\ufeff"
 
 // Envelope is one event in structured JSON mode.
 type Envelope struct {
-	// Attributes has lower-case names.
+	// Attributes has lower-case names, and leaves out those that are null or unset.
 	Attributes map[string]string
 	// Data is still in its [DataEncoding], if it has one.
 	Data []byte
@@ -72,7 +72,9 @@ func ReadEnvelope(body []byte) (Envelope, error) {
 		case (name == ID || name == Source) && (raw[0] == '{' || raw[0] == '['):
 			err = fmt.Errorf("the attribute %s is not a string", name)
 		default:
-			e.Attributes[name] = jsonText(raw)
+			if value := jsonText(raw); !isUnset(name, value) {
+				e.Attributes[name] = value
+			}
 		}
 	}
 	switch {
@@ -90,6 +92,13 @@ func ReadEnvelope(body []byte) (Envelope, error) {
 		}
 	}
 	return e, err
+}
+
+// isUnset reports whether a value is only how some encoders write an optional
+// attribute that the event lacks.
+func isUnset(name, value string) bool {
+	a := Lookup(name)
+	return a != nil && a.InEnvelope == Optional && (value == "" || value == a.zero)
 }
 
 // decodeData undoes a [DataEncoding], which is one of RFC 2045's. Data that is

@@ -1,6 +1,6 @@
--- Says why receivers would refuse an event, or take it for another, or returns
--- null. The Go writer has the same rules; one test holds both to the SDK's.
-CREATE OR REPLACE FUNCTION @schema@.cloudevent_problem(id text, source text, event_type text, content_type text, headers jsonb, envelope json)
+-- Says why receivers would refuse an event, or returns null. The Go writer has the
+-- same rules; one test holds both to the SDK's.
+CREATE OR REPLACE FUNCTION @schema@.cloudevent_problem(id text, source text, content_type text, headers jsonb)
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     token     constant text := '[!#$%&''*+.0-9A-Z^_`a-z{|}~-]+';
@@ -15,10 +15,6 @@ BEGIN
     ELSIF NOT @schema@.is_uri_reference(source) THEN
         RETURN 'source, by default the database''s name, is not a URI-reference, which CloudEvents requires; '
             'pass a name or a URL, such as "billing" or "//10.0.0.5:8080"';
-    ELSIF envelope IS NOT NULL AND (coalesce(envelope ->> 'specversion', '') = ''
-        OR (envelope ->> 'id', envelope ->> 'source', envelope ->> 'type') IS DISTINCT FROM (id, source, event_type)) THEN
-        RETURN 'receivers read a payload of type application/cloudevents+json as the event itself, so it must be a JSON object '
-            'with a specversion and the event''s id, source and type; to carry it as data, use application/json';
     END IF;
     IF media IS NOT NULL THEN
         IF media !~ ('^' || gap || token || '(/' || token || ')?' || gap || '(' || parameter || ')*;?' || gap || '$') OR EXISTS (

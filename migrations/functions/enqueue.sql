@@ -23,12 +23,22 @@ BEGIN
         causation_id := @schema@.as_utf8(causation_id);
         headers := @schema@.as_utf8(headers::text)::jsonb;
     END IF;
-    -- A payload in structured mode names its event.
+    -- A payload in structured mode describes its event.
     IF content_type COLLATE "C" ~* '^[[:space:]]*application/cloudevents([+]json)?[[:space:]]*(;|$)' THEN
         envelope := @schema@.cloudevent_envelope(payload);
         id := coalesce(nullif(id, ''), envelope ->> 'id');
         source := coalesce(nullif(source, ''), envelope ->> 'source');
         event_type := coalesce(nullif(event_type, ''), envelope ->> 'type');
+        partition_key := coalesce(partition_key, envelope ->> 'partitionkey');
+        tenant_id := coalesce(nullif(tenant_id, ''), envelope ->> 'tenantid');
+        aggregate_type := coalesce(nullif(aggregate_type, ''), envelope ->> 'aggregatetype');
+        aggregate_id := coalesce(nullif(aggregate_id, ''), envelope ->> 'aggregateid');
+        correlation_id := coalesce(nullif(correlation_id, ''), envelope ->> 'correlationid');
+        causation_id := coalesce(nullif(causation_id, ''), envelope ->> 'causationid');
+        event_version := coalesce(nullif(event_version, 0), (
+            SELECT n FROM CAST(substring(envelope ->> 'eventversion' FROM '^[0-9]{1,19}$') AS numeric) n WHERE n <= 2147483647));
+        aggregate_version := coalesce(nullif(aggregate_version, 0), (
+            SELECT n FROM CAST(substring(envelope ->> 'aggregateversion' FROM '^[0-9]{1,19}$') AS numeric) n WHERE n <= 9223372036854775807));
     END IF;
     follows := nullif(id, '') IS NULL AND current_setting('postern.cause', true) <> '';
     IF follows THEN
@@ -93,7 +103,19 @@ BEGIN
     -- Most events have nothing that CloudEvents could object to.
     IF problem IS NULL AND (headers IS NOT NULL OR content_type <> 'application/json'
         OR (left(id, 1) || source) COLLATE "C" ~ '[^-.0-9A-Z_a-z]') THEN
-        problem := @schema@.cloudevent_problem(id, source, event_type, content_type, headers, envelope);
+        problem := @schema@.cloudevent_problem(id, source, content_type, headers);
+        IF problem IS NULL AND envelope IS NOT NULL THEN
+            SELECT format('receivers read a payload of type application/cloudevents+json as the event itself, '
+                'but its %s is missing or is not the event''s; to carry it as data, use application/json', a.name)
+            INTO problem FROM (VALUES
+                ('specversion', coalesce(nullif(envelope ->> 'specversion', ''), '1.0'), true),
+                ('id', id, true), ('source', source, true), ('type', event_type, true), ('partitionkey', partition_key, false),
+                ('eventversion', coalesce(nullif(event_version, 0), 1)::text, false), ('tenantid', tenant_id, false),
+                ('aggregatetype', aggregate_type, false), ('aggregateid', aggregate_id, false),
+                ('aggregateversion', aggregate_version::text, false),
+                ('correlationid', correlation_id, false), ('causationid', causation_id, false)) a (name, value, required)
+            WHERE envelope ->> a.name IS DISTINCT FROM a.value AND (a.required OR envelope ->> a.name IS NOT NULL) LIMIT 1;
+        END IF;
     END IF;
     IF problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'postern: enqueue: ' || problem;
