@@ -49,13 +49,18 @@ func TestEventsAreDeliveredWhateverSetsTheSequenceBack(t *testing.T) {
 	}
 }
 
+// setBothBack takes the floor back with the sequence, which leaves a writer no sign of it.
+func (r *rig) setBothBack(position string) {
+	r.exec(`SELECT setval('postern.outbox_floor', setval('postern.outbox_position', ` + position + `) + 2)`)
+}
+
 func TestAClashOfPositionsIsNoDuplicate(t *testing.T) {
 	t.Parallel()
 	for _, level := range []string{"READ COMMITTED", "REPEATABLE READ"} {
 		r, want := newRig(t), []string{"a1", "a2"}
 		r.add(want...)
 		for _, ids := range [][]string{{"b1"}, {"c1", "c2"}, {"d1"}} {
-			r.exec(`SELECT setval('postern.outbox_position', max(position) - 1) FROM postern.outbox`)
+			r.setBothBack("(SELECT max(position) - 1 FROM postern.outbox)")
 			tx := r.begin()
 			if run(t, tx, "SET TRANSACTION ISOLATION LEVEL "+level); ids[0] == "d1" {
 				run(t, tx, enqueueSQL("d1"))
@@ -77,9 +82,35 @@ func TestAPositionInAnOldHoleMovesBehindItsKey(t *testing.T) {
 	r.add("a1")
 	require.NoError(t, r.begin("a0").Rollback(t.Context()))
 	r.add("a2", "a3")
-	r.exec(`SELECT setval('postern.outbox_position', 1)`)
+	r.setBothBack("1")
 	r.add("a4")
 	require.Equal(t, []string{"a1", "a2", "a3", "a4"}, r.logged())
+}
+
+// No relay has read these logs, and no check at commit moves these events.
+func TestAHoleInAnUnreadBacklogIsNeverGivenOutAgain(t *testing.T) {
+	t.Parallel()
+	const versioned = `SELECT postern.enqueue('main', 't', 'T', '', id => 'a4', aggregate_id => 'a', aggregate_version => 1)`
+	for name, statements := range map[string][]string{
+		"versioned":       {versioned},
+		"repeatable read": {"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", enqueueSQL("a4")},
+	} {
+		for _, backlog := range []int{0, 1500} {
+			t.Run(fmt.Sprint(name, ", backlog ", backlog), func(t *testing.T) {
+				t.Parallel()
+				r := newRig(t)
+				r.add("a1")
+				require.NoError(t, r.begin("a0").Rollback(t.Context()))
+				r.bulk("bulk", backlog, "NULL", 0)
+				r.add("a2", "a3")
+				r.exec(`SELECT setval('postern.outbox_position', 1)`)
+				tx := r.begin()
+				run(t, tx, statements...)
+				require.NoError(t, tx.Commit(t.Context()))
+				require.Equal(t, []string{"a1", "a2", "a3", "a4"}, r.logged())
+			})
+		}
+	}
 }
 
 func TestAMoveThatClashesStillCommits(t *testing.T) {
@@ -88,7 +119,7 @@ func TestAMoveThatClashesStillCommits(t *testing.T) {
 	later := r.begin("a1")
 	r.add("a0")
 	rival := r.begin("b1")
-	r.exec(`SELECT setval('postern.outbox_position', 2)`)
+	r.setBothBack("2")
 	committed := make(chan error, 1)
 	go func() { committed <- later.Commit(context.Background()) }()
 	r.awaitRowWait()
@@ -104,7 +135,8 @@ func TestAListedGapIsNeverGivenOutAgain(t *testing.T) {
 	r.add("a1")
 	require.NoError(t, r.begin("a0").Rollback(t.Context()))
 	r.add("a2")
-	r.exec(`SELECT setval('postern.outbox_position', 1); SELECT postern.outbox_suspects()`)
+	r.setBothBack("1")
+	r.exec(`SELECT postern.outbox_suspects()`)
 	r.add("b1")
 	require.Equal(t, []string{"a1", "a2", "b1"}, r.logged())
 }
@@ -113,7 +145,7 @@ func TestAClashMovesNoOtherTransactionsRow(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.add("a1", "a2")
-	r.exec(`SELECT setval('postern.outbox_position', 1)`)
+	r.setBothBack("1")
 	late := r.begin("b1")
 	r.bulk("bulk", 11_000, "NULL", 0)
 	require.NoError(t, late.Commit(t.Context()))

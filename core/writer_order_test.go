@@ -116,15 +116,17 @@ func TestOrderIsCheckedAfterTheApplicationsDeferredTriggers(t *testing.T) {
 
 func TestACommitBehindVeryManyRowsDoesNotReadThem(t *testing.T) {
 	t.Parallel()
-	for _, own := range []int{2, 2000} {
+	for _, tt := range []struct{ own, late int }{{2, 0}, {2000, 0}, {2000, 1}} {
+		own := tt.own
 		r, want := newRig(t), []string{"a0"}
 		for i := range own {
 			want = append(want, fmt.Sprint("a", i+1))
 		}
-		later := r.begin(want[1:]...)
+		later := r.begin(want[1 : len(want)-tt.late]...)
 		r.add("a0")
 		r.exec(`SELECT setval('postern.outbox_position', 100000)`)
 		r.bulk("bulk", 20_000, "'other'", 0)
+		r.addIn(later, want[len(want)-tt.late:]...)
 		// The index's counter is reported at the end of a transaction, when it is idle.
 		run(t, later, "SELECT pg_stat_force_next_flush()")
 		require.NoError(t, later.Commit(t.Context()))
@@ -133,6 +135,42 @@ func TestACommitBehindVeryManyRowsDoesNotReadThem(t *testing.T) {
 		require.GreaterOrEqual(t, read, own)
 		require.Less(t, read, 100+4*own)
 		require.Equal(t, want, r.logged())
+		require.Zero(t, r.count("outbox_order_list"))
+	}
+}
+
+func TestAListOfPositionsFollowsSavepointsAndResets(t *testing.T) {
+	t.Parallel()
+	many := func(prefix string) string {
+		return `SELECT count(postern.enqueue('main', 't', 'T', '', id => '` + prefix + `' || i, partition_key => 'a')) FROM generate_series(1, 2000) i`
+	}
+	for _, between := range [][]string{{"SAVEPOINT s", many("gone"), "ROLLBACK TO s"}, {"RESET ALL"}} {
+		r := newRig(t)
+		later := r.begin()
+		run(t, later, slices.Concat([]string{many("early")}, between, []string{many("late")})...)
+		r.exec(`SELECT setval('postern.outbox_position', 100000)`)
+		r.add("a0")
+		require.NoError(t, later.Commit(t.Context()))
+		logged := r.logged()
+		require.Len(t, logged, 4001)
+		require.Equal(t, []string{"a0", "early1", "late1", "late2000"}, []string{logged[0], logged[1], logged[2001], logged[4000]})
+		require.Zero(t, r.count("outbox_order_list"))
+	}
+}
+
+func TestAForgedListOfPositionsMovesNoOlderRow(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.add("a1", "a2")
+	forger := r.begin()
+	// This stands for a row from before transaction ids wrapped around, which bears a running one's.
+	run(t, forger, `INSERT INTO postern.outbox (route, id, source, topic, event_type, event_version, content_type, occurred_at, created_at, partition_key, payload)
+		VALUES ('main', 'a3', 's', 't', 'T', 1, 'text/plain', now(), now() - interval '1 day', 'a', '')`)
+	r.exec(`SELECT setval('postern.outbox_position', 100000)`)
+	run(t, forger, `SELECT postern.outbox_queue_check(1, 'a'), set_config('postern.order_' || to_hex(hashtext('"postern"')), '1,2,3,', true)`)
+	require.NoError(t, forger.Commit(t.Context()))
+	for i := range 3 {
+		require.Equal(t, fmt.Sprint(i+1), r.column(fmt.Sprint("a", i+1), "position"))
 	}
 }
 

@@ -18,18 +18,22 @@ BEGIN
         SELECT last_value - (NOT is_called)::integer INTO issued FROM @schema@.outbox_position;
     END IF;
     top := greatest(top, issued);
-    IF top > old THEN
+    -- Writers step the floor only while it is set and near, and setval could undo their steps.
+    IF old < 0 OR top - old > 2000 THEN
         PERFORM setval('@schema@.outbox_floor', top + 2);
     END IF;
-    IF issued < top THEN
+    WHILE pg_sequence_last_value('@schema@.outbox_floor') - 2 < top LOOP
+        PERFORM nextval('@schema@.outbox_floor');
+    END LOOP;
+    -- A race between writers, or a crash, can leave the floor a little ahead.
+    IF top - issued > 100 THEN
         RAISE WARNING 'postern: the position sequence was set back to %; moving it up to %', issued, top;
-        -- setval could undo the steps of writers that are already past the floor's
-        -- check, one each, so it stops well short.
-        IF top - issued > 20000 THEN
-            issued := setval('@schema@.outbox_position', top - 10000);
-        END IF;
-        PERFORM nextval('@schema@.outbox_position') FROM generate_series(issued + 1, top);
     END IF;
+    -- Writers that are already past the floor's check step this one, so setval stops well short.
+    IF top - issued > 20000 THEN
+        issued := setval('@schema@.outbox_position', top - 10000);
+    END IF;
+    PERFORM nextval('@schema@.outbox_position') FROM generate_series(issued + 1, top);
     -- Rolling back frees the lock now rather than at commit, and undoes nothing of a sequence.
     RAISE SQLSTATE 'PO000';
 EXCEPTION WHEN SQLSTATE 'PO000' THEN

@@ -4,23 +4,24 @@
 -- are not told apart: a needless move does no harm.
 CREATE OR REPLACE FUNCTION @schema@.outbox_reorder(first bigint, noted text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    issued CONSTANT bigint := pg_sequence_last_value('@schema@.outbox_position');
-    -- noted is from outbox_note_order, unless the application has reset it since.
-    last   CONSTANT bigint := CASE WHEN starts_with(noted, first::text || '-') THEN split_part(noted, '-', 2) END;
+    stored text;
+    listed bigint[];
     moving bigint[];
     old    bigint;
 BEGIN
+    WITH lists AS (DELETE FROM @schema@.outbox_order_list WHERE writer = pg_current_xact_id() RETURNING positions)
+    SELECT string_agg(positions, '') INTO stored FROM lists;
+    -- The list is whole unless the application has reset the setting.
+    IF starts_with(noted, first::text || ',') THEN
+        listed := string_to_array(rtrim(concat(stored, noted), ','), ',');
+    END IF;
     -- Far behind, moving them all costs less than looking through all that came since.
-    IF starts_with(noted, first::text || ',') AND issued - first > 10000 THEN
-        moving := string_to_array(rtrim(noted, ','), ',');
-    ELSIF issued - last > 10000 + 20 * (last - first) THEN
-        moving := ARRAY(
-            SELECT position FROM @schema@.outbox
-            WHERE position BETWEEN first AND last AND partition_key IS NOT NULL AND @schema@.outbox_is_own(xmin) ORDER BY 1);
+    IF pg_sequence_last_value('@schema@.outbox_position') - first > 10000 + 5 * cardinality(listed) THEN
+        moving := ARRAY(SELECT DISTINCT unnest(listed) ORDER BY 1);
     ELSE
         SELECT array_agg(p ORDER BY p) INTO moving FROM (
             SELECT array_agg(position) FILTER (WHERE mine) AS positions FROM (
-                SELECT position, route, partition_key, @schema@.outbox_is_own(xmin) AS mine
+                SELECT position, route, partition_key, @schema@.outbox_is_own(xmin, created_at) AS mine
                 FROM @schema@.outbox WHERE position >= first AND partition_key IS NOT NULL OFFSET 0) newer
             GROUP BY partition_key, CASE WHEN NOT EXISTS (SELECT FROM @schema@.relay_instance WHERE former <> '{}') THEN route END
             HAVING min(position) FILTER (WHERE mine) < max(position) FILTER (WHERE NOT mine)) overtaken, unnest(positions) p;
@@ -35,8 +36,9 @@ BEGIN
                 PERFORM @schema@.outbox_raise_floor();
             END IF;
             FOREACH old IN ARRAY moving LOOP
-                -- A listed position is another's if its insert clashed.
-                UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT WHERE position = old AND @schema@.outbox_is_own(xmin);
+                -- A listed position is another's if its insert clashed, or the list is forged.
+                UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT
+                WHERE position = old AND @schema@.outbox_is_own(xmin, created_at);
             END LOOP;
             RETURN;
         EXCEPTION WHEN unique_violation THEN
