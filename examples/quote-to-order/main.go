@@ -17,6 +17,7 @@ func main() {
 	service := flag.String("service", "", "quotes, orders or notifications")
 	flag.StringVar(&cfg.Tenant, "tenant", "acme", "the tenant to serve")
 	flag.StringVar(&cfg.Listen, "listen", "127.0.0.1:8080", "the quote service's address")
+	flag.StringVar(&cfg.Health, "health", "", "the address of /readyz and /livez, such as 127.0.0.1:8081")
 	flag.StringVar(&cfg.QuoteTopic, "topic", "cpq.quote.events.v1", "the Kafka topic of quote events")
 	flag.Parse()
 	cfg.DatabaseURL, cfg.Kafka = os.Getenv("DATABASE_URL"), os.Getenv("KAFKA_BROKERS")

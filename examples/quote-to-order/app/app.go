@@ -4,7 +4,10 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
 	"github.com/jmoiron/sqlx"
@@ -19,6 +22,8 @@ type Config struct {
 	Tenant string
 	// Listen is the quote service's host:port.
 	Listen string
+	// Health, if set, is the host:port of /readyz and /livez.
+	Health string
 	// Kafka lists brokers, separated by commas.
 	Kafka string
 	// QuoteTopic is the Kafka topic of quote events. It must exist.
@@ -62,4 +67,14 @@ func together(ctx context.Context, parts ...func(context.Context) error) error {
 		group.Go(func() error { return part(ctx) })
 	}
 	return group.Wait()
+}
+
+// listen serves HTTP until ctx ends.
+func listen(ctx context.Context, addr string, handler http.Handler) error {
+	server := &http.Server{Addr: addr, Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
 }

@@ -42,5 +42,6 @@ func runNotifications(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	return together(ctx, relay.Run, func(ctx context.Context) error { return consumer.Run(ctx, orderEvents) })
+	return together(ctx, relay.Run, probes(cfg.Health, relay, consumer),
+		func(ctx context.Context) error { return consumer.Run(ctx, orderEvents) })
 }

@@ -76,7 +76,8 @@ func runOrders(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	return together(ctx, relay.Run, func(ctx context.Context) error { return consumer.Run(ctx, quoteEvents, completions{cfg}) })
+	return together(ctx, relay.Run, probes(cfg.Health, relay, consumer),
+		func(ctx context.Context) error { return consumer.Run(ctx, quoteEvents, completions{cfg}) })
 }
 
 // create commits the order, its event and its process's start together with the

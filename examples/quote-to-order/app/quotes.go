@@ -70,7 +70,7 @@ func runQuotes(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	return together(ctx, relay.Run, func(ctx context.Context) error { return q.serve(ctx, cfg.Listen) })
+	return together(ctx, relay.Run, probes(cfg.Health, relay), func(ctx context.Context) error { return q.serve(ctx, cfg.Listen) })
 }
 
 func (q quotes) serve(ctx context.Context, addr string) error {
@@ -90,12 +90,7 @@ func (q quotes) serve(ctx context.Context, addr string) error {
 	mux.Handle("POST /quotes/{id}/accept", once(http.HandlerFunc(q.accept)))
 
 	// A request that the stop cuts short is safe for its client to send again.
-	server := &http.Server{Addr: addr, Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
+	return listen(ctx, addr, mux)
 }
 
 func (q quotes) get(w http.ResponseWriter, r *http.Request) {

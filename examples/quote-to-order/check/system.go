@@ -35,13 +35,14 @@ type system struct {
 	cfg       app.Config
 	engine    camundatest.Engine
 	databases map[string]string
+	health    map[string]string
 	running   map[string]*testenv.Child
 	// notified maps each webhook's id to its quote and correlation id.
 	notified sync.Map
 }
 
 func startSystem(t testenv.TB) *system {
-	s := &system{t: t, engine: camundatest.Shared(t), databases: map[string]string{}, running: map[string]*testenv.Child{}}
+	s := &system{t: t, engine: camundatest.Shared(t), databases: map[string]string{}, health: map[string]string{}, running: map[string]*testenv.Child{}}
 	receiver := httptest.NewServer(http.HandlerFunc(s.receive))
 	t.Cleanup(receiver.Close)
 	brokers := testenv.KafkaBrokers(t)
@@ -54,7 +55,7 @@ func startSystem(t testenv.TB) *system {
 	s.engine.Deploy(s.cfg.Tenant, app.FulfilmentBPMN)
 	t.Cleanup(s.deleteTopology)
 	for _, name := range services {
-		s.databases[name] = testenv.Database(t)
+		s.databases[name], s.health[name] = testenv.Database(t), freeAddr(t)
 		s.start(name)
 	}
 	return s
@@ -62,7 +63,7 @@ func startSystem(t testenv.TB) *system {
 
 func (s *system) start(service string) {
 	cfg := s.cfg
-	cfg.DatabaseURL = s.databases[service]
+	cfg.DatabaseURL, cfg.Health = s.databases[service], s.health[service]
 	encoded, _ := json.Marshal(cfg) // Strings always encode.
 	s.running[service] = testenv.StartChild(s.t, "service", service, string(encoded))
 }

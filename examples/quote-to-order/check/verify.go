@@ -32,6 +32,9 @@ func (s *system) verify(ctx context.Context, quotes int) error {
 	facts := s.facts()
 	err := retry(ctx, func() error {
 		for _, service := range services {
+			if err := errors.Join(s.probe(ctx, service, "/readyz"), s.probe(ctx, service, "/livez")); err != nil {
+				return err
+			}
 			if n := testenv.Value[int](s.t, s.databases[service], `SELECT
 				(SELECT count(*) FROM postern.outbox_event WHERE status <> 'PUBLISHED') +
 				(SELECT count(*) FROM postern.inbox_event WHERE status <> 'PROCESSED')`); n > 0 {
@@ -60,6 +63,22 @@ func (s *system) verify(ctx context.Context, quotes int) error {
 		return errors.New("the cache is stale")
 	}
 	fmt.Println("ok: one of each per quote, all with the quote's correlation id")
+	return nil
+}
+
+func (s *system) probe(ctx context.Context, service, path string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+s.health[service]+path, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s answers %s with %s", service, path, resp.Status)
+	}
 	return nil
 }
 
