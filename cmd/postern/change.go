@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -28,18 +27,13 @@ func (a *app) eventCommands(kind ops.Kind) []*cobra.Command {
 		a.listCommand(kind), a.showCommand(kind),
 		a.repairCommand(kind, "retry", "Try failed or dead events again now", (*ops.Client).Retry),
 		a.repairCommand(kind, "discard", "Give up on parked events, and release those held behind them", (*ops.Client).Discard),
-		a.pauseCommand(kind, "pause", "Stop a route or a consumer until it is resumed", (*ops.Client).Pause),
-		a.pauseCommand(kind, "resume", "Undo a pause", (*ops.Client).Resume),
+		a.targetCommand(kind, "pause", "Stop a route or a consumer until it is resumed", (*ops.Client).Pause),
+		a.targetCommand(kind, "resume", "Undo a pause", (*ops.Client).Resume),
 	}
 	if kind != ops.Inbox {
-		return append(commands, a.repairCommand(kind, "replay", "Send published or discarded events again, with the same ids", (*ops.Client).Replay))
+		commands = append(commands, a.repairCommand(kind, "replay", "Send published or discarded events again, with the same ids", (*ops.Client).Replay))
 	}
-	return append(commands,
-		a.repairCommand(kind, "forget", "Let a consumer process an event again if it arrives again", (*ops.Client).Forget),
-		a.repairCommand(kind, "skip-gap", "Give up on the missing versions that messages wait for", (*ops.Client).SkipGap),
-		a.repairCommand(kind, "dismiss", "Delete the stored messages that reused an event's id", (*ops.Client).Dismiss),
-		a.inboxRenameCommand(),
-	)
+	return commands
 }
 
 func (a *app) repairCommand(kind ops.Kind, name, short string, repair repairFunc) *cobra.Command {
@@ -70,20 +64,19 @@ func (a *app) eraseCommand() *cobra.Command {
 }
 
 func (a *app) changeCommand(name, short string, change *ops.Change, repair repairFunc) *cobra.Command {
-	var yes bool
 	cmd := &cobra.Command{
 		Use: name, Short: short, Args: cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, c *ops.Client, _ []string) error {
-			change.Confirm, change.Progress = a.confirmer(ctx, yes), a.changeProgress()
+			change.Confirm, change.Progress = a.confirmer(ctx), a.changeProgress()
 			return a.result(repair(c, ctx, *change))
 		}),
 	}
 	a.auditFlags(cmd, &change.Audit)
-	yesFlag(cmd.Flags(), &yes)
 	return cmd
 }
 
-func (a *app) pauseCommand(kind ops.Kind, name, short string, set func(*ops.Client, context.Context, ops.Target, ops.Audit) (ops.Result, error)) *cobra.Command {
+// targetCommand returns a change to a whole route or consumer.
+func (a *app) targetCommand(kind ops.Kind, name, short string, set func(*ops.Client, context.Context, ops.Target, ops.Audit) (ops.Result, error)) *cobra.Command {
 	var target ops.Target
 	var audit ops.Audit
 	cmd := &cobra.Command{
@@ -94,17 +87,18 @@ func (a *app) pauseCommand(kind ops.Kind, name, short string, set func(*ops.Clie
 	}
 	ownerFlags(cmd.Flags(), kind, &target.Route, &target.Consumer)
 	a.auditFlags(cmd, &audit)
-	yesFlag(cmd.Flags(), new(bool))
 	return cmd
 }
 
-func yesFlag(flags *pflag.FlagSet, yes *bool) {
-	flags.BoolVarP(yes, "yes", "y", false, "do not ask for confirmation")
+func (a *app) yesFlag(flags *pflag.FlagSet) {
+	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask for confirmation")
 }
 
+// auditFlags gives every change --yes, so that a script need not know which ones ask.
 func (a *app) auditFlags(cmd *cobra.Command, audit *ops.Audit) {
 	a.recordFlags(cmd, audit)
 	cmd.Flags().BoolVar(&audit.DryRun, "dry-run", false, "say what would change, and change nothing")
+	a.yesFlag(cmd.Flags())
 }
 
 // recordFlags asks who makes a change, and why.
@@ -135,51 +129,6 @@ func localUser() string {
 	}
 	host, _ := os.Hostname() // Only a label.
 	return name + "@" + host
-}
-
-// confirmer shows a change's count and, unless yes, asks whether to go on.
-func (a *app) confirmer(ctx context.Context, yes bool) func(ops.Result) bool {
-	return func(r ops.Result) bool {
-		a.notef("%s: %s selected%s.", r.Action, counted(r.Matched, "event"), examples(r))
-		if yes {
-			return true
-		}
-		return a.ask(ctx, r.Notes)
-	}
-}
-
-// ask shows the notes, and asks whether to go on.
-func (a *app) ask(ctx context.Context, notes []string) bool {
-	for _, note := range notes {
-		a.notef("%s", note)
-	}
-	fmt.Fprint(a.stderr, "Go on? [y/N] ")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(a.stdin).ReadString('\n') // No answer means no.
-		answer <- line
-	}()
-	var line string
-	select {
-	case line = <-answer:
-	case <-ctx.Done():
-	}
-	if !strings.HasSuffix(line, "\n") {
-		fmt.Fprintln(a.stderr)
-	}
-	line = strings.ToLower(strings.TrimSpace(line))
-	return line == "y" || line == "yes"
-}
-
-func examples(r ops.Result) string {
-	if len(r.Samples) == 0 {
-		return ""
-	}
-	list := strings.Join(r.Samples, ", ")
-	if r.Matched > int64(len(r.Samples)) {
-		list += ", ..."
-	}
-	return " (" + list + ")"
 }
 
 func (a *app) changeProgress() func(ops.Result) {

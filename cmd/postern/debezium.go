@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postern/postern/core"
 	"github.com/postern/postern/ops"
 	"github.com/postern/postern/transports/debezium"
 )
@@ -137,18 +136,4 @@ func (o *debeziumOptions) status(ctx context.Context, admin *debezium.Admin, _ [
 			p.row(h.Route, string(h.State), h.Slot, h.Health, number(h.LagBytes))
 		}
 	})
-}
-
-// openDebezium takes the kafka:// URL of the cluster that the connector writes to.
-func (d *destinations) openDebezium(name, raw string) (core.Route, error) {
-	producer, err := kafkaConfig(raw)
-	if err != nil {
-		return core.Route{}, err
-	}
-	transport, err := debezium.NewTransport(d.databaseURL, debezium.TransportConfig{Kafka: producer, Schema: d.app.schema})
-	if err != nil {
-		return core.Route{}, err
-	}
-	d.closers = append(d.closers, func() { _ = transport.Close() }) // The relay has stopped.
-	return transport.Route(core.Route{Name: name}), nil
 }

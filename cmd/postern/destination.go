@@ -16,6 +16,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/endpoint"
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/transports/debezium"
 	"github.com/postern/postern/transports/rabbitmq"
 	"github.com/postern/postern/transports/webhook"
 	"github.com/postern/postern/workflow"
@@ -60,8 +61,12 @@ func (d *destinations) open(name, template string) (core.Route, error) {
 	if err != nil {
 		return core.Route{}, err
 	}
-	d.closers = append(d.closers, func() { _ = transport.Close() }) // The relay has stopped; nothing is in flight.
+	d.closeLater(transport)
 	return core.Route{Name: name, Transport: transport}, nil
+}
+
+func (d *destinations) closeLater(transport io.Closer) {
+	d.closers = append(d.closers, func() { _ = transport.Close() }) // The relay has stopped; nothing is being sent.
 }
 
 func (d *destinations) close() {
@@ -91,6 +96,17 @@ func numberParameter(values url.Values, name string) (int, error) {
 		return 0, fmt.Errorf("the option %s must be a whole number", name)
 	}
 	return int(n), nil
+}
+
+func boolParameter(values url.Values, name string) (bool, error) {
+	if !values.Has(name) {
+		return false, nil
+	}
+	on, err := strconv.ParseBool(cmp.Or(values.Get(name), "true"))
+	if err != nil {
+		return false, fmt.Errorf("the option %s must be true or false", name)
+	}
+	return on, nil
 }
 
 // httpOptions splits off the options after "#". Those are ours, whereas the
@@ -144,6 +160,20 @@ func (d *destinations) openCamunda(name, raw string) (core.Route, error) {
 	}
 	d.closers = append(d.closers, worker.Close)
 	return worker.Route(name), nil
+}
+
+// openDebezium takes the kafka:// URL of the cluster that the connector writes to.
+func (d *destinations) openDebezium(name, raw string) (core.Route, error) {
+	producer, err := kafkaConfig(raw)
+	if err != nil {
+		return core.Route{}, err
+	}
+	transport, err := debezium.NewTransport(d.databaseURL, debezium.TransportConfig{Kafka: producer, Schema: d.app.schema})
+	if err != nil {
+		return core.Route{}, err
+	}
+	d.closeLater(transport)
+	return transport.Route(core.Route{Name: name}), nil
 }
 
 // bearer adds itself to each request as a token.

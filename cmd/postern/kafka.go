@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -68,17 +67,6 @@ func kafkaConfig(raw string) (cfg kafka.TransportConfig, err error) {
 		cfg.Options = append(cfg.Options, kgo.SASL(mechanism))
 	}
 	return cfg, nil
-}
-
-func boolParameter(values url.Values, name string) (bool, error) {
-	if !values.Has(name) {
-		return false, nil
-	}
-	on, err := strconv.ParseBool(cmp.Or(values.Get(name), "true"))
-	if err != nil {
-		return false, fmt.Errorf("the option %s must be true or false", name)
-	}
-	return on, nil
 }
 
 // kafkaTLS returns nil for a plain connection. Naming a file turns TLS on.

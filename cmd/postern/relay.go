@@ -47,12 +47,10 @@ func (a *app) relayCommand() *cobra.Command {
 		Example: "  postern relay --route quotes=kafka://broker:9092 --route 'mail=amqp://app:${AMQP_PASSWORD}@rabbit/'",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if o.listen == "" {
-				if err := a.refuseTimeout("a relay without --listen makes none; for its calls to a broker, use --publish-timeout"); err != nil {
-					return err
-				}
-			}
 			url, err := a.url()
+			if err == nil && o.listen == "" {
+				err = a.refuseTimeout("a relay without --listen makes none; for its calls to a broker, use --publish-timeout")
+			}
 			if err != nil {
 				return err
 			}

@@ -23,7 +23,7 @@ func (p *period) Set(value string) error {
 
 func (a *app) retentionCommand() *cobra.Command {
 	var outbox, inbox, workflow period
-	var idempotency, yes bool
+	var idempotency bool
 	var reason, actor string
 	cmd := &cobra.Command{
 		Use:   "retention",
@@ -38,7 +38,7 @@ func (a *app) retentionCommand() *cobra.Command {
 			cleanup.Stored = max(cleanup.Outbox, cleanup.Inbox, cleanup.Workflow) == 0 && !idempotency
 			cleanup.Reason, cleanup.Actor = reason, a.actor(actor)
 			cleanup.Skipped = func(note string) { a.notef("%s", note) }
-			cleanup.Confirm = func(notes []string) bool { return yes || a.ask(ctx, notes) }
+			cleanup.Confirm = func(notes []string) bool { return a.ask(ctx, notes) }
 			const counts = "%d outbox events, %d inbox rows, %d workflow commands and %d idempotency records"
 			notef := a.progress()
 			cleanup.Progress = func(d ops.Deleted) { notef("So far: "+counts, d.Outbox, d.Inbox, d.Workflow, d.Idempotency) }
@@ -57,13 +57,13 @@ func (a *app) retentionCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&idempotency, "idempotency", false, "delete the idempotency records that have expired")
 	cmd.Flags().StringVar(&reason, "reason", "", "why, for the record of a run that goes below a policy")
 	actorFlag(cmd.Flags(), &actor)
-	yesFlag(cmd.Flags(), &yes)
+	a.yesFlag(cmd.Flags())
 	cmd.AddCommand(a.resetRetentionCommand())
 	return cmd
 }
 
 func (a *app) resetRetentionCommand() *cobra.Command {
-	cmd := a.pauseCommand("", "reset", "Drop the retention policies that stopped instances left", (*ops.Client).ResetRetention)
+	cmd := a.targetCommand("", "reset", "Drop the retention policies that stopped instances left", (*ops.Client).ResetRetention)
 	cmd.Flags().Bool("idempotency", false, "the demand to archive idempotency records")
 	cmd.MarkFlagsOneRequired("route", "consumer", "idempotency")
 	cmd.MarkFlagsMutuallyExclusive("route", "consumer", "idempotency")

@@ -23,7 +23,7 @@ type app struct {
 	getenv         func(string) string
 
 	databaseURL, schema string
-	json                bool
+	json, yes           bool
 	timeout             duration
 	// started is set once cobra has accepted the command line.
 	started bool
@@ -67,7 +67,7 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(
 		a.migrateCommand(), a.relayCommand(), a.statusCommand(), a.traceCommand(), a.reconcileCommand(),
 		a.retentionCommand(), a.eraseCommand(), a.routeCommand(), a.operationsCommand(), a.debeziumCommand(), a.dashboardCommand(),
-		group("inbox", "Inspect and repair consumers' messages", append(a.eventCommands(ops.Inbox), a.dismissLossCommand())...),
+		a.inboxCommand(),
 		group("workflow", "Inspect and repair workflow commands", a.eventCommands(ops.Workflow)...),
 		group("outbox", "The same as the commands without this word", a.eventCommands(ops.Outbox)...),
 	)

@@ -10,7 +10,7 @@ import (
 
 func (a *app) routeCommand() *cobra.Command {
 	var audit ops.Audit
-	var discard, yes bool
+	var discard bool
 	rename := &cobra.Command{
 		Use:   "rename OLD NEW",
 		Short: "Give a route's undelivered events to another name",
@@ -27,7 +27,7 @@ func (a *app) routeCommand() *cobra.Command {
 		RunE: a.withClient(func(ctx context.Context, c *ops.Client, args []string) error {
 			var confirm func(ops.Result) bool
 			if discard {
-				confirm = a.confirmer(ctx, yes)
+				confirm = a.confirmer(ctx)
 			}
 			return a.result(c.RetireRoute(ctx, args[0], audit, confirm))
 		}),
@@ -35,7 +35,6 @@ func (a *app) routeCommand() *cobra.Command {
 	retire.Flags().BoolVar(&discard, "discard", false, "discard its undelivered events, rather than refuse")
 	for _, cmd := range []*cobra.Command{rename, retire} {
 		a.auditFlags(cmd, &audit)
-		yesFlag(cmd.Flags(), &yes)
 	}
 	return group("route", "Rename or retire a route", rename, retire)
 }
