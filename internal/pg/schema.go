@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 
@@ -35,15 +34,7 @@ func ParseSchema(name string) (Schema, error) {
 
 // CheckIdentifier refuses a name that PostgreSQL would cut short or not take,
 // or that only looks like another.
-func CheckIdentifier(field, name string) error {
-	switch {
-	case len(name) > 63:
-		return fmt.Errorf("%s is %d bytes; the limit is 63", field, len(name))
-	case strings.ContainsRune(name, 0) || !utf8.ValidString(name):
-		return fmt.Errorf("%s holds a NUL byte or is not valid UTF-8", field)
-	}
-	return text.CheckEnds(field, name)
-}
+func CheckIdentifier(field, name string) error { return text.CheckName(field, name, 63) }
 
 // SQL replaces each @schema@ in a statement with the quoted name. At the start
 // of a string literal, as in '@schema@.outbox'::regclass, it is escaped for one.

@@ -58,7 +58,7 @@ func (d *dashboard) servePage(w http.ResponseWriter, r *http.Request, name strin
 	var body bytes.Buffer
 	for _, part := range parts {
 		if err := templates.ExecuteTemplate(&body, part, v); err != nil {
-			d.Logger.ErrorContext(r.Context(), "postern: dashboard: cannot render a page", "page", v.Page, "error", redact.Text(err))
+			d.Logger.ErrorContext(r.Context(), "postern: dashboard: cannot render a page", "page", v.Page, "reason", redact.Text(err))
 			http.Error(w, "The page could not be rendered.", http.StatusInternalServerError)
 			return
 		}
@@ -85,7 +85,7 @@ func (d *dashboard) explain(ctx context.Context, err error) (status int, problem
 		return http.StatusServiceUnavailable, shown
 	}
 	if ctx.Err() == nil {
-		d.Logger.ErrorContext(ctx, "postern: dashboard: a request failed", "error", redact.Text(err))
+		d.Logger.ErrorContext(ctx, "postern: dashboard: a request failed", "reason", redact.Text(err))
 	}
 	switch pg.SQLState(err) {
 	case "42501":

@@ -90,7 +90,7 @@ func (d *dashboard) repair(r *http.Request, access Access) (any, error) {
 			return data, nil
 		}
 		if data.Result.Operation != 0 {
-			d.Logger.ErrorContext(r.Context(), "postern: dashboard: a repair was interrupted", "error", redact.Text(problem))
+			d.Logger.ErrorContext(r.Context(), "postern: dashboard: a repair was interrupted", "reason", redact.Text(problem))
 			return nil, refusal{http.StatusServiceUnavailable,
 				"The repair was interrupted. To finish it, run: postern operations continue " + strconv.FormatInt(data.Result.Operation, 10)}
 		}
