@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -47,23 +48,24 @@ func (c Consumer) State() string {
 func (c Consumer) Stranded() bool { return !c.Running && c.Failed+c.Dead+c.Held+c.Scheduled > 0 }
 
 func listConsumers(tx *bounded.Tx) ([]Consumer, error) {
-	return bounded.Structs[Consumer](tx, `
-		SELECT consumer AS name, seen_at > now() - interval '30 seconds' AS running, paused, seen_at, last_processed_at,
-		       (SELECT o.created_at FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id
-		        WHERE p.consumer = c.consumer) AS paused_at
-		FROM @schema@.inbox_progress c ORDER BY consumer`, nil)
+	states, err := inboxdb.Consumers(tx)
+	consumers := make([]Consumer, len(states))
+	for i, s := range states {
+		consumers[i] = Consumer{Name: s.Name, Running: s.Running, Paused: s.Paused, PausedAt: s.PausedAt, SeenAt: s.SeenAt, LastProcessedAt: s.LastProcessedAt}
+	}
+	return consumers, err
 }
 
 // consumerNames returns the given name if it exists, and all names for an empty one.
 func consumerNames(tx *bounded.Tx, name string) ([]string, error) {
-	names, err := bounded.Values[string](tx, `SELECT consumer FROM @schema@.inbox_consumer ORDER BY 1`, nil)
+	names, err := inboxdb.ConsumerNames(tx)
 	if err != nil || name == "" {
 		return names, err
 	}
 	if slices.Contains(names, name) {
 		return []string{name}, nil
 	}
-	l, err := readLineage(tx, name)
+	l, err := inboxdb.ReadLineage(tx, name)
 	if err == nil && l.Successor != "" {
 		err = errorf(ErrNotFound, "the consumer %q has been renamed to %q", name, l.Successor)
 	}
@@ -79,13 +81,7 @@ func readConsumers(tx *bounded.Tx, now time.Time) ([]Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	groups, err := bounded.Structs[struct {
-		Consumer, Status string
-		Events           int64
-		Oldest, Due      *time.Time
-	}](tx, `SELECT consumer, status, count(*) AS events, min(next_attempt_at) AS due,
-		       min(parked_at) FILTER (WHERE status <> 'SCHEDULED') AS oldest
-		FROM @schema@.inbox_parked GROUP BY 1, 2`, nil)
+	groups, err := inboxdb.CountParked(tx)
 	for i := range consumers {
 		c := &consumers[i]
 		for _, loss := range losses {
@@ -95,7 +91,7 @@ func readConsumers(tx *bounded.Tx, now time.Time) ([]Consumer, error) {
 		}
 		for _, group := range groups {
 			if group.Consumer == c.Name {
-				counts := countOf(group.Status, group.Events)
+				counts := countOf(group.Status, group.Count)
 				counts.OldestParked = ageAt(now, group.Oldest)
 				c.add(counts)
 				c.Overdue = max(c.Overdue, ageAt(now, group.Due))
@@ -116,12 +112,13 @@ func consumerObstacles(tx *bounded.Tx, names map[string]bool) (notes []string, e
 }
 
 func readInboxTrouble(tx *bounded.Tx) ([]Trouble, error) {
-	return bounded.Structs[Trouble](tx, `
-		SELECT 'inbox' AS kind, consumer, status, error_code, count(*) AS count, min(parked_at) AS since,
-		       coalesce(min(last_error_message) FILTER (WHERE n = 1), '') AS error_message,
-		       array_agg(event_id ORDER BY n) FILTER (WHERE n <= 5) AS samples
-		FROM (SELECT consumer, status, coalesce(last_error_code, '') AS error_code, parked_at, last_error_message, event_id,
-		             row_number() OVER (PARTITION BY consumer, status, last_error_code ORDER BY id) AS n
-		      FROM @schema@.inbox_parked WHERE status IN ('FAILED', 'DEAD')) p
-		GROUP BY 2, 3, 4 ORDER BY 2, 3, 4`, nil)
+	groups, err := inboxdb.ErrorGroups(tx)
+	trouble := make([]Trouble, len(groups))
+	for i, g := range groups {
+		trouble[i] = Trouble{
+			Kind: Inbox, Consumer: g.Consumer, Status: g.Status, ErrorCode: g.ErrorCode, Count: g.Count,
+			ErrorMessage: g.ErrorMessage, Since: g.Since, Samples: g.Samples,
+		}
+	}
+	return trouble, err
 }

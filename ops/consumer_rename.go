@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/text"
 )
@@ -33,7 +34,10 @@ func (c *Client) RenameConsumer(ctx context.Context, from, to string, audit Audi
 		err = audit.validate()
 	}
 	if err == nil {
-		err = c.db.Read(ctx, func(tx *bounded.Tx) error { return surveyRename(tx, from, to, &result) })
+		err = c.db.Read(ctx, func(tx *bounded.Tx) error {
+			_, _, err := checkRename(tx, from, to, &result)
+			return err
+		})
 	}
 	if err != nil || audit.DryRun {
 		result.Operation = 0
@@ -54,94 +58,84 @@ func (c *Client) RenameConsumer(ctx context.Context, from, to string, audit Audi
 	return result, wrap(action, err)
 }
 
-// lineage is a row of inbox_lineage, or what stands for it if there is none.
-type lineage struct {
-	Original, Successor, Predecessor string
-	Operation                        int64
-}
-
-func readLineage(tx *bounded.Tx, name string) (l lineage, err error) {
-	err = tx.Row(`SELECT coalesce(original, name), coalesce(successor, ''), coalesce(predecessor, ''), coalesce(operation_id, 0)
-		FROM (SELECT @name::text AS name) n LEFT JOIN @schema@.inbox_lineage ON consumer = name`,
-		bounded.Args{"name": name}).Scan(&l.Original, &l.Successor, &l.Predecessor, &l.Operation)
-	return l, err
-}
-
-// surveyRename refuses a rename or counts it. If it has begun already, the result
-// gets its operation.
-func surveyRename(tx *bounded.Tx, from, to string, result *Result) error {
+// checkRename refuses a rename or counts it, and returns both names' lineages. If it
+// has begun already, the result gets its operation.
+func checkRename(tx *bounded.Tx, from, to string, result *Result) (old, target inboxdb.Lineage, err error) {
 	result.Operation, result.Notes = 0, nil
-	old, err := readLineage(tx, from)
-	if err != nil {
-		return err
+	if old, err = inboxdb.ReadLineage(tx, from); err == nil {
+		target, err = inboxdb.ReadLineage(tx, to)
 	}
-	target, err := readLineage(tx, to)
+	const unfinished = "another rename is unfinished; first run: postern operations continue %d"
 	switch {
 	case err != nil:
-		return err
 	case old.Successor == to:
 		result.Operation, result.Repeat = target.Operation, target.Predecessor == ""
 		if result.Repeat {
 			result.Notes = []string{fmt.Sprintf("%q is already a former name of %q.", from, to)}
 		}
-		return nil
-	case old.Predecessor != "", target.Predecessor != "":
-		unfinished := old.Operation
-		if old.Predecessor == "" {
-			unfinished = target.Operation
-		}
-		return errorf(ErrRefused, "another rename is unfinished; first run: postern operations continue %d", unfinished)
+	case old.Predecessor != "":
+		err = errorf(ErrRefused, unfinished, old.Operation)
+	case target.Predecessor != "":
+		err = errorf(ErrRefused, unfinished, target.Operation)
 	case target.Successor != "" && target.Successor != from:
-		return errorf(ErrRefused, "%q is a former name of %q; choose another", to, target.Successor)
+		err = errorf(ErrRefused, "%q is a former name of %q; choose another", to, target.Successor)
+	default:
+		err = countRename(tx, from, to, result)
 	}
+	return old, target, err
+}
+
+func countRename(tx *bounded.Tx, from, to string, result *Result) error {
 	if _, err := consumerNames(tx, from); err != nil {
 		return err
 	}
-	names, err := consumerNames(tx, "")
+	names, err := inboxdb.ConsumerNames(tx)
 	if err != nil {
 		return err
 	}
 	if slices.Contains(names, to) {
 		result.Notes = []string{fmt.Sprintf("%q has run already. The two become one consumer, which cannot be undone.", to)}
 	}
-	return tx.Row(`SELECT count(*) FROM @schema@.inbox_parked WHERE consumer = @from`, bounded.Args{"from": from}).Scan(&result.Matched)
+	result.Matched, err = inboxdb.Rename{From: from, To: to}.CountParked(tx)
+	return err
 }
 
-// beginRename leads the old name to the new, and holds both.
 func beginRename(tx *bounded.Tx, from, to string, audit Audit, result *Result) error {
-	for _, name := range []string{min(from, to), max(from, to)} {
-		if err := awaitHandlers(tx, name); err != nil {
-			return err
-		}
+	if err := inboxdb.AwaitHandlers(tx, from, to); err != nil {
+		return err
 	}
-	if err := surveyRename(tx, from, to, result); err != nil || result.Operation != 0 {
+	old, target, err := checkRename(tx, from, to, result)
+	if err != nil || result.Operation != 0 {
 		return err
 	}
 	result.Notes = nil
-	old, err := readLineage(tx, from)
-	if err != nil {
-		return err
-	}
-	target, err := readLineage(tx, to)
-	if err != nil {
-		return err
-	}
 	j := job{
 		Scope:  Scope{Filter: Filter{Kind: Inbox, Consumer: from}, To: to, Matched: result.Matched, Unfinished: true},
 		Rename: &renaming{Seed: target.Original},
 	}
-	if err := tx.Row(`SELECT clock_timestamp()`, nil).Scan(&j.Started); err != nil {
+	if j.Started, err = tx.Now(); err != nil {
 		return err
 	}
 	if result.Operation, err = audit.record(tx, result.Action, j); err != nil {
 		return err
 	}
-	return tx.ExecAll(bounded.Args{"from": from, "to": to, "original": old.Original, "operation": result.Operation},
-		`UPDATE @schema@.inbox_lineage SET successor = @to WHERE successor = @from`,
-		`DELETE FROM @schema@.inbox_lineage WHERE consumer IN (@from, @to)`,
-		`INSERT INTO @schema@.inbox_lineage (consumer, original, successor, predecessor, held, operation_id)
-		 VALUES (@from, @original, @to, NULL, false, NULL), (@to, @original, NULL, @from, true, @operation::bigint)`,
-		moveConsumerSQL, movePauseSQL, moveBookmarksSQL, copyPolicySQL)
+	return j.consumerRename().Begin(tx, old.Original, result.Operation)
+}
+
+func (j *job) consumerRename() inboxdb.Rename {
+	return inboxdb.Rename{From: j.Filter.Consumer, To: j.To, Started: j.Started}
+}
+
+// renaming is how far the rename of a consumer has got.
+type renaming inboxdb.RenameProgress
+
+func (r *renaming) step(tx *bounded.Tx, operation int64, j *job) error {
+	parked, more, err := j.consumerRename().Step(tx, (*inboxdb.RenameProgress)(r))
+	if err != nil {
+		return err
+	}
+	j.Changed, j.Unfinished = j.Changed+parked, more
+	return j.save(tx, operation)
 }
 
 func explainRename(tx *bounded.Tx, to string, result *Result) error {

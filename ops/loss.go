@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -41,9 +42,12 @@ func (c *Client) Losses(ctx context.Context) ([]Loss, error) {
 }
 
 func readLosses(tx *bounded.Tx) ([]Loss, error) {
-	return bounded.Structs[Loss](tx, `
-		SELECT id, consumer, broker, topic, broker_partition AS partition, first_offset, last_offset, cause, sent_since, sent_until, found_at
-		FROM @schema@.inbox_loss ORDER BY id`, nil)
+	stored, err := inboxdb.Losses(tx)
+	losses := make([]Loss, len(stored))
+	for i, l := range stored {
+		losses[i] = Loss(l)
+	}
+	return losses, err
 }
 
 // DismissLoss ends a loss's finding and alert, once its events have been replayed
@@ -65,8 +69,8 @@ func (c *Client) DismissLoss(ctx context.Context, id int64, audit Audit) (Result
 		f.Since = *loss.SentSince
 	}
 	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *bounded.Tx, result *Result) error {
-		deleted, err := tx.Exec(`DELETE FROM @schema@.inbox_loss WHERE id = @id`, bounded.Args{"id": id})
-		if err == nil && deleted == 0 {
+		found, err := inboxdb.DismissLoss(tx, id)
+		if err == nil && !found {
 			return missing
 		}
 		result.Matched, result.Changed = loss.Messages(), loss.Messages()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -87,7 +88,7 @@ var discard = repair{
 	name: "discard", statuses: everywhere(parkedStatuses...), explicit: []string{held, scheduled}, parkedOnly: true, releases: true,
 	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind == Inbox {
-			return callOnParked(tx, `@schema@.inbox_discard(p.id)`, batch, nil)
+			return inboxdb.Discard(tx, inboxRefs(batch))
 		}
 		j.Provisional = true
 		return request(tx, "discard", operation, j, batch)
@@ -118,11 +119,11 @@ var forget = repair{
 	},
 	apply: func(tx *bounded.Tx, _ int64, j *job, batch []Event) (int64, error) {
 		if j.Anew {
-			if err := forgetFollowUps(tx, j.Filter.Consumer, batch); err != nil {
+			if err := inboxdb.Reseed(tx, j.Filter.Consumer, inboxRefs(batch)); err != nil {
 				return 0, err
 			}
 		}
-		return forgetInbox(tx, batch)
+		return inboxdb.Forget(tx, inboxRefs(batch))
 	},
 }
 
@@ -135,7 +136,7 @@ var skipGap = repair{
 		return ""
 	},
 	apply: func(tx *bounded.Tx, _ int64, _ *job, batch []Event) (int64, error) {
-		return callOnParked(tx, `@schema@.inbox_skip_gap(p.id)`, batch, nil)
+		return inboxdb.SkipGaps(tx, inboxRefs(batch))
 	},
 }
 
@@ -147,14 +148,8 @@ var dismiss = repair{
 		}
 		return ""
 	},
-	apply: func(tx *bounded.Tx, _ int64, j *job, batch []Event) (changed int64, err error) {
-		args := batchArgs(batch...)
-		args["counted"] = j.Started
-		err = tx.Row(`WITH gone AS (
-				DELETE FROM @schema@.inbox_conflict p WHERE p.received_at <= @counted::timestamptz AND `+inBatchSQL+`
-				RETURNING event_id, consumer, source_service)
-			SELECT count(DISTINCT gone) FROM gone`, args).Scan(&changed)
-		return changed, err
+	apply: func(tx *bounded.Tx, _ int64, j *job, batch []Event) (int64, error) {
+		return inboxdb.DismissConflicts(tx, inboxRefs(batch), j.Started)
 	},
 }
 

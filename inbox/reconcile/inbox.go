@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
@@ -68,44 +69,47 @@ func (p *pass) whyStuck(c ops.Consumer) (why, next string) {
 	return "", ""
 }
 
-func excessDuplicates(ctx context.Context, p *pass) ([]ops.Finding, error) {
-	return p.query(ctx, `
-		SELECT c.consumer AS subject, d.count, d.samples, d.events::text AS detail
-		FROM @schema@.inbox_consumer c CROSS JOIN LATERAL (
-			SELECT count(*) AS events, sum(duplicate_count)::bigint AS count,
-			       (array_agg(event_id ORDER BY duplicate_count DESC) FILTER (WHERE duplicate_count > 0))[:5] AS samples
-			FROM (SELECT event_id, duplicate_count FROM @schema@.inbox_event e
-			      WHERE e.consumer = c.consumer AND processed_at > @since::timestamptz ORDER BY processed_at DESC LIMIT 10000) e) d
-		WHERE d.count >= 20 AND d.count > d.events * @most::float8 ORDER BY 1`,
-		bounded.Args{"since": p.status.At.Add(-p.cfg.Lookback), "most": p.cfg.MaxDuplicates},
-		func(g group) (string, string) {
-			return fmt.Sprintf("the consumer %q was sent %d duplicates of its last %s events", g.Subject, g.Count, g.Detail),
-				"None took effect twice. Unless someone replayed them, look for a relay or consumer that keeps restarting, " +
-					"or for acknowledgements that time out."
-		})
+func excessDuplicates(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
+	err = p.db.Read(ctx, func(tx *bounded.Tx) error {
+		groups, err := inboxdb.ExcessDuplicates(tx, p.status.At.Add(-p.cfg.Lookback), p.cfg.MaxDuplicates)
+		for _, g := range groups {
+			findings = append(findings, consumerFinding(g.Group, fmt.Sprintf("was sent %d duplicates of its last %d events", g.Count, g.Events),
+				"None took effect twice. Unless someone replayed them, look for a relay or consumer that keeps restarting, "+
+					"or for acknowledgements that time out."))
+		}
+		return err
+	})
+	return findings, err
 }
 
-func versionGaps(ctx context.Context, p *pass) ([]ops.Finding, error) {
-	return p.query(ctx, `
-		SELECT consumer AS subject, count(*) AS count, (array_agg(event_id ORDER BY early_since))[:5] AS samples,
-		       (array_agg(format('version %s of %s', missing_version, aggregate_id) ORDER BY early_since))[1] AS detail
-		FROM @schema@.inbox_gap WHERE overdue OR early_since < @cutoff::timestamptz GROUP BY 1 ORDER BY 1`,
-		bounded.Args{"cutoff": p.status.At.Add(-p.cfg.StuckAfter)},
-		func(g group) (string, string) {
-			return fmt.Sprintf("the consumer %q holds messages whose previous version has not come, such as %s", g.Subject, g.Detail),
-				"Trace the aggregate in its producer's database, and retry or replay the missing event. To go on without it, run " +
-					p.command("inbox", "skip-gap", "--consumer", g.Subject, "--id", g.Samples[0], "--reason", "WHY") + "."
-		})
+func versionGaps(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
+	err = p.db.Read(ctx, func(tx *bounded.Tx) error {
+		groups, err := inboxdb.OverdueGaps(tx, p.status.At.Add(-p.cfg.StuckAfter))
+		for _, g := range groups {
+			findings = append(findings, consumerFinding(g.Group,
+				fmt.Sprintf("holds messages whose previous version has not come, such as version %d of %s", g.Missing, g.AggregateID),
+				"Trace the aggregate in its producer's database, and retry or replay the missing event. To go on without it, run "+
+					p.command("inbox", "skip-gap", "--consumer", g.Consumer, "--id", g.Samples[0], "--reason", "WHY")+"."))
+		}
+		return err
+	})
+	return findings, err
 }
 
-func reusedIDs(ctx context.Context, p *pass) ([]ops.Finding, error) {
-	return p.query(ctx, `
-		SELECT consumer AS subject, count(*) AS count, (array_agg(DISTINCT event_id))[:5] AS samples
-		FROM @schema@.inbox_conflict GROUP BY 1 ORDER BY 1`, nil,
-		func(g group) (string, string) {
-			return fmt.Sprintf("the consumer %q got other payloads, types or tenants under ids that it knew, and did not handle them", g.Subject),
-				"Read one with " + p.command("inbox", "show", "--id", g.Samples[0], "--payload") +
-					", have its producer send it under a new id, then run " +
-					p.command("inbox", "dismiss", "--consumer", g.Subject, "--id", g.Samples[0], "--reason", "WHY") + "."
-		})
+func reusedIDs(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
+	err = p.db.Read(ctx, func(tx *bounded.Tx) error {
+		groups, err := inboxdb.Conflicts(tx)
+		for _, g := range groups {
+			findings = append(findings, consumerFinding(g, "got other payloads, types or tenants under ids that it knew, and did not handle them",
+				"Read one with "+p.command("inbox", "show", "--id", g.Samples[0], "--payload")+
+					", have its producer send it under a new id, then run "+
+					p.command("inbox", "dismiss", "--consumer", g.Consumer, "--id", g.Samples[0], "--reason", "WHY")+"."))
+		}
+		return err
+	})
+	return findings, err
+}
+
+func consumerFinding(g inboxdb.Group, what, next string) ops.Finding {
+	return ops.Finding{Subject: g.Consumer, Count: g.Count, Samples: g.Samples, Summary: fmt.Sprintf("the consumer %q %s", g.Consumer, what), NextStep: next}
 }

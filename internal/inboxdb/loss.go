@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // LossReport has the fields of inbox.Loss, which documents them.
@@ -26,4 +27,28 @@ func (c *Consumer) ReportLoss(tx Tx, l LossReport) error {
 			  -- Only their times tell apart two losses of unknown extent.
 			  AND ($6::bigint >= 0 OR found_at > now() - interval '1 minute'))`),
 		c.settings.Name, l.System, l.Topic, l.Partition, l.FirstOffset, l.LastOffset, l.Cause, pg.Null(timestamp(l.Since)), pg.Null(timestamp(l.Until)))
+}
+
+// Loss has the fields of ops.Loss, which documents them.
+type Loss struct {
+	ID                      int64
+	Consumer, Broker, Topic string
+	Partition               int32
+	FirstOffset, LastOffset int64
+	Cause                   string
+	SentSince               *time.Time
+	SentUntil, FoundAt      time.Time
+}
+
+// Losses returns the stored ones, oldest first.
+func Losses(tx *bounded.Tx) ([]Loss, error) {
+	return bounded.Structs[Loss](tx, `
+		SELECT id, consumer, broker, topic, broker_partition AS partition, first_offset, last_offset, cause, sent_since, sent_until, found_at
+		FROM @schema@.inbox_loss ORDER BY id`, nil)
+}
+
+// DismissLoss deletes a loss, and reports whether it was there.
+func DismissLoss(tx *bounded.Tx, id int64) (bool, error) {
+	deleted, err := tx.Exec(`DELETE FROM @schema@.inbox_loss WHERE id = @id`, bounded.Args{"id": id})
+	return deleted > 0, err
 }

@@ -1,33 +1,17 @@
-package ops
+package inboxdb
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
-// renaming is how far the rename of a consumer has got.
-type renaming struct {
-	// Stage names one of renameStages, and After is its last key.
-	Stage string  `json:"stage,omitempty"`
-	After *string `json:"after,omitempty"`
-	// Seed is what the new name made follow-up ids from until the rename.
-	Seed string `json:"seed"`
-	// Twice counts the events that both names had processed.
-	Twice        int64    `json:"twice,omitempty"`
-	TwiceSamples []string `json:"twice_samples,omitempty"`
-}
-
-// renamePage is how many rows, of any consumer, one transaction goes through.
-const renamePage = 2000
-
 // renameStage goes through a table, a page at a time, in the order of the column
 // that leads its index. Without a table, it runs once.
 type renameStage struct {
 	name, table, key, keyType string
-	run                       func(p page, j *job) error
+	run                       func(p *page) error
 }
 
 var renameStages = []renameStage{
@@ -76,8 +60,6 @@ var renameStages = []renameStage{
 }
 
 const (
-	conflictColumns = `source_service, event_id, payload_hash, event_type, tenant_id, aggregate_id, envelope, payload`
-
 	moveConsumerSQL = `WITH o AS (DELETE FROM @schema@.inbox_consumer WHERE consumer = @from RETURNING seen_at)
 		INSERT INTO @schema@.inbox_consumer AS c (consumer, seen_at) SELECT @to, seen_at FROM o
 		ON CONFLICT (consumer) DO UPDATE SET seen_at = greatest(c.seen_at, excluded.seen_at)`
@@ -111,7 +93,7 @@ func merging(table, key string) []string {
 
 // moveParked leaves one row of inbox_event for each parked message: a finished one
 // if either name has that, and else the old name's, which is first in line.
-func moveParked(p page, j *job) error {
+func moveParked(p *page) error {
 	err := p.exec(`
 		WITH twin AS (
 			SELECT p.id, e.payload_hash, e.payload_hash <> t.payload_hash OR e.event_type <> t.event_type
@@ -137,16 +119,15 @@ func moveParked(p page, j *job) error {
 	if err != nil {
 		return err
 	}
-	moved, err := p.tx.Exec(p.sql(`
+	p.parked, err = p.tx.Exec(p.sql(`
 		WITH p AS (UPDATE @schema@.inbox_parked SET consumer = @to WHERE consumer = @from AND @page@ RETURNING event_id, source_service)
 		UPDATE @schema@.inbox_event e SET consumer = @to FROM p
 		WHERE e.event_id = p.event_id AND e.consumer = @from AND e.source_service = p.source_service`), p.args)
-	j.Changed += moved
 	return err
 }
 
 // moveFinished merges the names' records of finished events.
-func moveFinished(p page, j *job) error {
+func moveFinished(p *page) error {
 	const twinSQL = `n.event_id = o.event_id AND n.consumer = @to AND n.source_service = o.source_service`
 	err := p.exec(`SELECT FROM @schema@.inbox_event WHERE consumer = @from AND @page@ FOR UPDATE`,
 		// What the new name alone has processed keeps the follow-up ids that it got.
@@ -178,7 +159,7 @@ func moveFinished(p page, j *job) error {
 		return err
 	}
 	for _, twin := range twins {
-		if r := j.Rename; twin.Twice {
+		if r := p.progress; twin.Twice {
 			if r.Twice++; len(r.TwiceSamples) < 5 {
 				r.TwiceSamples = append(r.TwiceSamples, twin.ID)
 			}
@@ -192,56 +173,28 @@ func moveFinished(p page, j *job) error {
 			SELECT FROM @schema@.inbox_event e WHERE e.status = 'DISCARDED' AND `+sameMessageSQL+` OFFSET 0)`)...)
 }
 
-// page runs statements in which @page@ is true of the rows of one page.
+// page is a stretch of a stage's table. In its statements, @page@ is true of its rows.
 type page struct {
 	tx        *bounded.Tx
 	condition string
 	args      bounded.Args
+	progress  *RenameProgress
+	// parked counts the parked messages that it has moved.
+	parked int64
 }
 
-func (p page) sql(statement string) string {
+func (p *page) sql(statement string) string {
 	return strings.ReplaceAll(statement, "@page@", p.condition)
 }
 
-func (p page) exec(statements ...string) error {
-	for _, statement := range statements {
-		if _, err := p.tx.Exec(p.sql(statement), p.args); err != nil {
-			return err
-		}
+func (p *page) exec(templates ...string) error {
+	statements := make([]string, len(templates))
+	for i, template := range templates {
+		statements[i] = p.sql(template)
 	}
-	return nil
+	return p.tx.ExecAll(p.args, statements...)
 }
 
-func statements(list ...string) func(page, *job) error {
-	return func(p page, _ *job) error { return p.exec(list...) }
-}
-
-// step moves the next page.
-func (r *renaming) step(tx *bounded.Tx, operation int64, j *job) error {
-	at := max(0, slices.IndexFunc(renameStages, func(s renameStage) bool { return s.name == r.Stage }))
-	stage := renameStages[at]
-	p := page{tx, "true", bounded.Args{"from": j.Filter.Consumer, "to": j.To, "seed": r.Seed, "started": j.Started, "after": r.After}}
-	if r.After != nil {
-		p.condition = stage.key + ` > @after::` + stage.keyType
-	}
-	if r.After = nil; stage.table != "" {
-		err := tx.Row(p.sql(fmt.Sprintf(`SELECT (SELECT %s FROM @schema@.%s WHERE @page@ ORDER BY 1 OFFSET %d LIMIT 1)::text`,
-			stage.key, stage.table, renamePage)), p.args).Scan(&r.After)
-		if err != nil {
-			return err
-		}
-	}
-	if r.After != nil {
-		p.condition, p.args["last"] = p.condition+` AND `+stage.key+` <= @last::`+stage.keyType, r.After
-	} else if j.Unfinished = at+1 < len(renameStages); j.Unfinished {
-		r.Stage = renameStages[at+1].name
-	}
-	// Each join is a lookup for each row of the page, whatever the statistics say.
-	if _, err := tx.Exec(`SELECT set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true)`, nil); err != nil {
-		return err
-	}
-	if err := stage.run(p, j); err != nil {
-		return err
-	}
-	return j.save(tx, operation)
+func statements(list ...string) func(*page) error {
+	return func(p *page) error { return p.exec(list...) }
 }

@@ -1,0 +1,191 @@
+package inboxdb
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/internal/pg/bounded"
+)
+
+// storedSQL is the messages that are stored whole: the parked and the discarded.
+const storedSQL = `(SELECT event_id, consumer, source_service, partition_key, aggregate_version, last_error_code, parked_at,
+		envelope, payload, status, next_attempt_at FROM @schema@.inbox_parked
+	UNION ALL SELECT event_id, consumer, source_service, partition_key, aggregate_version, last_error_code, parked_at,
+		envelope, payload, 'DISCARDED', NULL FROM @schema@.inbox_discarded)`
+
+var parkedStatuses = []string{"FAILED", "DEAD", "HELD", "SCHEDULED"}
+
+// Ref identifies a message among all consumers'.
+type Ref struct{ Consumer, Source, ID string }
+
+// Message is what a report shows of a message. Fields that are not known are zero.
+type Message struct {
+	Ref
+	Status, Type, Topic, Key           string
+	Tenant, AggregateID, CorrelationID string
+	AggregateVersion                   int64
+	// Receipt is its place at the broker, in words.
+	Receipt string
+
+	ReceivedAt time.Time
+	// One of FinishedAt and ParkedAt is set: its time in the order of the [Walk].
+	FinishedAt, ParkedAt *time.Time
+	NextAttemptAt        *time.Time
+
+	Attempts                int
+	ErrorCode, ErrorMessage string
+	// BlockedBy is the id of the message that a HELD one waits for.
+	BlockedBy string
+	// Erased says that it is discarded, and its content is gone.
+	Erased                bool
+	Duplicates, Conflicts int64
+}
+
+// Filter selects the messages that match all of its fields that are set.
+type Filter struct {
+	IDs, Statuses                                 []string
+	Consumer, Type, Source, Topic                 string
+	Tenant, AggregateID, CorrelationID, ErrorCode string
+	// Since and Until bound when it was received.
+	Since, Until time.Time
+}
+
+// Walk is one page of messages, in the order of when they were finished or else
+// parked, which is that of the indexes.
+type Walk struct {
+	After     *Place
+	Ascending bool
+	Limit     int
+	// ByParking takes only those that are stored whole, unless the filter has ids or a
+	// correlation id. It orders a discarded one by when it was parked, as its retry must.
+	ByParking bool
+}
+
+// Place is a message's place in a [Walk].
+type Place struct {
+	At time.Time
+	Ref
+}
+
+// Find returns a page of messages.
+func Find(tx *bounded.Tx, f Filter, walk Walk) (_ []Message, err error) {
+	consumers := []string{f.Consumer}
+	if f.Consumer == "" {
+		if consumers, err = ConsumerNames(tx); err != nil {
+			return nil, err
+		}
+	}
+	w := bounded.NewWhere()
+	w.Equal("e.consumer", f.Consumer)
+	w.Among("e.status", f.Statuses)
+	w.Equal("e.event_type", f.Type)
+	w.Equal("e.source_service", f.Source)
+	w.Equal("e.topic", f.Topic)
+	w.Equal("e.tenant_id", f.Tenant)
+	w.Equal("e.aggregate_id", f.AggregateID)
+	w.Equal("e.correlation_id", f.CorrelationID)
+	w.Between("e.received_at", f.Since, f.Until)
+	if f.ErrorCode != "" {
+		w.And(`EXISTS (SELECT FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` AND p.last_error_code = ` + w.Arg(f.ErrorCode) + ` OFFSET 0)`)
+	}
+	direction, after := bounded.Order(walk.Ascending)
+	if walk.After != nil {
+		at := w.Arg(walk.After.At) + "::timestamptz"
+		w.And("e.at" + strings.TrimRight(after, " ") + "= " + at)
+		w.And("(e.at, e.consumer, e.source_service, e.event_id)" + after +
+			"(" + strings.Join([]string{at, w.Arg(walk.After.Consumer), w.Arg(walk.After.Source), w.Arg(walk.After.ID)}, ", ") + ")")
+	}
+	order := " ORDER BY " + strings.Join([]string{"e.at", "e.consumer", "e.source_service", "e.event_id"}, direction+", ") + direction
+	limit := " LIMIT " + strconv.Itoa(walk.Limit)
+
+	sources := candidates(f, consumers, w, walk.ByParking)
+	for i, source := range sources {
+		sources[i] = `(SELECT * FROM (` + source + `) e WHERE ` + w.String() + order + limit + `)`
+	}
+	if len(sources) == 0 {
+		return nil, nil
+	}
+	return bounded.Structs[Message](tx, `
+		SELECT e.event_id AS id, e.consumer, e.status, e.event_type AS type, e.source_service AS source,
+		       coalesce(e.topic, '') AS topic, coalesce(p.partition_key, '') AS key, coalesce(e.tenant_id, '') AS tenant,
+		       coalesce(e.aggregate_id, '') AS aggregate_id, coalesce(p.aggregate_version, 0) AS aggregate_version,
+		       coalesce(e.correlation_id, '') AS correlation_id, e.received_at,
+		       CASE WHEN e.at = e.processed_at THEN e.at END AS finished_at,
+		       CASE WHEN e.at = p.parked_at THEN e.at END AS parked_at, e.status = 'DISCARDED' AND p.event_id IS NULL AS erased,
+		       p.next_attempt_at, e.attempt_count AS attempts,
+		       coalesce(p.last_error_code, '') AS error_code, coalesce(e.last_error, '') AS error_message,
+		       e.duplicate_count AS duplicates,
+		       concat_ws(' ', e.broker, e.topic, 'partition ' || e.broker_partition, 'offset ' || e.broker_offset) AS receipt,
+		       (SELECT count(*) FROM @schema@.inbox_conflict p WHERE `+sameMessageSQL+`) AS conflicts,
+		       coalesce((SELECT nullif(h.event_id, e.event_id) FROM @schema@.inbox_parked h
+		                 WHERE p.status = 'HELD' AND h.partition_key = p.partition_key AND h.consumer = p.consumer AND h.line IS NOT NULL
+		                 ORDER BY h.line, h.aggregate_version, h.id LIMIT 1), '') AS blocked_by
+		FROM (SELECT * FROM (`+strings.Join(sources, " UNION ALL ")+`) e`+order+limit+`) e
+		LEFT JOIN LATERAL (SELECT * FROM `+storedSQL+` p WHERE `+sameMessageSQL+` OFFSET 0) p ON true`+order, w.Args)
+}
+
+// candidates returns queries that together give, once each, every row of
+// inbox_event that the filter can match, with its time in the order as "at".
+func candidates(f Filter, consumers []string, w *bounded.Where, byParking bool) []string {
+	const parkedAt = `(SELECT p.parked_at FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` LIMIT 1)`
+	at := `e.processed_at, ` + parkedAt
+	if byParking {
+		at = parkedAt + `, e.processed_at`
+	}
+	indexed := `SELECT e.*, coalesce(` + at + `) AS at FROM @schema@.inbox_event e WHERE `
+	switch {
+	case len(f.IDs) > 0:
+		return []string{indexed + `e.event_id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
+	case f.CorrelationID != "":
+		return []string{indexed + `e.correlation_id = ` + w.Arg(f.CorrelationID) + ` OFFSET 0`}
+	}
+	wanted := func(parked bool) bool {
+		return len(f.Statuses) == 0 || slices.ContainsFunc(f.Statuses, func(s string) bool { return slices.Contains(parkedStatuses, s) == parked })
+	}
+	var queries []string
+	if wanted(true) {
+		// These spare the lookup of a row that cannot match.
+		early := w.Another()
+		early.Among("p.status", f.Statuses)
+		early.Equal("p.consumer", f.Consumer)
+		early.Equal("p.aggregate_id", f.AggregateID)
+		queries = append(queries, `SELECT e.*, p.parked_at AS at FROM @schema@.inbox_parked p
+			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e WHERE `+early.String())
+	}
+	if wanted(false) && byParking {
+		queries = append(queries, `SELECT e.*, p.parked_at AS at FROM @schema@.inbox_discarded p
+			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e`)
+	} else if wanted(false) {
+		for _, consumer := range consumers {
+			queries = append(queries, `SELECT e.*, e.processed_at AS at FROM @schema@.inbox_event e
+				WHERE e.consumer = `+w.Arg(consumer)+` AND e.processed_at IS NOT NULL`)
+		}
+	}
+	return queries
+}
+
+// Stored is a parked or discarded message's content.
+type Stored struct {
+	Content
+	// Size is that of its body, even if that was not read.
+	Size int
+}
+
+// ReadStored returns nil for a message that is not stored whole.
+func ReadStored(tx *bounded.Tx, ref Ref, withBody bool) (*Stored, error) {
+	args := refArgs(ref)
+	args["with_body"] = withBody
+	found, err := bounded.Structs[Stored](tx, `SELECT coalesce(octet_length(payload), 0) AS size, envelope::text,
+		CASE WHEN @with_body::boolean THEN payload END AS body FROM `+storedSQL+` p WHERE `+amongRefsSQL, args)
+	if len(found) == 0 {
+		return nil, err
+	}
+	return &found[0], nil
+}
+
+// ConflictingBodies returns those of the first ten messages that reused a message's id.
+func ConflictingBodies(tx *bounded.Tx, ref Ref) ([][]byte, error) {
+	return bounded.Values[[]byte](tx, `SELECT payload FROM @schema@.inbox_conflict p WHERE `+amongRefsSQL+` ORDER BY received_at LIMIT 10`, refArgs(ref))
+}
