@@ -1,6 +1,5 @@
 // Command bench runs Postern and its peers in turn on the same servers, prints
-// a table, and merges the medians into out/results.json. The method is in
-// docs/performance.md.
+// a table, and merges the medians into out/results.json. The method is in README.md.
 //
 // A scenario lives in a file of its own and registers itself: see [register].
 package main
@@ -48,7 +47,7 @@ func main() {
 	names := flag.Bool("list", false, "print the scenarios and their systems")
 	servers := flag.Bool("servers", false, "print the servers that the scenarios need")
 	report := flag.Bool("report", false, "run nothing, but write the results into the page, and their chart beside it")
-	page := flag.String("page", "../docs/performance.md", "the `file` that -report writes into")
+	page := flag.String("page", "RESULTS.md", "the `file` that -report writes into")
 	flag.Parse()
 
 	chosen, err := choose(o.scenarios, o.systems)
