@@ -113,7 +113,15 @@ func (r *run) call(tx *transaction, t *task) (Outcome, error) {
 	defer cancel()
 	ctx = context.WithValue(core.CausedBy(followUps.Begin(ctx), t.event), messageKey{}, &t.message)
 
-	outcome, err := Processed, r.invoke(txguard.NewContext(ctx, tx), tx, t)
+	outcome, returned := Processed, false
+	defer func() {
+		if !returned {
+			t.exit = &handlerError{task: t, err: errGoexit}
+			tx.inspect(t.exit)
+		}
+	}()
+	err = r.invoke(txguard.NewContext(ctx, tx), tx, t)
+	returned = true
 	if core.IsSkip(err) {
 		outcome, err = Skipped, r.skip(tx, t)
 	}

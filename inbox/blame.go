@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"context"
 	"math/rand/v2"
 	"time"
 
@@ -14,7 +15,10 @@ const maxLost = 2
 
 // blame decides what follows a handler's failure. If the message is to be
 // parked, it sets the task's failure.
-func (r *run) blame(batch []*task, failed *handlerError) report {
+func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) report {
+	if failed.ending != nil && r.blameEnding(ctx, batch, failed) {
+		return report{split: len(batch) > 1}
+	}
 	cause := core.Classify(failed.err)
 	t := failed.task
 	if len(batch) == 1 {

@@ -45,6 +45,7 @@ var conducts = map[string]conduct{
 	"raw end, chained":    {steps: []string{"END AND CHAIN"}, want: ended, wantSQL: escaped},
 	"raw rollback":        {steps: []string{"ROLLBACK"}, want: escaped},
 	"raw rollback, fails": {steps: []string{"ROLLBACK"}, returns: errPoison, want: escaped},
+	"raw rollback, exits": {steps: []string{"ROLLBACK", "Goexit"}, want: escaped},
 	"a new transaction":   {steps: []string{"ROLLBACK; BEGIN"}, want: escaped},
 	"close all":           {steps: []string{"CLOSE ALL"}, want: escaped},
 	"close all, commit":   {steps: []string{"CLOSE ALL", "COMMIT"}, want: escaped},

@@ -31,10 +31,7 @@ func (r *run) process(ctx context.Context, batch []*task) report {
 		return report{split: true}
 	}
 	if failed, ok := errors.AsType[*handlerError](err); ok && ctx.Err() == nil {
-		next := report{split: len(batch) > 1}
-		if failed.ending == nil || !r.blameEnding(ctx, batch, failed) {
-			next = r.blame(batch, failed)
-		}
+		next := r.blame(ctx, batch, failed)
 		if len(batch) > 1 || batch[0].failure == nil {
 			return next
 		}

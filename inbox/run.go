@@ -87,7 +87,11 @@ func (r *run) work(ctx context.Context, workers *sync.WaitGroup, loop *loop) {
 	defer func() {
 		// Nothing stops a runtime.Goexit, so a new worker takes this one's place.
 		if len(batch) > 0 {
-			r.queue.finish(batch, probe, r.blame(batch, &handlerError{err: errGoexit}))
+			failed := &handlerError{err: errGoexit}
+			for _, t := range batch {
+				failed, t.exit = cmp.Or(t.exit, failed), nil
+			}
+			r.queue.finish(batch, probe, r.blame(ctx, batch, failed))
 			workers.Go(func() { r.work(ctx, workers, loop) })
 		}
 	}()

@@ -45,6 +45,9 @@ type task struct {
 	// admitted says that its last transaction recorded it as processed.
 	admitted bool
 
+	// exit is set if its handler has called runtime.Goexit, for the worker to act on.
+	exit *handlerError
+
 	attempts int // failures on record
 	tries    int // failures in memory
 	outages  int
