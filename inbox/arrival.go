@@ -12,24 +12,30 @@ import (
 	"github.com/postern/postern/internal/text"
 )
 
-// placeholderMark begins the id that a message without one is parked under.
-const placeholderMark = "no-id" + digestMark + "-"
+// Longer text is stored as its start and a digest, so that it fits an index.
+const (
+	maxNameBytes = 255
+	maxKeyBytes  = 1 << 10
+)
 
-// isPlaceholder is false for a real id that begins like one, since indexable has
+// placeholderMark begins the id that a message without one is parked under.
+const placeholderMark = "no-id" + text.DigestMark + "-"
+
+// isPlaceholder is false for a real id that begins like one, since text.Indexable has
 // added a digest to it.
 func isPlaceholder(id string) bool {
 	rest, marked := strings.CutPrefix(id, placeholderMark)
-	return marked && !strings.Contains(rest, digestMark)
+	return marked && !strings.Contains(rest, text.DigestMark)
 }
 
 func newArrival(cfg Config, m *Message, e *core.Event) inboxdb.Arrival {
 	a := inboxdb.Arrival{
-		Name:        inboxdb.Name{Source: indexable(e.Source, maxNameBytes), ID: indexable(e.ID, maxNameBytes)},
+		Name:        inboxdb.Name{Source: text.Indexable(e.Source, maxNameBytes), ID: text.Indexable(e.ID, maxNameBytes)},
 		Type:        text.Storable(e.Type, maxNameBytes),
-		Key:         indexable(e.Key, maxKeyBytes),
-		Tenant:      indexable(e.Tenant, maxNameBytes),
-		AggregateID: indexable(e.AggregateID, maxNameBytes),
-		Correlation: indexable(e.CorrelationID, maxNameBytes),
+		Key:         text.Indexable(e.Key, maxKeyBytes),
+		Tenant:      text.Indexable(e.Tenant, maxNameBytes),
+		AggregateID: text.Indexable(e.AggregateID, maxNameBytes),
+		Correlation: text.Indexable(e.CorrelationID, maxNameBytes),
 		Broker:      text.Storable(m.Receipt.System, maxNameBytes),
 		Topic:       text.Storable(m.Receipt.Topic, maxNameBytes),
 		Partition:   m.Receipt.Partition,
@@ -57,10 +63,10 @@ func (c *Config) judges(e *core.Event) bool {
 func aggregateName(e *core.Event) string {
 	name := []byte{'['}
 	for _, part := range [...]string{e.Source, e.Tenant, e.AggregateType, e.AggregateID} {
-		encoded, _ := json.Marshal(indexable(part, maxNameBytes)) // A string cannot fail.
+		encoded, _ := json.Marshal(text.Indexable(part, maxNameBytes)) // A string cannot fail.
 		if len(encoded) > maxNameBytes+2 {
 			// Escapes would make the name too long for an index.
-			encoded, _ = json.Marshal(indexable(part, 0))
+			encoded, _ = json.Marshal(text.Indexable(part, 0))
 		}
 		name = append(append(name, encoded...), ',')
 	}

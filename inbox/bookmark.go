@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/text"
 )
 
 // Bookmark is how far a source has read a partition. It lets the source go on, or
@@ -27,7 +28,7 @@ func (c *Custody) Bookmarks(ctx context.Context, subscription, topic string, ini
 	var stored []inboxdb.Bookmark
 	err = c.r.persist(ctx, "read its bookmarks", func(tx *transaction) (err error) {
 		if err = c.putBookmarks(tx, subscription, initial, inboxdb.Stay); err == nil {
-			stored, err = c.r.store.Bookmarks(tx, indexable(subscription, maxKeyBytes), indexable(topic, maxNameBytes))
+			stored, err = c.r.store.Bookmarks(tx, text.Indexable(subscription, maxKeyBytes), text.Indexable(topic, maxNameBytes))
 		}
 		return err
 	})
@@ -57,8 +58,8 @@ func (c *Custody) Rewind(ctx context.Context, subscription string, marks ...Book
 func (c *Custody) putBookmarks(tx *transaction, subscription string, marks []Bookmark, d inboxdb.Direction) error {
 	stored := make([]inboxdb.Bookmark, len(marks))
 	for i, b := range marks {
-		b.Topic, b.TopicID = indexable(b.Topic, maxNameBytes), indexable(b.TopicID, maxNameBytes)
+		b.Topic, b.TopicID = text.Indexable(b.Topic, maxNameBytes), text.Indexable(b.TopicID, maxNameBytes)
 		stored[i] = inboxdb.Bookmark(b)
 	}
-	return c.r.store.PutBookmarks(tx, indexable(subscription, maxKeyBytes), stored, d)
+	return c.r.store.PutBookmarks(tx, text.Indexable(subscription, maxKeyBytes), stored, d)
 }

@@ -48,6 +48,7 @@ type Consumer struct {
 	poolSize func() int
 	created  time.Time
 
+	guards txguard.Opener
 	// firstGuard has the settings that the pool's transactions begin with.
 	firstGuard atomic.Pointer[txguard.Guard]
 	// risky says that a handler has sent more than plain queries.
@@ -74,12 +75,13 @@ func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, e
 		return nil, fmt.Errorf("postern: inbox.Config: %w", err)
 	}
 	cfg.Logger = cfg.Logger.With("consumer", cfg.Name)
+	guards := txguard.NewOpener(schema, "postern_handler")
 	store := inboxdb.NewConsumer(inboxdb.Settings{
 		Schema: schema, Name: cfg.Name, SkipStale: cfg.SkipStale, HoldEarly: cfg.HoldEarly,
-		Idle: 2 * statementTimeout, HandlerTimeout: cfg.Timeout, Guard: guardName,
+		Idle: 2 * statementTimeout, HandlerTimeout: cfg.Timeout, Guard: guards,
 	})
 	return &Consumer{
-		cfg: cfg, schema: schema, store: store, begin: newBeginner(pool, handler), poolSize: pool.Size,
+		cfg: cfg, schema: schema, store: store, guards: guards, begin: newBeginner(pool, handler), poolSize: pool.Size,
 		created: time.Now(), started: make(chan struct{}),
 	}, nil
 }

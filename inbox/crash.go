@@ -91,10 +91,10 @@ func (w *crashWatch) count(batch []*task, crashes []int) {
 	}
 }
 
-// guardAgainstCrash notes a batch if need be, and waits for its turn. If ready
+// watchForCrash notes a batch if need be, and waits for its turn. If ready
 // is false, the batch has been split and goes back to the queue. The caller
 // always calls release, once the try has ended.
-func (r *run) guardAgainstCrash(ctx context.Context, batch []*task) (release func(), ready bool, err error) {
+func (r *run) watchForCrash(ctx context.Context, batch []*task) (release func(), ready bool, err error) {
 	w, t := &r.watch, batch[0]
 	if t.failure != nil || !w.covers(batch) {
 		w.alone.RLock()

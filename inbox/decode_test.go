@@ -5,11 +5,13 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/text"
 )
 
 func headers(pairs ...string) (all []Header) {
@@ -121,12 +123,16 @@ func FuzzDecode(f *testing.F) {
 
 func TestDifferentIDsStayDifferent(t *testing.T) {
 	long := strings.Repeat("x", 300)
-	ids := []string{long, long + "y", indexable(long, maxNameBytes), "a\x00", "a\xff", "a?", strings.Repeat("<", 255)}
+	ids := []string{long, long + "y", text.Indexable(long, maxNameBytes), "a\x00", "a\xff", "a?", strings.Repeat("<", 255)}
 	stored := map[string]bool{}
 	for _, id := range ids {
-		stored[indexable(id, maxNameBytes)] = true
+		stored[text.Indexable(id, maxNameBytes)] = true
 		e := core.Event{ID: id, Source: id, Tenant: id, AggregateType: id, AggregateID: id, AggregateVersion: 1}
 		assert.Less(t, len(newArrival(Config{SkipStale: true}, &Message{}, &e).Aggregate), 2000, "it must fit an index entry")
 	}
 	assert.Len(t, stored, len(ids))
+}
+
+func storable(s string, limit int) bool {
+	return len(s) <= limit && strings.IndexByte(s, 0) < 0 && utf8.ValidString(s)
 }

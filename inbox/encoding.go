@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/text"
 )
 
 const (
@@ -37,7 +38,7 @@ func (c *Consumer) narrow(ctx context.Context, batch []*task) (changed bool) {
 		} {
 			// Each is judged alone, so that a repeat always gets the same name.
 			if c.refuses(ctx, *field) {
-				*field, changed = fmt.Sprintf("%s%x", digestMark, sha256.Sum256([]byte(*field))), true
+				*field, changed = fmt.Sprintf("%s%x", text.DigestMark, sha256.Sum256([]byte(*field))), true
 			}
 		}
 		if c.refuses(ctx, a.Aggregate) {

@@ -6,11 +6,8 @@ import (
 
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
-	"github.com/postern/postern/internal/pg/txguard"
 	"github.com/postern/postern/internal/pg/txpool"
 )
-
-const guardName = "postern_handler"
 
 var (
 	errReadOnly = errors.New("the handler made its transaction read-only, so its skip cannot be recorded")
@@ -33,11 +30,11 @@ func (c *Consumer) guard(tx *transaction) (err error) {
 		tx.guard = c.firstGuard.Load().Unopened()
 		watcher.BeforeRisk(func() error {
 			c.risky.Store(true)
-			return tx.guard.Reopen(tx.ctx, tx.db, c.schema, guardName)
+			return tx.guard.Reopen(tx.ctx, tx.db, c.guards)
 		})
 	default:
 		tx.allow(statementTimeout)
-		tx.guard, err = txguard.Open(tx.ctx, tx.db, c.schema, guardName)
+		tx.guard, err = c.guards.Open(tx.ctx, tx.db)
 	}
 	if err == nil && watched && c.firstGuard.Load() == nil {
 		c.firstGuard.Store(tx.guard.Unopened())

@@ -86,7 +86,7 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 	}
 	tasks := make([]*task, len(due))
 	for i, d := range due {
-		t := &task{lane: d.Key, claim: ctx, parked: d.Parked, polled: d.Parked, maxBatch: 1, arrival: inboxdb.Arrival{Name: d.Name}}
+		t := &task{line: d.Key, claim: ctx, parked: d.Parked, polled: d.Parked, maxBatch: 1, arrival: inboxdb.Arrival{Name: d.Name}}
 		t.item.Value, tasks[i] = t, t
 	}
 	r.queue.pushDue(tasks, paused)

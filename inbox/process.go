@@ -22,7 +22,7 @@ type report struct {
 
 // process makes one try at a batch, and marks the tasks that it finishes.
 func (r *run) process(ctx context.Context, batch []*task) report {
-	release, ready, err := r.guardAgainstCrash(ctx, batch)
+	release, ready, err := r.watchForCrash(ctx, batch)
 	defer release()
 	if err == nil && ready {
 		err = r.try(ctx, batch)

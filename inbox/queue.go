@@ -74,7 +74,7 @@ func (q *queue) push(t *task) error {
 		if q.tasks == 0 || q.tasks < q.maxTasks && q.bytes+t.size <= q.maxBytes {
 			q.tasks++
 			q.bytes += t.size
-			q.lines.Push(t.lane, &t.item)
+			q.lines.Push(t.line, &t.item)
 			q.mu.Unlock()
 			q.work.Signal()
 			return nil
@@ -101,7 +101,7 @@ func (q *queue) pushDue(tasks []*task, paused bool) {
 	for _, t := range tasks {
 		if !q.due[t.polled] && len(q.due) < maxDue {
 			q.due[t.polled] = true
-			q.lines.Push(t.lane, &t.item)
+			q.lines.Push(t.line, &t.item)
 		}
 	}
 	q.work.Broadcast()
@@ -159,7 +159,7 @@ func (q *queue) next() []*keyed.Item[*task] {
 func (q *queue) nextBatch() []*keyed.Item[*task] {
 	var (
 		tenant string
-		passed map[string]bool // by lane
+		passed map[string]bool // by line
 		others []*keyed.Item[*task]
 	)
 	count, bytes, limit := 0, 0, q.batchSize
@@ -170,11 +170,11 @@ func (q *queue) nextBatch() []*keyed.Item[*task] {
 			tenant = t.event.Tenant
 		case count >= limit:
 			return false
-		case t.event.Tenant != tenant || passed[t.lane]:
+		case t.event.Tenant != tenant || passed[t.line]:
 			if passed == nil {
 				passed = map[string]bool{}
 			}
-			passed[t.lane], others = true, append(others, it)
+			passed[t.line], others = true, append(others, it)
 			return true
 		}
 		count, bytes, limit = count+1, bytes+t.size, min(limit, t.maxBatch)

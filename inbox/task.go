@@ -17,7 +17,8 @@ var errNoID = errors.New("the message has no id: no CloudEvents id, Watermill UU
 // task is a message in the queue. Whoever took it from there owns it.
 type task struct {
 	item keyed.Item[*task]
-	lane string
+	// line is its key in the queue.
+	line string
 	size int
 
 	// claim ends when the message's source no longer wants it handled.
@@ -71,8 +72,8 @@ func (r *run) newTask(claim context.Context, m Message) *task {
 	}
 	// Without a key, an aggregate's versions must still reach the guard in the
 	// order they came, and a duplicate need not hold a connection to wait.
-	if t.lane = cmp.Or(t.arrival.Key, t.arrival.Aggregate); t.lane == "" {
-		t.lane = "\x00" + t.arrival.Source + "\x00" + t.arrival.ID
+	if t.line = cmp.Or(t.arrival.Key, t.arrival.Aggregate); t.line == "" {
+		t.line = "\x00" + t.arrival.Source + "\x00" + t.arrival.ID
 	}
 	return t
 }

@@ -64,33 +64,33 @@ func Middleware[Tx any](s *Store, begin func(context.Context) (Tx, error), cfg H
 	cfg.MaxBodyBytes = cmp.Or(cfg.MaxBodyBytes, 1<<20)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	return func(next http.Handler) http.Handler {
-		return &guard[Tx]{HTTPConfig: cfg, store: s, begin: begin, next: next}
+		return &middleware[Tx]{HTTPConfig: cfg, store: s, begin: begin, next: next}
 	}, nil
 }
 
-type guard[Tx any] struct {
+type middleware[Tx any] struct {
 	HTTPConfig
 	store *Store
 	begin func(context.Context) (Tx, error)
 	next  http.Handler
 }
 
-func (g *guard[Tx]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (m *middleware[Tx]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch r.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		g.next.ServeHTTP(w, r)
+		m.next.ServeHTTP(w, r)
 		return
 	}
 	r = r.WithContext(r.Context()) // A copy, since its body is replaced.
-	command, err := g.command(w, r)
+	command, err := m.command(w, r)
 	var answer *reply
 	if err == nil {
-		answer, err = g.run(w, r, command)
+		answer, err = m.run(w, r, command)
 	}
 	if err != nil {
 		p := problemOf(err)
 		if p.Status >= http.StatusInternalServerError && r.Context().Err() == nil {
-			g.Logger.ErrorContext(r.Context(), "idempotent request failed", "method", r.Method, "error", redact.Text(err))
+			m.Logger.ErrorContext(r.Context(), "idempotent request failed", "method", r.Method, "error", redact.Text(err))
 		}
 		p.send(w)
 		return
@@ -99,9 +99,9 @@ func (g *guard[Tx]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // run returns once the transaction has ended, so a slow client holds no lock.
-func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*reply, error) {
+func (m *middleware[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*reply, error) {
 	ctx := r.Context()
-	native, err := g.begin(ctx)
+	native, err := m.begin(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("begin: %w", err)
 	}
@@ -111,10 +111,10 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 	var stored *inboxdb.Response
 	var open *txguard.Guard
 	if c.Key == "" {
-		open, err = txguard.Open(ctx, tx, g.store.schema, "postern_request")
-		err = g.store.schema.Explain(err)
+		open, err = m.store.keyless.Open(ctx, tx)
+		err = m.store.schema.Explain(err)
 	} else {
-		stored, open, err = g.store.claim(ctx, tx, c, yieldToRival)
+		stored, open, err = m.store.claim(ctx, tx, c, yieldToRival)
 	}
 	switch {
 	case pg.SQLState(err) == serializationFailure:
@@ -130,7 +130,7 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 	}
 
 	answer := newReply(w.Header())
-	g.next.ServeHTTP(answer, r.WithContext(context.WithValue(ctx, txKey{}, native)))
+	m.next.ServeHTTP(answer, r.WithContext(context.WithValue(ctx, txKey{}, native)))
 	answer.WriteHeader(http.StatusOK)
 	switch {
 	case answer.tooLarge:
@@ -142,7 +142,7 @@ func (g *guard[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) (*rep
 		}
 		return answer, nil
 	case c.Key != "":
-		err = g.store.complete(ctx, tx, open, c, answer.stored())
+		err = m.store.complete(ctx, tx, open, c, answer.stored())
 	default:
 		_, err = tx.ExecContext(ctx, open.CloseSQL())
 	}

@@ -23,13 +23,13 @@ var (
 
 // command reads a request, and leaves its body for the handler to read again.
 // The command has no Key if the header is optional and absent.
-func (g *guard[Tx]) command(w http.ResponseWriter, r *http.Request) (Command, error) {
-	c := Command{Scope: g.Scope(r), Type: text.Storable(r.Method+" "+r.URL.EscapedPath(), maxNameBytes)}
+func (m *middleware[Tx]) command(w http.ResponseWriter, r *http.Request) (Command, error) {
+	c := Command{Scope: m.Scope(r), Type: text.Storable(r.Method+" "+r.URL.EscapedPath(), maxNameBytes)}
 	if text.Trim(c.Scope) == "" {
 		return c, &problem{http.StatusUnauthorized, "The caller is not authenticated."}
 	}
-	if g.Tenant != nil {
-		c.Tenant = g.Tenant(r)
+	if m.Tenant != nil {
+		c.Tenant = m.Tenant(r)
 	}
 	if err := cmp.Or(text.Check("the result of Scope", c.Scope, maxNameBytes), text.Check("the result of Tenant", c.Tenant, maxNameBytes)); err != nil {
 		return c, fmt.Errorf("%w: %w", ErrInvalid, err)
@@ -38,7 +38,7 @@ func (g *guard[Tx]) command(w http.ResponseWriter, r *http.Request) (Command, er
 		return c, fmt.Errorf("%w: an outer handler has read the uploaded files, so repeats cannot be compared", ErrInvalid)
 	}
 	var err error
-	if values := r.Header.Values("Idempotency-Key"); len(values) > 0 || !g.KeyOptional {
+	if values := r.Header.Values("Idempotency-Key"); len(values) > 0 || !m.KeyOptional {
 		if c.Key, err = parseKey(values); err != nil {
 			return c, err
 		}
@@ -49,7 +49,7 @@ func (g *guard[Tx]) command(w http.ResponseWriter, r *http.Request) (Command, er
 	fmt.Fprintf(&request, "%s %q %q\n", r.Method, r.RequestURI, r.URL.RequestURI())
 	start := request.Len()
 	if r.Body != nil {
-		_, err = request.ReadFrom(http.MaxBytesReader(w, r.Body, g.MaxBodyBytes))
+		_, err = request.ReadFrom(http.MaxBytesReader(w, r.Body, m.MaxBodyBytes))
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return c, &problem{http.StatusRequestEntityTooLarge, fmt.Sprintf("The body is over the limit of %d bytes.", tooLarge.Limit)}

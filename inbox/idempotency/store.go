@@ -10,6 +10,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -30,7 +31,9 @@ type Config struct {
 // Store runs commands once. It holds no connection, and is safe for concurrent
 // use.
 type Store struct {
-	schema  pg.Schema
+	schema pg.Schema
+	// keyless guards a request that has no key.
+	keyless txguard.Opener
 	records *inboxdb.Records
 }
 
@@ -43,7 +46,7 @@ func New(cfg Config) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("postern: idempotency.Config: %w", err)
 	}
-	return &Store{schema, inboxdb.NewRecords(schema, cmp.Or(cfg.Retention, defaultRetention))}, nil
+	return &Store{schema, txguard.NewOpener(schema, "postern_request"), inboxdb.NewRecords(schema, cmp.Or(cfg.Retention, defaultRetention))}, nil
 }
 
 // Do calls run, unless the command's key has been used, and stores its response

@@ -34,7 +34,7 @@ func (c *Consumer) admissionStatements() map[admissionForm]string {
 	statements := map[admissionForm]string{}
 	for _, form := range []admissionForm{{}, {begins: true}, {batched: true, begins: true}} {
 		query, n := c.sql(admitSQL), 18
-		guard := txguard.OpenSQL(c.settings.Schema, c.settings.Guard)
+		guard := c.settings.Guard.SQL()
 		if form.batched {
 			query, n = c.sql(admitBatchSQL), 4
 		} else {
@@ -162,7 +162,7 @@ func (a *Admission) Seed(i int) string {
 }
 
 // Guard returns the guard that the query opened, or nil.
-func (a *Admission) Guard() *txguard.Guard { return txguard.Opened(a.consumer.settings.Guard, a.guard) }
+func (a *Admission) Guard() *txguard.Guard { return a.consumer.settings.Guard.Opened(a.guard) }
 
 // BatchGuard names a second guard, which the admission of a batch always opens,
 // since format 1 closes it.

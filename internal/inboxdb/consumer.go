@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txguard"
 )
 
 // Tx is a consumer's transaction, which gives each statement its deadline.
@@ -28,8 +29,8 @@ type Settings struct {
 	// Idle is how long the server lets a transaction wait for its client. One with
 	// a handler gets HandlerTimeout more.
 	Idle, HandlerTimeout time.Duration
-	// Guard names the txguard cursor that an admission can open.
-	Guard string
+	// Guard is the one that an admission can open.
+	Guard txguard.Opener
 }
 
 // Consumer runs the statements of one consumer. It is safe for concurrent use.
@@ -38,6 +39,7 @@ type Consumer struct {
 	// placeholders fills in the settings.
 	placeholders *strings.Replacer
 	expanded     sync.Map // a statement's text, by its template
+	versionSQL   string
 	admissions   map[admissionForm]string
 	// hasLineage says that the consumer has been renamed, or has seeds of its own.
 	hasLineage atomic.Bool
@@ -52,7 +54,7 @@ func NewConsumer(s Settings) *Consumer {
 		"@idle@", fmt.Sprintf("'%d'", idle),
 		"@handler_idle@", fmt.Sprintf("'%d'", min(s.HandlerTimeout.Milliseconds()+idle, math.MaxInt32)),
 	)}
-	c.admissions = c.admissionStatements()
+	c.admissions, c.versionSQL = c.admissionStatements(), s.Schema.VersionSQL()
 	return c
 }
 

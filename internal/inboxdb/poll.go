@@ -5,8 +5,7 @@ import "time"
 // Heartbeat checks the schema's version, records that an instance is running, and
 // returns the consumer's present name.
 func (c *Consumer) Heartbeat(tx Tx) (name string, err error) {
-	schema := c.settings.Schema
-	if err := schema.Require(tx.QueryRow(schema.VersionSQL())); err != nil {
+	if err := c.settings.Schema.Require(tx.QueryRow(c.versionSQL)); err != nil {
 		return "", err
 	}
 	if !c.settings.HoldEarly {

@@ -114,7 +114,7 @@ func moveParked(p *page) error {
 		`SELECT @schema@.inbox_set_aside(p.id)
 		 FROM (SELECT * FROM @schema@.inbox_parked WHERE consumer IN (@from, @to) AND @page@ OFFSET 0) p
 		 JOIN @schema@.inbox_event e ON `+sameMessageSQL+`
-		 WHERE EXISTS (SELECT FROM @schema@.inbox_recall(CASE p.consumer WHEN @from THEN @to ELSE @from END, e.source_service,
+		 WHERE EXISTS (SELECT FROM @schema@.inbox_forgotten(CASE p.consumer WHEN @from THEN @to ELSE @from END, e.source_service,
 			e.event_id, e.event_type, e.tenant_id, e.payload_hash, coalesce(e.event_time, e.received_at)) OFFSET 0)`)
 	if err != nil {
 		return err

@@ -54,7 +54,7 @@ BEGIN
             RETURN 'run';
         END IF;
         EXIT admit WHEN NOT FOUND;
-        -- The horizon and one plain lookup spare nearly every message the dearer inbox_recall.
+        -- The horizon and one plain lookup spare nearly every message the dearer inbox_forgotten.
         horizon := pg_sequence_last_value('@schema@.inbox_horizon');
         IF (nullif(horizon, 1) <= @schema@.inbox_safe_horizon(p_time, fixed)) IS NOT TRUE AND verdict IS DISTINCT FROM 'stale' THEN
             digest := @schema@.inbox_digest(p_source, p_id);
@@ -63,7 +63,7 @@ BEGIN
                 IF (horizon > 2) IS NOT TRUE THEN
                     PERFORM @schema@.inbox_summarize();
                 END IF;
-                PERFORM FROM @schema@.inbox_recall(p_consumer, p_source, p_id, p_type, p_tenant, p_hash, p_time);
+                PERFORM FROM @schema@.inbox_forgotten(p_consumer, p_source, p_id, p_type, p_tenant, p_hash, p_time);
                 IF FOUND THEN
                     DELETE FROM @schema@.inbox_event WHERE event_id = p_id AND consumer = p_consumer AND source_service = p_source;
                     RETURN 'held'; -- Parking will find the same, and deal with it.

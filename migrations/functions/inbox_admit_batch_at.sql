@@ -54,7 +54,7 @@ BEGIN
     IF horizon IS DISTINCT FROM 2 THEN
         FOR refused IN
             SELECT m.ordinality FROM unnest(batch) WITH ORDINALITY m, LATERAL (
-                SELECT FROM @schema@.inbox_recall(p_consumer, m.source, m.id, m.type, m.tenant, m.hash, times[m.ordinality]) OFFSET 0) r
+                SELECT FROM @schema@.inbox_forgotten(p_consumer, m.source, m.id, m.type, m.tenant, m.hash, times[m.ordinality]) OFFSET 0) r
             WHERE substr(verdicts, m.ordinality::integer, 1) = 'r'
               AND (horizon <= @schema@.inbox_safe_horizon(times[m.ordinality], fixed[m.ordinality])) IS NOT TRUE
         LOOP

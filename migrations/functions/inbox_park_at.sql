@@ -24,7 +24,7 @@ BEGIN
             RETURN verdict;
         END IF;
     END LOOP;
-    SELECT * INTO verdict FROM @schema@.inbox_recall(m.consumer, m.source, m.id, m.type, m.tenant, m.hash, p_time);
+    SELECT * INTO verdict FROM @schema@.inbox_forgotten(m.consumer, m.source, m.id, m.type, m.tenant, m.hash, p_time);
     IF verdict = 'duplicate' THEN
         -- The row stays, for an operator to see or to have forgotten.
         UPDATE @schema@.inbox_event SET status = 'SKIPPED', processed_at = clock_timestamp(), duplicate_count = 1, attempt_count = 0,

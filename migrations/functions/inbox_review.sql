@@ -20,7 +20,7 @@ BEGIN
     WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service AND time_fixed IS NULL
     RETURNING * INTO e;
     IF EXISTS (SELECT FROM @schema@.inbox_visible_cutoff WHERE consumer = e.consumer AND since <= e.received_at) AND EXISTS (
-            SELECT FROM @schema@.inbox_recall(e.consumer, e.source_service, e.event_id, e.event_type, e.tenant_id, e.payload_hash, p_time)) THEN
+            SELECT FROM @schema@.inbox_forgotten(e.consumer, e.source_service, e.event_id, e.event_type, e.tenant_id, e.payload_hash, p_time)) THEN
         PERFORM @schema@.inbox_set_aside(p_id);
         RETURN 'forgotten';
     END IF;

@@ -9,5 +9,5 @@ GRANT EXECUTE ON FUNCTION @schema@.inbox_lock_id, @schema@.inbox_lock, @schema@.
     @schema@.inbox_refuse_commit, @schema@.inbox_admit_batch, @schema@.inbox_set, @schema@.inbox_park,
     @schema@.inbox_unpark, @schema@.inbox_resume, @schema@.inbox_note, @schema@.inbox_place, @schema@.inbox_blocked TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_admit_at, @schema@.inbox_admit_batch_at, @schema@.inbox_park_at, @schema@.inbox_review,
-    @schema@.inbox_recall, @schema@.inbox_digest, @schema@.inbox_set_aside TO @role@;
+    @schema@.inbox_forgotten, @schema@.inbox_digest, @schema@.inbox_set_aside TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_summarize, @schema@.inbox_safe_horizon TO @role@;

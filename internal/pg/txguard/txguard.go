@@ -42,12 +42,28 @@ type Guard struct {
 	settings string
 }
 
-// OpenSQL is an expression that opens a guard. name is a lower-case identifier.
-func OpenSQL(schema pg.Schema, name string) string {
-	return schema.SQL(`@schema@.guard_transaction('` + name + `')`)
+// Opener opens guards of one name.
+type Opener struct{ name, expression string }
+
+// NewOpener takes a name that is a lower-case identifier.
+func NewOpener(schema pg.Schema, name string) Opener {
+	return Opener{name, schema.SQL(`@schema@.guard_transaction('` + name + `')`)}
 }
 
-// Opened returns the guard for which [OpenSQL] gave a value, or nil for no value.
+// SQL is an expression that opens a guard as part of another statement.
+func (o Opener) SQL() string { return o.expression }
+
+// Opened returns the guard for which [Opener.SQL] gave a value, or nil for no value.
+func (o Opener) Opened(value string) *Guard { return Opened(o.name, value) }
+
+// Open opens a guard in a statement of its own.
+func (o Opener) Open(ctx context.Context, tx pg.Tx) (*Guard, error) {
+	var value string
+	err := pg.QueryRow(ctx, tx, "SELECT "+o.expression).Scan(&value)
+	return o.Opened(value), err
+}
+
+// Opened returns the guard for which the SQL function guard_transaction gave a value, or nil for no value.
 func Opened(name, value string) *Guard {
 	xid, settings, ok := strings.Cut(value, " ")
 	if !ok {
@@ -56,20 +72,13 @@ func Opened(name, value string) *Guard {
 	return &Guard{name, xid, settings}
 }
 
-// Open opens a guard in a statement of its own.
-func Open(ctx context.Context, tx pg.Tx, schema pg.Schema, name string) (*Guard, error) {
-	var value string
-	err := pg.QueryRow(ctx, tx, schema.SQL(`SELECT @schema@.guard_transaction($1::text)`), name).Scan(&value)
-	return Opened(name, value), err
-}
-
 // Unopened returns a guard with g's settings and no cursor, for another transaction
 // of the same pool. It serves as long as only plain queries are sent.
 func (g *Guard) Unopened() *Guard { return &Guard{settings: g.settings} }
 
 // Reopen gives an unopened guard its cursor.
-func (g *Guard) Reopen(ctx context.Context, tx pg.Tx, schema pg.Schema, name string) error {
-	opened, err := Open(ctx, tx, schema, name)
+func (g *Guard) Reopen(ctx context.Context, tx pg.Tx, o Opener) error {
+	opened, err := o.Open(ctx, tx)
 	if err == nil {
 		g.Name, g.XID = opened.Name, opened.XID
 	}
