@@ -78,8 +78,9 @@ func ExampleMiddleware() {
 	router.AddHandler("billing", "orders", subscriber, "invoices", publisher,
 		func(msg *message.Message) ([]*message.Message, error) {
 			tx, _ := watermill.TxFrom[*sql.Tx](msg.Context())
-			_, err := tx.ExecContext(msg.Context(), `INSERT INTO invoice VALUES ($1)`, msg.Metadata.Get("order_id"))
-			return []*message.Message{message.NewMessage(core.NewID(), msg.Payload)}, err
+			invoice := message.NewMessage(outbox.NewUUID(msg.Context(), "Invoiced"), msg.Payload)
+			_, err := tx.ExecContext(msg.Context(), `INSERT INTO invoice VALUES ($1, $2)`, invoice.UUID, msg.Metadata.Get("order_id"))
+			return []*message.Message{invoice}, err
 		},
 	).AddMiddleware(once.Wrap)
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/wire"
 )
 
 // topicHeader carries a message's topic as far as its routes. It is not stored.
@@ -29,26 +30,32 @@ type OutboxConfig struct {
 	// That keeps the forwarder's order, but a topic then moves one message at a
 	// time, and a failing message holds all of it.
 	Describe func(topic string, msg *message.Message, e *core.Event) error
+	// GeneratedUUIDs is needed only by an Outbox that inbox handlers publish to.
+	GeneratedUUIDs GeneratedUUIDs
 }
 
 // Outbox enqueues Watermill messages. It holds no connection, and is safe for
 // concurrent use.
 type Outbox struct {
-	config   core.WriterConfig
-	schema   pg.Schema
-	writer   *core.Writer
-	describe func(topic string, msg *message.Message, e *core.Event) error
+	config    core.WriterConfig
+	schema    pg.Schema
+	writer    *core.Writer
+	describe  func(topic string, msg *message.Message, e *core.Event) error
+	generated GeneratedUUIDs
 }
 
 // NewOutbox returns an Outbox, or an error that names the bad field.
 func NewOutbox(cfg OutboxConfig) (*Outbox, error) {
+	if cfg.GeneratedUUIDs < 0 || cfg.GeneratedUUIDs > KeepUUIDs {
+		return nil, errors.New("postern: watermill.OutboxConfig: GeneratedUUIDs is neither ReplaceUUIDs nor KeepUUIDs")
+	}
 	cfg.Writer.Routes = slices.Clone(cfg.Writer.Routes)
 	writer, err := newWriter(cfg.Writer, nil)
 	if err != nil {
 		return nil, err
 	}
 	schema, _ := pg.ParseSchema(cfg.Writer.Schema) // The writer has checked it.
-	return &Outbox{config: cfg.Writer, schema: schema, writer: writer, describe: cfg.Describe}, nil
+	return &Outbox{config: cfg.Writer, schema: schema, writer: writer, describe: cfg.Describe, generated: cfg.GeneratedUUIDs}, nil
 }
 
 // newWriter returns a writer that takes each message's topic from its topicHeader.
@@ -99,14 +106,11 @@ func (publisherFunc) Close() error { return nil }
 func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages ...*message.Message) error {
 	events := make([]core.Event, 0, len(messages))
 	for i, msg := range messages {
-		e, err := o.event(topic, msg)
+		e, err := o.event(ctx, topic, msg)
 		if core.IsSkip(err) {
 			continue
 		} else if err != nil {
 			return fmt.Errorf("postern: enqueue Watermill message %d of %d: %w", i+1, len(messages), err)
-		}
-		if (msg.UUID == "" || e.ID == msg.UUID) && isFollowUp(ctx, e.ID) {
-			e.ID = ""
 		}
 		events = append(events, e)
 	}
@@ -117,7 +121,7 @@ func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages
 	return err
 }
 
-func (o *Outbox) event(topic string, msg *message.Message) (core.Event, error) {
+func (o *Outbox) event(ctx context.Context, topic string, msg *message.Message) (core.Event, error) {
 	if topic == "" || msg == nil {
 		return core.Event{}, fmt.Errorf("%w: the topic is empty or the message is nil", core.ErrInvalid)
 	}
@@ -125,9 +129,17 @@ func (o *Outbox) event(topic string, msg *message.Message) (core.Event, error) {
 	if err != nil {
 		return e, fmt.Errorf("%w: %w", core.ErrInvalid, err)
 	}
+	id := e.ID
 	if o.describe != nil {
 		if err := o.describe(topic, msg, &e); err != nil {
 			return e, err
+		}
+	}
+	if e.ID == id && !wire.IsEnvelope(e.ContentType) {
+		if derive, err := o.wantsFollowUpID(ctx, msg.UUID); err != nil {
+			return e, err
+		} else if derive {
+			e.ID = ""
 		}
 	}
 	if e.Key == "" && e.AggregateID == "" && !e.Unordered {
