@@ -1,0 +1,134 @@
+package dispatch_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/relay/dispatch"
+	"github.com/postern/postern/internal/relay/line"
+	"github.com/postern/postern/internal/relay/window"
+)
+
+type message struct {
+	position int64
+	key      string
+	bad      bool // the destination refuses it for good
+}
+
+type call = dispatch.Call[message]
+
+// world is a dispatcher and a destination that answers calls in any order.
+type world struct {
+	t      *testing.T
+	random *rand.Rand
+	now    time.Time
+	cfg    dispatch.Config
+
+	lines      *line.Lines[message]
+	dispatcher *dispatch.Dispatcher[message]
+	log        []*message
+	waiting    map[string][]*message // by key, until delivered
+	calls      []*call
+}
+
+func newWorld(t *testing.T, seed uint64) *world {
+	random := rand.New(rand.NewPCG(seed, 0))
+	w := &world{t: t, random: random, now: time.Unix(1, 0), waiting: map[string][]*message{}}
+	w.cfg = dispatch.Config{BatchSize: 1 + random.IntN(8), Concurrency: 1 + random.IntN(4), Ordered: random.IntN(2) == 0, Rand: random.Int64N}
+	win := window.New[message](window.NewBudget(1 << 30))
+	w.lines = line.New(win, outboxdb.State{})
+	w.dispatcher = dispatch.New(w.cfg, win, w.lines)
+	keys := 1 + random.IntN(20)
+	for p := range int64(200) {
+		m := &message{position: p + 1, key: fmt.Sprint(random.IntN(keys)), bad: random.IntN(60) == 0}
+		w.log, w.waiting[m.key] = append(w.log, m), append(w.waiting[m.key], m)
+		e := window.NewEntry(m.position, m.key, m, 10, 0)
+		win.Add(e, window.Flow{Stalled: random.IntN(3) == 0}) // Some must be fetched.
+		w.lines.Admit(e)
+	}
+	return w
+}
+
+func (w *world) dispatch() {
+	calls, _ := w.dispatcher.Dispatch(w.now, true)
+	for _, c := range calls {
+		for i := range c.Missing {
+			c.Missing[i].Message = w.log[c.Missing[i].Position-1]
+		}
+		_, over := w.dispatcher.Fetched(c)
+		require.False(w.t, over)
+	}
+	w.calls = append(w.calls, calls...)
+	require.LessOrEqual(w.t, len(w.calls), w.cfg.Concurrency)
+	in := map[string]*call{}
+	for _, c := range w.calls {
+		require.LessOrEqual(w.t, len(c.Batch), w.cfg.BatchSize)
+		for _, m := range c.Batch {
+			require.True(w.t, in[m.key] == nil || in[m.key] == c && w.cfg.Ordered, "key %s is in flight twice", m.key)
+			in[m.key] = c
+		}
+	}
+}
+
+func (w *world) answer(down bool) {
+	i := w.random.IntN(len(w.calls))
+	c := w.calls[i]
+	w.calls = slices.Delete(w.calls, i, i+1)
+	result := dispatch.Result{Tried: len(c.Batch), Failures: make([]*failure.Failure, len(c.Batch))}
+	if w.random.IntN(10) == 0 {
+		result.Tried = w.random.IntN(len(c.Batch))
+	}
+	refused := map[string]bool{}
+	for i, m := range c.Batch[:result.Tried] {
+		switch {
+		case down:
+			result.Failures[i] = &failure.Failure{Kind: failure.Unavailable, Code: "down", Err: errors.New("down")}
+		case m.bad || refused[m.key]:
+			result.Failures[i], refused[m.key] = &failure.Failure{Kind: failure.Permanent, Code: "bad", Err: errors.New("bad")}, true
+		default:
+			require.Same(w.t, w.waiting[m.key][0], m, "sent twice or out of order")
+			w.waiting[m.key] = w.waiting[m.key][1:]
+		}
+	}
+	w.dispatcher.Finish(w.now, c, result, false)
+	w.dispatcher.Finish(w.now, c, result, false) // as a late watchdog does
+}
+
+func TestOnlyBadEventsAndTheirKeysAreParked(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(300) {
+		w, down := newWorld(t, seed), false
+		for steps := 0; w.lines.Queue.Len() > 0 || len(w.calls) > 0; steps++ {
+			require.Less(t, steps, 5000, "seed %d: stalled", seed)
+			w.now = w.now.Add(100 * time.Millisecond)
+			if w.random.IntN(25) == 0 {
+				down = !down
+			}
+			if w.dispatch(); len(w.calls) > 0 {
+				w.answer(down)
+			}
+		}
+
+		want, got := map[int64]outboxdb.Status{}, map[int64]outboxdb.Status{}
+		for _, rest := range w.waiting {
+			for i, m := range rest {
+				if want[m.position] = outboxdb.Held; i == 0 {
+					require.True(t, m.bad, "seed %d: a good event is left", seed)
+					want[m.position] = outboxdb.Dead
+				}
+			}
+		}
+		for _, p := range w.lines.Journal.Take().Parks {
+			got[p.Position] = p.Status
+		}
+		require.Equal(t, want, got, "seed %d", seed)
+	}
+}

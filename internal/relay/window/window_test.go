@@ -1,0 +1,134 @@
+package window
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/internal/cursor"
+)
+
+const (
+	limit    = 1 << 20
+	pageRows = 40
+	maxSize  = 4000
+)
+
+type message struct{}
+
+// route is a window beside a plain account of what it should hold.
+type route struct {
+	*Window[message]
+	next    int64
+	waiting []*Entry[message]
+	done    []int64 // since the last sweep
+}
+
+func (r *route) addPage(random *rand.Rand, keys int, flow Flow) {
+	for range pageRows {
+		r.next++
+		e := NewEntry(r.next, fmt.Sprint(random.IntN(keys)), &message{}, random.IntN(maxSize), 100)
+		r.Add(e, flow)
+		r.waiting = append(r.waiting, e)
+	}
+	r.Charge()
+}
+
+func (r *route) deliver(i int) {
+	e := r.waiting[i]
+	r.waiting, r.done = slices.Delete(r.waiting, i, i+1), append(r.done, e.Position)
+	r.Release(e)
+	r.Settle(e)
+	r.Charge()
+}
+
+func (r *route) sweep(t *testing.T, passed int64) {
+	var want []cursor.Range
+	for _, e := range r.waiting {
+		want = cursor.Extend(want, e.Position)
+	}
+	open, late := r.Sweep(passed)
+	require.Equal(t, want, open)
+	require.ElementsMatch(t, slices.DeleteFunc(r.done, func(p int64) bool { return p > passed }), late)
+	r.done = nil
+	r.Charge()
+}
+
+// held returns the bytes that the route's entries and messages really take.
+func (r *route) held() int64 {
+	bytes := int64(len(r.waiting)+len(r.done)) * entryBytes
+	for _, e := range r.waiting {
+		if e.Message != nil {
+			bytes += int64(e.Size) + MessageBytes
+		}
+	}
+	return bytes
+}
+
+func TestRoutesStayWithinTheBudgetAndNoneIsStarved(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(60) {
+		random, now := rand.New(rand.NewPCG(seed, 0)), time.Unix(0, 0)
+		budget, routes := NewBudget(limit), make([]*route, 1+random.IntN(4))
+		budget.SetRoutes(len(routes))
+		for i := range routes {
+			routes[i] = &route{Window: New[message](budget)}
+		}
+		keys := 1 + random.IntN(50)
+		for range 600 {
+			now = now.Add(time.Duration(random.Int64N(int64(30 * time.Millisecond))))
+			r, flow := routes[random.IntN(len(routes))], Flow{Stalled: random.IntN(10) == 0, Saturated: random.IntN(3) == 0}
+			switch step := random.IntN(10); {
+			case step < 6:
+				if r.Wants(now, flow) {
+					r.addPage(random, keys, flow)
+				}
+			case step < 8:
+				for range random.IntN(len(r.waiting)/4 + 1) {
+					r.deliver(random.IntN(len(r.waiting)))
+				}
+			case step < 9:
+				r.sweep(t, random.Int64N(r.next+1))
+			case len(r.waiting) > 0 && r.MayGrow():
+				r.Load(r.waiting[random.IntN(len(r.waiting))], &message{})
+				r.Charge()
+			}
+			var held int64
+			for _, r := range routes {
+				held += r.held()
+			}
+			require.LessOrEqual(t, held, budget.windows.Load(), "seed %d: memory is held and not counted", seed)
+			require.LessOrEqual(t, held, int64(limit), "seed %d", seed)
+		}
+
+		first := routes[0]
+		for len(first.waiting) > 0 {
+			first.deliver(0)
+		}
+		first.sweep(t, 0)
+		require.True(t, first.Wants(now, Flow{}), "seed %d: an empty window is refused a page", seed)
+		for _, r := range routes {
+			r.Close()
+		}
+		require.Zero(t, budget.windows.Load(), "seed %d", seed)
+	}
+}
+
+func TestCloggedKeyKeepsOnlyItsPositions(t *testing.T) {
+	t.Parallel()
+	random, now := rand.New(rand.NewPCG(1, 0)), time.Unix(1, 0)
+	r := &route{Window: New[message](NewBudget(limit))}
+	for r.Wants(now, Flow{}) {
+		r.addPage(random, 1, Flow{})
+	}
+	now = now.Add(EvictAfter)
+	require.False(t, r.Wants(now, Flow{Saturated: true}), "a busy transport is not clogged")
+	require.True(t, r.Wants(now, Flow{}))
+	for i, e := range r.waiting {
+		require.Equal(t, i < keyDepth, e.Message != nil, "entry %d", i)
+	}
+}
