@@ -44,6 +44,12 @@ linters:
           deny:
             - { pkg: github.com/IBM/sarama, desc: the bridge links no broker client }
             - { pkg: github.com/ThreeDotsLabs/watermill-, desc: the bridge links no broker client }
+        decisions:
+          files: ["**/internal/relay/*/**", "**/internal/relay/state.go", "**/internal/{failure,cursor,keyed,share}/**", "!$test"]
+          deny:
+            - { pkg: context$, desc: decisions take the time and wait for nothing }
+            - { pkg: sync$, desc: decisions hold no lock }
+            - { pkg: github.com/jackc/pgx, desc: decisions hold no SQL }
     errcheck:
       exclude-functions: # deferred after a commit, when they can only report that
         - (*database/sql.Tx).Rollback

@@ -17,6 +17,7 @@ type call struct {
 	try     failure.Try
 	message int
 	failed  bool
+	ends    time.Time
 }
 
 // run sends each of 100 messages, on a key of its own, in calls that end in any
@@ -49,13 +50,20 @@ func run(t *testing.T, seed uint64, kind failure.Kind, fails func(message int, e
 				blame.Probe(now)
 				lastProbe = now
 			}
-			calls, waiting = append(calls, call{try, waiting[0], fails(waiting[0], now.Sub(start))}), waiting[1:]
+			c := call{try, waiting[0], fails(waiting[0], now.Sub(start)), now}
+			if random.IntN(8) == 0 {
+				c.ends = now.Add(3 * time.Second) // It may outlast the outage that it met.
+			}
+			calls, waiting = append(calls, c), waiting[1:]
 		}
 		if len(calls) == 0 {
 			park(blame.Undecided())
 			continue
 		}
-		i := random.IntN(len(calls))
+		i := slices.IndexFunc(calls, func(c call) bool { return c.ends.Before(now) })
+		if i < 0 {
+			continue
+		}
 		c := calls[i]
 		calls = slices.Delete(calls, i, i+1)
 		var cases []failure.Case[int]

@@ -132,3 +132,15 @@ func TestCloggedKeyKeepsOnlyItsPositions(t *testing.T) {
 		require.Equal(t, i < keyDepth, e.Message != nil, "entry %d", i)
 	}
 }
+
+func TestRouteKeepsItsPartWhenAnotherHasSpentTheRest(t *testing.T) {
+	t.Parallel()
+	random, now, budget := rand.New(rand.NewPCG(1, 0)), time.Unix(1, 0), NewBudget(limit)
+	budget.SetRoutes(2)
+	greedy, other := &route{Window: New[message](budget)}, &route{Window: New[message](budget)}
+	for greedy.Wants(now, Flow{}) {
+		greedy.addPage(random, 1, Flow{Stalled: true})
+	}
+	require.GreaterOrEqual(t, budget.windows.Load(), int64(limit/2))
+	require.True(t, other.Wants(now, Flow{}))
+}
