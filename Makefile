@@ -4,9 +4,9 @@
 SERVICES := scripts/services
 LINT_VERSION := v2.16.0
 LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/golangci-lint-$(LINT_VERSION)/golangci-lint
-MODULES := $(dir $(wildcard go.mod bench/go.mod))
 
-PACKAGES ?= ./...
+# "work" is every package of every module; ./... stops at a nested one.
+PACKAGES ?= work
 # Tests mostly wait for servers, so more of them run at once than there are cores.
 TESTFLAGS ?= -race -p 3 -parallel 4 -timeout 12m
 
@@ -17,7 +17,8 @@ test:
 	$(SERVICES) run -- go test -count=1 $(TESTFLAGS) $(PACKAGES)
 
 lint: $(LINT)
-	for module in $(MODULES); do (cd $$module && go vet ./... && $(LINT) run ./...) || exit; done
+	go vet work
+	$(LINT) run $$(go list -m -f '{{.Dir}}/...')
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

@@ -1,115 +1,121 @@
-// Package adoption follows the README as a newcomer would, from an empty folder.
+// Package adoption installs and imports Postern as a newcomer would, from an empty folder.
 package adoption
 
 import (
-	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/mod/module"
-	"golang.org/x/mod/zip"
 
 	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
-const (
-	owner      = "github.com/postern"
-	modulePath = owner + "/postern"
-	checkout   = "../.."
-)
+// heavy is what no user's module graph holds unless they asked for it.
+var heavy = regexp.MustCompile(`(?i)franz-go|sarama|amqp|watermill|redis|gorm|prometheus|otel/sdk|cobra|chromedp|cloudevents|toxiproxy|goldmark`)
 
-func TestREADMEWorksFromAModuleProxy(t *testing.T) {
-	release, archive := pack(t)
-	proxy := t.TempDir()
-	versions := filepath.Join(proxy, modulePath, "@v")
-	require.NoError(t, os.MkdirAll(versions, 0o700))
-	for name, content := range map[string]string{
-		"list":                    release.Version + "\n",
-		release.Version + ".info": fmt.Sprintf(`{"Version": %q}`, release.Version),
-		release.Version + ".mod":  read(t, filepath.Join(checkout, "go.mod")),
-		release.Version + ".zip":  read(t, archive),
-	} {
-		require.NoError(t, os.WriteFile(filepath.Join(versions, name), []byte(content), 0o600))
+// importable lists the modules that a user can import, and what of heavy each may bring.
+var importable = map[string][]string{
+	".":                    nil,
+	"cache":                {"redis"},
+	"core/gormtx":          {"gorm"},
+	"ops/telemetry":        {"otel/sdk", "prometheus"},
+	"transports/debezium":  {"franz-go"},
+	"transports/kafka":     {"franz-go"},
+	"transports/rabbitmq":  {"amqp"},
+	"transports/watermill": {"watermill", "prometheus"}, // which Watermill itself requires
+}
+
+func TestPublishedTree(t *testing.T) {
+	t.Parallel()
+	repository := publish(t)
+	adopt := func(t *testing.T, user shell) {
+		t.Run("README", func(t *testing.T) { followREADME(t, user.in(t)) })
+		t.Run("Service", func(t *testing.T) { serviceIsLight(t, user.in(t)) })
+		for module := range importable {
+			t.Run("Import/"+path.Base(path.Join(root, module)), func(t *testing.T) { importModule(t, user.in(t), module) })
+		}
 	}
-	followREADME(t, "GOPROXY=file://"+proxy+","+goEnv(t, "GOPROXY"), "GONOSUMDB="+owner+","+goEnv(t, "GONOSUMDB"))
+	user, cache := gitUser(t, repository)
+	t.Run("FromGit", func(t *testing.T) { adopt(t, user) })
+	t.Run("FromZips", func(t *testing.T) {
+		// What go made of the repository is what a proxy serves.
+		user, _ := newUser(t, "GOPROXY=file://"+cache+"/cache/download", "GONOPROXY=none")
+		adopt(t, user)
+	})
+	t.Run("EachModuleStandsAlone", func(t *testing.T) {
+		// The go.sum files suffice, and the tests compile on the oldest versions too.
+		for module := range importable {
+			shell{t, filepath.Join(repository.dir, module), user.env}.run("go vet ./...")
+		}
+		shell{t, filepath.Join(repository.dir, "cmd/postern"), user.env}.run("go build -o /dev/null .")
+	})
+	t.Run("UpgradeFromOneModule", func(t *testing.T) { upgrade(t, user.in(t)) })
 }
 
-func TestREADMEWorksFromGit(t *testing.T) {
-	release, archive := pack(t)
-	repository := filepath.Join(t.TempDir(), "postern")
-	require.NoError(t, zip.Unzip(repository, release, archive))
-	// In a linked worktree .git is a file, which is packed, and leads to the real repository.
-	run(t, repository, nil, `rm -f .git && git init -q && git add -A &&
-		git -c user.name=test -c user.email=test@example.com -c commit.gpgsign=false commit -qm release && git tag `+release.Version)
-	followREADME(t, "GOPRIVATE="+owner, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
-		"GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+modulePath)
+func TestEveryPublicPackageIsInAnImportableModule(t *testing.T) {
+	t.Parallel()
+	var modules []string
+	for _, line := range (shell{t: t, dir: checkout}).words(`go list -f '{{if .GoFiles}}{{.Module.Path}}{{end}}' work | sort -u`) {
+		module := path.Clean("." + strings.TrimPrefix(line, root))
+		if !regexp.MustCompile(`^(bench|cmd|examples|internal|test)\b`).MatchString(module) {
+			modules = append(modules, module)
+		}
+	}
+	for _, module := range modules {
+		assert.Contains(t, importable, module)
+	}
+	assert.Len(t, modules, len(importable))
 }
 
-func followREADME(t *testing.T, env ...string) {
-	section := regexp.MustCompile("(?s)## Deliver an event.*?```go\n(.*?)```.*?```sh\n(.*?)```").
-		FindStringSubmatch(read(t, filepath.Join(checkout, "README.md")))
+func followREADME(t *testing.T, user shell) {
+	readme, err := os.ReadFile(filepath.Join(checkout, "README.md"))
+	require.NoError(t, err)
+	section := regexp.MustCompile("(?s)## Deliver an event.*?```go\n(.*?)```.*?```sh\n(.*?)```").FindSubmatch(readme)
 	require.NotNil(t, section, "the README has lost its program or its commands")
-	dir, bin, database := t.TempDir(), t.TempDir(), testenv.Database(t)
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(section[1]), 0o600))
+	user.write("main.go", string(section[1]))
 
-	env = append(env, "POSTERN_DATABASE_URL="+database, "GOBIN="+bin, "PATH="+bin+":"+os.Getenv("PATH"))
-	// Building as this test was built finds the dependencies already compiled.
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		env = append(env, "GOFLAGS=-race "+goEnv(t, "GOFLAGS"))
-	}
-	require.Contains(t, run(t, dir, env, section[2]), `delivered QuoteAccepted {"total":120}`)
+	bin, database := t.TempDir(), testenv.Database(t)
+	user = user.with("POSTERN_DATABASE_URL="+database, "GOBIN="+bin, "PATH="+bin+":"+os.Getenv("PATH"))
+	require.Contains(t, user.run(string(section[2])), `delivered QuoteAccepted {"total":120}`)
 	require.Equal(t, "PUBLISHED", testenv.Value[string](t, database, "SELECT status FROM postern.outbox_event"))
 }
 
-// pack zips the checkout as a release that no cache has seen, and takes it out of
-// the module cache afterwards.
-func pack(t *testing.T) (release module.Version, archive string) {
-	release = module.Version{Path: modulePath, Version: fmt.Sprint("v0.0.", time.Now().UnixMilli())}
-	file, err := os.Create(filepath.Join(t.TempDir(), "module.zip"))
-	require.NoError(t, err)
-	require.NoError(t, zip.CreateFromDir(file, release, checkout))
-	require.NoError(t, file.Close())
-
-	cache := goEnv(t, "GOMODCACHE")
-	t.Cleanup(func() {
-		paths, _ := filepath.Glob(filepath.Join(cache, "cache/download", modulePath, "@v", release.Version+".*"))
-		clones, _ := filepath.Glob(filepath.Join(cache, "cache/vcs/*.info"))
-		for _, info := range clones {
-			if strings.HasSuffix(read(t, info), modulePath) {
-				paths = append(paths, info, strings.TrimSuffix(info, ".info"))
-			}
-		}
-		for _, path := range append(paths, filepath.Join(cache, release.String())) {
-			_ = filepath.WalkDir(path, func(path string, _ fs.DirEntry, _ error) error { return os.Chmod(path, 0o700) })
-			require.NoError(t, os.RemoveAll(path))
-		}
-	})
-	return release, file.Name()
+func serviceIsLight(t *testing.T, user shell) {
+	user.importing(root+"/core", root+"/inbox", root+"/migrations")
+	graph := user.words("go mod tidy && go list -m -f '{{.Path}}' all")
+	assert.LessOrEqual(t, len(graph), 40, "%v", graph)
+	assert.NotRegexp(t, heavy, strings.Join(graph, " "))
 }
 
-func run(t *testing.T, dir string, env []string, script string) string {
-	command := exec.Command("bash", "-ec", script)
-	command.Dir, command.Env = dir, append(os.Environ(), env...)
-	out, err := command.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return string(out)
+func importModule(t *testing.T, user shell, module string) {
+	packages := shell{t: t, dir: filepath.Join(checkout, module)}.words(`go list ./... | grep -v /internal/`)
+	user.importing(packages...)
+	user.run("go mod tidy && go build")
+
+	graph := user.words("go list -m -f '{{.Path}}' all")
+	t.Log(len(graph), "modules")
+	for _, dependency := range graph {
+		asked := slices.ContainsFunc(importable[module], func(name string) bool { return strings.Contains(dependency, name) })
+		assert.False(t, heavy.MatchString(dependency) && !asked, "%s is in the graph", dependency)
+	}
+	assert.NotRegexp(t, "testsupport|testify", user.run("go list -deps"))
 }
 
-func goEnv(t *testing.T, name string) string {
-	return strings.TrimSpace(run(t, ".", nil, "go env "+name))
-}
+// upgrade moves a service from format 1, whose one module held every package.
+func upgrade(t *testing.T, user shell) {
+	const format1 = "409a662"
+	user.importing(root+"/core", root+"/cache", root+"/core/gormtx", root+"/ops/telemetry",
+		root+"/transports/debezium", root+"/transports/kafka", root+"/transports/rabbitmq", root+"/transports/watermill")
+	user.run("go get " + root + "@" + format1 + " && go mod tidy")
+	require.Contains(t, user.run("go list -m "+root), format1)
 
-func read(t *testing.T, path string) string {
-	content, err := os.ReadFile(path)
-	require.NoError(t, err)
-	return string(content)
+	user.run("go get " + root + "@latest && go mod tidy && go list -deps")
+	assert.NotContains(t, user.run("go list -m "+root), format1)
+	assert.Equal(t, root+"/transports/kafka", user.run("go list -f '{{.Module.Path}}' "+root+"/transports/kafka"))
 }

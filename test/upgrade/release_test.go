@@ -44,13 +44,13 @@ func build(dir string) ([]byte, error) {
 		flags = "-race"
 	}
 	script := exec.Command("bash", "-euo", "pipefail", "-c", `
-		build() { GOWORK=off go build $3 -buildvcs=false -ldflags=-w -o "$1/$2/" ./test/upgrade ./cmd/postern; }
+		build() { go build $3 -buildvcs=false -ldflags=-w -o "$1/$2/" ./test/upgrade ./cmd/postern; }
 		mkdir -p "$1/source/test/upgrade"
 		git archive "$2" | tar -x -C "$1/source"
 		cp test/upgrade/*.go "$1/source/test/upgrade"
 		build "$1" current "$3"
 		cd "$1/source"
-		build "$1" format1 "$3"`, "build", dir, format1Commit, flags)
+		GOWORK=off build "$1" format1 "$3"`, "build", dir, format1Commit, flags)
 	script.Dir = "../.."
 	return script.CombinedOutput()
 }

@@ -9,11 +9,10 @@ import (
 	"net/http"
 
 	"github.com/postern/postern/internal/testsupport/testenv"
-	"github.com/postern/postern/transports/debezium"
 )
 
-// Create posts a connector as it is given.
-func Create(t testenv.TB, connect *testenv.Connect, connector debezium.Connector) {
+// Create posts a debezium.Connector, a type that this module cannot import.
+func Create(t testenv.TB, connect *testenv.Connect, connector any) {
 	t.Helper()
 	body, _ := json.Marshal(connector) // Strings always encode.
 	call(t, http.MethodPost, connect.URL+"/connectors", body)
