@@ -57,15 +57,15 @@ func (f *followUps) routed(event int, messages []Message, first int) {
 
 // store stores all of the messages or none, apart from the follow-ups that their
 // routes already have. It looks for those only once a duplicate has been met.
-func (w *Writer) store(ctx context.Context, tx Tx, messages []Message, f *followUps) error {
-	err := w.insert.store(ctx, tx, messages)
+func (w *Writer) store(ctx context.Context, tx Tx, messages []Message, f followUps) error {
+	err := w.outbox.add(ctx, tx, messages)
 	if len(f.rows) == 0 || !errors.Is(err, ErrDuplicate) {
 		return err
 	}
 	var skipped []Message
 	for _, row := range f.rows {
 		m := &messages[row]
-		switch known, err := w.insert.has(ctx, tx, m); {
+		switch known, err := w.outbox.has(ctx, tx, m); {
 		case err != nil:
 			return err
 		case !known:
@@ -76,27 +76,11 @@ func (w *Writer) store(ctx context.Context, tx Tx, messages []Message, f *follow
 			m.Route = ""
 		}
 	}
-	if messages = slices.DeleteFunc(messages, func(m Message) bool { return m.Route == "" }); len(messages) > 0 {
-		if err := w.insert.store(ctx, tx, messages); err != nil {
-			return err
-		}
+	if err := w.outbox.add(ctx, tx, slices.DeleteFunc(messages, func(m Message) bool { return m.Route == "" })); err != nil {
+		return err
 	}
 	for _, m := range skipped {
 		f.handler.Skipped(m.Route, m.ID, m.Type)
 	}
 	return nil
-}
-
-// has reports whether the route of m has an event with its id.
-func (in inserter) has(ctx context.Context, tx Tx, m *Message) (bool, error) {
-	if _, ok := tx.(recorder); ok {
-		fake, ok := tx.(interface{ Messages() []Message })
-		return ok && slices.ContainsFunc(fake.Messages(), func(o Message) bool { return o.Route == m.Route && o.ID == m.ID }), nil
-	}
-	result, err := tx.ExecContext(ctx, in.schema.SQL(`SELECT WHERE @schema@.enqueued_before($1::text, $2::text)`), m.Route, m.ID)
-	if err != nil {
-		return false, in.schema.Explain(err)
-	}
-	rows, err := result.RowsAffected()
-	return rows == 1, err
 }

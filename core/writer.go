@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/wire"
@@ -54,7 +55,7 @@ type Writer struct {
 	// takes holds each route's Traits.Check.
 	takes  []func(*Message) error
 	check  func(Event) error
-	insert inserter
+	outbox outbox
 }
 
 // NewWriter returns a Writer, or an error that names the bad field.
@@ -66,7 +67,10 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	if err := cmp.Or(err, text.CheckName("Source", cfg.Source, maxNameBytes), wire.CheckSource(cfg.Source), validateRoutes(cfg.Routes)); err != nil {
 		return nil, fmt.Errorf("postern: WriterConfig: %w", err)
 	}
-	return &Writer{source: cfg.Source, routes: slices.Clone(cfg.Routes), takes: transportChecks(cfg.Routes), check: cfg.Check, insert: newInserter(schema)}, nil
+	return &Writer{
+		source: cfg.Source, routes: slices.Clone(cfg.Routes), takes: transportChecks(cfg.Routes), check: cfg.Check,
+		outbox: outbox{outboxdb.NewInserter(schema)},
+	}, nil
 }
 
 // Enqueue stores the events in tx, with a copy for each route that matches, as a
@@ -83,33 +87,42 @@ func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 	if tx == nil {
 		return errors.New("postern: enqueue: the transaction is nil")
 	}
-	if len(events) == 0 {
-		return nil
+	messages, followUps, err := w.prepare(ctx, events)
+	if err != nil {
+		return err
 	}
-	messages, size := make([]Message, 0, len(events)), 0
-	followUps := newFollowUps(ctx, w.source, events)
+	return enqueueError(events, w.store(ctx, tx, messages, followUps))
+}
+
+// Prepare is the first half of [Writer.Enqueue]: it fills in the events' defaults,
+// routes and checks them, and returns the messages that would be stored. In a
+// handler it uses up their follow-up ids.
+func (w *Writer) Prepare(ctx context.Context, events ...Event) ([]Message, error) {
+	messages, _, err := w.prepare(ctx, events)
+	return messages, err
+}
+
+func (w *Writer) prepare(ctx context.Context, events []Event) (messages []Message, f followUps, err error) {
+	messages, f = make([]Message, 0, len(events)), newFollowUps(ctx, w.source, events)
+	size := 0
 	for i, e := range events {
 		e.nameFromEnvelope()
-		e.ID = cmp.Or(e.ID, followUps.id(i))
+		e.ID = cmp.Or(e.ID, f.id(i))
 		w.fill(ctx, &e)
-		before := len(messages)
-		var err error
+		first := len(messages)
 		if messages, err = w.route(messages, e); err != nil {
-			return fmt.Errorf("postern: enqueue %s: %w", describe(events[i:i+1]), err)
+			return nil, f, enqueueError(events[i:i+1], err)
 		}
-		followUps.routed(i, messages, before)
-		for j := before; j < len(messages); j++ {
+		f.routed(i, messages, first)
+		for j := first; j < len(messages); j++ {
 			size += messages[j].size()
 		}
 		if size > maxCallBytes {
-			return fmt.Errorf("postern: enqueue %s: %w: the call is over the limit of %d bytes; enqueue fewer at a time",
-				describe(events), ErrInvalid, maxCallBytes)
+			err = fmt.Errorf("%w: the call is over the limit of %d bytes; enqueue fewer at a time", ErrInvalid, maxCallBytes)
+			return nil, f, enqueueError(events, err)
 		}
 	}
-	if err := w.store(ctx, tx, messages, &followUps); err != nil {
-		return fmt.Errorf("postern: enqueue %s: %w", describe(events), err)
-	}
-	return nil
+	return messages, f, nil
 }
 
 func (w *Writer) fill(ctx context.Context, e *Event) {
@@ -164,7 +177,7 @@ func (w *Writer) route(messages []Message, e Event) ([]Message, error) {
 			err = w.takes[i](m)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%w for route %q: %w", ErrInvalid, r.Name, err)
+			return nil, invalidFor(r.Name, err)
 		}
 		routed = routed || r.Auxiliary == e.AuxiliaryOnly
 	}
@@ -174,15 +187,22 @@ func (w *Writer) route(messages []Message, e Event) ([]Message, error) {
 	return messages, nil
 }
 
-// describe names events in an error, briefly, whatever their fields hold.
-func describe(events []Event) string {
-	if len(events) > 1 {
-		return fmt.Sprintf("%d events", len(events))
+func invalidFor(route string, err error) error {
+	return fmt.Errorf("%w for route %q: %w", ErrInvalid, route, err)
+}
+
+// enqueueError names the events in err, briefly, whatever their fields hold.
+func enqueueError(events []Event, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case len(events) != 1:
+		return fmt.Errorf("postern: enqueue %d events: %w", len(events), err)
 	}
 	e := &events[0]
 	name := fmt.Sprintf("%q", text.Storable(e.Type, 64))
 	if e.AggregateID != "" {
 		name += fmt.Sprintf(" for %q", text.Storable(e.AggregateType+"/"+e.AggregateID, 128))
 	}
-	return name
+	return fmt.Errorf("postern: enqueue %s: %w", name, err)
 }

@@ -290,6 +290,25 @@ func TestWriterSendsOneStatementPerCall(t *testing.T) {
 	assert.Equal(t, 8000, testenv.Value[int](t, url, "SELECT count(*) FROM postern.outbox WHERE convert_from(payload, 'UTF8') = id"))
 }
 
+func TestWriterTellsARoutesRefusalFromADuplicate(t *testing.T) {
+	t.Parallel()
+	url := writerDatabase(t, "")
+	testenv.Exec(t, url, `INSERT INTO postern.outbox_cdc VALUES ('limited', 'slot', 'active', 1000000)`)
+	w := writerFor(t, "", core.Route{Name: "all"}, core.Route{Name: "limited", Match: core.Type("Limited")})
+	full, commit := beginPgx(t, url)
+	headers := map[string]string{"a": "b"}
+	for id, tx := range map[string]core.Tx{"full": full, "exec only": &countingTx{Tx: full}} {
+		e := core.Event{ID: id, Type: "T", Headers: headers}
+		err := w.Enqueue(t.Context(), tx, e, core.Event{Type: "Limited", Headers: headers})
+		require.ErrorIs(t, err, core.ErrInvalid, id)
+		require.ErrorContains(t, err, "Headers", id)
+		require.NoError(t, w.Enqueue(t.Context(), tx, e), id)
+		require.ErrorIs(t, w.Enqueue(t.Context(), tx, e), core.ErrDuplicate, id)
+	}
+	require.NoError(t, commit())
+	assert.ElementsMatch(t, []string{"full", "exec only"}, writtenIDs(t, url, "all"))
+}
+
 func TestWriterTakesNoPool(t *testing.T) {
 	t.Parallel()
 	for _, pool := range []any{&sql.DB{}, &sql.Conn{}, &sqlx.DB{}} {

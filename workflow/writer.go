@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +16,9 @@ import (
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 )
+
+// aggregateType is that of every command's event.
+const aggregateType = "WORKFLOW"
 
 // WriterConfig configures a [Writer].
 type WriterConfig struct {
@@ -130,19 +132,30 @@ func (w *Writer) submit(ctx context.Context, tx core.Tx, c Command, dedupKey str
 		return false, invalid(c.Type, err)
 	}
 	source := cause.From(ctx)
-	s := &submission{Tx: tx, writer: w, name: c.Name, dedupKey: dedupKey, sourceID: text.Storable(source.ID, maxNameBytes)}
-	s.exec = func(query string, args ...any) (sql.Result, error) { return tx.ExecContext(ctx, query, args...) }
 	e := core.Event{
 		ID: w.commandID(c, dedupKey, source), Type: string(c.Type), Tenant: c.Tenant,
-		AggregateType: "WORKFLOW", AggregateID: c.BusinessKey, Payload: body,
+		AggregateType: aggregateType, AggregateID: c.BusinessKey, Payload: body,
 	}
 	// A command dates from its source event, so that latency is measured from
 	// there. A foreign time that cannot be right must not fail the handler.
 	if source.OccurredAt.Unix() > 0 && source.OccurredAt.Before(time.Now()) {
 		e.OccurredAt = source.OccurredAt
 	}
-	err = w.events.Enqueue(ctx, s, e)
-	return s.stored, err
+	messages, err := w.events.Prepare(ctx, e)
+	if err != nil {
+		return false, err
+	}
+	stored, differs, err := w.store(ctx, tx, submission{messages[0], c.Name, dedupKey, text.Storable(source.ID, maxNameBytes)})
+	switch {
+	case err != nil:
+		return false, fmt.Errorf("postern: workflow: submit %s: %w", c.Type, err)
+	case differs:
+		// A retry or a replay may make its variables anew, but has a transaction of its
+		// own. Within one, other variables mean a second command.
+		return false, invalid(c.Type, fmt.Errorf("this transaction has already submitted %q for the business key, with other variables or MaxWait; "+
+			"give each message a Key, and each start a BusinessKey, of its own", c.Name))
+	}
+	return stored, nil
 }
 
 // commandID gives an event's command the same id each time, so that its effect is

@@ -14,7 +14,7 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-// Tx is a [core.Tx] that keeps messages in memory. The zero value is ready, and
+// Tx is a [core.Store] that keeps messages in memory. The zero value is ready, and
 // is safe for concurrent use.
 type Tx struct {
 	mu         sync.Mutex
@@ -22,6 +22,8 @@ type Tx struct {
 	taken      map[identity]bool
 	rolledBack bool
 }
+
+var _ core.Store = (*Tx)(nil)
 
 // identity mirrors the outbox's two unique indexes: an entry has either an id or
 // the fields after it.

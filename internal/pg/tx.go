@@ -31,6 +31,17 @@ func (p PgxTx) ExecContext(ctx context.Context, query string, args ...any) (sql.
 // Rollback ends the transaction.
 func (p PgxTx) Rollback() error { return p.Tx.Rollback(context.Background()) }
 
+// Affects reports whether a statement returned or changed a row. That is all that a
+// transaction with only the methods of core.Tx can answer.
+func Affects(ctx context.Context, tx Tx, query string, args ...any) (bool, error) {
+	result, err := tx.ExecContext(ctx, query, args...)
+	if err != nil {
+		return false, err
+	}
+	rows, err := result.RowsAffected()
+	return err == nil && rows > 0, err
+}
+
 // QueryRow runs a query that returns one row.
 func QueryRow(ctx context.Context, tx Tx, query string, args ...any) Row {
 	switch tx := tx.(type) {

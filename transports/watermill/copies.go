@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -40,15 +41,11 @@ func (o *Outbox) enqueueCopies(ctx context.Context, tx core.Tx, topic string, ev
 }
 
 func (o *Outbox) enqueuedElsewhere(ctx context.Context, tx core.Tx, m *core.Message, topic string) (bool, error) {
-	if fake, ok := tx.(interface{ Messages() []core.Message }); ok { // that of package coretest
-		stored := fake.Messages()
+	if store, ok := tx.(core.Store); ok {
+		stored := store.Messages()
 		first := slices.IndexFunc(stored, func(s core.Message) bool { return s.Route == m.Route && s.ID == m.ID })
 		return first >= 0 && stored[first].Topic != topic, nil
 	}
-	result, err := tx.ExecContext(ctx, o.schema.SQL(`SELECT WHERE @schema@.enqueued_elsewhere($1::text, $2::text, $3::text)`), m.Route, m.ID, topic)
-	if err != nil {
-		return false, o.schema.Explain(err)
-	}
-	rows, err := result.RowsAffected()
-	return rows == 1, err
+	elsewhere, err := pg.Affects(ctx, tx, o.schema.SQL(`SELECT WHERE @schema@.enqueued_elsewhere($1::text, $2::text, $3::text)`), m.Route, m.ID, topic)
+	return elsewhere, o.schema.Explain(err)
 }

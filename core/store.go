@@ -1,0 +1,74 @@
+package core
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/postern/postern/internal/outboxdb"
+)
+
+// Store is a [Tx] that keeps messages itself. Given one, [Writer.Enqueue] prepares
+// the messages as always, and runs no SQL.
+type Store interface {
+	Tx
+	// Record keeps all of the messages, or none and returns [ErrDuplicate].
+	Record(messages []Message) error
+	// Messages returns those that were kept, in order.
+	Messages() []Message
+}
+
+// outbox is where a Writer's messages go.
+type outbox struct{ table *outboxdb.Inserter }
+
+// add stores all of the messages or none.
+func (o outbox) add(ctx context.Context, tx Tx, messages []Message) error {
+	if len(messages) == 0 {
+		return nil
+	}
+	if store, ok := tx.(Store); ok {
+		return store.Record(messages)
+	}
+	rows := slices.Grow(make([]outboxdb.NewRow, 0, 1), len(messages)) // One stays on the stack.
+	for i := range messages {
+		rows = append(rows, messages[i].newRow())
+	}
+	stored, err := o.table.Insert(ctx, tx, rows)
+	if stored {
+		return nil
+	}
+	switch refusal, refused := errors.AsType[*outboxdb.Refusal](err); {
+	case err == nil:
+		return fmt.Errorf("%w: its route already has that id, or that type at that aggregate version", ErrDuplicate)
+	case !refused:
+		return err
+	case refusal.Route == "":
+		return fmt.Errorf("%w for a route: %w", ErrInvalid, refusal)
+	default:
+		return invalidFor(refusal.Route, refusal)
+	}
+}
+
+// has reports whether the route of m has a message with its id.
+func (o outbox) has(ctx context.Context, tx Tx, m *Message) (bool, error) {
+	if store, ok := tx.(Store); ok {
+		return slices.ContainsFunc(store.Messages(), func(kept Message) bool { return kept.Route == m.Route && kept.ID == m.ID }), nil
+	}
+	return o.table.Has(ctx, tx, m.Route, m.ID)
+}
+
+func (m *Message) newRow() outboxdb.NewRow {
+	var headers []byte
+	if len(m.Headers) > 0 {
+		headers, _ = json.Marshal(m.Headers) // A map of strings always encodes.
+	}
+	return outboxdb.NewRow{
+		Route: m.Route, ID: m.ID, Source: m.Source, Topic: m.Topic, Type: m.Type, Version: m.Version, Key: m.Key,
+		Tenant: m.Tenant, AggregateType: m.AggregateType, AggregateID: m.AggregateID, AggregateVersion: m.AggregateVersion,
+		ContentType: m.ContentType, CorrelationID: m.CorrelationID, CausationID: m.CausationID,
+		TraceParent: m.TraceParent, TraceState: m.TraceState, OccurredAt: m.OccurredAt, AvailableAt: m.AvailableAt,
+		Headers: string(headers), Payload: m.Payload,
+	}
+}

@@ -1,0 +1,159 @@
+package outboxdb
+
+import (
+	"context"
+	"encoding/json"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/wake"
+)
+
+// NewRow is a row for [Inserter.Insert]. Its tags are the names that enqueue_rows reads.
+type NewRow struct {
+	Route            string    `json:"route"`
+	ID               string    `json:"id"`
+	Source           string    `json:"source"`
+	Topic            string    `json:"topic"`
+	Type             string    `json:"event_type"`
+	Version          int       `json:"event_version"`
+	Key              string    `json:"partition_key,omitzero"`
+	Tenant           string    `json:"tenant_id,omitzero"`
+	AggregateType    string    `json:"aggregate_type,omitzero"`
+	AggregateID      string    `json:"aggregate_id,omitzero"`
+	AggregateVersion int64     `json:"aggregate_version,omitzero"`
+	ContentType      string    `json:"content_type"`
+	CorrelationID    string    `json:"correlation_id,omitzero"`
+	CausationID      string    `json:"causation_id,omitzero"`
+	TraceParent      string    `json:"traceparent,omitzero"`
+	TraceState       string    `json:"tracestate,omitzero"`
+	OccurredAt       time.Time `json:"occurred_at"`
+	AvailableAt      time.Time `json:"available_at,omitzero"`
+	// Headers is a JSON object, or empty.
+	Headers string `json:"headers,omitzero"`
+	Payload []byte `json:"-"`
+}
+
+const (
+	rowArgsSQL = `$1::text, $2::text, $3::text, $4::text, $5::text, $6::integer,
+	$7::text, $8::text, $9::text, $10::text, $11::bigint, $12::text, $13::text, $14::text, $15::text, $16::text,
+	$17::timestamptz, $18::timestamptz, $19::text, $20::bytea`
+
+	// Each call is true if it stored the rows, and false if it met a duplicate.
+	enqueueRowSQL  = `@schema@.enqueue_row(` + rowArgsSQL + `)`
+	enqueueRowsSQL = `@schema@.enqueue_rows($1::text::json, $2::bytea)`
+
+	// insertDirectSQL is the common case of enqueue_row, without the cost of a function.
+	// It stores nothing where that has more to do.
+	insertDirectSQL = `INSERT INTO @schema@.outbox (
+		route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
+		aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
+		occurred_at, available_at, headers, payload, position)
+	SELECT ` + rowArgsSQL + `, @schema@.outbox_place($7::text, $8::text, $10::text, $11::bigint)
+	WHERE current_setting('transaction_isolation') = 'read committed' AND pg_client_encoding() = 'UTF8'
+	ON CONFLICT DO NOTHING`
+)
+
+// Inserter adds rows to the log, in the application's transactions.
+type Inserter struct {
+	schema    pg.Schema
+	direct    string
+	one, many enqueueCall
+	// indirect is set once enqueue_row has stored what direct would not, as above READ
+	// COMMITTED. Trying both would take two round trips each time.
+	indirect atomic.Bool
+}
+
+// NewInserter returns an Inserter for a schema.
+func NewInserter(schema pg.Schema) *Inserter {
+	return &Inserter{
+		schema: schema, direct: schema.SQL(insertDirectSQL),
+		one: newEnqueueCall(schema, enqueueRowSQL), many: newEnqueueCall(schema, enqueueRowsSQL),
+	}
+}
+
+// Insert stores all of the rows, or none: false means that one is a duplicate, and a
+// [*Refusal] that its route cannot take it. Either leaves tx usable.
+func (in *Inserter) Insert(ctx context.Context, tx pg.Tx, rows []NewRow) (stored bool, err error) {
+	limited := limitedRows(rows)
+	stored, err = in.insert(ctx, tx, rows, limited)
+	if err == nil && !stored && limited != "" {
+		// The route may have been taken back since, so only an insert can call it a duplicate.
+		if err = in.refusal(ctx, tx, rows, limited); err == nil {
+			stored, err = in.insert(ctx, tx, rows, "")
+		}
+	}
+	if stored {
+		wake.All()
+	}
+	return stored, in.schema.Explain(err)
+}
+
+// Has reports whether a route has a row with this id.
+func (in *Inserter) Has(ctx context.Context, tx pg.Tx, route, id string) (bool, error) {
+	has, err := pg.Affects(ctx, tx, in.schema.SQL(`SELECT WHERE @schema@.enqueued_before($1::text, $2::text)`), route, id)
+	return has, in.schema.Explain(err)
+}
+
+func (in *Inserter) insert(ctx context.Context, tx pg.Tx, rows []NewRow, limited string) (stored bool, err error) {
+	if len(rows) > 1 {
+		list, payloads, err := encodeRows(rows)
+		if err != nil {
+			return false, err
+		}
+		return in.many.run(ctx, tx, limited, list, payloads)
+	}
+	args := rows[0].args()
+	if limited != "" || in.indirect.Load() {
+		return in.one.run(ctx, tx, limited, args...)
+	}
+	if stored, err = pg.Affects(ctx, tx, in.direct, args...); stored || err != nil {
+		return stored, err
+	}
+	if stored, err = in.one.run(ctx, tx, "", args...); stored {
+		in.indirect.Store(true)
+	}
+	return stored, err
+}
+
+func (r *NewRow) args() []any {
+	payload := r.Payload
+	if payload == nil {
+		payload = []byte{} // nil would be NULL
+	}
+	var available any
+	if !r.AvailableAt.IsZero() {
+		available = storedTime(r.AvailableAt)
+	}
+	return []any{
+		r.Route, r.ID, r.Source, r.Topic, r.Type, int64(r.Version), pg.Null(r.Key), pg.Null(r.Tenant), pg.Null(r.AggregateType),
+		pg.Null(r.AggregateID), pg.Null(r.AggregateVersion), r.ContentType, pg.Null(r.CorrelationID), pg.Null(r.CausationID),
+		pg.Null(r.TraceParent), pg.Null(r.TraceState), storedTime(r.OccurredAt), available, pg.Null(r.Headers), payload,
+	}
+}
+
+// encodeRows makes the arguments of enqueue_rows. JSON is the one form of a list that
+// every driver passes alike; the payloads travel beside it, end to end.
+func encodeRows(rows []NewRow) (list string, payloads []byte, err error) {
+	type entry struct {
+		NewRow
+		Start int `json:"start"`
+		Size  int `json:"size"`
+	}
+	entries, size := make([]entry, len(rows)), 0
+	for i, r := range rows {
+		r.OccurredAt, r.AvailableAt = storedTime(r.OccurredAt), storedTime(r.AvailableAt)
+		entries[i] = entry{r, size + 1, len(r.Payload)}
+		size += len(r.Payload)
+	}
+	payloads = make([]byte, 0, size)
+	for i := range rows {
+		payloads = append(payloads, rows[i].Payload...)
+	}
+	encoded, err := json.Marshal(entries)
+	return string(encoded), payloads, err
+}
+
+// storedTime cuts a time as PostgreSQL stores it, since drivers round unalike.
+func storedTime(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
