@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -225,7 +226,7 @@ func (c *Client) beginShown(ctx context.Context, r *repair, ch Change, j *job, r
 	_, refusal := c.survey(ctx, r, j, result)
 	// This comes second, so that it finds any operation whose work the survey saw.
 	err = c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
-		result.Operation, err = madeSince(tx, r.name, j)
+		result.Operation, err = outboxdb.OperationSince(tx, j.Started, r.name, j.Digest)
 		return err
 	})
 	if result.Repeat = result.Operation != 0; err != nil || result.Repeat {
@@ -254,7 +255,7 @@ func (c *Client) begin(ctx context.Context, r *repair, ch Change, j *job, result
 		if r.finish == nil {
 			_, err = tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended(@digest, 0))`, bounded.Args{"digest": j.Digest})
 			if err == nil {
-				id, err = madeSince(tx, r.name, j)
+				id, err = outboxdb.OperationSince(tx, j.Started, r.name, j.Digest)
 			}
 			if result.Repeat = id != 0; err != nil || result.Repeat {
 				return err
@@ -263,7 +264,7 @@ func (c *Client) begin(ctx context.Context, r *repair, ch Change, j *job, result
 		if id, err = ch.record(tx, r.name, *j); err != nil {
 			return err
 		}
-		return j.events.store(tx, id)
+		return outboxdb.StoreSelection(tx, id, j.events.bytes())
 	})
 	if err == nil {
 		result.Operation = id
@@ -273,13 +274,14 @@ func (c *Client) begin(ctx context.Context, r *repair, ch Change, j *job, result
 
 func (c *Client) explainRepeat(ctx context.Context, result *Result) error {
 	return c.db.Read(ctx, func(tx *bounded.Tx) error {
-		list, err := bounded.Structs[Operation](tx, operationsSQL+`WHERE id = @id`, bounded.Args{"id": result.Operation})
-		for _, op := range list {
-			result.Changed, result.Samples = 0, nil
-			result.Notes = slices.Insert(result.Notes, 0, fmt.Sprintf("Operation %d, by %s at %s, has already done this to %d of %d events, so it was not done again.",
-				op.ID, op.Actor, stamp(op.At), op.Scope.Changed, op.Scope.Matched))
+		op, j, err := readJob(tx, result.Operation)
+		if err != nil {
+			return err
 		}
-		return err
+		result.Changed, result.Samples = 0, nil
+		result.Notes = slices.Insert(result.Notes, 0, fmt.Sprintf("Operation %d, by %s at %s, has already done this to %d of %d events, so it was not done again.",
+			op.ID, op.Actor, stamp(op.At), j.Changed, j.Matched))
+		return nil
 	})
 }
 
@@ -328,7 +330,7 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 // step carries out a job's next batch.
 func (r *repair) step(tx *bounded.Tx, operation int64, j *job) error {
 	if j.Filter.Kind != Inbox {
-		if _, err := tx.Exec(`SELECT @schema@.outbox_lock_requests(true)`, nil); err != nil {
+		if err := outboxdb.LockRequests(tx); err != nil {
 			return err
 		}
 	}
@@ -346,7 +348,7 @@ func (r *repair) step(tx *bounded.Tx, operation int64, j *job) error {
 		j.Changed += changed
 	}
 	if err == nil && !j.Unfinished {
-		_, err = tx.Exec(`DELETE FROM @schema@.operation_selection WHERE operation_id = @id`, bounded.Args{"id": operation})
+		err = outboxdb.DropSelection(tx, operation)
 	}
 	if err != nil {
 		return err

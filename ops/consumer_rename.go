@@ -139,8 +139,7 @@ func (r *renaming) step(tx *bounded.Tx, operation int64, j *job) error {
 }
 
 func explainRename(tx *bounded.Tx, to string, result *Result) error {
-	var j job
-	err := tx.Row(`SELECT detail FROM @schema@.operation WHERE id = @id`, bounded.Args{"id": result.Operation}).Scan(&j)
+	_, j, err := readJob(tx, result.Operation)
 	if err != nil || j.Rename == nil {
 		return err
 	}

@@ -2,8 +2,8 @@ package ops
 
 import (
 	"slices"
-	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -17,26 +17,6 @@ var beyondConnector = map[string]string{
 	"retire":  "take the route back first",
 }
 
-// handover is a route whose events a Debezium connector can send.
-type handover struct {
-	Route string
-	// Began is set while it is starting. The connector never sees older events.
-	Began *time.Time
-}
-
-func readHandovers(tx *bounded.Tx) ([]handover, error) {
-	return bounded.Structs[handover](tx, `
-		SELECT c.route, CASE WHEN c.state = 'starting' THEN (
-			SELECT p.created_at FROM @schema@.operation p
-			WHERE p.action = 'debezium start' AND p.detail -> 'filter' ->> 'route' = c.route ORDER BY p.id DESC LIMIT 1) END AS began
-		FROM @schema@.outbox_cdc c WHERE c.state <> 'lost'`, nil)
-}
-
-func (h handover) refuse(action string) error {
-	return errorf(ErrRefused, "the route %q is handed to Debezium, whose connector would go on sending; %s: see `postern debezium stop --help`",
-		h.Route, beyondConnector[action])
-}
-
 // requireRelayed refuses a change to a route that is handed to Debezium.
 func requireRelayed(tx *bounded.Tx, action, route string) error {
 	return requireReach(tx, action, []Event{{Route: route}})
@@ -47,14 +27,15 @@ func requireReach(tx *bounded.Tx, action string, events []Event) error {
 	if beyondConnector[action] == "" || len(events) == 0 || events[0].Kind == Inbox {
 		return nil
 	}
-	handovers, err := readHandovers(tx)
+	handovers, err := outboxdb.Handovers(tx)
 	for _, h := range handovers {
-		if slices.ContainsFunc(events, func(e Event) bool {
+		if h.State != "lost" && slices.ContainsFunc(events, func(e Event) bool {
 			// A hand-over waits for the older events to be delivered or discarded.
 			awaited := action == "discard" && h.Began != nil && e.CreatedAt.Before(*h.Began)
 			return e.Route == h.Route && !awaited
 		}) {
-			return h.refuse(action)
+			return errorf(ErrRefused, "the route %q is handed to Debezium, whose connector would go on sending; %s: see `postern debezium stop --help`",
+				h.Route, beyondConnector[action])
 		}
 	}
 	return err

@@ -1,9 +1,12 @@
 package ops
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -32,9 +35,14 @@ type CheckRun struct {
 // Findings returns what each check of package reconcile found when it last ran,
 // by name. The list is empty if none ever has.
 func (c *Client) Findings(ctx context.Context) ([]CheckRun, error) {
-	var runs []CheckRun
-	err := c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
-		runs, err = bounded.Structs[CheckRun](tx, `SELECT name, checked_at, findings FROM @schema@.reconcile_check ORDER BY name`, nil)
+	runs := []CheckRun{}
+	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
+		checks, err := outboxdb.Checks(tx)
+		for _, check := range checks {
+			run := CheckRun{Name: check.Name, CheckedAt: check.CheckedAt}
+			err = cmp.Or(err, json.Unmarshal(check.Findings, &run.Findings))
+			runs = append(runs, run)
+		}
 		return err
 	})
 	return runs, wrap("findings", err)

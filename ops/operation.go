@@ -3,13 +3,14 @@ package ops
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -66,13 +67,25 @@ const (
 	restPhase phase = "rest"
 )
 
+// readJob returns an operation with its detail.
+func readJob(tx *bounded.Tx, id int64) (outboxdb.Operation, job, error) {
+	return loadJob(tx, id, false)
+}
+
+// lockJob keeps others from a job until the transaction ends.
 func lockJob(tx *bounded.Tx, id int64) (action string, j job, err error) {
-	err = tx.Row(`SELECT action, detail FROM @schema@.operation WHERE id = @id FOR NO KEY UPDATE`, bounded.Args{"id": id}).Scan(&action, &j)
-	if errors.Is(err, sql.ErrNoRows) {
+	op, j, err := loadJob(tx, id, true)
+	return op.Action, j, err
+}
+
+func loadJob(tx *bounded.Tx, id int64, lock bool) (op outboxdb.Operation, j job, err error) {
+	if op, err = outboxdb.ReadOperation(tx, id, lock); err == nil {
+		err = json.Unmarshal(op.Detail, &j)
+	} else if errors.Is(err, outboxdb.ErrNotFound) {
 		err = errorf(ErrNotFound, "there is no operation %d; `postern operations` lists them", id)
 	}
 	j.unlisted = j.Digest == ""
-	return action, j, err
+	return op, j, err
 }
 
 // Audit says who makes a change and why. Both are required.
@@ -98,35 +111,34 @@ func (a Audit) validate() error {
 	return storable(a.Actor, a.Reason)
 }
 
-func (a Audit) record(tx *bounded.Tx, action string, j job) (id int64, err error) {
-	detail, err := json.Marshal(j)
-	if err != nil {
-		return 0, err
-	}
-	err = tx.Row(`INSERT INTO @schema@.operation (action, actor, reason, detail)
-		VALUES (@action, @actor, @reason, @detail::jsonb) RETURNING id`,
-		bounded.Args{"action": action, "actor": a.Actor, "reason": a.Reason, "detail": string(detail)}).Scan(&id)
-	return id, err
+func (a Audit) record(tx *bounded.Tx, action string, j job) (int64, error) {
+	return outboxdb.RecordOperation(tx, action, a.Actor, a.Reason, j)
 }
 
-func (j job) save(tx *bounded.Tx, id int64) error {
-	detail, err := json.Marshal(j)
-	if err == nil {
-		_, err = tx.Exec(`UPDATE @schema@.operation SET detail = @detail::jsonb WHERE id = @id`, bounded.Args{"id": id, "detail": string(detail)})
-	}
-	return err
-}
+func (j job) save(tx *bounded.Tx, id int64) error { return outboxdb.UpdateOperation(tx, id, j) }
 
-const operationsSQL = `SELECT id, action, actor, reason, created_at AS at, detail AS scope FROM @schema@.operation `
+func operationsOf(stored []outboxdb.Operation) ([]Operation, error) {
+	list := make([]Operation, len(stored))
+	for i, op := range stored {
+		list[i] = Operation{ID: op.ID, Action: op.Action, Actor: op.Actor, Reason: op.Reason, At: op.At}
+		if err := json.Unmarshal(op.Detail, &list[i].Scope); err != nil {
+			return nil, fmt.Errorf("operation %d: %w", op.ID, err)
+		}
+	}
+	return list, nil
+}
 
 // Operations returns the latest changes, newest first. The default limit is 50.
 func (c *Client) Operations(ctx context.Context, limit int) ([]Operation, error) {
 	var list []Operation
-	err := c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
+	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
 		if limit < 0 || limit > maxPage {
 			return errorf(ErrInvalid, "the limit is %d; it must be from 1 to %d", limit, maxPage)
 		}
-		list, err = bounded.Structs[Operation](tx, operationsSQL+`ORDER BY id DESC LIMIT @limit::integer`, bounded.Args{"limit": cmp.Or(limit, 50)})
+		stored, err := outboxdb.LatestOperations(tx, cmp.Or(limit, 50))
+		if err == nil {
+			list, err = operationsOf(stored)
+		}
 		return err
 	})
 	return list, wrap("operations", err)
@@ -135,27 +147,17 @@ func (c *Client) Operations(ctx context.Context, limit int) ([]Operation, error)
 // operationsOn returns the operations known to concern each event.
 func operationsOn(tx *bounded.Tx, events []Event) ([][]Operation, error) {
 	history := make([][]Operation, len(events))
-	type link struct{ Position, Operation int64 }
-	links, err := bounded.Structs[link](tx, `
-		SELECT position, operation_id AS operation FROM @schema@.outbox_request WHERE position = ANY(@positions::bigint[])
-		UNION SELECT position, discarded_by FROM @schema@.outbox_outcome
-		WHERE position = ANY(@positions::bigint[]) AND discarded_by IS NOT NULL`, bounded.Args{"positions": positionsOf(events)})
+	stored, links, err := outboxdb.OperationsOn(tx, positionsOf(events), idsOf(events))
 	if err != nil {
 		return history, err
 	}
-	linked := []int64{}
-	for _, l := range links {
-		linked = append(linked, l.Operation)
-	}
-	list, err := bounded.Structs[Operation](tx, operationsSQL+`
-		WHERE id = ANY(@linked::bigint[]) OR (detail -> 'filter' -> 'ids') ?| @ids::text[] ORDER BY id`,
-		bounded.Args{"linked": linked, "ids": idsOf(events)})
+	list, err := operationsOf(stored)
 	for i, e := range events {
 		history[i] = []Operation{}
 		for _, op := range list {
 			f := op.Scope.Filter
 			named := slices.Contains(f.IDs, e.ID) && (f.Kind == Inbox) == (e.Kind == Inbox) && cmp.Or(f.Route, f.Consumer, e.Owner()) == e.Owner()
-			if named || slices.Contains(links, link{e.Position, op.ID}) {
+			if named || slices.Contains(links, outboxdb.Link{Position: e.Position, Operation: op.ID}) {
 				history[i] = append(history[i], op)
 			}
 		}

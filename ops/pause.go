@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -32,24 +34,27 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 		return Result{}, wrap(action, errorf(ErrInvalid, "name either a route or a consumer"))
 	}
 	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *bounded.Tx, result *Result) error {
-		table, column := "outbox_pause", "route"
+		what, name, pause, resume := "route", f.Route, outboxdb.Pause, outboxdb.Resume
 		if f.Kind == Inbox {
-			table, column = "inbox_pause", "consumer"
-			_, err = consumerNames(tx, f.Consumer)
-		} else if _, err = readRoute(tx, f.Route); err == nil {
-			err = requireRelayed(tx, action, f.Route)
+			what, name, pause, resume = "consumer", f.Consumer, inboxdb.Pause, inboxdb.Resume
+			_, err = consumerNames(tx, name)
+		} else if _, err = readCursors(tx, name); err == nil {
+			err = requireRelayed(tx, action, name)
 		}
 		if err != nil {
 			return err
 		}
-		statement, already := `INSERT INTO @schema@.`+table+` VALUES (@name, @operation) ON CONFLICT DO NOTHING`, "already paused"
-		if action == "resume" {
-			statement, already = `DELETE FROM @schema@.`+table+` WHERE `+column+` = @name`, "not paused"
+		changed, already := false, "already paused"
+		if action == "pause" {
+			changed, err = pause(tx, name, result.Operation)
+		} else {
+			changed, err = resume(tx, name)
+			already = "not paused"
 		}
-		result.Matched = 1
-		result.Changed, err = tx.Exec(statement, bounded.Args{"name": f.Route + f.Consumer, "operation": result.Operation})
-		if result.Changed == 0 {
-			result.Notes = []string{fmt.Sprintf("The %s %q was %s.", column, f.Route+f.Consumer, already)}
+		if result.Matched = 1; changed {
+			result.Changed = 1
+		} else {
+			result.Notes = []string{fmt.Sprintf("The %s %q was %s.", what, name, already)}
 		}
 		return err
 	})

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -74,7 +75,7 @@ var retry = repair{
 	statuses: map[Kind][]string{Outbox: {failed, dead, scheduled}, Workflow: {failed, dead, scheduled}, Inbox: {failed, dead, scheduled, discarded}},
 	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind != Inbox {
-			return request(tx, "retry", operation, j, batch)
+			return request(tx, outboxdb.Retry, operation, j, batch)
 		}
 		due, err := j.schedule(tx, len(batch))
 		if err != nil {
@@ -91,7 +92,7 @@ var discard = repair{
 			return inboxdb.Discard(tx, inboxRefs(batch))
 		}
 		j.Provisional = true
-		return request(tx, "discard", operation, j, batch)
+		return request(tx, outboxdb.Discard, operation, j, batch)
 	},
 }
 
@@ -105,7 +106,7 @@ var replay = repair{
 		return ""
 	},
 	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
-		return request(tx, "replay", operation, j, batch)
+		return request(tx, outboxdb.Replay, operation, j, batch)
 	},
 }
 

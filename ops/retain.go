@@ -150,14 +150,12 @@ func (c *Client) ResetRetention(ctx context.Context, target Target, audit Audit)
 			_, err = consumerNames(tx, f.Consumer)
 		} else if f.Route != "" {
 			tables = []string{retention.Outbox, retention.Workflow}
-			_, err = readRoute(tx, f.Route)
+			_, err = readCursors(tx, f.Route)
 		}
 		if err != nil {
 			return err
 		}
-		result.Changed, err = tx.Exec(`DELETE FROM @schema@.retention_policy
-			WHERE table_name = ANY(@tables::text[]) AND owner = @owner AND live_until <= now()`,
-			bounded.Args{"tables": tables, "owner": f.Route + f.Consumer})
+		result.Changed, err = retention.Reset(tx, tables, f.Route+f.Consumer)
 		if result.Matched = result.Changed; result.Changed == 0 {
 			result.Notes = []string{"No stopped instance has left a policy there. One that died counts as running for three minutes."}
 		}

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"crypto/sha256"
-	"database/sql"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -39,15 +39,9 @@ func (s selection) bytes() []byte {
 
 func (s selection) digest() string { return fmt.Sprintf("%.16x", sha256.Sum256(s.bytes())) }
 
-func (s selection) store(tx *bounded.Tx, operation int64) error {
-	_, err := tx.Exec(`INSERT INTO @schema@.operation_selection VALUES (@id, @members)`, bounded.Args{"id": operation, "members": s.bytes()})
-	return err
-}
-
 func loadSelection(tx *bounded.Tx, operation int64) (selection, error) {
-	var data []byte
-	err := tx.Row(`SELECT members FROM @schema@.operation_selection WHERE operation_id = @id`, bounded.Args{"id": operation}).Scan(&data)
-	if errors.Is(err, sql.ErrNoRows) {
+	data, err := outboxdb.LoadSelection(tx, operation)
+	if errors.Is(err, outboxdb.ErrNotFound) {
 		return nil, errorf(ErrNotFound, "the list of the events of operation %d is gone; make the change anew", operation)
 	}
 	s := make(selection, len(data)/8)
@@ -104,13 +98,4 @@ func (d *dryRuns) find(digest string) selection {
 		}
 	}
 	return nil
-}
-
-// madeSince returns the operation that has made the same repair to the same
-// events since they were counted, or zero.
-func madeSince(tx *bounded.Tx, action string, j *job) (id int64, err error) {
-	err = tx.Row(`SELECT coalesce((SELECT id FROM @schema@.operation
-		WHERE created_at >= @counted::timestamptz AND action = @action AND detail ->> 'digest' = @digest LIMIT 1), 0)`,
-		bounded.Args{"counted": j.Started, "action": action, "digest": j.Digest}).Scan(&id)
-	return id, err
 }

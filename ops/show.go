@@ -2,9 +2,8 @@ package ops
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -85,14 +84,12 @@ func readDetail(tx *bounded.Tx, e Event, content bool) (Detail, error) {
 	if e.Kind == Inbox {
 		err = d.readInboxContent(tx, content)
 	} else {
-		err = tx.Row(`
-			SELECT content_type, octet_length(payload), CASE WHEN @content::boolean THEN headers::jsonb END,
-			       CASE WHEN @content::boolean THEN payload END
-			FROM @schema@.outbox WHERE route = @route AND id = @id`,
-			bounded.Args{"route": e.Route, "id": e.ID, "content": content}).Scan(&d.ContentType, &d.PayloadBytes, &d.Headers, &d.Payload)
+		var body outboxdb.Content
+		body, err = outboxdb.ReadContent(tx, e.Route, e.ID, content)
+		d.ContentType, d.PayloadBytes, d.Headers, d.Payload = body.Type, body.Bytes, body.Headers, body.Payload
 		d.nameAttributes()
 	}
-	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+	if err != nil {
 		return d, err
 	}
 	history, err := operationsOn(tx, []Event{e})

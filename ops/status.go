@@ -5,9 +5,9 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -87,81 +87,66 @@ type Relay struct {
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	status := Status{Database: c.name}
 	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
-		cursors, err := readCursors(tx)
+		cursors, err := outboxdb.ReadCursors(tx)
 		if err != nil {
 			return err
 		}
 		if err := status.count(tx, cursors); err != nil {
 			return err
 		}
-		if status.Consumers, err = readConsumers(tx, cursors.now); err != nil {
+		if status.Consumers, err = readConsumers(tx, cursors.Now); err != nil {
 			return err
 		}
-		status.Relays, err = bounded.Structs[Relay](tx,
-			`SELECT id, routes, seen_at FROM @schema@.relay_instance i WHERE `+liveRelaySQL+` ORDER BY id`, nil)
+		instances, err := outboxdb.Instances(tx)
+		status.Relays = make([]Relay, len(instances))
+		for i, instance := range instances {
+			status.Relays[i] = Relay(instance)
+		}
 		return err
 	})
 	return status, wrap("status", err)
 }
 
-// share is a number of events with one status, under a topic or a tenant.
-type share struct {
-	Route, Dimension, Label, Status string
-	Events                          int64
-	Oldest                          *time.Time
-}
-
 // count fills in the status of the routes of c.
-func (s *Status) count(tx *bounded.Tx, c *cursors) error {
-	w := bounded.NewWhere()
-	routes := w.Arg(c.names()) + "::text[]"
-	shares, err := bounded.Structs[share](tx, `
-		SELECT route, d.dimension, d.label, status, sum(events)::bigint AS events, min(oldest) AS oldest
-		FROM (SELECT route, topic, tenant_id, CASE WHEN available_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END AS status,
-		             count(*) AS events, min(greatest(created_at, available_at)) AS oldest
-		      FROM (`+strings.Join(c.unsettled(w), " UNION ALL ")+`) o GROUP BY 1, 2, 3, 4) o
-		CROSS JOIN LATERAL (VALUES ('topic', topic COLLATE "C"), ('tenant', coalesce(tenant_id, ''))) d (dimension, label)
-		GROUP BY 1, 2, 3, 4
-		UNION ALL
-		SELECT route, dimension, label, status, events, CASE WHEN dimension = 'error' THEN (
-		           SELECT p.parked_at FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT 1) END
-		FROM @schema@.outbox_tally t WHERE route = ANY(`+routes+`)`, w.Args)
+func (s *Status) count(tx *bounded.Tx, c outboxdb.Cursors) error {
+	tallies, err := outboxdb.Tallies(tx, c)
 	if err != nil {
 		return err
 	}
 	byRoute, byTopic, byTenant := map[Backlog]Counts{}, map[Backlog]Counts{}, map[Backlog]Counts{}
-	for _, share := range shares {
-		counts := countOf(share.Status, share.Events)
-		if share.Status == pending {
-			counts.OldestPending = ageAt(c.now, share.Oldest)
+	for _, t := range tallies {
+		counts := countOf(string(t.Status), t.Events)
+		if counts.Pending > 0 {
+			counts.OldestPending = ageAt(c.Now, t.Oldest)
 		}
 		switch {
-		case share.Dimension == "topic":
-			addTo(byRoute, Backlog{Route: share.Route}, counts)
-			addTo(byTopic, Backlog{Route: share.Route, Topic: share.Label}, counts)
-		case share.Dimension == "tenant" && share.Label == "":
+		case t.Dimension == outboxdb.ByTopic:
+			addTo(byRoute, Backlog{Route: t.Route}, counts)
+			addTo(byTopic, Backlog{Route: t.Route, Topic: t.Label}, counts)
+		case t.Dimension == outboxdb.ByTenant && t.Label == "":
 			s.OtherTenants.add(counts)
-		case share.Dimension == "tenant":
-			addTo(byTenant, Backlog{Tenant: share.Label}, counts)
-		case share.Status != scheduled:
-			addTo(byRoute, Backlog{Route: share.Route}, Counts{OldestParked: ageAt(c.now, share.Oldest)})
+		case t.Dimension == outboxdb.ByTenant:
+			addTo(byTenant, Backlog{Tenant: t.Label}, counts)
+		case t.Status != outboxdb.Scheduled:
+			addTo(byRoute, Backlog{Route: t.Route}, Counts{OldestParked: ageAt(c.Now, t.Oldest)})
 		}
 	}
-	s.At, s.Position, s.Topics, s.Tenants = c.now, c.head, largestFirst(byTopic), largestFirst(byTenant)
+	s.At, s.Position, s.Topics, s.Tenants = c.Now, c.Head, largestFirst(byTopic), largestFirst(byTenant)
 	for len(s.Tenants) > maxTenants {
 		last := len(s.Tenants) - 1
 		s.OtherTenants.add(s.Tenants[last].Counts)
 		s.Tenants = s.Tenants[:last]
 	}
 
-	work, err := bounded.Structs[Route](tx, `
-		SELECT (SELECT count(*) FROM @schema@.outbox_gap g WHERE g.route = r.route) AS gaps,
-		       (SELECT count(*) FROM @schema@.outbox_request q WHERE q.route = r.route) AS requests
-		FROM unnest(`+routes+`) WITH ORDINALITY r (route, n) ORDER BY n`, w.Args)
-	s.Routes = slices.Clone(c.routes)
+	work, err := outboxdb.OpenWork(tx, c)
+	s.Routes = make([]Route, len(work))
 	for i, open := range work {
-		r := &s.Routes[i]
-		r.Counts, r.Gaps, r.Requests = byRoute[Backlog{Route: r.Name}], open.Gaps, open.Requests
+		r := c.Routes[i]
+		s.Routes[i] = Route{
+			Name: r.Name, Holder: r.Holder, LeaseUntil: r.LeaseUntil, Served: r.Served, Paused: r.Paused, Retired: r.Retired,
+			Outage: r.Outage, HighWater: r.HighWater, CheckpointAt: r.CheckpointAt,
+			Gaps: open.Gaps, Requests: open.Requests, Counts: byRoute[Backlog{Route: r.Name}],
+		}
 	}
 	return err
 }

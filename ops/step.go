@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -24,7 +25,7 @@ type Step struct {
 
 // stepsOf tells the story of each event of one database.
 func stepsOf(tx *bounded.Tx, events []Event) ([]Step, error) {
-	c, err := readCursors(tx)
+	c, err := outboxdb.ReadCursors(tx)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +81,7 @@ func (e Event) firstStep() Step {
 }
 
 // lastStep is the event's present state, and what it waits for if it has not ended.
-func (e Event) lastStep(c *cursors) Step {
+func (e Event) lastStep(c outboxdb.Cursors) Step {
 	var f facts
 	f.add(e.BlockedBy != "", "blocked by %s", e.BlockedBy)
 	f.add(e.Status == held && e.ErrorCode != "" && e.Kind == Inbox, "waits for the version before %d", e.AggregateVersion)
@@ -92,10 +93,10 @@ func (e Event) lastStep(c *cursors) Step {
 	}
 	f.add(e.Duplicates > 0, "duplicates absorbed: %d", e.Duplicates)
 	f.add(e.Conflicts > 0, "other messages under this id: %d", e.Conflicts)
-	if route, err := c.route(e.Route); err == nil && e.SettledAt == nil && e.Status != discarded {
+	if route, known := c.Route(e.Route); known && e.SettledAt == nil && e.Status != discarded {
 		f.add(!route.Served, "no relay serves the route")
 		f.add(route.Paused, "the route is paused")
 		f.add(route.Outage != "", "the destination is unavailable: %s", route.Outage)
 	}
-	return Step{At: *cmp.Or(e.SettledAt, e.UpdatedAt, &c.now), What: strings.ToLower(e.Status), Detail: strings.Join(f, "; "), Event: e}
+	return Step{At: *cmp.Or(e.SettledAt, e.UpdatedAt, &c.Now), What: strings.ToLower(e.Status), Detail: strings.Join(f, "; "), Event: e}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -17,7 +18,7 @@ func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) 
 	f := j.Filter
 	err = c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		if j.Started.IsZero() {
-			err = tx.Row(`SELECT clock_timestamp()`, nil).Scan(&j.Started)
+			j.Started, err = tx.Now()
 		}
 		if err == nil && r.check != nil {
 			result.Matched, err = r.check(tx, f)
@@ -105,15 +106,20 @@ func (r *repair) refusal(tx *bounded.Tx, f Filter, id string) error {
 		return errors.Join(err, errorf(ErrNotFound, "event %q has just been removed", id))
 	}
 	e, allowed := events[0], r.statuses[f.Kind]
-	discards, err := bounded.Values[int64](tx, `SELECT q.operation_id FROM @schema@.outbox o JOIN @schema@.outbox_request q USING (position)
-		WHERE o.route = @route AND o.id = @id AND q.action = 'discard'`, bounded.Args{"route": e.Route, "id": id})
+	var discards map[int64]int64
+	if e.Kind == Workflow { // A command has no position, but the row that it travels as does.
+		events, err = findOutbox(tx, Filter{Route: e.Route, IDs: []string{id}}, walk{limit: 1})
+	}
+	if err == nil && len(events) > 0 {
+		discards, err = outboxdb.WaitingDiscards(tx, positionsOf(events))
+	}
 	if err != nil {
 		return err
 	}
 	why := "it does not match the rest of the selection"
 	switch {
 	case len(discards) > 0:
-		why = fmt.Sprintf("operation %d has discarded it; once a relay has taken that up, it can be replayed", discards[0])
+		why = fmt.Sprintf("operation %d has discarded it; once a relay has taken that up, it can be replayed", discards[events[0].Position])
 	case !slices.Contains(allowed, e.Status):
 		why = r.name + " applies to events that are " + strings.Join(allowed, " or ")
 		if e.BlockedBy != "" {
@@ -127,14 +133,11 @@ func (r *repair) refusal(tx *bounded.Tx, f Filter, id string) error {
 
 // obstacles says what would keep a change from taking effect soon.
 func obstacles(tx *bounded.Tx, kind Kind, owners map[string]bool) (notes []string, err error) {
-	c, err := readCursors(tx)
-	if err != nil {
-		return nil, err
-	}
 	if kind == Inbox {
 		return consumerObstacles(tx, owners)
 	}
-	for _, r := range c.routes {
+	c, err := outboxdb.ReadCursors(tx)
+	for _, r := range c.Routes {
 		switch {
 		case !owners[r.Name]:
 		case !r.Served && r.Retired:
@@ -145,5 +148,5 @@ func obstacles(tx *bounded.Tx, kind Kind, owners map[string]bool) (notes []strin
 			notes = append(notes, fmt.Sprintf("The route %q is paused; nothing is sent until it is resumed.", r.Name))
 		}
 	}
-	return notes, nil
+	return notes, err
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -151,10 +152,7 @@ func (t *tracer) follow(ctx context.Context) error {
 		ids[e.ID], chains[cmp.Or(e.CorrelationID, e.ID)] = true, true
 	}
 	related, err := t.search(ctx, func(tx *bounded.Tx) ([]Event, error) {
-		caused, err := bounded.Values[string](tx, `
-			SELECT id FROM @schema@.outbox WHERE correlation_id = ANY(@chains::text[]) AND causation_id IS NOT NULL
-			UNION SELECT id FROM @schema@.workflow_record WHERE source_event_id = ANY(@ids::text[]) LIMIT @most::integer`,
-			bounded.Args{"chains": slices.Collect(maps.Keys(chains)), "ids": slices.Collect(maps.Keys(ids)), "most": 10 * maxTraced})
+		caused, err := outboxdb.Effects(tx, slices.Collect(maps.Keys(chains)), slices.Collect(maps.Keys(ids)), 10*maxTraced)
 		if err != nil || len(caused) == 0 {
 			return nil, err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
@@ -69,9 +70,8 @@ const userPlanningSQL = `SET LOCAL enable_seqscan TO DEFAULT`
 func (p *pass) window(ctx context.Context, name string, find func(tx *bounded.Tx, since time.Time) (found bool, err error)) error {
 	var since time.Time
 	var found bool
-	err := p.db.Read(ctx, func(tx *bounded.Tx) error {
-		err := tx.Row(`SELECT least(@since::timestamptz, (SELECT open_since FROM @schema@.reconcile_check WHERE name = @name))`,
-			bounded.Args{"since": p.status.At.Add(-p.cfg.Lookback), "name": name}).Scan(&since)
+	err := p.db.Read(ctx, func(tx *bounded.Tx) (err error) {
+		since, err = outboxdb.CheckFrom(tx, name, p.status.At.Add(-p.cfg.Lookback))
 		if err == nil {
 			_, err = tx.Exec(userPlanningSQL, nil)
 		}
@@ -83,8 +83,7 @@ func (p *pass) window(ctx context.Context, name string, find func(tx *bounded.Tx
 	if err != nil {
 		return err
 	}
-	return p.remember(ctx, `INSERT INTO @schema@.reconcile_check VALUES (@name, now(), '[]', CASE WHEN @found::boolean THEN @since::timestamptz END)
-		ON CONFLICT (name) DO UPDATE SET open_since = excluded.open_since`, bounded.Args{"name": name, "found": found, "since": since})
+	return p.remember(ctx, func(tx *bounded.Tx) error { return outboxdb.KeepCheckFrom(tx, name, since, found) })
 }
 
 func (m ReadModel) check(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
@@ -108,40 +107,18 @@ func (m ReadModel) check(ctx context.Context, p *pass) (findings []ops.Finding, 
 
 func (m MissingEvents) checkName() string { return "missing_events:" + m.Name }
 
-// noEventSQL is true if a row m, with the fields of Missing, has no event.
-const noEventSQL = `NOT EXISTS (
-	SELECT FROM @schema@.outbox o WHERE o.aggregate_id = m.aggregate_id
-	AND (m.aggregate_version = 0 OR o.aggregate_version = m.aggregate_version)
-	AND m.aggregate_type IN ('', o.aggregate_type) AND m.event_type IN ('', o.event_type)
-	AND m.tenant IN ('', o.tenant_id) AND m.route IN ('', o.route) OFFSET 0)`
-
 func (m MissingEvents) check(ctx context.Context, p *pass) ([]ops.Finding, error) {
-	type counted struct {
-		Missing
-		Total int64
-	}
-	var rows []counted
-	err := p.window(ctx, m.checkName(), func(tx *bounded.Tx, since time.Time) (bool, error) {
-		err := tx.Row(`SELECT greatest(@since::timestamptz, (SELECT deleted_until FROM @schema@.outbox_horizon))`, bounded.Args{"since": since}).Scan(&since)
-		if err != nil {
-			return false, err
-		}
-		result, _ := tx.Raw.Query(tx.Context(), `
-			SELECT m.*, count(*) OVER () AS total FROM `+subquery(m.Query)+` q
-			CROSS JOIN LATERAL (SELECT to_jsonb(q) AS j OFFSET 0) optional
-			CROSS JOIN LATERAL (SELECT q.aggregate_id::text, coalesce((j ->> 'aggregate_version')::bigint, 0) AS aggregate_version,
-				coalesce(j ->> 'aggregate_type', '') AS aggregate_type, coalesce(j ->> 'event_type', '') AS event_type,
-				coalesce(j ->> 'tenant_id', '') AS tenant, coalesce(j ->> 'route', '') AS route) m
-			WHERE q.changed_at >= $1::timestamptz AND `+p.db.Schema.SQL(noEventSQL)+`
-			ORDER BY q.changed_at LIMIT $2::integer`, since, maxRepairs) // CollectRows returns the error.
-		rows, err = pgx.CollectRows(result, pgx.RowToStructByName[counted])
+	var rows []outboxdb.Expected
+	var total int64
+	err := p.window(ctx, m.checkName(), func(tx *bounded.Tx, since time.Time) (_ bool, err error) {
+		rows, total, err = outboxdb.FindLacking(tx, subquery(m.Query), since, maxRepairs)
 		return len(rows) > 0, err
 	})
 	if err != nil || len(rows) == 0 {
 		return nil, err
 	}
 	f := ops.Finding{
-		Subject: m.Name, Count: rows[0].Total, Summary: fmt.Sprintf("rows of %q should have an event and have none", m.Name),
+		Subject: m.Name, Count: total, Summary: fmt.Sprintf("rows of %q should have an event and have none", m.Name),
 		NextStep: "Find the code that changes them without enqueuing, and enqueue their events.",
 	}
 	var repaired int
@@ -151,7 +128,7 @@ func (m MissingEvents) check(ctx context.Context, p *pass) ([]ops.Finding, error
 		if m.Repair == nil || ctx.Err() != nil {
 			continue
 		}
-		if err := m.repair(ctx, p.db, row.Missing); err != nil {
+		if err := m.repair(ctx, p.db, row); err != nil {
 			failure = fmt.Errorf("repair %q: %w", row.AggregateID, err)
 		} else {
 			repaired++
@@ -166,39 +143,31 @@ func (m MissingEvents) check(ctx context.Context, p *pass) ([]ops.Finding, error
 
 // repair looks again under a lock, since another run may have got there first. It
 // refuses whatever would give one change two events, which no inbox could tell apart.
-func (m MissingEvents) repair(ctx context.Context, db *bounded.DB, row Missing) error {
-	args := bounded.Args{
-		"check": m.checkName(), "id": row.AggregateID, "version": row.AggregateVersion, "kind": row.AggregateType,
-		"type": row.EventType, "tenant": row.Tenant,
-	}
-	missing := func(tx *bounded.Tx, route string) (missing bool, err error) {
-		args["route"] = route
-		err = tx.Row(`SELECT `+noEventSQL+` FROM (VALUES (@id::text, @version::bigint, @kind::text, @type::text, @tenant::text, @route::text))
-			m (aggregate_id, aggregate_version, aggregate_type, event_type, tenant, route)`, args).Scan(&missing)
-		return missing, err
-	}
+func (m MissingEvents) repair(ctx context.Context, db *bounded.DB, row outboxdb.Expected) error {
+	anyRoute := row
+	anyRoute.Route = ""
 	return db.Write(ctx, func(tx *bounded.Tx) error {
-		if _, err := tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended(@id, hashtextextended(@check, 0)))`, args); err != nil {
+		if _, err := tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended(@id, hashtextextended(@check, 0)))`,
+			bounded.Args{"id": row.AggregateID, "check": m.checkName()}); err != nil {
 			return err
 		}
-		if still, err := missing(tx, row.Route); err != nil || !still {
+		if still, err := outboxdb.Lacks(tx, row); err != nil || !still {
 			return err
 		}
-		if everywhere, err := missing(tx, ""); err != nil || !everywhere {
+		if everywhere, err := outboxdb.Lacks(tx, anyRoute); err != nil || !everywhere {
 			return cmp.Or(err, errors.New("another route has its event, so a new one could take effect twice"))
 		}
-		_, err := tx.Exec(`INSERT INTO @schema@.operation (action, actor, reason, detail)
-			VALUES ('enqueue', 'reconcile', @check, jsonb_build_object('matched', 1, 'changed', 1, 'filter', jsonb_build_object('aggregate_id', @id::text)))`, args)
-		if err != nil {
+		scope := ops.Scope{Filter: ops.Filter{AggregateID: row.AggregateID}, Matched: 1, Changed: 1}
+		if _, err := outboxdb.RecordOperation(tx, "enqueue", "reconcile", m.checkName(), scope); err != nil {
 			return err
 		}
 		if _, err := tx.Exec(userPlanningSQL, nil); err != nil {
 			return err
 		}
-		if err := m.Repair(tx.Context(), tx.Raw, row); err != nil {
+		if err := m.Repair(tx.Context(), tx.Raw, Missing(row)); err != nil {
 			return err
 		}
-		if still, err := missing(tx, row.Route); err != nil || still {
+		if still, err := outboxdb.Lacks(tx, row); err != nil || still {
 			return cmp.Or(err, errors.New("Repair enqueued no event that matches the query's columns, so it was rolled back"))
 		}
 		return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/redact"
@@ -137,26 +138,20 @@ func (r *Reconciler) Once(ctx context.Context) (Report, error) {
 }
 
 func (r *Reconciler) store(ctx context.Context, runs []ops.CheckRun) error {
-	list, err := json.Marshal(runs)
-	if err != nil {
-		return err
+	checks := make([]outboxdb.Check, len(runs))
+	for i, run := range runs {
+		findings, err := json.Marshal(run.Findings)
+		if err != nil {
+			return err
+		}
+		checks[i] = outboxdb.Check{Name: run.Name, Findings: findings}
 	}
-	// A check that has not run for a week has been taken out of the configuration.
-	return r.remember(ctx, `
-		WITH stored AS (
-			INSERT INTO @schema@.reconcile_check (name, checked_at, findings)
-			SELECT name, now(), findings FROM jsonb_to_recordset(@runs::jsonb) AS run (name text, findings jsonb) ORDER BY name
-			ON CONFLICT (name) DO UPDATE SET checked_at = excluded.checked_at, findings = excluded.findings RETURNING name)
-		DELETE FROM @schema@.reconcile_check WHERE checked_at < now() - interval '7 days' AND name NOT IN (SELECT name FROM stored)`,
-		bounded.Args{"runs": string(list)})
+	return r.remember(ctx, func(tx *bounded.Tx) error { return outboxdb.StoreChecks(tx, checks) })
 }
 
-// remember runs a statement that a reader goes without.
-func (r *Reconciler) remember(ctx context.Context, statement string, args bounded.Args) error {
-	err := r.db.Retry(ctx, func(tx *bounded.Tx) error {
-		_, err := tx.Exec(statement, args)
-		return err
-	})
+// remember makes a change that a reader goes without.
+func (r *Reconciler) remember(ctx context.Context, change func(*bounded.Tx) error) error {
+	err := r.db.Retry(ctx, change)
 	if state := pg.SQLState(err); state == "42501" || state == "25006" {
 		return nil
 	}

@@ -4,37 +4,45 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/ops"
 )
 
-// Each hand-over to Debezium gets the first of these problems that it has.
-const slotsSQL = `SELECT * FROM (
-	SELECT route AS subject, 1::bigint AS count, ARRAY[slot] AS samples, CASE
-		WHEN state IN ('starting', 'stopping') THEN state
-		WHEN state = 'lost' THEN 'lost'
-		WHEN health IN ('lost', 'inactive') THEN health
-		WHEN lag_bytes > @most::bigint THEN 'lagging' END AS detail
-	FROM @schema@.outbox_cdc_slot) slots WHERE detail IS NOT NULL ORDER BY subject`
-
-func debeziumSlots(ctx context.Context, p *pass) ([]ops.Finding, error) {
-	return p.query(ctx, slotsSQL, bounded.Args{"most": p.cfg.MaxSlotLagBytes}, func(g group) (summary, next string) {
-		slot := fmt.Sprintf("the Debezium slot of the route %q", g.Subject)
-		stop := p.command("debezium", "stop", g.Subject, "--reason", "WHY")
-		switch g.Detail {
-		case "starting":
-			return slot + " holds WAL, but its hand-over is not finished",
-				"Finish it with " + p.command("debezium", "start", g.Subject, "--reason", "WHY") + ", or undo it with " + stop + "."
-		case "stopping":
-			return slot + " is still being removed", "Delete the connector, and run " + stop + "."
-		case "lost":
-			return slot + " is lost, so the relay delivers the route itself",
-				"Delete the connector and run " + stop + ". Then hand the route over again, if you wish."
-		case "inactive":
-			return slot + " is inactive: no connector delivers its events, and it holds WAL",
-				"Start the connector, or take the route back with " + stop + "."
+func debeziumSlots(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
+	err = p.db.Read(ctx, func(tx *bounded.Tx) error {
+		handovers, err := outboxdb.Handovers(tx)
+		for _, h := range handovers {
+			if problem, next := p.slotProblem(h); problem != "" {
+				findings = append(findings, ops.Finding{
+					Subject: h.Route, Count: 1, Samples: []string{h.Slot}, NextStep: next,
+					Summary: fmt.Sprintf("the Debezium slot of the route %q %s", h.Route, problem),
+				})
+			}
 		}
-		return fmt.Sprintf("%s is lagging by more than %d bytes of WAL", slot, p.cfg.MaxSlotLagBytes),
-			"Look at the connector's task in Kafka Connect, or take the route back with " + stop + "."
+		return err
 	})
+	return findings, err
+}
+
+// slotProblem returns the first that a hand-over has, if any.
+func (p *pass) slotProblem(h outboxdb.Handover) (problem, next string) {
+	stop := p.command("debezium", "stop", h.Route, "--reason", "WHY")
+	switch {
+	case h.State == "starting":
+		return "holds WAL, but its hand-over is not finished",
+			"Finish it with " + p.command("debezium", "start", h.Route, "--reason", "WHY") + ", or undo it with " + stop + "."
+	case h.State == "stopping":
+		return "is still being removed", "Delete the connector, and run " + stop + "."
+	case h.State == "lost" || h.Health == "lost":
+		return "is lost, so the relay delivers the route itself",
+			"Delete the connector and run " + stop + ". Then hand the route over again, if you wish."
+	case h.Health == "inactive":
+		return "is inactive: no connector delivers its events, and it holds WAL",
+			"Start the connector, or take the route back with " + stop + "."
+	case h.LagBytes > p.cfg.MaxSlotLagBytes:
+		return fmt.Sprintf("is lagging by more than %d bytes of WAL", p.cfg.MaxSlotLagBytes),
+			"Look at the connector's task in Kafka Connect, or take the route back with " + stop + "."
+	}
+	return "", ""
 }

@@ -45,10 +45,7 @@ func (db *DB) Load(ctx context.Context, route string, timeout time.Duration) (St
 		return State{}, err
 	}
 	s.Blocked, s.Freed = keysOf(blocked), keysOf(freed)
-	for i := range firsts {
-		s.Gaps = append(s.Gaps, cursor.Range{First: firsts[i], Last: lasts[i]})
-	}
-	s.Gaps, s.Anchor.CreatedAt = cursor.Normalize(s.Gaps, cursor.End), time.UnixMicro(anchorAt).UTC()
+	s.Gaps, s.Anchor.CreatedAt = cursor.Normalize(ranges(firsts, lasts), cursor.End), time.UnixMicro(anchorAt).UTC()
 	return s, nil
 }
 

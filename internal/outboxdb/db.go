@@ -1,5 +1,3 @@
-// Package outboxdb holds the relay's calls to the database. Each is one
-// autocommit statement with a deadline, and none is prepared, so any pooler works.
 package outboxdb
 
 import (
@@ -22,7 +20,7 @@ const (
 )
 
 // DB is one relay's connections. Leases have their own, so that they never wait
-// for a payload.
+// for a payload. Each call is one autocommit statement with a deadline.
 type DB struct {
 	schema                pg.Schema
 	control, pages, loads *pg.Pool

@@ -7,17 +7,6 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Status is the state of a parked row.
-type Status string
-
-// The states of a parked row.
-const (
-	Failed    Status = "FAILED"
-	Dead      Status = "DEAD"
-	Held      Status = "HELD"
-	Scheduled Status = "SCHEDULED"
-)
-
 // Parked is a parked row, without its message.
 type Parked struct {
 	Position int64

@@ -161,3 +161,11 @@ func bounds(ranges []cursor.Range) (firsts, lasts []int64) {
 	}
 	return firsts, lasts
 }
+
+// ranges undoes bounds.
+func ranges(firsts, lasts []int64) (list []cursor.Range) {
+	for i := range firsts {
+		list = append(list, cursor.Range{First: firsts[i], Last: lasts[i]})
+	}
+	return list
+}

@@ -143,7 +143,7 @@ func (c *cleaner) mayClean(ctx context.Context, r Rule) bool {
 	overruled := own && r.Known && (!able || r.Keep.Microseconds() != c.Policy.WithDefaults().Period(r.Table).Microseconds())
 	if (overruled || shared && !able && r.Abandoned) && !c.noted[r] {
 		c.noted[r] = true
-		c.Logger.WarnContext(ctx, "postern: retention obeys the more careful policy of another instance; "+
+		c.Logger.WarnContext(ctx, "postern: retention follows the more careful policy of another instance; "+
 			"if that one has stopped for good, run `postern retention reset`",
 			"rows", r.String(), "keep", r.Keep, "archives", r.Archives, "disabled", r.Disabled)
 	}

@@ -16,6 +16,15 @@ const (
 	defaultDedup = 2 * defaultOutbox
 )
 
+// The tables that retention cleans, by the names that users know.
+const (
+	Outbox      = "outbox"
+	Inbox       = "inbox_event"
+	Workflow    = "workflow_command"
+	Idempotency = "idempotency_record"
+	attempts    = "inbox_attempt"
+)
+
 // Policy has the fields of core.Retention, which documents them.
 type Policy struct {
 	Disabled bool

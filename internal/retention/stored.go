@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/bounded"
 )
 
 // Rule is what the owner of some rows wants of every cleaner: the most careful of
@@ -39,41 +42,68 @@ func (r Rule) String() string {
 	return "the idempotency records"
 }
 
-// Each of these lists a table's name, an owner, and whether that is retired.
-const (
-	sharedSQL    = `SELECT '` + Idempotency + `', '', false`
-	consumersSQL = ` UNION SELECT '` + Inbox + `', consumer, false FROM @schema@.inbox_consumer`
-	routesSQL    = ` UNION SELECT t, route, route IN (SELECT route FROM @schema@.outbox_retired)
-		FROM unnest(ARRAY['` + Outbox + `', '` + Workflow + `']) t, @schema@.outbox_route`
-)
+// rulesSQL joins the policies to a list of tables and their owners. If $2 is true, a
+// consumer that has only stored a policy is an owner too.
+const rulesSQL = `SELECT json_agg(r ORDER BY "table", owner)::text FROM (
+	SELECT table_name AS "table", owner, retired, count(keep) > 0 OR owner = '' AS known,
+	       (extract(epoch FROM max(keep)) * 1e9)::bigint AS keep,
+	       (extract(epoch FROM max(keep) FILTER (WHERE chosen OR NOT disabled)) * 1e9)::bigint AS floor,
+	       bool_or(archives) AS archives, max(live_until) FILTER (WHERE archives) <= now() AS abandoned,
+	       coalesce(bool_or(disabled) FILTER (WHERE live_until > now()), bool_or(disabled)) AS disabled
+	FROM (SELECT "Table" COLLATE "C", "Owner" COLLATE "C", "Retired"
+	      FROM json_to_recordset($1::text::json) AS o ("Table" text, "Owner" text, "Retired" boolean)
+	      UNION SELECT table_name, owner, false FROM @schema@.retention_policy WHERE $2::boolean AND table_name = '` + Inbox + `'
+	) o (table_name, owner, retired)
+	LEFT JOIN @schema@.retention_policy USING (table_name, owner) GROUP BY 1, 2, 3) r`
 
 // Rules returns the rules of all routes, unless the job is a consumer's, and of
 // all consumers, unless it is a relay's.
-func (j Job) Rules(ctx context.Context) ([]Rule, error) {
-	owners := sharedSQL
-	if j.Consumer == "" {
-		owners += routesSQL
-	}
-	if j.Routes == nil {
-		owners += consumersSQL + ` UNION SELECT table_name, owner, false FROM @schema@.retention_policy WHERE table_name = '` + Inbox + `'`
-	}
+func (j Job) Rules(ctx context.Context) (rules []Rule, err error) {
 	var list []byte
-	err := j.InTx(ctx, func(tx pg.Tx) error {
-		return pg.QueryRow(ctx, tx, j.Schema.SQL(`SELECT json_agg(r ORDER BY "table", owner)::text FROM (
-			SELECT table_name AS "table", owner, retired, count(keep) > 0 OR owner = '' AS known,
-			       (extract(epoch FROM max(keep)) * 1e9)::bigint AS keep,
-			       (extract(epoch FROM max(keep) FILTER (WHERE chosen OR NOT disabled)) * 1e9)::bigint AS floor,
-			       bool_or(archives) AS archives, max(live_until) FILTER (WHERE archives) <= now() AS abandoned,
-			       coalesce(bool_or(disabled) FILTER (WHERE live_until > now()), bool_or(disabled)) AS disabled
-			FROM (SELECT t COLLATE "C", o COLLATE "C", r FROM (`+owners+`) o (t, o, r)) o (table_name, owner, retired)
-			LEFT JOIN @schema@.retention_policy USING (table_name, owner) GROUP BY 1, 2, 3) r`)).Scan(&list)
+	err = j.InTx(ctx, func(tx pg.Tx) error {
+		owners, err := j.blankRules(ctx, tx)
+		if err == nil {
+			list, err = json.Marshal(owners)
+		}
+		if err != nil {
+			return err
+		}
+		return pg.QueryRow(ctx, tx, j.Schema.SQL(rulesSQL), string(list), j.Routes == nil).Scan(&list)
 	})
 	if err != nil {
 		return nil, j.Schema.Explain(err)
 	}
-	var rules []Rule
 	err = json.Unmarshal(list, &rules)
 	return rules, err
+}
+
+// blankRules returns a rule, with no policy in it, for each table and owner.
+func (j Job) blankRules(ctx context.Context, tx pg.Tx) ([]Rule, error) {
+	rules := []Rule{{Table: Idempotency}}
+	if j.Consumer == "" {
+		routes, err := outboxdb.Owners(ctx, tx, j.Schema)
+		if err != nil {
+			return nil, err
+		}
+		for name, retired := range routes {
+			rules = append(rules, Rule{Table: Outbox, Owner: name, Retired: retired}, Rule{Table: Workflow, Owner: name, Retired: retired})
+		}
+	}
+	if j.Routes != nil {
+		return rules, nil
+	}
+	consumers, err := inboxdb.Owners(ctx, tx, j.Schema)
+	for _, name := range consumers {
+		rules = append(rules, Rule{Table: Inbox, Owner: name})
+	}
+	return rules, err
+}
+
+// Reset drops the policies that stopped instances have stored for an owner's tables,
+// and returns how many.
+func Reset(tx *bounded.Tx, tables []string, owner string) (int64, error) {
+	return tx.Exec(`DELETE FROM @schema@.retention_policy WHERE table_name = ANY(@tables::text[]) AND owner = @owner AND live_until <= now()`,
+		bounded.Args{"tables": tables, "owner": owner})
 }
 
 // declareSQL stores an instance's policy, and drops those of stopped instances that

@@ -9,12 +9,20 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/purge"
 	"github.com/postern/postern/internal/text"
 )
 
 // BatchTimeout bounds a batch, its archiving included.
 const BatchTimeout = 30 * time.Second
+
+var purgers = map[string]purge.Func{
+	Outbox: outboxdb.PurgeEvents, Workflow: outboxdb.PurgeCommands,
+	Inbox: inboxdb.PurgeEvents, attempts: inboxdb.PurgeAttempts, Idempotency: inboxdb.PurgeRecords,
+}
 
 // rest is the pause after a batch while others write. It does not grow twelvefold
 // with a slow batch, or a busy server would add rows faster than it lost them.
@@ -41,17 +49,12 @@ func (j Job) Sweep(ctx context.Context, rules []Rule) error {
 
 // sweep begins after a place in the table, and returns where its last batch began.
 func (j Job) sweep(ctx context.Context, table string, owners []string, keep time.Duration, from int64) (int64, error) {
-	scope, err := json.Marshal(owners)
-	if err != nil {
-		return 0, err
-	}
-	archive := j.Policy.Archive != nil && table != attempts
-	query := j.Schema.SQL(statement(table, archive))
+	next := purge.Batch{Schema: j.Schema, Owners: owners, Keep: keep, After: from, Archive: j.Policy.Archive != nil && table != attempts}
 	var lastXID int64
-	for after, conflicts := from, 0; after >= 0; {
-		from = after
+	for conflicts := 0; next.After >= 0; {
+		from = next.After
 		began := time.Now()
-		b, err := j.batch(ctx, table, query, after, keep.Seconds(), string(scope))
+		b, archiving, err := j.batch(ctx, table, next)
 		if pg.SQLState(err) == "23503" && conflicts < 10 {
 			conflicts++ // A replay was requested just now; the next snapshot has it.
 			continue
@@ -60,55 +63,42 @@ func (j Job) sweep(ctx context.Context, table string, owners []string, keep time
 			return from, fmt.Errorf("%s: %w", table, j.Schema.Explain(err))
 		}
 		// A batch uses one transaction id itself.
-		busy := b.xid > lastXID+2
-		after, lastXID, conflicts = b.next, b.xid, 0
+		busy := b.XID > lastXID+2
+		next.After, lastXID, conflicts = b.Next, b.XID, 0
 		if j.Progress != nil {
-			j.Progress(table, b.deleted)
+			j.Progress(table, b.Deleted)
 		}
-		if j.Logger != nil && b.deleted > 0 {
-			j.Logger.DebugContext(ctx, "postern: retention deleted rows", "table", table, "rows", b.deleted)
+		if j.Logger != nil && b.Deleted > 0 {
+			j.Logger.DebugContext(ctx, "postern: retention deleted rows", "table", table, "rows", b.Deleted)
 		}
-		if busy && after >= 0 {
+		if busy && next.After >= 0 {
 			select {
 			case <-ctx.Done():
 				return from, ctx.Err()
-			case <-time.After(rest(time.Since(began) - b.archiving)):
+			case <-time.After(rest(time.Since(began) - archiving)):
 			}
 		}
 	}
 	return from, nil
 }
 
-type batch struct {
-	deleted, next, xid int64
-	archiving          time.Duration
-}
-
-func (j Job) batch(ctx context.Context, table, query string, args ...any) (b batch, err error) {
+// batch also returns how long its archiving took.
+func (j Job) batch(ctx context.Context, table string, b purge.Batch) (result purge.Result, archiving time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, BatchTimeout)
 	defer cancel()
-	err = j.InTx(ctx, func(tx pg.Tx) error {
-		if _, err := tx.ExecContext(ctx, settingsSQL); err != nil {
-			return err
-		}
-		if table == Outbox {
-			if _, err := tx.ExecContext(ctx, j.Schema.SQL(verifySQL)); err != nil {
-				return err
-			}
-		}
-		var rows []byte
-		if err := pg.QueryRow(ctx, tx, query, args...).Scan(&b.deleted, &b.next, &b.xid, &rows); err != nil || len(rows) == 0 {
+	err = j.InTx(ctx, func(tx pg.Tx) (err error) {
+		if result, err = purgers[table](ctx, tx, b); err != nil || len(result.Rows) == 0 {
 			return err
 		}
 		began := time.Now()
-		if err := j.archive(ctx, table, rows); err != nil {
+		if err := j.archive(ctx, table, result.Rows); err != nil {
 			// Not wrapped: a code in the user's error says nothing of our statement.
 			return fmt.Errorf("the archive failed, so the batch was kept: %v", err) //nolint:errorlint // See above.
 		}
-		b.archiving = time.Since(began)
+		archiving = time.Since(began)
 		return nil
 	})
-	return b, err
+	return result, archiving, err
 }
 
 func (j Job) archive(ctx context.Context, table string, array []byte) (err error) {

@@ -10,6 +10,7 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET work_mem 
 DECLARE
     latest  @schema@.outbox_checkpoint;
     expires timestamptz := clock_timestamp() + lease;
+    written boolean := false;
 BEGIN
     PERFORM @schema@.outbox_verify(anchor, anchor_at, mark);
     SELECT * INTO latest FROM @schema@.outbox_checkpoint WHERE route = name ORDER BY n DESC LIMIT 1;
@@ -20,26 +21,15 @@ BEGIN
         END IF;
         expires := least(expires, latest.lease_until);
     END IF;
-    INSERT INTO @schema@.outbox_checkpoint (route, n, token, holder, lease_until, high_water, last_line, in_flight, outage)
-    SELECT name, previous + 1, new_token, CASE WHEN lease > '0' THEN instance END, expires,
-           mark, lines, flying, nullif(trouble, '')
-    WHERE coalesce(latest.n, 0) = previous AND coalesce(latest.token, 0) = previous_token
-      AND (coalesce(latest.holder, instance) = instance OR latest.lease_until <= clock_timestamp())
-    ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN
+    IF coalesce(latest.n, 0) = previous AND coalesce(latest.token, 0) = previous_token
+            AND (coalesce(latest.holder, instance) = instance OR latest.lease_until <= clock_timestamp()) THEN
+        written := @schema@.outbox_write_checkpoint(name, previous + 1, new_token, CASE WHEN lease > '0' THEN instance END, expires,
+            coalesce(latest.high_water, 0), mark, lines, flying, nullif(trouble, ''), closed, firsts, lasts);
+    END IF;
+    IF NOT written THEN
         RAISE SQLSTATE 'PO004' USING MESSAGE = 'another relay has the lease';
     END IF;
 
-    IF mark > coalesce(latest.high_water, 0) THEN
-        PERFORM @schema@.outbox_raise_floor();
-    END IF;
-    IF cardinality(closed) > 0 THEN
-        DELETE FROM @schema@.outbox_gap WHERE ctid = ANY (ARRAY(
-            SELECT (SELECT ctid FROM @schema@.outbox_gap WHERE route = name AND first = c) FROM unnest(closed) c));
-    END IF;
-    IF cardinality(firsts) > 0 THEN
-        INSERT INTO @schema@.outbox_gap (route, first, last) SELECT name, * FROM unnest(firsts, lasts);
-    END IF;
     IF parks IS NOT NULL THEN
         INSERT INTO @schema@.outbox_parked AS old (
             position, route, partition_key, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)

@@ -1,14 +1,17 @@
 package debezium
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 )
@@ -82,26 +85,32 @@ func NewAdmin[D pg.Database](database D, schema string) (*Admin, error) {
 // Close closes the connections.
 func (a *Admin) Close() { a.db.Close() }
 
-const handoversSQL = `SELECT route, slot, state, health, coalesce(lag_bytes, 0) AS lag_bytes FROM @schema@.outbox_cdc_slot `
-
 // Handovers returns the routes that are handed to Debezium, by name.
 func (a *Admin) Handovers(ctx context.Context) (list []Handover, err error) {
 	err = a.db.Read(ctx, func(tx *bounded.Tx) (err error) {
-		list, err = bounded.Structs[Handover](tx, handoversSQL+`ORDER BY route`, nil)
+		list, err = handovers(tx)
 		return err
 	})
 	return list, a.explain("list hand-overs", err)
 }
 
+func handovers(tx *bounded.Tx) ([]Handover, error) {
+	stored, err := outboxdb.Handovers(tx)
+	list := make([]Handover, len(stored))
+	for i, h := range stored {
+		list[i] = Handover{Route: h.Route, Slot: h.Slot, State: State(h.State), Health: h.Health, LagBytes: h.LagBytes}
+	}
+	return list, err
+}
+
 // find returns a route's hand-over, or errNotHandedOver.
 func find(tx *bounded.Tx, route string) (Handover, error) {
-	list, err := bounded.Structs[Handover](tx, handoversSQL+`WHERE route = @route`, bounded.Args{"route": route})
-	if err != nil {
-		return Handover{}, err
-	} else if len(list) == 0 {
-		return Handover{}, errNotHandedOver
+	list, err := handovers(tx)
+	i := slices.IndexFunc(list, func(h Handover) bool { return h.Route == route })
+	if i < 0 {
+		return Handover{}, cmp.Or(err, errNotHandedOver)
 	}
-	return list[0], nil
+	return list[i], nil
 }
 
 func (a *Admin) explain(action string, err error) error {
@@ -162,19 +171,6 @@ func (c Change) validate() error {
 }
 
 func (c Change) record(tx *bounded.Tx, action string) error {
-	_, err := tx.Exec(`INSERT INTO @schema@.operation (action, actor, reason, detail)
-		VALUES (@action, @actor, @reason, jsonb_build_object('filter', jsonb_build_object('route', @route::text)))`,
-		bounded.Args{"action": action, "actor": c.Actor, "reason": c.Reason, "route": c.Route})
-	return err
-}
-
-// alter runs DDL on the outbox table, and fills in the arguments as PostgreSQL's
-// format does. Writers queue behind its lock, so it gives up quickly.
-func alter(tx *bounded.Tx, ddl string, args ...string) error {
-	var statements string
-	if err := tx.Row(`SELECT format(@ddl, VARIADIC @args::text[])`, bounded.Args{"ddl": ddl, "args": args}).Scan(&statements); err != nil {
-		return err
-	}
-	_, err := tx.Raw.Exec(tx.Context(), "SET LOCAL lock_timeout = '200ms'; "+statements)
+	_, err := outboxdb.RecordOperation(tx, action, c.Actor, c.Reason, map[string]map[string]string{"filter": {"route": c.Route}})
 	return err
 }

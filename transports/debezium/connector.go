@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/wire"
@@ -91,8 +92,6 @@ const (
 	// that the old one held. It splits this setting at single semicolons.
 	requireSlotSQL = `DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '%s') ` +
 		`THEN RAISE 'postern: the slot of this connector is gone, so delete the connector';; END IF;; END $$`
-
-	heartbeatSQL = `WITH old AS (DELETE FROM @schema@.outbox_cdc_heartbeat) INSERT INTO @schema@.outbox_cdc_heartbeat DEFAULT VALUES`
 )
 
 // headerPlacements has the event router send the relay's headers, each from its column.
@@ -119,7 +118,7 @@ func fixedSettings(schema pg.Schema, slot string) map[string]string {
 		"publication.autocreate.mode": "disabled",
 		"database.initial.statements": fmt.Sprintf(requireSlotSQL, slot),
 		"table.include.list":          javaLiteral(string(schema)) + `\.outbox`,
-		"heartbeat.action.query":      schema.SQL(heartbeatSQL),
+		"heartbeat.action.query":      outboxdb.Heartbeat(schema),
 		// A snapshot would ignore the publication's filter.
 		"snapshot.mode": "no_data",
 

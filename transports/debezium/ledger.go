@@ -2,37 +2,20 @@ package debezium
 
 import (
 	"slices"
-	"time"
 
 	"github.com/postern/postern/internal/cursor"
+	"github.com/postern/postern/internal/outboxdb"
 )
 
 // maxSamples is several for each concurrent call. Forgetting one costs only time.
 const maxSamples = 16
 
-// slotState is one look at a slot.
-type slotState struct {
-	name string
-	// server is when the server started. After a failover, positions and LSNs may
-	// be used again.
-	server time.Time
-	// reader is the process that streams from the slot, or zero.
-	reader int32
-	// confirmed is the LSN up to which the slot says that commits are in Kafka.
-	confirmed int64
-}
-
-// sample is a set of positions that had all committed by an LSN. It reaches to
-// the end of the log, so that one flush of Connect's offsets settles a whole
-// backlog and not only the batches in flight.
-type sample struct {
-	server    time.Time
-	lsn       int64
-	positions []cursor.Range // normalized
-}
+// sample reaches to the end of the log, so that one flush of Connect's offsets
+// settles a whole backlog and not only the batches in flight.
+type sample outboxdb.Commits
 
 func (s sample) has(position int64) bool {
-	_, found := slices.BinarySearchFunc(s.positions, position, func(r cursor.Range, position int64) int {
+	_, found := slices.BinarySearchFunc(s.Positions, position, func(r cursor.Range, position int64) int {
 		switch {
 		case r.Last < position:
 			return -1
@@ -46,7 +29,7 @@ func (s sample) has(position int64) bool {
 
 // ledger works out which positions a slot has confirmed.
 type ledger struct {
-	last    slotState
+	last    outboxdb.Slot
 	trusted int64
 	samples []sample
 }
@@ -54,18 +37,18 @@ type ledger struct {
 // observe trusts a slot's LSN only when it is seen to move under one reader. A
 // slot that someone drops and makes again jumps ahead with nothing sent, but its
 // connector then refuses to start, so it moves no further.
-func (l *ledger) observe(now slotState) {
-	if now.name != l.last.name || !now.server.Equal(l.last.server) {
+func (l *ledger) observe(now outboxdb.Slot) {
+	if now.Name != l.last.Name || !now.Server.Equal(l.last.Server) {
 		*l = ledger{}
 	}
-	if now.reader != 0 && now.reader == l.last.reader && l.last.confirmed != 0 && now.confirmed > l.last.confirmed {
-		l.trusted = now.confirmed
+	if now.Reader != 0 && now.Reader == l.last.Reader && l.last.Confirmed != 0 && now.Confirmed > l.last.Confirmed {
+		l.trusted = now.Confirmed
 	}
 	l.last = now
 }
 
 func (l *ledger) add(s sample) {
-	if !s.server.Equal(l.last.server) {
+	if !s.Server.Equal(l.last.Server) {
 		return
 	}
 	l.samples = append(l.samples, s)
@@ -77,5 +60,5 @@ func (l *ledger) sampled(position int64) bool {
 }
 
 func (l *ledger) confirmed(position int64) bool {
-	return slices.ContainsFunc(l.samples, func(s sample) bool { return s.lsn <= l.trusted && s.has(position) })
+	return slices.ContainsFunc(l.samples, func(s sample) bool { return s.LSN <= l.trusted && s.has(position) })
 }

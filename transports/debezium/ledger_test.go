@@ -9,33 +9,34 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/cursor"
+	"github.com/postern/postern/internal/outboxdb"
 )
 
 func TestLedgerTrustsOnlyASlotThatMovesUnderOneReader(t *testing.T) {
 	t.Parallel()
 	server := time.Unix(1, 0)
-	at := func(reader int32, confirmed int64) slotState {
-		return slotState{name: "slot", server: server, reader: reader, confirmed: confirmed}
+	at := func(reader int32, confirmed int64) outboxdb.Slot {
+		return outboxdb.Slot{Name: "slot", Server: server, Reader: reader, Confirmed: confirmed}
 	}
 	tests := []struct {
 		name  string
-		looks []slotState // after a sample at LSN 100, taken with reader 1 at LSN 50
+		looks []outboxdb.Slot // after a sample at LSN 100, taken with reader 1 at LSN 50
 		want  bool
 	}{
-		{"moves past the sample", []slotState{at(1, 100)}, true},
-		{"moves short of it", []slotState{at(1, 99)}, false},
-		{"moves, and then its reader leaves", []slotState{at(1, 100), at(0, 100)}, true},
-		{"jumps with no reader", []slotState{at(0, 200), at(0, 300)}, false},
-		{"jumps, and a new reader sends nothing", []slotState{at(2, 200), at(2, 200)}, false},
-		{"is being made anew", []slotState{at(2, 0), at(2, 200)}, false},
-		{"moves under a new reader", []slotState{at(2, 200), at(2, 201)}, true},
-		{"moves on another server", []slotState{{"slot", time.Unix(2, 0), 1, 200}, {"slot", time.Unix(2, 0), 1, 300}}, false},
-		{"is another hand-over's", []slotState{{"other", server, 1, 200}, {"other", server, 1, 300}}, false},
+		{"moves past the sample", []outboxdb.Slot{at(1, 100)}, true},
+		{"moves short of it", []outboxdb.Slot{at(1, 99)}, false},
+		{"moves, and then its reader leaves", []outboxdb.Slot{at(1, 100), at(0, 100)}, true},
+		{"jumps with no reader", []outboxdb.Slot{at(0, 200), at(0, 300)}, false},
+		{"jumps, and a new reader sends nothing", []outboxdb.Slot{at(2, 200), at(2, 200)}, false},
+		{"is being made anew", []outboxdb.Slot{at(2, 0), at(2, 200)}, false},
+		{"moves under a new reader", []outboxdb.Slot{at(2, 200), at(2, 201)}, true},
+		{"moves on another server", []outboxdb.Slot{{Name: "slot", Server: time.Unix(2, 0), Reader: 1, Confirmed: 200}, {Name: "slot", Server: time.Unix(2, 0), Reader: 1, Confirmed: 300}}, false},
+		{"is another hand-over's", []outboxdb.Slot{{Name: "other", Server: server, Reader: 1, Confirmed: 200}, {Name: "other", Server: server, Reader: 1, Confirmed: 300}}, false},
 	}
 	for _, tt := range tests {
 		var l ledger
 		l.observe(at(1, 50))
-		l.add(sample{server: server, lsn: 100, positions: []cursor.Range{{First: 1, Last: 3}, {First: 5, Last: 5}}})
+		l.add(sample{Server: server, LSN: 100, Positions: []cursor.Range{{First: 1, Last: 3}, {First: 5, Last: 5}}})
 		for _, look := range tt.looks {
 			l.observe(look)
 		}

@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/text"
 )
@@ -19,30 +19,6 @@ const (
 	leastMaxPayload = 990_000
 	mostMaxPayload  = 8 << 20
 )
-
-// The arguments are the schema, the slot, the route and the payload limit. The
-// publication leaves out deletes, which would fail on a filter outside the key.
-const prepareDDL = `
-CREATE TRIGGER %2$I BEFORE INSERT ON %1$I.outbox FOR EACH ROW
-	WHEN (NEW.route = %3$L AND (NEW.headers IS NOT NULL OR NEW.available_at IS NOT NULL OR octet_length(NEW.payload) > %4$L::integer))
-	EXECUTE FUNCTION %1$I.cdc_refuse(%4$L);
-CREATE TRIGGER %2$s_move BEFORE UPDATE OF route ON %1$I.outbox FOR EACH ROW
-	WHEN (NEW.route = %3$L AND OLD.route <> %3$L) EXECUTE FUNCTION %1$I.cdc_refuse();
-CREATE PUBLICATION %2$I FOR TABLE %1$I.outbox WHERE (route = %3$L), %1$I.outbox_cdc_heartbeat WITH (publish = 'insert')`
-
-// undeliveredSQL counts the route's events up to a position that still hold their
-// place in line. A delayed one holds none, and the relay sends it when it is due.
-const undeliveredSQL = `SELECT
-	(SELECT count(*) FROM (
-		SELECT FROM @schema@.outbox o
-		WHERE o.position > r.high_water AND o.position <= @bound::bigint AND o.route = r.route
-		UNION ALL
-		SELECT FROM @schema@.outbox_gap g JOIN @schema@.outbox o ON o.position BETWEEN g.first AND least(g.last, @bound::bigint)
-		WHERE g.route = r.route AND o.route = r.route
-		LIMIT 1) unsent),
-	(SELECT count(*) FROM @schema@.outbox_parked p
-	 WHERE p.route = r.route AND p.position <= @bound::bigint AND p.status <> 'SCHEDULED')
-FROM @schema@.outbox_route r WHERE r.route = @route`
 
 // Start hands a route to Debezium while its writers and its relay run. It makes
 // the publication and the slot, and returns once the relay has delivered every
@@ -62,7 +38,7 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 	}
 	err = a.until(ctx, c, func(tx *bounded.Tx) (_ string, err error) {
 		if h, err = find(tx, c.Route); errors.Is(err, errNotHandedOver) {
-			h, err = a.prepare(tx, c)
+			h, err = prepare(tx, c)
 		}
 		return "", err
 	})
@@ -79,22 +55,20 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 		return h, err
 	}
 	err = a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
-		if err := requireUnpaused(tx, c.Route); err != nil {
+		if err := requireSending(tx, c.Route); err != nil {
 			return "", err
 		}
-		var unsent, parked int64
-		if err := tx.Row(undeliveredSQL, bounded.Args{"route": c.Route, "bound": bound}).Scan(&unsent, &parked); err != nil {
+		if parked, unsent, err := outboxdb.Backlog(tx, c.Route, bound); err != nil {
 			return "", err
 		} else if parked > 0 {
 			return fmt.Sprintf("parked events (%d) to be delivered or discarded", parked), nil
-		} else if unsent > 0 {
+		} else if unsent {
 			return "the relay to deliver the events that are older than the slot", nil
 		}
-		n, err := tx.Exec(`UPDATE @schema@.outbox_cdc SET state = 'active' WHERE slot = @slot AND state IN ('starting', 'active')`,
-			bounded.Args{"slot": h.Slot})
+		active, err := outboxdb.ActivateHandover(tx, h.Slot)
 		if err != nil {
 			return "", err
-		} else if n == 0 {
+		} else if !active {
 			return "", errors.New("the hand-over was stopped meanwhile")
 		}
 		h, err = find(tx, c.Route)
@@ -103,40 +77,33 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 	return h, err
 }
 
-func requireUnpaused(tx *bounded.Tx, route string) error {
-	paused, err := tx.Exec(`SELECT FROM @schema@.outbox_pause WHERE route = @route`, bounded.Args{"route": route})
-	if paused > 0 {
+// requireSending refuses a route that does not exist, or that is paused.
+func requireSending(tx *bounded.Tx, name string) error {
+	cursors, err := outboxdb.ReadCursors(tx)
+	switch route, known := cursors.Route(name); {
+	case err != nil:
+		return err
+	case !known:
+		return errors.New("there is no such route; check the name, and that its relay runs")
+	case route.Paused:
 		return errors.New("the route is paused, and a connector would send regardless; resume it first")
 	}
-	return err
+	return nil
 }
 
-// prepare records a new hand-over. Its triggers wait for the outbox's writers, so
-// no event that they would refuse can commit after the slot is made.
-func (a *Admin) prepare(tx *bounded.Tx, c Change) (Handover, error) {
+// prepare records a new hand-over, before its slot is made.
+func prepare(tx *bounded.Tx, c Change) (Handover, error) {
 	h := Handover{Route: c.Route, Slot: slotName(c.Route), State: Starting}
-	args := bounded.Args{"route": c.Route, "slot": h.Slot, "limit": c.MaxPayload}
-	if err := requireUnpaused(tx, c.Route); err != nil {
+	if logical, err := bounded.Value[bool](tx, `SELECT current_setting('wal_level') = 'logical'`, nil); !logical {
+		return h, cmp.Or(err, errors.New("the server needs wal_level = logical, and a restart"))
+	}
+	if err := requireSending(tx, c.Route); err != nil {
 		return h, err
 	}
-	var logical, known bool
-	err := tx.Row(`SELECT current_setting('wal_level') = 'logical', EXISTS (SELECT FROM @schema@.outbox_route WHERE route = @route)`, args).
-		Scan(&logical, &known)
-	switch {
-	case err != nil:
-		return h, err
-	case !logical:
-		return h, errors.New("the server needs wal_level = logical, and a restart")
-	case !known:
-		return h, errors.New("there is no such route; check the name, and that its relay runs")
-	}
-	if _, err := tx.Exec(`INSERT INTO @schema@.outbox_cdc VALUES (@route, @slot, 'starting', @limit::integer)`, args); err != nil {
+	if err := c.record(tx, outboxdb.StartAction); err != nil {
 		return h, err
 	}
-	if err := c.record(tx, "debezium start"); err != nil {
-		return h, err
-	}
-	return h, alter(tx, prepareDDL, string(a.db.Schema), h.Slot, c.Route, strconv.Itoa(c.MaxPayload))
+	return h, outboxdb.BeginHandover(tx, c.Route, h.Slot, c.MaxPayload)
 }
 
 // makeSlot returns a position above which every event is in the slot.
@@ -163,12 +130,12 @@ func (a *Admin) makeSlot(ctx context.Context, c Change, slot string) (bound int6
 	// A commit from just before the slot may not be visible yet, as when it waits
 	// for a synchronous standby.
 	err = a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
-		var ended bool
-		err := tx.Row(`SELECT pg_snapshot_xmin(pg_current_snapshot()) > @fence::text::xid8, coalesce(max(position), 0) FROM @schema@.outbox`,
-			bounded.Args{"fence": fence}).Scan(&ended, &bound)
+		ended, err := bounded.Value[bool](tx, `SELECT pg_snapshot_xmin(pg_current_snapshot()) > @fence::text::xid8`, bounded.Args{"fence": fence})
 		if !ended {
 			return openTransactions, err
 		}
+		cursors, err := outboxdb.ReadCursors(tx)
+		bound = cursors.Head
 		return "", err
 	})
 	return bound, err

@@ -4,14 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
-
-// The arguments are the schema and the slot.
-const removeDDL = `
-DROP TRIGGER IF EXISTS %2$I ON %1$I.outbox;
-DROP TRIGGER IF EXISTS %2$s_move ON %1$I.outbox;
-DROP PUBLICATION IF EXISTS %2$I`
 
 // Stop takes a route back. The relay at once sends all that the slot has not
 // confirmed. Stop then waits for you to delete the connector, and drops the slot
@@ -24,15 +19,12 @@ func (a *Admin) stop(ctx context.Context, c Change) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	var args bounded.Args
 	var h Handover
 	err := a.db.Write(ctx, func(tx *bounded.Tx) (err error) {
 		if h, err = find(tx, c.Route); err != nil {
 			return err
 		}
-		args = bounded.Args{"slot": h.Slot}
-		n, err := tx.Exec(`UPDATE @schema@.outbox_cdc SET state = 'stopping' WHERE slot = @slot AND state <> 'stopping'`, args)
-		if n == 0 {
+		if stopped, err := outboxdb.StopHandover(tx, h.Slot); !stopped {
 			return err
 		}
 		return c.record(tx, "debezium stop")
@@ -40,6 +32,7 @@ func (a *Admin) stop(ctx context.Context, c Change) error {
 	if err != nil {
 		return err
 	}
+	args := bounded.Args{"slot": h.Slot}
 	err = a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
 		if busy, err := tx.Exec(`SELECT FROM pg_replication_slots WHERE slot_name = @slot AND active`, args); err != nil || busy > 0 {
 			return "connector " + h.Slot + " to be deleted", err
@@ -51,10 +44,5 @@ func (a *Admin) stop(ctx context.Context, c Change) error {
 		return err
 	}
 	// Only now may writers enqueue what the connector would have sent wrongly.
-	return a.until(ctx, c, func(tx *bounded.Tx) (string, error) {
-		if _, err := tx.Exec(`DELETE FROM @schema@.outbox_cdc WHERE slot = @slot`, args); err != nil {
-			return "", err
-		}
-		return "", alter(tx, removeDDL, string(a.db.Schema), h.Slot)
-	})
+	return a.until(ctx, c, func(tx *bounded.Tx) (string, error) { return "", outboxdb.EndHandover(tx, h.Slot) })
 }

@@ -9,7 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/transports/kafka"
 )
@@ -30,8 +33,7 @@ type TransportConfig struct {
 // It follows each hand-over in the database, so the relay needs no restart.
 type Transport struct {
 	producer *kafka.Transport
-	pool     *pg.Pool
-	schema   pg.Schema
+	slots    *outboxdb.Slots
 
 	mu       sync.Mutex
 	watchers map[string]*watcher
@@ -55,7 +57,7 @@ func NewTransport[D pg.Database](database D, cfg TransportConfig) (*Transport, e
 	if err != nil {
 		return nil, fmt.Errorf("debezium: %w", err)
 	}
-	return &Transport{producer: producer, pool: pg.NewPool(conn, 2), schema: schema, watchers: map[string]*watcher{}}, nil
+	return &Transport{producer: producer, slots: outboxdb.OpenSlots(conn, schema), watchers: map[string]*watcher{}}, nil
 }
 
 // Route returns r with t as its transport. Its Timeout defaults to 3 minutes,
@@ -70,7 +72,7 @@ func (t *Transport) Traits() core.Traits { return t.producer.Traits() }
 
 // Close closes the connections. Call it after the relay has stopped.
 func (t *Transport) Close() error {
-	t.pool.Close()
+	t.slots.Close()
 	return t.producer.Close()
 }
 
@@ -150,7 +152,7 @@ func (t *Transport) watcher(route string) *watcher {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.watchers[route] == nil {
-		t.watchers[route] = newWatcher(slotReader{pool: t.pool, schema: t.schema, route: route})
+		t.watchers[route] = &watcher{slots: t.slots, route: route, turn: semaphore.NewWeighted(1)}
 	}
 	return t.watchers[route]
 }

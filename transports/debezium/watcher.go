@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/postern/postern/internal/outboxdb"
 )
 
 const (
@@ -21,15 +23,12 @@ var errNotHandedOver = errors.New("the route is not handed to Debezium")
 
 // watcher follows one route's slot.
 type watcher struct {
-	db slotReader
+	slots *outboxdb.Slots
+	route string
 
 	turn         *semaphore.Weighted // guards the rest
 	ledger       ledger
 	relayedUntil time.Time
-}
-
-func newWatcher(db slotReader) *watcher {
-	return &watcher{db: db, turn: semaphore.NewWeighted(1)}
 }
 
 // await waits for the slot to confirm positions whose rows the caller has read.
@@ -57,27 +56,27 @@ func (w *watcher) unconfirmed(ctx context.Context, positions []int64) ([]int64, 
 	if time.Now().Before(w.relayedUntil) {
 		return positions, errNotHandedOver
 	}
-	slot, err := w.db.slot(ctx)
-	if errors.Is(err, errNotHandedOver) {
-		w.ledger, w.relayedUntil = ledger{}, time.Now().Add(relayedFor)
-	}
+	slot, handedOver, err := w.slots.Active(ctx, w.route)
 	if err != nil {
 		return positions, err
+	} else if !handedOver {
+		w.ledger, w.relayedUntil = ledger{}, time.Now().Add(relayedFor)
+		return positions, errNotHandedOver
 	}
 
 	w.ledger.observe(slot)
 	if positions = slices.DeleteFunc(positions, w.ledger.confirmed); len(positions) == 0 {
 		return nil, nil
 	}
-	if slot.reader == 0 {
-		return positions, fmt.Errorf("no connector is reading slot %s", slot.name)
+	if slot.Reader == 0 {
+		return positions, fmt.Errorf("no connector is reading slot %s", slot.Name)
 	}
 	if slices.ContainsFunc(positions, func(p int64) bool { return !w.ledger.sampled(p) }) {
-		s, err := w.db.sample(ctx, positions)
+		commits, err := w.slots.Commits(ctx, positions)
 		if err != nil {
 			return positions, err
 		}
-		w.ledger.add(s)
+		w.ledger.add(sample(commits))
 	}
 	return positions, nil
 }

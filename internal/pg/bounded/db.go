@@ -83,7 +83,7 @@ func (db *DB) run(ctx context.Context, mode string, fn func(*Tx) error) error {
 		if err := db.Schema.Require(raw.QueryRow(ctx, db.Schema.VersionSQL())); err != nil {
 			return err
 		}
-		return fn(&Tx{Raw: raw, ctx: ctx, schema: db.Schema})
+		return fn(&Tx{Raw: raw, ctx: ctx, Schema: db.Schema})
 	})
 	if pg.SQLState(err) == "25006" {
 		db.pool.Reset() // A demoted primary: find the new one next time.

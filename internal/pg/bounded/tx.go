@@ -14,10 +14,10 @@ type Args = pgx.NamedArgs
 
 // Tx runs statements that name the schema as @schema@, under its transaction's deadline.
 type Tx struct {
-	Raw pgx.Tx
+	Raw    pgx.Tx
+	Schema pg.Schema
 
-	ctx    context.Context
-	schema pg.Schema
+	ctx context.Context
 }
 
 // Context ends at the transaction's deadline.
@@ -25,7 +25,7 @@ func (tx *Tx) Context() context.Context { return tx.ctx }
 
 // Exec runs a statement and returns the number of rows that it changed.
 func (tx *Tx) Exec(sql string, args Args) (int64, error) {
-	tag, err := tx.Raw.Exec(tx.ctx, tx.schema.SQL(sql), args)
+	tag, err := tx.Raw.Exec(tx.ctx, tx.Schema.SQL(sql), args)
 	return tag.RowsAffected(), err
 }
 
@@ -44,7 +44,7 @@ func (tx *Tx) Now() (time.Time, error) { return Value[time.Time](tx, `SELECT clo
 
 // Row runs a query for one row.
 func (tx *Tx) Row(sql string, args Args) pgx.Row {
-	return tx.Raw.QueryRow(tx.ctx, tx.schema.SQL(sql), args)
+	return tx.Raw.QueryRow(tx.ctx, tx.Schema.SQL(sql), args)
 }
 
 // Structs runs a query and puts each column in the field of its name.
@@ -64,7 +64,7 @@ func Values[T any](tx *Tx, sql string, args Args) ([]T, error) {
 }
 
 func collect[T any](tx *Tx, sql string, args Args, scan pgx.RowToFunc[T]) ([]T, error) {
-	rows, err := tx.Raw.Query(tx.ctx, tx.schema.SQL(sql), args)
+	rows, err := tx.Raw.Query(tx.ctx, tx.Schema.SQL(sql), args)
 	if err != nil {
 		return nil, err
 	}

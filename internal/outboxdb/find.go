@@ -1,0 +1,196 @@
+package outboxdb
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/postern/postern/internal/pg/bounded"
+)
+
+// Filter selects the events that match all of its fields that are set, as ops.Filter does.
+type Filter struct {
+	IDs                                []string
+	Statuses                           []Status
+	Route, Type, Source, Topic         string
+	Tenant, AggregateType, AggregateID string
+	CorrelationID, ErrorCode           string
+	NoTenant, NoAggregateType          bool
+	Since, Until                       time.Time
+	ByDelivery                         bool
+
+	// Commands selects the rows that commands travel as. Statuses and Topic are then a command's.
+	Commands bool
+	// ParkedBy, if set, leaves out the events that were not parked by then.
+	ParkedBy time.Time
+}
+
+// Walk is one step through the events of a filter.
+type Walk struct {
+	// After is the last event of the step before. It needs only what gives its order:
+	// its position, or a command's time and id.
+	After     *Event
+	Ascending bool
+	Limit     int
+}
+
+// maxStretch is the most candidates that the view is asked about at once, unless a step is longer.
+const maxStretch = 10_000
+
+// FindEvents returns a step's events, in the order of the log. It finds candidates
+// through an index, and asks the view about those alone.
+func FindEvents(tx *bounded.Tx, c Cursors, f Filter, step Walk) ([]Event, error) {
+	if f.Route != "" {
+		c = c.Only(f.Route)
+	}
+	w := f.where()
+	if f.Commands {
+		f.Statuses = rowStatuses(f.Statuses)
+	}
+	if f.ByDelivery {
+		if err := narrowToSettledSince(tx, c, f.Since, w); err != nil {
+			return nil, err
+		}
+	}
+	var events []Event
+	for _, source := range candidates(c, f, w) {
+		found, err := takeFrom(tx, source, w, f, step)
+		if err != nil {
+			return nil, err
+		}
+		events = append(events, found...)
+	}
+	slices.SortFunc(events, func(a, b Event) int { return cmp.Compare(a.Position, b.Position) })
+	events = slices.CompactFunc(events, func(a, b Event) bool { return a.Position == b.Position })
+	if !step.Ascending {
+		slices.Reverse(events)
+	}
+	return events[:min(len(events), step.Limit)], nil
+}
+
+// where returns the part of the filter that a row o of the log can answer without the view.
+func (f Filter) where() *bounded.Where {
+	w := bounded.NewWhere()
+	w.Equal("o.route", f.Route)
+	w.Equal("o.event_type", f.Type)
+	w.Equal("o.source", f.Source)
+	w.Equal("o.tenant_id", f.Tenant)
+	w.Equal("o.aggregate_type", f.AggregateType)
+	w.Equal("o.aggregate_id", f.AggregateID)
+	if f.NoTenant {
+		w.And("o.tenant_id IS NULL")
+	}
+	if f.NoAggregateType {
+		w.And("o.aggregate_type IS NULL")
+	}
+	w.Equal("o.correlation_id", f.CorrelationID)
+	if !f.ByDelivery {
+		w.Between("o.created_at", f.Since, f.Until)
+	}
+	const parked = `EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position`
+	if !f.ParkedBy.IsZero() {
+		w.And(parked + ` AND p.parked_at <= ` + w.Arg(f.ParkedBy) + `::timestamptz OFFSET 0)`)
+	} else if len(f.Statuses) > 0 && !slices.ContainsFunc(f.Statuses, func(s Status) bool { return s != Failed && s != Dead && s != Held }) {
+		w.And(parked + ` OFFSET 0)`)
+	}
+	if f.Commands {
+		f.narrowToCommands(w)
+	} else {
+		w.Equal("o.topic", f.Topic)
+	}
+	return w
+}
+
+// takeFrom returns at least a step's worth of a source's events, if it has them.
+// The view is dear, so it is asked about a bounded stretch at a time.
+func takeFrom(tx *bounded.Tx, source string, w *bounded.Where, f Filter, step Walk) (events []Event, err error) {
+	direction, after := bounded.Order(step.Ascending)
+	for stretch := step.Limit; len(events) < step.Limit; stretch = max(stretch, min(4*stretch, maxStretch)) {
+		condition := w.String()
+		if step.After != nil {
+			condition += " AND o.position" + after + w.Arg(step.After.Position) + "::bigint"
+		}
+		found, err := bounded.Structs[Event](tx, `
+			SELECT `+eventColumnsSQL+`
+			FROM (SELECT o.position FROM (`+source+`) o WHERE `+condition+` ORDER BY 1`+direction+` LIMIT `+strconv.Itoa(stretch)+`) o
+			CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_event e WHERE e.position = o.position OFFSET 0) e
+			ORDER BY o.position`+direction, w.Args)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range found {
+			if (len(f.Statuses) == 0 || slices.Contains(f.Statuses, e.Status)) && cmp.Or(f.ErrorCode, e.ErrorCode) == e.ErrorCode && f.admitsDelivery(e) {
+				events = append(events, e)
+			}
+		}
+		if len(found) < stretch {
+			break
+		}
+		step.After = &found[stretch-1]
+	}
+	return events, nil
+}
+
+// candidates returns queries that together give every outbox row that the filter
+// can match. OFFSET 0 keeps the planner from walking the log for its order.
+func candidates(c Cursors, f Filter, w *bounded.Where) []string {
+	const log = `SELECT * FROM @schema@.outbox `
+	switch {
+	case len(f.IDs) > 0:
+		return []string{log + `WHERE route = ANY(` + w.Arg(c.Names()) + `::text[]) AND id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
+	case f.AggregateID != "":
+		return []string{log + `WHERE aggregate_id = ` + w.Arg(f.AggregateID) + ` OFFSET 0`}
+	case f.CorrelationID != "":
+		return []string{log + `WHERE correlation_id = ` + w.Arg(f.CorrelationID) + ` OFFSET 0`}
+	}
+	// The position comes from the small table, so that its index gives the order.
+	through := func(table, condition string) string {
+		return `SELECT p.position, o.route, o.id, o.source, o.topic, o.event_type, o.tenant_id, o.aggregate_type,
+			       o.aggregate_id, o.correlation_id, o.created_at
+			FROM @schema@.` + table + ` p CROSS JOIN LATERAL (` + log + `o WHERE o.position = p.position OFFSET 0) o WHERE ` + condition
+	}
+	if len(f.Statuses) == 0 && f.ErrorCode == "" {
+		return []string{log}
+	}
+	statuses := f.Statuses
+	if len(statuses) == 0 {
+		statuses = []Status{published, discarded, publishing, Failed, Dead, Held, Scheduled}
+	}
+	var queries []string
+	var unsettled bool
+	for _, status := range statuses {
+		unsettled = unsettled || f.ErrorCode == "" && (status == pending || status == publishing || status == Scheduled)
+		switch status {
+		case pending:
+		case published:
+			if f.ErrorCode != "" {
+				queries = append(queries, through("outbox_outcome", "p.last_error_code IS NOT NULL"))
+				break
+			}
+			var mark int64
+			for _, r := range c.Routes {
+				mark = max(mark, r.HighWater)
+			}
+			queries = append(queries, log+"WHERE position <= "+w.Arg(mark)+"::bigint")
+		case publishing:
+			queries = append(queries, through("outbox_parked", `p.position = ANY(ARRAY(
+				SELECT generate_series(lower(span), upper(span) - 1) FROM @schema@.outbox_route r, unnest(r.in_flight) span))`))
+		case discarded:
+			queries = append(queries, through("outbox_outcome", "p.discarded_by IS NOT NULL"))
+		default:
+			condition := "p.status = " + w.Arg(string(status))
+			if f.Route != "" {
+				condition += " AND p.route = " + w.Arg(f.Route)
+			}
+			if f.ErrorCode != "" {
+				condition += " AND left(coalesce(p.last_error_code, ''), 255) = " + w.Arg(f.ErrorCode)
+			}
+			queries = append(queries, through("outbox_parked", condition))
+		}
+	}
+	if unsettled {
+		queries = append(queries, c.unsettled(w)...)
+	}
+	return queries
+}

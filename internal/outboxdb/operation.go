@@ -1,0 +1,117 @@
+package outboxdb
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/pg/bounded"
+)
+
+// Operation is the record of an operator's change.
+type Operation struct {
+	ID                    int64
+	Action, Actor, Reason string
+	At                    time.Time
+	// Detail is a JSON object. Operations are found by its "digest", and by the
+	// "route" and "ids" of its "filter".
+	Detail []byte
+}
+
+const operationsSQL = `SELECT id, action, actor, reason, created_at AS at, detail FROM @schema@.operation `
+
+// RecordOperation stores an operation with a detail that marshals to JSON, and returns its id.
+func RecordOperation(tx *bounded.Tx, action, actor, reason string, detail any) (int64, error) {
+	object, err := json.Marshal(detail)
+	if err != nil {
+		return 0, err
+	}
+	return bounded.Value[int64](tx, `INSERT INTO @schema@.operation (action, actor, reason, detail)
+		VALUES (@action, @actor, @reason, @detail::jsonb) RETURNING id`,
+		bounded.Args{"action": action, "actor": actor, "reason": reason, "detail": string(object)})
+}
+
+// UpdateOperation replaces an operation's detail.
+func UpdateOperation(tx *bounded.Tx, id int64, detail any) error {
+	object, err := json.Marshal(detail)
+	if err == nil {
+		_, err = tx.Exec(`UPDATE @schema@.operation SET detail = @detail::jsonb WHERE id = @id`, bounded.Args{"id": id, "detail": string(object)})
+	}
+	return err
+}
+
+// ReadOperation returns an operation, or [ErrNotFound]. With lock, it keeps others
+// from its detail until the transaction ends.
+func ReadOperation(tx *bounded.Tx, id int64, lock bool) (op Operation, err error) {
+	query := operationsSQL + `WHERE id = @id`
+	if lock {
+		query += ` FOR NO KEY UPDATE`
+	}
+	list, err := bounded.Structs[Operation](tx, query, bounded.Args{"id": id})
+	if len(list) == 0 {
+		return op, cmp.Or(err, ErrNotFound)
+	}
+	return list[0], nil
+}
+
+// ErrNotFound means that an operation, or its selection, does not exist.
+var ErrNotFound = errors.New("not found")
+
+// LatestOperations returns up to limit, newest first.
+func LatestOperations(tx *bounded.Tx, limit int) ([]Operation, error) {
+	return bounded.Structs[Operation](tx, operationsSQL+`ORDER BY id DESC LIMIT @limit::integer`, bounded.Args{"limit": limit})
+}
+
+// OperationSince returns an operation with this action and digest that was recorded since a time, or zero.
+func OperationSince(tx *bounded.Tx, since time.Time, action, digest string) (int64, error) {
+	return bounded.Value[int64](tx, `SELECT coalesce((SELECT id FROM @schema@.operation
+		WHERE created_at >= @since::timestamptz AND action = @action AND detail ->> 'digest' = @digest LIMIT 1), 0)`,
+		bounded.Args{"since": since, "action": action, "digest": digest})
+}
+
+// Link says that an operation has discarded an event, or has a request about it.
+type Link struct{ Position, Operation int64 }
+
+// OperationsOn returns, oldest first, the operations that are linked to one of the
+// positions or that name one of the ids.
+func OperationsOn(tx *bounded.Tx, positions []int64, ids []string) ([]Operation, []Link, error) {
+	links, err := bounded.Structs[Link](tx, `
+		SELECT position, operation_id AS operation FROM @schema@.outbox_request WHERE position = ANY(@positions::bigint[])
+		UNION SELECT position, discarded_by FROM @schema@.outbox_outcome
+		WHERE position = ANY(@positions::bigint[]) AND discarded_by IS NOT NULL`, bounded.Args{"positions": positions})
+	if err != nil {
+		return nil, nil, err
+	}
+	linked := []int64{}
+	for _, l := range links {
+		linked = append(linked, l.Operation)
+	}
+	list, err := bounded.Structs[Operation](tx, operationsSQL+`
+		WHERE id = ANY(@linked::bigint[]) OR (detail -> 'filter' -> 'ids') ?| @ids::text[] ORDER BY id`,
+		bounded.Args{"linked": linked, "ids": ids})
+	return list, links, err
+}
+
+// StoreSelection keeps the list of an operation's events until [DropSelection].
+func StoreSelection(tx *bounded.Tx, operation int64, members []byte) error {
+	_, err := tx.Exec(`INSERT INTO @schema@.operation_selection VALUES (@id, @members)`, bounded.Args{"id": operation, "members": members})
+	return err
+}
+
+// LoadSelection returns that list, or [ErrNotFound].
+func LoadSelection(tx *bounded.Tx, operation int64) ([]byte, error) {
+	members, err := bounded.Value[[]byte](tx, `SELECT members FROM @schema@.operation_selection WHERE operation_id = @id`, bounded.Args{"id": operation})
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, ErrNotFound
+	}
+	return members, err
+}
+
+// DropSelection deletes the list of a finished operation.
+func DropSelection(tx *bounded.Tx, operation int64) error {
+	_, err := tx.Exec(`DELETE FROM @schema@.operation_selection WHERE operation_id = @id`, bounded.Args{"id": operation})
+	return err
+}
