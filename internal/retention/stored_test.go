@@ -23,6 +23,7 @@ func nowhere(context.Context, string, []json.RawMessage) error { return nil }
 
 // agedInbox has a consumer with the policy finish one event 100 days ago, and stop.
 func agedInbox(r *opstest.Rig, name string, policy core.Retention) {
+	policy.Outbox = 0
 	c, stop := r.Consume(inbox.Config{Name: name, Retention: policy})
 	r.Receive(c, name)
 	stop()
@@ -36,6 +37,7 @@ func consumers(r *opstest.Rig) []string {
 // agedRoutes has each route deliver an event under its policy, 100 days ago.
 func agedRoutes(r *opstest.Rig, policies map[string]core.Retention) {
 	for name, policy := range policies {
+		policy.Inbox = 0
 		r.Put(name, name)
 		stop := r.StartRelay(core.RelayConfig{Routes: r.Routes(name), Retention: policy})
 		r.WaitStatus(name, "PUBLISHED")
