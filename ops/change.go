@@ -128,7 +128,7 @@ func (r *repair) next(tx *bounded.Tx, j *job) ([]Event, error) {
 		})
 	}
 	if j.Phase != onlyPhase {
-		f.Statuses = slices.DeleteFunc(slices.Clone(f.Statuses), func(status string) bool { return (status == held) != (j.Phase == heldPhase) })
+		f.Statuses = slices.DeleteFunc(slices.Clone(f.Statuses), func(status string) bool { return (status == StatusHeld) != (j.Phase == heldPhase) })
 	}
 	if len(f.IDs) == 0 && !f.ByDelivery && (f.Until.IsZero() || f.Until.After(j.Started)) {
 		f.Until = j.Started
@@ -169,7 +169,7 @@ func (c *Client) change(ctx context.Context, r *repair, ch Change) (Result, erro
 		return result, wrap(r.name, err)
 	}
 	j := job{Scope: Scope{Filter: f, Rate: ch.Rate, Anew: ch.Anew, Unfinished: true}}
-	if takesHeld := slices.Contains(f.Statuses, held); r.releases && (takesHeld && len(f.Statuses) > 1 || len(f.Statuses) == 0 && len(f.IDs) > 0) {
+	if takesHeld := slices.Contains(f.Statuses, StatusHeld); r.releases && (takesHeld && len(f.Statuses) > 1 || len(f.Statuses) == 0 && len(f.IDs) > 0) {
 		j.Phase = heldPhase
 	}
 	if ch.Shown != "" && !ch.DryRun {

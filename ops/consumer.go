@@ -27,20 +27,20 @@ type Consumer struct {
 	Lost int64 `json:"lost"`
 }
 
-// State sums the consumer up in a word: paused, stopped, blocked (some message
-// is FAILED or DEAD), lost (a broker has dropped some) or ok.
+// State sums the consumer up as the first that applies of [StatePaused],
+// [StateStopped], [StateBlocked], [StateLost] and [StateOK].
 func (c Consumer) State() string {
 	switch {
 	case c.Paused:
-		return "paused"
+		return StatePaused
 	case !c.Running:
-		return "stopped"
+		return StateStopped
 	case c.Failed+c.Dead > 0:
-		return "blocked"
+		return StateBlocked
 	case c.Lost > 0:
-		return "lost"
+		return StateLost
 	}
-	return "ok"
+	return StateOK
 }
 
 // Stranded reports whether it has parked messages and no instance to handle them,

@@ -19,7 +19,7 @@ func replayShortfall(tx *bounded.Tx, f Filter) (notes []string, err error) {
 	if err != nil || f.ByDelivery {
 		return notes, err
 	}
-	f.ByDelivery, f.Statuses = true, []string{published}
+	f.ByDelivery, f.Statuses = true, []string{StatusPublished}
 	first, err := findOutbox(tx, f, walk{limit: 1, ascending: true})
 	if len(first) > 0 && first[0].CreatedAt.Before(f.Since) {
 		notes = append(notes, fmt.Sprintf(

@@ -30,7 +30,7 @@ func (c *Client) Erase(ctx context.Context, ch Change) (Result, error) {
 }
 
 var erase = repair{
-	name: "erase", statuses: map[Kind][]string{Outbox: {published, discarded}},
+	name: "erase", statuses: map[Kind][]string{Outbox: {StatusPublished, StatusDiscarded}},
 	skip: replay.skip, notes: scopeNotes, verify: requireErased,
 	check: func(tx *bounded.Tx, f Filter) (int64, error) {
 		if err := requireErasable(tx, f); err != nil {
@@ -45,7 +45,7 @@ var erase = repair{
 			return 0, err
 		}
 		for _, c := range fromOutbox(Outbox, copies) {
-			if c.Status != published && c.Status != discarded {
+			if c.Status != StatusPublished && c.Status != StatusDiscarded {
 				return 0, undelivered(c.ID, c.Route, c.Status)
 			}
 			positions = append(positions, c.Position)
@@ -91,7 +91,7 @@ func requireErased(tx *bounded.Tx, f Filter) error {
 
 // requireDelivered refuses a subject that has an event whose payload is still needed.
 func requireDelivered(tx *bounded.Tx, f Filter) error {
-	f.Statuses = append([]string{pending, publishing}, parkedStatuses...)
+	f.Statuses = append([]string{StatusPending, StatusPublishing}, parkedStatuses...)
 	events, err := find(tx, f, walk{limit: 1, ascending: true})
 	if err != nil {
 		return err

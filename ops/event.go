@@ -71,36 +71,41 @@ type Event struct {
 // Owner returns the event's route or consumer.
 func (e Event) Owner() string { return e.Route + e.Consumer }
 
+// The statuses of an [Event], as the views outbox_event, inbox_event and
+// workflow_command give them too. [Kind.Statuses] says which each kind has.
 const (
-	pending    = "PENDING"
-	publishing = "PUBLISHING"
-	published  = "PUBLISHED"
-	failed     = "FAILED"
-	dead       = "DEAD"
-	held       = "HELD"
-	scheduled  = "SCHEDULED"
-	discarded  = "DISCARDED"
-	succeeded  = "SUCCEEDED"
-	misrouted  = "MISROUTED"
-	processed  = "PROCESSED"
-	skipped    = "SKIPPED"
-	stale      = "STALE"
+	StatusPending    = "PENDING"    // committed, and not yet recorded as delivered
+	StatusPublishing = "PUBLISHING" // being sent at the relay's last checkpoint
+	StatusPublished  = "PUBLISHED"  // acknowledged by its destination
+
+	StatusFailed    = "FAILED"    // to be tried again; it holds its key
+	StatusDead      = "DEAD"      // waiting for an operator; it holds its key
+	StatusHeld      = "HELD"      // waiting behind another event, or for a version
+	StatusScheduled = "SCHEDULED" // delayed, deferred or replayed
+	StatusDiscarded = "DISCARDED" // given up by an operator
+
+	StatusProcessed = "PROCESSED" // handled by its consumer
+	StatusSkipped   = "SKIPPED"   // of no interest to its consumer
+	StatusStale     = "STALE"     // below a version that its consumer has handled
+
+	StatusSucceeded = "SUCCEEDED" // a command that the engine has carried out
+	StatusMisrouted = "MISROUTED" // a command that was sent somewhere else
 )
 
 var (
-	parkedStatuses = []string{failed, dead, held, scheduled}
+	parkedStatuses = []string{StatusFailed, StatusDead, StatusHeld, StatusScheduled}
 	// stuckStatuses are those that only a parked event has.
-	stuckStatuses = []string{failed, dead, held}
+	stuckStatuses = []string{StatusFailed, StatusDead, StatusHeld}
 )
 
 // Statuses returns the statuses that the kind's events can have.
 func (k Kind) Statuses() []string {
 	switch k {
 	case Inbox:
-		return []string{processed, skipped, stale, failed, dead, held, scheduled, discarded}
+		return []string{StatusProcessed, StatusSkipped, StatusStale, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusDiscarded}
 	case Workflow:
-		return []string{pending, succeeded, failed, dead, held, scheduled, discarded, misrouted}
+		return []string{StatusPending, StatusSucceeded, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusDiscarded, StatusMisrouted}
 	default:
-		return []string{pending, publishing, published, failed, dead, held, scheduled, discarded}
+		return []string{StatusPending, StatusPublishing, StatusPublished, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusDiscarded}
 	}
 }

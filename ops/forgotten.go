@@ -18,7 +18,7 @@ func (r *repair) sparesForgotten(f Filter) bool {
 }
 
 func isForgotten(e Event) bool {
-	return (e.Status == dead || e.Status == discarded) && e.ErrorCode == forgottenCode
+	return (e.Status == StatusDead || e.Status == StatusDiscarded) && e.ErrorCode == forgottenCode
 }
 
 // forgottenNotes tells a retry of the messages that may have been handled before.
@@ -32,9 +32,9 @@ func (r *repair) forgottenNotes(tx *bounded.Tx, f Filter) ([]string, error) {
 	}
 	f.ErrorCode = forgottenCode
 	asked := f.Statuses
-	f.Statuses = slices.DeleteFunc([]string{dead, discarded}, func(status string) bool {
+	f.Statuses = slices.DeleteFunc([]string{StatusDead, StatusDiscarded}, func(status string) bool {
 		if len(asked) == 0 {
-			return status == discarded && len(f.IDs) == 0
+			return status == StatusDiscarded && len(f.IDs) == 0
 		}
 		return !slices.Contains(asked, status)
 	})

@@ -90,7 +90,7 @@ func (p *Point) count(events []outboxdb.Sampled, status Status) {
 			if e.DueAt.After(p.End) {
 				waiting -= e.Weight
 			}
-		case within(*e.SettledAt) && string(e.Status) == published:
+		case within(*e.SettledAt) && string(e.Status) == StatusPublished:
 			p.Published += e.Weight
 		case e.DueAt.Before(p.End) && !e.SettledAt.Before(p.End):
 			p.Backlog += e.Weight

@@ -57,7 +57,7 @@ func retryInbox(tx *bounded.Tx, batch []Event, due []string) (int64, error) {
 		return 0, err
 	}
 	for i, e := range batch {
-		if e.Status != discarded {
+		if e.Status != StatusDiscarded {
 			continue
 		}
 		restored, err := inboxdb.Restore(tx, e.inboxRef(), due[i])
@@ -72,7 +72,7 @@ func retryInbox(tx *bounded.Tx, batch []Event, due []string) (int64, error) {
 }
 
 func whyNotRestorable(e Event) string {
-	if e.Kind == Inbox && e.Status == discarded && e.Erased {
+	if e.Kind == Inbox && e.Status == StatusDiscarded && e.Erased {
 		return "its payload is gone; have the consumer forget the event, then replay it from its outbox"
 	}
 	return ""

@@ -71,8 +71,8 @@ func everywhere(statuses ...string) map[Kind][]string {
 }
 
 var retry = repair{
-	name: "retry", explicit: []string{scheduled, discarded}, parkedOnly: true, paced: true, skip: whyNotRestorable,
-	statuses: map[Kind][]string{Outbox: {failed, dead, scheduled}, Workflow: {failed, dead, scheduled}, Inbox: {failed, dead, scheduled, discarded}},
+	name: "retry", explicit: []string{StatusScheduled, StatusDiscarded}, parkedOnly: true, paced: true, skip: whyNotRestorable,
+	statuses: map[Kind][]string{Outbox: {StatusFailed, StatusDead, StatusScheduled}, Workflow: {StatusFailed, StatusDead, StatusScheduled}, Inbox: {StatusFailed, StatusDead, StatusScheduled, StatusDiscarded}},
 	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind != Inbox {
 			return request(tx, outboxdb.Retry, operation, j, batch)
@@ -86,7 +86,7 @@ var retry = repair{
 }
 
 var discard = repair{
-	name: "discard", statuses: everywhere(parkedStatuses...), explicit: []string{held, scheduled}, parkedOnly: true, releases: true,
+	name: "discard", statuses: everywhere(parkedStatuses...), explicit: []string{StatusHeld, StatusScheduled}, parkedOnly: true, releases: true,
 	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind == Inbox {
 			return inboxdb.Discard(tx, inboxRefs(batch))
@@ -97,8 +97,8 @@ var discard = repair{
 }
 
 var replay = repair{
-	name: "replay", explicit: []string{discarded}, paced: true, notes: replayShortfall,
-	statuses: map[Kind][]string{Outbox: {published, discarded}, Workflow: {succeeded, misrouted, discarded}},
+	name: "replay", explicit: []string{StatusDiscarded}, paced: true, notes: replayShortfall,
+	statuses: map[Kind][]string{Outbox: {StatusPublished, StatusDiscarded}, Workflow: {StatusSucceeded, StatusMisrouted, StatusDiscarded}},
 	skip: func(e Event) string {
 		if e.Erased {
 			return "its payload has been erased"
@@ -111,7 +111,7 @@ var replay = repair{
 }
 
 var forget = repair{
-	name: "forget", statuses: map[Kind][]string{Inbox: {processed, skipped, stale, discarded}},
+	name: "forget", statuses: map[Kind][]string{Inbox: {StatusProcessed, StatusSkipped, StatusStale, StatusDiscarded}},
 	skip: func(e Event) string {
 		if e.Conflicts > 0 {
 			return "another message reused its id; look at that one, then run `postern inbox dismiss`"
@@ -129,7 +129,7 @@ var forget = repair{
 }
 
 var skipGap = repair{
-	name: "skip-gap", statuses: map[Kind][]string{Inbox: {held}}, parkedOnly: true,
+	name: "skip-gap", statuses: map[Kind][]string{Inbox: {StatusHeld}}, parkedOnly: true,
 	skip: func(e Event) string {
 		if !slices.Contains([]string{"early_version", "version_gap"}, e.ErrorCode) {
 			return "it waits for no missing version"

@@ -29,22 +29,22 @@ type Route struct {
 	Counts
 }
 
-// State sums the route up in a word: retired, paused, unserved, outage,
-// blocked (some event is FAILED or DEAD) or ok.
+// State sums the route up as the first that applies of [StateRetired],
+// [StatePaused], [StateUnserved], [StateOutage], [StateBlocked] and [StateOK].
 func (r Route) State() string {
 	switch {
 	case r.Retired && !r.Served && r.Undelivered() == 0:
-		return "retired"
+		return StateRetired
 	case r.Paused:
-		return "paused"
+		return StatePaused
 	case !r.Served:
-		return "unserved"
+		return StateUnserved
 	case r.Outage != "":
-		return "outage"
+		return StateOutage
 	case r.Failed+r.Dead > 0:
-		return "blocked"
+		return StateBlocked
 	}
-	return "ok"
+	return StateOK
 }
 
 // readCursors returns the cursor of the named route, or all cursors for an empty name.

@@ -11,6 +11,20 @@ import (
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
+// The states of a [Route] or a [Consumer].
+const (
+	StateOK      = "ok"      // nothing is in the way
+	StateBlocked = "blocked" // some event is FAILED or DEAD
+	StatePaused  = "paused"  // an operator has paused it
+
+	StateOutage   = "outage"   // a route's destination is unavailable
+	StateUnserved = "unserved" // no running relay has the route
+	StateRetired  = "retired"  // the route is no longer in use
+
+	StateStopped = "stopped" // no instance of the consumer runs
+	StateLost    = "lost"    // a broker has dropped messages that the consumer had not read
+)
+
 // maxTenants bounds [Status.Tenants], and so the labels of a metric made from it.
 const maxTenants = 20
 
@@ -62,7 +76,7 @@ func (c *Counts) add(other Counts) {
 
 func countOf(status string, n int64) Counts {
 	var c Counts
-	*map[string]*int64{pending: &c.Pending, failed: &c.Failed, dead: &c.Dead, held: &c.Held, scheduled: &c.Scheduled}[status] = n
+	*map[string]*int64{StatusPending: &c.Pending, StatusFailed: &c.Failed, StatusDead: &c.Dead, StatusHeld: &c.Held, StatusScheduled: &c.Scheduled}[status] = n
 	return c
 }
 

@@ -84,7 +84,7 @@ func (e Event) firstStep() Step {
 func (e Event) lastStep(c outboxdb.Cursors) Step {
 	var f facts
 	f.add(e.BlockedBy != "", "blocked by %s", e.BlockedBy)
-	f.add(e.Status == held && e.ErrorCode != "" && e.Kind == Inbox, "waits for the version before %d", e.AggregateVersion)
+	f.add(e.Status == StatusHeld && e.ErrorCode != "" && e.Kind == Inbox, "waits for the version before %d", e.AggregateVersion)
 	f.add(e.ProcessInstanceID != "", "process instance %s", e.ProcessInstanceID)
 	f.add(e.Attempts > 1 || e.Attempts == 1 && e.SettledAt == nil, "attempts: %d", e.Attempts)
 	f.add(e.ErrorCode+e.ErrorMessage != "", "last error: %s", strings.Trim(e.ErrorCode+": "+e.ErrorMessage, ": "))
@@ -93,7 +93,7 @@ func (e Event) lastStep(c outboxdb.Cursors) Step {
 	}
 	f.add(e.Duplicates > 0, "duplicates absorbed: %d", e.Duplicates)
 	f.add(e.Conflicts > 0, "other messages under this id: %d", e.Conflicts)
-	if route, known := c.Route(e.Route); known && e.SettledAt == nil && e.Status != discarded {
+	if route, known := c.Route(e.Route); known && e.SettledAt == nil && e.Status != StatusDiscarded {
 		f.add(!route.Served, "no relay serves the route")
 		f.add(route.Paused, "the route is paused")
 		f.add(route.Outage != "", "the destination is unavailable: %s", route.Outage)

@@ -15,7 +15,7 @@ type Unfinished struct {
 	Tenant      string
 	Name        string
 	BusinessKey string
-	// Status is its status in the view workflow_command.
+	// Status is its status in the view workflow_command, such as ops.StatusDead.
 	Status string
 	// Attempts counts the calls to the engine.
 	Attempts  int

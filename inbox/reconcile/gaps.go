@@ -46,7 +46,7 @@ func openGaps(ctx context.Context, p *pass) (findings []ops.Finding, err error) 
 func (p *pass) readGaps(ctx context.Context) (crowded []outboxdb.Gaps, open []outboxdb.Enqueuer, err error) {
 	routes := []string{}
 	for _, r := range p.status.Routes {
-		if r.Gaps > 0 && r.State() != "retired" {
+		if r.Gaps > 0 && r.State() != ops.StateRetired {
 			routes = append(routes, r.Name)
 		}
 	}

@@ -20,7 +20,7 @@ func stuckConsumers(ctx context.Context, p *pass) (findings []ops.Finding, err e
 		if why == "" {
 			continue
 		}
-		samples, err := p.samples(ctx, ops.Filter{Consumer: c.Name, Statuses: []string{"failed", "dead", "held", "scheduled"}})
+		samples, err := p.samples(ctx, ops.Filter{Consumer: c.Name, Statuses: []string{ops.StatusFailed, ops.StatusDead, ops.StatusHeld, ops.StatusScheduled}})
 		if err != nil {
 			return findings, err
 		}
@@ -36,7 +36,7 @@ func stuckConsumers(ctx context.Context, p *pass) (findings []ops.Finding, err e
 		})
 	}
 	for _, t := range p.trouble {
-		if t.Kind == ops.Inbox && t.Status == "FAILED" && p.status.At.Sub(t.Since) > p.cfg.StuckAfter {
+		if t.Kind == ops.Inbox && t.Status == ops.StatusFailed && p.status.At.Sub(t.Since) > p.cfg.StuckAfter {
 			findings = append(findings, p.troubleFinding(t, "messages that keep failing"))
 		}
 	}

@@ -22,7 +22,7 @@ func pendingEvents(ctx context.Context, p *pass) (findings []ops.Finding, err er
 		case r.Outage != "":
 			next = "Bring the destination back; delivery then resumes by itself. It is unavailable: " + r.Outage
 		}
-		samples, err := p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{"pending", "publishing"}, Until: p.status.At.Add(-p.cfg.PendingAfter)})
+		samples, err := p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{ops.StatusPending, ops.StatusPublishing}, Until: p.status.At.Add(-p.cfg.PendingAfter)})
 		if err != nil {
 			return findings, err
 		}
@@ -45,7 +45,7 @@ func (p *pass) samples(ctx context.Context, f ops.Filter) ([]string, error) {
 
 func failingEvents(_ context.Context, p *pass) (findings []ops.Finding, err error) {
 	for _, t := range p.trouble {
-		if t.Kind == ops.Outbox && t.Status == "FAILED" && p.status.At.Sub(t.Since) > p.cfg.PendingAfter {
+		if t.Kind == ops.Outbox && t.Status == ops.StatusFailed && p.status.At.Sub(t.Since) > p.cfg.PendingAfter {
 			findings = append(findings, p.troubleFinding(t, "events that keep failing"))
 		}
 	}
@@ -54,7 +54,7 @@ func failingEvents(_ context.Context, p *pass) (findings []ops.Finding, err erro
 
 func deadEvents(_ context.Context, p *pass) (findings []ops.Finding, err error) {
 	for _, t := range p.trouble {
-		if t.Status == "DEAD" {
+		if t.Status == ops.StatusDead {
 			findings = append(findings, p.troubleFinding(t, "dead events"))
 		}
 	}
@@ -67,13 +67,13 @@ func (p *pass) troubleFinding(t ops.Trouble, what string) ops.Finding {
 		owner, name = "consumer", t.Consumer
 	}
 	selection := []string{"--" + owner, name, "--status", t.Status}
-	if t.Kind == ops.Inbox && t.Status == "DEAD" && t.ErrorCode != "" {
+	if t.Kind == ops.Inbox && t.Status == ops.StatusDead && t.ErrorCode != "" {
 		selection = append(selection, "--error-code", t.ErrorCode) // Others may be repeats.
 	}
 	all := func(action string) string {
 		return p.command(append(append([]string{action}, selection...), "--reason", "WHY")...)
 	}
-	if t.Kind == ops.Inbox && t.Status == "DEAD" && t.ErrorCode == "forgotten" {
+	if t.Kind == ops.Inbox && t.Status == ops.StatusDead && t.ErrorCode == "forgotten" {
 		return ops.Finding{
 			Subject: name, Count: t.Count, Samples: t.Samples,
 			Summary:  fmt.Sprintf("the consumer %q got messages from before what retention has deleted, which may be repeats", name),
@@ -93,7 +93,7 @@ func unservedRoutes(ctx context.Context, p *pass) (findings []ops.Finding, err e
 		if r.Served || r.Undelivered()+r.Requests == 0 {
 			continue
 		}
-		samples, err := p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{"pending", "failed", "dead", "held", "scheduled"}})
+		samples, err := p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{ops.StatusPending, ops.StatusFailed, ops.StatusDead, ops.StatusHeld, ops.StatusScheduled}})
 		if err != nil {
 			return findings, err
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"html/template"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -64,17 +65,20 @@ func capital(s string) string {
 	return strings.ToUpper(s[:size]) + s[size:]
 }
 
-// tone is the colour of a status or state.
+// tones gives a colour to statuses and states.
+var tones = map[string][]string{
+	"good": {ops.StateOK, ops.StatusPublished, ops.StatusProcessed, ops.StatusSucceeded},
+	"bad":  {ops.StateOutage, ops.StateUnserved, ops.StateStopped, ops.StatusDead, ops.StatusMisrouted},
+	"warn": {ops.StateBlocked, ops.StateLost, ops.StatePaused, ops.StatusFailed, ops.StatusHeld},
+	"info": {ops.StatusPending, ops.StatusPublishing, ops.StatusScheduled},
+}
+
+// tone takes any letter case, since a trace's steps name statuses in lower case.
 func tone(word string) string {
-	switch strings.ToLower(word) {
-	case "ok", "published", "processed", "succeeded":
-		return "good"
-	case "dead", "outage", "unserved", "misrouted", "stopped":
-		return "bad"
-	case "failed", "held", "blocked", "lost", "paused":
-		return "warn"
-	case "pending", "publishing", "scheduled":
-		return "info"
+	for colour, words := range tones {
+		if slices.ContainsFunc(words, func(w string) bool { return strings.EqualFold(w, word) }) {
+			return colour
+		}
 	}
 	return "plain"
 }

@@ -31,11 +31,11 @@ type repairLink struct{ Action, URL string }
 func repairLinks(f ops.Filter, kind ops.Kind, status string) []repairLink {
 	var names []string
 	switch status {
-	case "FAILED", "DEAD", "SCHEDULED":
+	case ops.StatusFailed, ops.StatusDead, ops.StatusScheduled:
 		names = []string{"retry", "discard"}
-	case "HELD":
+	case ops.StatusHeld:
 		names = []string{"discard"}
-	case "PUBLISHED", "DISCARDED":
+	case ops.StatusPublished, ops.StatusDiscarded:
 		if kind != ops.Inbox {
 			names = []string{"replay"}
 		} else {

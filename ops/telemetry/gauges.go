@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -141,10 +142,10 @@ func (o observation) read(ctx context.Context, client *ops.Client) error {
 
 func (o observation) counts(g gauge, c ops.Counts, withPending bool) {
 	if withPending {
-		o.with("status", "pending").set(g, float64(c.Pending))
+		o.with("status", strings.ToLower(ops.StatusPending)).set(g, float64(c.Pending))
 	}
-	for status, n := range map[string]int64{"failed": c.Failed, "dead": c.Dead, "held": c.Held, "scheduled": c.Scheduled} {
-		o.with("status", status).set(g, float64(n))
+	for status, n := range map[string]int64{ops.StatusFailed: c.Failed, ops.StatusDead: c.Dead, ops.StatusHeld: c.Held, ops.StatusScheduled: c.Scheduled} {
+		o.with("status", strings.ToLower(status)).set(g, float64(n))
 	}
 }
 

@@ -35,7 +35,7 @@ func (w *world) newOperator() *operator {
 func (o *operator) run(ctx, replaying context.Context) {
 	for testenv.Sleep(ctx, time.Second) {
 		for _, kind := range []ops.Kind{ops.Outbox, ops.Inbox} {
-			o.retried += o.repair(ctx, o.client.Retry, ops.Filter{Kind: kind, Statuses: []string{"DEAD"}})
+			o.retried += o.repair(ctx, o.client.Retry, ops.Filter{Kind: kind, Statuses: []string{ops.StatusDead}})
 		}
 		if err := o.review(ctx); err != nil {
 			o.t.Logf("operator: %v", err)

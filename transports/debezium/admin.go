@@ -31,14 +31,21 @@ const (
 	Lost State = "lost"
 )
 
+// The health of a hand-over's slot.
+const (
+	HealthOK       = "ok"       // a connector is reading it
+	HealthInactive = "inactive" // none is
+	HealthLost     = "lost"     // it is gone or invalid
+	HealthUnknown  = "unknown"  // the database is a standby
+)
+
 // Handover is a route that is handed to Debezium.
 type Handover struct {
 	Route string `json:"route"`
 	// Slot names the replication slot, the publication and the connector.
 	Slot  string `json:"slot"`
 	State State  `json:"state"`
-	// Health is "ok", "inactive" (no connector is reading the slot), "lost" or,
-	// on a standby, "unknown".
+	// Health is the slot's, such as [HealthOK].
 	Health string `json:"health"`
 	// LagBytes is the WAL that has been written since the slot's confirmed position.
 	LagBytes int64 `json:"lag_bytes"`

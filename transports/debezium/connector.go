@@ -34,7 +34,7 @@ func (a *Admin) Connector(ctx context.Context, route string, settings map[string
 		h, err := find(tx, route)
 		if err != nil {
 			return err
-		} else if h.State != Active || h.Health == "lost" {
+		} else if h.State != Active || h.Health == HealthLost {
 			return fmt.Errorf("its hand-over is %s and its slot is %s, so no connector may start", h.State, h.Health)
 		}
 		var database string

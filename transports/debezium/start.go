@@ -45,7 +45,7 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 	switch {
 	case err != nil:
 		return h, err
-	case h.State == Active && h.Health != "lost":
+	case h.State == Active && h.Health != HealthLost:
 		return h, nil
 	case h.State != Starting:
 		return h, errors.New("its last hand-over is lost or stopping; stop that one first")
