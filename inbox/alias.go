@@ -3,94 +3,89 @@ package inbox
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"slices"
-	"strings"
 
+	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/wire"
 )
 
-// alias is how a message would have been stored by a reading that is no longer
-// the one in use: format 1 took an envelope beside ce headers for the payload,
-// left the data of CloudEvents 0.3 encoded, and decoded every webhook-id. If there
-// is such a row, the message is its repeat.
+// alias is how another reading would have stored a message: [wire.Format1], or the
+// other reading of a webhook's id. If there is such a record, the message is its repeat.
+//
+// An alias with a name of its own is looked up whenever its message is admitted. One
+// that differs only in payload makes admission say "conflict" or park the message,
+// so it is not even worked out before then.
 type alias struct {
 	inboxdb.Arrival
-	// otherTopic leaves out the rows that were named the way this message is. For
-	// those, another id is another event.
-	otherTopic bool
+	// byNaming says that it is the other reading of a webhook's id.
+	byNaming bool
 }
 
-// aliasOf returns nil for all but those few messages.
+// hasOtherName reports, without reading the body, whether an alias has a name of its own.
+func (r *run) hasOtherName(t *task) bool {
+	if other, ok := wire.AliasFrom(t.claim); ok {
+		return other.ID != t.event.ID
+	}
+	if !t.message.namedBesideEnvelope() {
+		return false
+	}
+	old, _ := t.message.decode(wire.Format1)
+	return old.ID != t.event.ID || cmp.Or(old.Source, r.cfg.DefaultSource) != t.event.Source
+}
+
+// namedBesideEnvelope reports whether a message in structured mode has an id header too.
+func (m *Message) namedBesideEnvelope() bool {
+	return wire.Structured(wire.ContentTypeOf(m.ContentType, m.Headers)) && slices.ContainsFunc(m.Headers, func(h Header) bool {
+		name, _ := wire.AttributeName(h.Name)
+		return name == wire.ID && h.Value != ""
+	})
+}
+
+// aliasOf returns nil if every reading stores the message alike.
 func (r *run) aliasOf(t *task) *alias {
-	m := &t.message
-	other, named := wire.AliasFrom(t.claim)
-	differs := mayDifferFromFormat1(m)
-	if !named && !differs {
-		return nil
+	m, e, a := t.message, t.event, &alias{}
+	old, _ := m.decode(wire.Format1) // It stored what it could read.
+	if m.namedBesideEnvelope() {
+		e.ID, e.Source, e.Type, e.Tenant, e.Payload = old.ID, cmp.Or(old.Source, r.cfg.DefaultSource), old.Type, old.Tenant, old.Payload
+	} else if now, _ := Decode(m); !bytes.Equal(old.Payload, now.Payload) {
+		e.Payload = old.Payload
 	}
-	e, a := t.event, &alias{}
-	if differs {
-		old, _ := m.decode(wire.Format1) // It stored what it could read.
-		if e.Payload = old.Payload; wire.Structured(wire.ContentTypeOf(m.ContentType, m.Headers)) && old.ID != "" {
-			e.ID, e.Type, e.Tenant = old.ID, old.Type, old.Tenant
-			e.Source = cmp.Or(old.Source, r.cfg.DefaultSource)
+	if other, ok := wire.AliasFrom(t.claim); ok {
+		if a.byNaming = other.ID != e.ID; a.byNaming {
+			e.ID, m.Receipt.Topic = other.ID, other.Topic
 		}
-	}
-	if named {
-		a.otherTopic, e.ID = other.ID != e.ID, other.ID
 		if other.Payload != nil {
 			e.Payload = other.Payload
 		}
 	}
-	if e.ID == "" || e.ID == t.event.ID && e.Source == t.event.Source && bytes.Equal(e.Payload, t.event.Payload) {
+	if e.ID == "" || storedAlike(&e, &t.event) {
 		return nil
 	}
-	a.Arrival = newArrival(r.cfg, m, &e)
+	a.Arrival = newArrival(r.cfg, &m, &e)
 	return a
 }
 
-func mayDifferFromFormat1(m *Message) bool {
-	if wire.Structured(wire.ContentTypeOf(m.ContentType, m.Headers)) {
-		return bytes.Contains(m.Body, []byte(wire.DataEncoding)) || slices.ContainsFunc(m.Headers, func(h Header) bool {
-			name, _ := wire.AttributeName(h.Name)
-			return name == "id"
-		})
-	}
-	return slices.ContainsFunc(m.Headers, func(h Header) bool {
-		at := len(h.Name) - len(wire.DataEncoding)
-		return at > 0 && strings.EqualFold(h.Name[at:], wire.DataEncoding)
-	})
+func storedAlike(a, b *core.Event) bool {
+	return a.ID == b.ID && a.Source == b.Source && bytes.Equal(a.Payload, b.Payload)
 }
 
-// processResolved is process, once each task has the name that it is known by.
-func (r *run) processResolved(ctx context.Context, batch []*task) report {
-	if err := r.resolveAliases(ctx, batch); err != nil && ctx.Err() == nil {
-		return report{outage: err}
+// checkAlias follows a verdict, in its transaction. If the message is known by its
+// alias it takes that name, and the transaction must be run again.
+func (r *run) checkAlias(tx *transaction, t *task, v inboxdb.Verdict) error {
+	switch {
+	case t.aliased, v == inboxdb.Duplicate, v == inboxdb.Held:
+		return nil
+	case t.alias == nil && v != inboxdb.Run && v != inboxdb.Stale:
+		t.alias = r.aliasOf(t)
 	}
-	return r.process(ctx, batch)
-}
-
-// resolveAliases has each task that is known by its alias go on under that.
-func (c *Consumer) resolveAliases(ctx context.Context, batch []*task) error {
-	if !slices.ContainsFunc(batch, func(t *task) bool { return t.alias != nil }) {
+	if t.alias == nil {
 		return nil
 	}
-	return c.inTx(ctx, func(tx *transaction) error {
-		for _, t := range batch {
-			a := t.alias
-			if a == nil {
-				continue
-			}
-			known, err := c.store.Knows(tx, &a.Arrival, a.otherTopic)
-			if err != nil {
-				return err
-			}
-			if t.alias = nil; known {
-				t.arrival = a.Arrival
-			}
-		}
-		return nil
-	})
+	known, err := r.store.KnowsAlias(tx, &t.alias.Arrival, t.alias.byNaming)
+	if err != nil || !known {
+		return err
+	}
+	t.arrival, t.aliased = t.alias.Arrival, true
+	return errRerun
 }

@@ -65,6 +65,9 @@ func (r *run) applyOne(tx *transaction, t *task, v inboxdb.Verdict) (_ Outcome, 
 			return "", err
 		}
 	}
+	if err := r.checkAlias(tx, t, v); err != nil {
+		return "", err
+	}
 	switch v {
 	case inboxdb.Run:
 		return r.call(tx, t)
@@ -87,11 +90,13 @@ func (r *run) park(tx *transaction, t *task, f *parking) (Outcome, error) {
 		return "", err
 	}
 	v, err := r.store.Park(tx, &t.arrival, content, f.stored())
-	if t.forgotten = v == inboxdb.Forgotten; t.forgotten {
-		return Dead, err
-	}
-	if err != nil || v == inboxdb.Parked {
-		return f.outcome, err
+	switch t.forgotten = v == inboxdb.Forgotten; {
+	case err != nil:
+		return "", err
+	case t.forgotten:
+		return Dead, r.checkAlias(tx, t, v)
+	case v == inboxdb.Parked:
+		return f.outcome, r.checkAlias(tx, t, v)
 	}
 	return r.applyOne(tx, t, v)
 }

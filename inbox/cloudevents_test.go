@@ -3,6 +3,8 @@ package inbox_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -141,4 +143,28 @@ func TestUnsetAttributeOfAnEnvelopeHidesNoHeader(t *testing.T) {
 		"content-type", "application/cloudevents+json", "ce_partitionkey", "k", "ce_tenantid", "acme", "ce_aggregateversion", "3"))
 	require.NoError(t, err)
 	assert.Equal(t, core.Event{ID: "1", Version: 1, Key: "k", Tenant: "acme", AggregateVersion: 3}, e)
+}
+
+func TestRepeatOfFormat1IsKnownInABatchAndByItsTombstone(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	const structured = "application/cloudevents+json"
+	sameName := withHeaders(paidEnvelope, "content-type", structured, "ce_id", "inner", "ce_source", "shop", "ce_type", "Paid")
+	otherName := withHeaders(base64Envelope, "content-type", structured, "ce_id", "outer", "ce_source", "shop", "ce_type", "Paid")
+	db.Exec(`INSERT INTO postern.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash)
+		VALUES ('test', 'shop', 'inner', 'Paid', 'PROCESSED', now(), sha256($1)), ('test', 'shop', 'outer', 'Paid', 'PROCESSED', now(), sha256($2))`,
+		[]byte(paidEnvelope), []byte(base64Envelope))
+	c, _ := db.Start(inbox.Config{BatchSize: 10, Workers: 1}, apply)
+	for round := range 3 {
+		var all sync.WaitGroup
+		for i := range 4 {
+			all.Go(func() { assert.Equal(t, inbox.Duplicate, handle(t, c, sameName)) })
+			all.Go(func() { assert.Equal(t, inbox.Duplicate, handle(t, c, otherName)) })
+			all.Go(func() { assert.Equal(t, inbox.Processed, handle(t, c, inboxtest.Message(fmt.Sprint(round, i), ""))) })
+		}
+		all.Wait()
+		db.Exec(`DELETE FROM postern.inbox_event`)
+	}
+	assert.Len(t, db.Effects(), 12)
+	assert.Zero(t, db.Count(`postern.inbox_conflict`))
 }

@@ -36,7 +36,7 @@ func BenchmarkReceive(b *testing.B) {
 			t := r.newTask(b.Context(), m)
 			b.ReportAllocs()
 			for b.Loop() {
-				r.aliasOf(t)
+				r.hasOtherName(t)
 			}
 		})
 	}

@@ -21,7 +21,7 @@ const (
 
 // processStorable keeps text that the database refuses from passing for an outage.
 func (r *run) processStorable(ctx context.Context, batch []*task) report {
-	next := r.processResolved(ctx, batch)
+	next := r.process(ctx, batch)
 	if state := pg.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.narrow(ctx, batch) {
 		return report{}
 	}
@@ -32,17 +32,9 @@ func (r *run) processStorable(ctx context.Context, batch []*task) report {
 // refused some of its text. It reports whether that changed anything.
 func (c *Consumer) narrow(ctx context.Context, batch []*task) (changed bool) {
 	for _, t := range batch {
-		a := &t.arrival
-		for _, field := range []*string{
-			&a.Source, &a.ID, &a.Type, &a.Key, &a.Tenant, &a.AggregateID, &a.Correlation, &a.Broker, &a.Topic,
-		} {
-			// Each is judged alone, so that a repeat always gets the same name.
-			if c.refuses(ctx, *field) {
-				*field, changed = fmt.Sprintf("%s%x", text.DigestMark, sha256.Sum256([]byte(*field))), true
-			}
-		}
-		if c.refuses(ctx, a.Aggregate) {
-			a.Aggregate, changed = pg.ASCII(a.Aggregate), true // It stays JSON.
+		changed = c.narrowArrival(ctx, &t.arrival) || changed
+		if t.alias != nil {
+			changed = c.narrowArrival(ctx, &t.alias.Arrival) || changed
 		}
 		if t.failure != nil {
 			f := *t.failure
@@ -50,6 +42,21 @@ func (c *Consumer) narrow(ctx context.Context, batch []*task) (changed bool) {
 			t.failure, changed = &f, changed || f != *t.failure
 		}
 		t.narrow, changed = true, changed || !t.narrow
+	}
+	return changed
+}
+
+func (c *Consumer) narrowArrival(ctx context.Context, a *inboxdb.Arrival) (changed bool) {
+	for _, field := range []*string{
+		&a.Source, &a.ID, &a.Type, &a.Key, &a.Tenant, &a.AggregateID, &a.Correlation, &a.Broker, &a.Topic,
+	} {
+		// Each is judged alone, so that a repeat always gets the same name.
+		if c.refuses(ctx, *field) {
+			*field, changed = fmt.Sprintf("%s%x", text.DigestMark, sha256.Sum256([]byte(*field))), true
+		}
+	}
+	if c.refuses(ctx, a.Aggregate) {
+		a.Aggregate, changed = pg.ASCII(a.Aggregate), true // It stays JSON.
 	}
 	return changed
 }

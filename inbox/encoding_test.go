@@ -47,5 +47,12 @@ func TestTextThatTheDatabaseCannotHoldStopsNoConsumer(t *testing.T) {
 		require.Len(t, handled, 1)
 		e := <-handled
 		assert.Equal(t, []string{foreign, foreign}, []string{e.ID, e.Tenant})
+
+		// Format 1 would have named this one by its header.
+		ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+		outcome, err := c.Handle(ctx, withHeaders(paidEnvelope, "content-type", "application/cloudevents+json", "ce_id", foreign))
+		cancel()
+		require.NoError(t, err)
+		assert.Equal(t, inbox.Processed, outcome)
 	}
 }

@@ -30,9 +30,10 @@ type task struct {
 	event       core.Event
 	undecodable error
 	arrival     inboxdb.Arrival
-	// alias is how the message may be known already, until that is looked up.
-	alias *alias
-	seed  string // of its follow-up ids
+	// alias is how the message may be known already; aliased says that it is.
+	alias   *alias
+	aliased bool
+	seed    string // of its follow-up ids
 
 	// parked is the message's id among the parked ones, if it comes from there. It
 	// is then loaded only when its turn comes.
@@ -66,7 +67,9 @@ func (r *run) newTask(claim context.Context, m Message) *task {
 	t := &task{claim: claim, size: m.size(), maxBatch: r.cfg.BatchSize}
 	t.item.Value = t
 	r.read(t, m)
-	t.arrival, t.alias = newArrival(r.cfg, &t.message, &t.event), r.aliasOf(t)
+	if t.arrival = newArrival(r.cfg, &t.message, &t.event); r.hasOtherName(t) {
+		t.alias = r.aliasOf(t)
+	}
 	if t.undecodable != nil || r.unbatched.Load() {
 		t.maxBatch = 1
 	}

@@ -42,7 +42,7 @@ var renameStages = []renameStage{
 	{"tombstones", "inbox_tombstone", "id_hash", "uuid", statements(append([]string{
 		`SELECT FROM @schema@.inbox_tombstone WHERE consumer = @from AND @page@ FOR UPDATE`,
 		// A permission to run again under one name does not outweigh an effect under the other.
-		`UPDATE @schema@.inbox_tombstone n SET content_hash = o.content_hash, permitted_id = NULL
+		`UPDATE @schema@.inbox_tombstone n SET content_hash = o.content_hash, id_as_sent = o.id_as_sent, permitted_id = NULL
 		 FROM (SELECT * FROM @schema@.inbox_tombstone WHERE consumer = @from AND content_hash IS NOT NULL AND @page@ OFFSET 0) o
 		 WHERE n.id_hash = o.id_hash AND n.consumer = @to`,
 	}, merging("inbox_tombstone", "id_hash")...)...)},

@@ -5,8 +5,9 @@ import "context"
 // Alias is how the inbox may already know a webhook that its handler has since
 // come to read differently.
 type Alias struct {
-	// ID is the other reading of webhook-id.
-	ID string
+	// ID is the other reading of webhook-id, and Topic that of the receipt of a
+	// webhook that is read so.
+	ID, Topic string
 	// Payload, unless nil, is what format 1 took for the payload.
 	Payload []byte
 }

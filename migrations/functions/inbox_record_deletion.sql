@@ -38,10 +38,12 @@ BEGIN
                coalesce(processed_at >= remaining, false) AS picked
         FROM deleted LEFT JOIN oldest USING (consumer) WHERE processed_at <> now()
     ), tombstones AS (
-        INSERT INTO @schema@.inbox_tombstone (consumer, id_hash, content_hash)
-        SELECT consumer, id_hash, @schema@.inbox_digest(event_type, tenant_id, payload_hash) FROM judged j
+        INSERT INTO @schema@.inbox_tombstone (consumer, id_hash, content_hash, id_as_sent)
+        SELECT consumer, id_hash, @schema@.inbox_digest(event_type, tenant_id, payload_hash),
+               (broker = 'webhook' AND topic IS NOT NULL) IS TRUE
+        FROM judged j
         WHERE NOT dated OR picked OR (SELECT true FROM @schema@.inbox_tombstone t WHERE (t.id_hash, t.consumer) = (j.id_hash, j.consumer))
-        ON CONFLICT (id_hash, consumer) DO UPDATE SET content_hash = excluded.content_hash, permitted_id = NULL
+        ON CONFLICT (id_hash, consumer) DO UPDATE SET content_hash = excluded.content_hash, id_as_sent = excluded.id_as_sent, permitted_id = NULL
     )
     INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, last_id, tombstones_until)
     SELECT consumer, max(CASE WHEN picked THEN '-infinity'

@@ -10,4 +10,4 @@ GRANT EXECUTE ON FUNCTION @schema@.inbox_lock_id, @schema@.inbox_lock, @schema@.
     @schema@.inbox_unpark, @schema@.inbox_resume, @schema@.inbox_note, @schema@.inbox_place, @schema@.inbox_blocked TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_admit_at, @schema@.inbox_admit_batch_at, @schema@.inbox_park_at, @schema@.inbox_review,
     @schema@.inbox_forgotten, @schema@.inbox_digest, @schema@.inbox_set_aside TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.inbox_summarize, @schema@.inbox_safe_horizon TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_summarize, @schema@.inbox_safe_horizon, @schema@.inbox_knows_alias TO @role@;

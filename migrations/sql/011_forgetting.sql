@@ -33,6 +33,8 @@ CREATE TABLE @schema@.inbox_tombstone (
     content_hash uuid,
     -- In place of content_hash: the id of an event that may run again.
     permitted_id text COLLATE "C",
+    -- It was a webhook whose id was taken as sent; see inbox_knows_alias.
+    id_as_sent   boolean NOT NULL DEFAULT false,
     PRIMARY KEY (id_hash, consumer)
 );
 

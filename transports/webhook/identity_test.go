@@ -2,10 +2,13 @@ package webhook_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
+	"sync"
 	"testing"
 	"time"
 
+	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -68,23 +71,25 @@ func TestRowsOfFormat1StillMatchTheirRepeats(t *testing.T) {
 	assert.Equal(t, []string{"%61A"}, rc.takeIDs(), "another payload is another event")
 }
 
+// wholeAndStripped returns Postern's request, and its replay without the headers that only Postern signs.
+func wholeAndStripped(t *testing.T, id string) (whole, stripped *http.Request) {
+	m := &core.Message{Event: core.Event{ID: id, Source: "shop", Type: "T", ContentType: "application/json", Payload: []byte(`{}`)}}
+	r := capture(t, webhook.TransportConfig{Secret: secret}, m)
+	stripped = r.build()
+	stripped.Header = http.Header{}
+	for _, name := range []string{"webhook-id", "webhook-timestamp", "webhook-signature"} {
+		stripped.Header.Set(name, r.header.Get(name))
+	}
+	return r.build(), stripped
+}
+
 func TestPosternIDIsDecodedAndItsStrippedReplayIsADuplicate(t *testing.T) {
 	t.Parallel()
 	rc := newReceiver(t)
 	h := rc.handler(webhook.HandlerConfig{Sender: "partner"})
-	requests := func(id string) (whole, stripped *http.Request) {
-		m := &core.Message{Event: core.Event{ID: id, Source: "shop", Type: "T", ContentType: "application/json", Payload: []byte(`{}`)}}
-		r := capture(t, webhook.TransportConfig{Secret: secret}, m)
-		stripped = r.build()
-		stripped.Header = http.Header{}
-		for _, name := range []string{"webhook-id", "webhook-timestamp", "webhook-signature"} {
-			stripped.Header.Set(name, r.header.Get(name))
-		}
-		return r.build(), stripped
-	}
-	whole1, stripped1 := requests("order.1")
-	whole2, stripped2 := requests("order.2")
-	lookalike, _ := requests("order%2E1")
+	whole1, stripped1 := wholeAndStripped(t, "order.1")
+	whole2, stripped2 := wholeAndStripped(t, "order.2")
+	lookalike, _ := wholeAndStripped(t, "order%2E1")
 	for _, r := range []*http.Request{whole1, stripped1, stripped2, whole2, lookalike} {
 		require.Equal(t, 204, status(h, r))
 	}
@@ -220,4 +225,60 @@ func TestByteOrderMarkHidesNoTypeOrEnvelope(t *testing.T) {
 		got = append(got, e.Type+" "+string(e.Payload))
 	}
 	assert.Equal(t, []string{"Paid " + plain, `Paid {"n":1}`, `Paid {"n":1}`}, got)
+}
+
+// insertAsFormat1 records a webhook with the body {} under its decoded id.
+const insertAsFormat1 = `INSERT INTO postern.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash, broker)
+	VALUES ('receiver', 'partner', $1, '', 'PROCESSED', now(), sha256('{}'), 'webhook')`
+
+func TestIDsStayApartAfterRetention(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner"})
+	testenv.Exec(t, rc.url, insertAsFormat1, "bB")
+	require.Equal(t, 204, sendAs(t, h, "aA", `{}`))
+	// Each repeat leaves a record again, whose tombstone must say the same.
+	for range 3 {
+		testenv.Exec(t, rc.url, `DELETE FROM postern.inbox_event`) // Only tombstones stay.
+		require.Equal(t, 204, sendAs(t, h, "a%41", `{}`))
+		require.Equal(t, 204, sendAs(t, h, "b%42", `{}`))
+	}
+	assert.Equal(t, []string{"aA", "a%41"}, rc.takeIDs())
+	assert.Zero(t, testenv.Value[int](t, rc.url, `SELECT count(*) FROM postern.inbox_parked`))
+}
+
+func TestRepeatWaitsForFormat1sTransaction(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner"})
+	other, err := testenv.Open(t, "pgx", rc.url).Begin()
+	require.NoError(t, err)
+	defer other.Rollback()
+	_, err = other.Exec(insertAsFormat1, "aA")
+	require.NoError(t, err)
+
+	answer := make(chan int, 1)
+	go func() { answer <- sendAs(t, h, "a%41", `{}`) }()
+	testenv.Eventually(t, "the repeat to wait", func() bool {
+		return len(answer) > 0 || testenv.Value[bool](t, rc.url,
+			`SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid')`)
+	})
+	require.NoError(t, other.Commit())
+	assert.Equal(t, 204, <-answer)
+	assert.Empty(t, rc.takeIDs())
+}
+
+func TestRequestAndItsStrippedReplayAtOnceAreOneEvent(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner"})
+	const events = 3
+	for i := range events {
+		whole, stripped := wholeAndStripped(t, fmt.Sprint("order.", i))
+		var both sync.WaitGroup
+		both.Go(func() { assert.Equal(t, 204, status(h, whole)) })
+		both.Go(func() { assert.Equal(t, 204, status(h, stripped)) })
+		both.Wait()
+	}
+	assert.Len(t, rc.takeIDs(), events)
 }

@@ -50,7 +50,7 @@ func (h *handler) message(header http.Header, body []byte, signer secret) (inbox
 // rows whose id is as it was sent.
 func (h *handler) name(m *inbox.Message, sent string, fromPostern bool) (*wire.Alias, *refusal) {
 	decoded := wire.Unescape(wire.ID, sent)
-	id, alias := decoded, &wire.Alias{ID: sent}
+	id, alias := decoded, &wire.Alias{ID: sent, Topic: h.cfg.Sender}
 	if wire.Structured(m.ContentType) {
 		alias.Payload = format1Payload(m)
 		if err := unwrap(m); err != nil {
@@ -58,7 +58,7 @@ func (h *handler) name(m *inbox.Message, sent string, fromPostern bool) (*wire.A
 		}
 	}
 	if !fromPostern {
-		id, alias.ID, m.Receipt.Topic = sent, decoded, h.cfg.Sender
+		id, m.Receipt.Topic, alias.ID, alias.Topic = sent, h.cfg.Sender, decoded, ""
 	}
 	// They come last, and so win.
 	m.Headers = append(m.Headers, inbox.Header{Name: wire.Prefix + wire.Source, Value: h.cfg.Sender}, inbox.Header{Name: wire.Prefix + wire.ID, Value: id})
