@@ -7,17 +7,12 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jmoiron/sqlx"
 
-	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pg/txpool"
 )
 
 // Database is your application's pool, whose transactions have the type Tx.
 // Get one from [SQL], [SQLX] or [Pgx].
 type Database[Tx any] txpool.Pool[Tx]
-
-// CoreTx returns tx in the form that [core.Writer.Enqueue] takes, for code that
-// serves any kind of Database.
-func (d Database[Tx]) CoreTx(tx Tx) core.Tx { return txpool.Pool[Tx](d).CoreTx(tx) }
 
 // SQL gives handlers a *sql.Tx, from the pgx or lib/pq driver.
 func SQL(db *sql.DB) Database[*sql.Tx] { return Database[*sql.Tx](txpool.SQL(db)) }

@@ -16,6 +16,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/pg/txguard"
+	"github.com/postern/postern/internal/pg/txpool"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -66,7 +67,7 @@ func NewMiddleware[Tx any](db inbox.Database[Tx], cfg MiddlewareConfig) (*Middle
 	m := &Middleware{cfg: cfg, wrapped: make(chan struct{}), shared: make(chan struct{})}
 	var err error
 	m.consumer, err = inbox.New(db, cfg.Inbox, func(ctx context.Context, tx Tx, _ core.Event) error {
-		return m.apply(context.WithValue(ctx, txKey{}, tx), db.CoreTx(tx))
+		return m.apply(context.WithValue(ctx, txKey{}, tx), txpool.Pool[Tx](db).CoreTx(tx))
 	})
 	if err != nil {
 		return nil, err
