@@ -104,6 +104,8 @@ func (r *repair) validate(ch Change) (Filter, error) {
 		return f, errorf(ErrInvalid, "%s does not apply to the %s", r.name, f.Kind)
 	case f.empty():
 		return f, errorf(ErrInvalid, "select some events: by id, route, consumer, status, type, aggregate, tenant or time")
+	case len(f.Scopes) > 0 && r.name != "erase":
+		return f, errScopes
 	case ch.Anew && r.name != "forget":
 		return f, errorf(ErrInvalid, "%s cannot send follow-ups anew; only forget can", r.name)
 	case ch.Rate != 0 && !r.paced:

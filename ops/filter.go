@@ -46,6 +46,8 @@ type Filter struct {
 	ByDelivery bool `json:"by_delivery,omitempty"`
 }
 
+var errScopes = errorf(ErrInvalid, "Filter.Scopes selects no events; it belongs to Erase")
+
 func (f Filter) texts() []string {
 	return []string{f.Route, f.Consumer, f.Type, f.Source, f.Topic, f.Tenant, f.AggregateType, f.AggregateID, f.CorrelationID, f.ErrorCode}
 }

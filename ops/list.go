@@ -38,6 +38,9 @@ func (c *Client) list(ctx context.Context, f Filter, page Page) (listing Listing
 	if f, err = f.clean(); err != nil {
 		return listing, err
 	}
+	if len(f.Scopes) > 0 {
+		return listing, errScopes
+	}
 	if page.Limit < 0 || page.Limit > maxPage {
 		return listing, errorf(ErrInvalid, "the limit is %d; it must be from 1 to %d", page.Limit, maxPage)
 	}

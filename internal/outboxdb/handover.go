@@ -55,6 +55,11 @@ func BeginHandover(tx *bounded.Tx, route, slot string, maxPayload int) error {
 	return alter(tx, prepareDDL, slot, route, strconv.Itoa(maxPayload))
 }
 
+// HandoverLimit returns the largest payload that a route takes while it is handed over.
+func HandoverLimit(tx *bounded.Tx, route string) (int, error) {
+	return bounded.Value[int](tx, `SELECT max_payload FROM @schema@.outbox_cdc WHERE route = @route`, bounded.Args{"route": route})
+}
+
 // ActivateHandover leaves the route to the connector. It reports false if the
 // hand-over has been stopped or lost.
 func ActivateHandover(tx *bounded.Tx, slot string) (bool, error) {

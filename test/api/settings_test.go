@@ -15,6 +15,7 @@ import (
 	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/internal/testsupport/opstest"
 	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/ops"
 	"github.com/postern/postern/transports/kafka"
 	"github.com/postern/postern/transports/rabbitmq"
 	"github.com/postern/postern/transports/webhook"
@@ -42,6 +43,7 @@ func TestSettingThatWouldBeIgnoredIsRefused(t *testing.T) {
 	rabbit := func(url string, secure *tls.Config) error {
 		return errorOf(rabbitmq.NewSource(rabbitmq.SourceConfig{URL: url, TLS: secure, Queue: "q"}))
 	}
+	scoped := ops.Filter{Tenant: "acme", Scopes: []string{"acme/*"}}
 	callback := func(context.Context, *kgo.Client, map[string][]int32) {}
 
 	for _, test := range []struct {
@@ -52,6 +54,8 @@ func TestSettingThatWouldBeIgnoredIsRefused(t *testing.T) {
 		{consumer(inbox.Config{Retention: core.Retention{Outbox: time.Hour}}), "Retention.Outbox", "core.RelayConfig"},
 		{consumer(inbox.Config{Retention: core.Retention{Workflow: time.Hour}}), "Retention.Workflow", "core.RelayConfig"},
 		{consumer(inbox.Config{GapTimeout: time.Hour}), "GapTimeout", "HoldEarly"},
+		{errorOf(r.Client.List(t.Context(), scoped, ops.Page{})), "Filter.Scopes", "Erase"},
+		{errorOf(r.Client.Replay(t.Context(), ops.Change{Filter: scoped, Audit: opstest.Audit})), "Filter.Scopes", "Erase"},
 		{producer(kgo.ProducerLinger(10 * time.Millisecond)), "ProducerLinger", "the relay"},
 		{producer(kgo.MaxBufferedRecords(10)), "MaxBufferedRecords", "RelayConfig.MaxBufferBytes"},
 		{producer(kgo.MaxBufferedBytes(1 << 30)), "MaxBufferedBytes", "RelayConfig.MaxBufferBytes"},

@@ -201,6 +201,14 @@ func badRequestsAreExplained(t *testing.T, server *testenv.Postgres) {
 	testenv.Exec(t, f.URL, `DELETE FROM postern.outbox_pause`)
 
 	f.handOver()
+	limited := change
+	limited.MaxPayload = 990_000
+	_, err = f.admin.Start(f.patient(), limited)
+	require.NoError(t, err)
+	limited.MaxPayload++
+	_, err = f.admin.Start(f.patient(), limited)
+	require.ErrorContains(t, err, "began with a payload limit of 990000")
+	require.ErrorContains(t, f.admin.Stop(f.patient(), limited), "MaxPayload is set, but it belongs to Start")
 	for _, name := range []string{"snapshot.mode", "slot.name", "errors.tolerance", "transforms", "column.exclude.list", "producer.override.acks"} {
 		_, err := f.admin.Connector(t.Context(), routeName, map[string]string{name: "x"})
 		assert.ErrorContains(t, err, name)

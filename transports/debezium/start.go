@@ -33,12 +33,15 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 	if err := cmp.Or(c.validate(), text.CheckEnds("the route", c.Route)); err != nil {
 		return h, err
 	}
+	chosen := c.MaxPayload != 0
 	if c.MaxPayload = cmp.Or(c.MaxPayload, leastMaxPayload); c.MaxPayload < leastMaxPayload || c.MaxPayload > mostMaxPayload {
 		return h, fmt.Errorf("the payload limit is %d; it must be from %d to %d", c.MaxPayload, leastMaxPayload, mostMaxPayload)
 	}
 	err = a.until(ctx, c, func(tx *bounded.Tx) (_ string, err error) {
 		if h, err = find(tx, c.Route); errors.Is(err, errNotHandedOver) {
 			h, err = prepare(tx, c)
+		} else if err == nil && chosen {
+			err = requireSameLimit(tx, c)
 		}
 		return "", err
 	})
@@ -75,6 +78,15 @@ func (a *Admin) start(ctx context.Context, c Change) (h Handover, err error) {
 		return "", err
 	})
 	return h, err
+}
+
+// requireSameLimit refuses a new limit for a hand-over that has begun, whose triggers keep the first.
+func requireSameLimit(tx *bounded.Tx, c Change) error {
+	limit, err := outboxdb.HandoverLimit(tx, c.Route)
+	if err == nil && limit != c.MaxPayload {
+		return fmt.Errorf("its hand-over began with a payload limit of %d; to change that, stop it and start again", limit)
+	}
+	return err
 }
 
 // requireSending refuses a route that does not exist, or that is paused.

@@ -2,6 +2,7 @@ package debezium
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/postern/postern/internal/outboxdb"
@@ -18,6 +19,9 @@ func (a *Admin) Stop(ctx context.Context, c Change) error {
 func (a *Admin) stop(ctx context.Context, c Change) error {
 	if err := c.validate(); err != nil {
 		return err
+	}
+	if c.MaxPayload != 0 {
+		return errors.New("MaxPayload is set, but it belongs to Start")
 	}
 	var h Handover
 	err := a.db.Write(ctx, func(tx *bounded.Tx) (err error) {
