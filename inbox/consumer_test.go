@@ -307,15 +307,15 @@ func TestBadConfigurationNamesItsField(t *testing.T) {
 	handler := func(context.Context, *sql.Tx, core.Event) error { return nil }
 	db := inbox.SQL(new(sql.DB))
 	for field, cfg := range map[string]inbox.Config{
-		"Name is empty": {},
-		"Name must":     {Name: "a\x00"},
-		"DefaultSource": {Name: "a", DefaultSource: strings.Repeat("x", 256)},
-		"Schema":        {Name: "a", Schema: strings.Repeat("x", 64)},
-		"Workers must":  {Name: "a", Workers: -1},
-		"Timeout":       {Name: "a", Timeout: -1},
-		"over 3200":     {Name: "a", BatchSize: 201},
-		"over 1600":     {Name: "a", BatchSize: 101, SkipStale: true},
-		"MaxAttempts":   {Name: "a", Retry: core.RetryPolicy{MaxAttempts: -1}},
+		"Name is empty":    {},
+		"Name holds a NUL": {Name: "a\x00"},
+		"DefaultSource":    {Name: "a", DefaultSource: strings.Repeat("x", 256)},
+		"Schema":           {Name: "a", Schema: strings.Repeat("x", 64)},
+		"Workers must":     {Name: "a", Workers: -1},
+		"Timeout":          {Name: "a", Timeout: -1},
+		"over 3200":        {Name: "a", BatchSize: 201},
+		"over 1600":        {Name: "a", BatchSize: 101, SkipStale: true},
+		"MaxAttempts":      {Name: "a", Retry: core.RetryPolicy{MaxAttempts: -1}},
 	} {
 		_, err := inbox.New(db, cfg, handler)
 		assert.ErrorContains(t, err, field)

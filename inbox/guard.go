@@ -11,7 +11,8 @@ import (
 
 var (
 	errReadOnly = errors.New("the handler made its transaction read-only, so its skip cannot be recorded")
-	// errRerun undoes a batch in which a handler may have run under another's role.
+	// errRerun undoes a transaction that began on a wrong guess: a message is known by
+	// its alias, or a handler may have run under another's role.
 	errRerun = errors.New("the batch must run again")
 )
 
