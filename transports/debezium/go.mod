@@ -7,26 +7,28 @@ require (
 	github.com/postern/postern v0.0.0-00010101000000-000000000000
 	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-00010101000000-000000000000
 	github.com/postern/postern/transports/kafka v0.0.0-00010101000000-000000000000
-	github.com/stretchr/testify v1.12.1
-	github.com/twmb/franz-go v1.22.5
-	golang.org/x/sync v0.25.0
+	github.com/stretchr/testify v1.11.1
+	github.com/twmb/franz-go v1.22.4
+	golang.org/x/sync v0.22.0
 )
 
 require (
-	github.com/cespare/xxhash/v2 v2.3.0 // indirect
+	github.com/davecgh/go-spew v1.1.1 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/puddle/v2 v2.2.3 // indirect
-	github.com/jmoiron/sqlx v1.4.0 // indirect
+	github.com/jmoiron/sqlx v1.3.1 // indirect
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
+	github.com/pmezard/go-difflib v1.0.0 // indirect
 	github.com/postern/postern/internal/kafkawire v0.0.0-00010101000000-000000000000 // indirect
-	github.com/twmb/franz-go/pkg/kadm v1.20.0 // indirect
-	github.com/twmb/franz-go/pkg/kmsg v1.15.3 // indirect
-	go.opentelemetry.io/otel v1.48.0 // indirect
-	go.opentelemetry.io/otel/trace v1.48.0 // indirect
-	go.yaml.in/yaml/v3 v3.0.6 // indirect
-	golang.org/x/text v0.44.0 // indirect
-	golang.org/x/time v0.16.0 // indirect
+	github.com/twmb/franz-go/pkg/kadm v1.18.0 // indirect
+	github.com/twmb/franz-go/pkg/kmsg v1.15.2 // indirect
+	go.opentelemetry.io/otel v1.22.0 // indirect
+	go.opentelemetry.io/otel/trace v1.22.0 // indirect
+	golang.org/x/crypto v0.51.0 // indirect
+	golang.org/x/text v0.41.0 // indirect
+	golang.org/x/time v0.2.0 // indirect
+	gopkg.in/yaml.v3 v3.0.1 // indirect
 )

@@ -191,7 +191,9 @@ func withoutInherited(msg *message.Message, cause message.Metadata) *message.Mes
 		envelope, _ := wire.ReadEnvelope(msg.Payload) // What cannot be read is no envelope.
 		unwrapped = envelope.Attributes[wire.SpecVersion] == ""
 	}
-	msg = msg.CopyWithContext()
+	ctx := msg.Context()
+	msg = msg.Copy()
+	msg.SetContext(ctx)
 	maps.DeleteFunc(msg.Metadata, func(name, value string) bool {
 		attribute, _ := wire.AttributeName(name)
 		return value == cause[name] && (unwrapped && strings.EqualFold(name, wire.ContentType) ||

@@ -199,7 +199,8 @@ func (r forwarderRow) enqueue(ctx context.Context, o *Outbox, tx *sql.Tx) error 
 	if json.Unmarshal(r.envelope, &envelope) != nil || envelope.Topic == "" {
 		return errors.New("it does not hold a forwarder's envelope; mend or delete it")
 	}
-	msg := message.NewMessageWithContext(ctx, envelope.UUID, envelope.Payload)
+	msg := message.NewMessage(envelope.UUID, envelope.Payload)
+	msg.SetContext(ctx)
 	msg.Metadata = envelope.Metadata
 	return o.enqueue(ctx, tx, envelope.Topic, msg)
 }

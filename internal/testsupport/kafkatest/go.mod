@@ -4,8 +4,8 @@ go 1.26.0
 
 require (
 	github.com/postern/postern v0.0.0-00010101000000-000000000000
-	github.com/twmb/franz-go v1.22.5
-	github.com/twmb/franz-go/pkg/kadm v1.20.0
+	github.com/twmb/franz-go v1.22.4
+	github.com/twmb/franz-go/pkg/kadm v1.18.0
 )
 
 require (
@@ -14,6 +14,7 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0 // indirect
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
-	github.com/twmb/franz-go/pkg/kmsg v1.15.3 // indirect
-	golang.org/x/text v0.44.0 // indirect
+	github.com/twmb/franz-go/pkg/kmsg v1.15.2 // indirect
+	golang.org/x/crypto v0.50.0 // indirect
+	golang.org/x/text v0.41.0 // indirect
 )
