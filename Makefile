@@ -10,11 +10,16 @@ PACKAGES ?= work
 # Tests mostly wait for servers, so more of them run at once than there are cores.
 TESTFLAGS ?= -race -p 3 -parallel 4 -timeout 12m
 
-.PHONY: test lint demo example bench chaos
+.PHONY: test test-oldest lint demo example bench chaos
 
-test: export POSTERN_TEST_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
+test test-oldest: export POSTERN_TEST_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
 test:
 	$(SERVICES) run -- go test -count=1 $(TESTFLAGS) $(PACKAGES)
+
+# The workspace tests on current dependencies, and this on the oldest that users may have.
+LIBRARIES ?= . cache core/gormtx ops/telemetry $(dir $(wildcard transports/*/go.mod))
+test-oldest:
+	$(SERVICES) run -- sh -ec 'for module in $(LIBRARIES); do scripts/alone $$module go test -count=1 $(TESTFLAGS) ./...; done'
 
 lint: $(LINT)
 	go vet work
