@@ -17,6 +17,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/testsupport/dashboardtest"
+	"github.com/postern/postern/internal/testsupport/opstest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
@@ -91,7 +92,7 @@ func TestEveryLinkWorksAndStoredTextStaysText(t *testing.T) {
 
 func TestEmptyDatabaseUnderStripPrefix(t *testing.T) {
 	t.Parallel()
-	root := strings.Replace(dashboardtest.Serve(t, dashboardtest.Operator, dashboardtest.NewClient(t, outboxtest.New(t).URL)), dashboardtest.Prefix, "/stripped/", 1)
+	root := strings.Replace(dashboardtest.Serve(t, dashboardtest.Operator, opstest.Client(t, outboxtest.New(t).URL, ops.Config{})), dashboardtest.Prefix, "/stripped/", 1)
 	pages := crawl(t, root)
 	assert.Contains(t, pages[root], "No events have been enqueued")
 	assert.Contains(t, pages[root+"findings"], "No check has run")
@@ -127,7 +128,7 @@ func TestReaderRoleThroughPgBouncerInAnOddSchema(t *testing.T) {
 
 func TestNobodyGetsInByDefault(t *testing.T) {
 	t.Parallel()
-	client := dashboardtest.NewClient(t, testenv.PostgresURL(t))
+	client := opstest.Client(t, testenv.PostgresURL(t), ops.Config{})
 	_, err := dashboard.New(dashboard.Config{Client: client})
 	require.ErrorContains(t, err, "Authorize is nil")
 	for _, authorize := range []func(*http.Request) (dashboard.Access, error){
@@ -196,7 +197,7 @@ func TestInputAsPeopleTypeIt(t *testing.T) {
 		many[i] = core.Event{Type: "Many"}
 	}
 	oldest := in.Enqueue(in.Routes, many...)[0]
-	root := dashboardtest.Serve(t, dashboardtest.Operator, in.Client, dashboardtest.NewClient(t, other.URL))
+	root := dashboardtest.Serve(t, dashboardtest.Operator, in.Client, opstest.Client(t, other.URL, ops.Config{}))
 	for _, tt := range []struct {
 		page   string
 		status int
@@ -237,7 +238,7 @@ func TestDatabaseTroubleNeverReadsAsAllClear(t *testing.T) {
 	require.NoError(t, err)
 	absent.Path += "_absent"
 	for databaseURL, want := range map[string]string{unmigrated: "run: postern migrate", absent.String(): "could not be reached"} {
-		root := dashboardtest.Serve(t, dashboardtest.Operator, dashboardtest.NewClient(t, databaseURL))
+		root := dashboardtest.Serve(t, dashboardtest.Operator, opstest.Client(t, databaseURL, ops.Config{}))
 		for _, page := range []string{"", "trouble", "search", "findings", "operations", "trace?q=1", "event?id=1"} {
 			status, body := fetch(t, root+page, nil)
 			assert.Equal(t, http.StatusServiceUnavailable, status, page)

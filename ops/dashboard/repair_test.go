@@ -41,7 +41,7 @@ func failingLines(t *testing.T) *opstest.Rig {
 func TestFormPostedAgainChangesNothing(t *testing.T) {
 	t.Parallel()
 	r := failingLines(t)
-	root, otherInstance := dashboardtest.Serve(t, dashboardtest.Operator, r.Client), dashboardtest.Serve(t, dashboardtest.Operator, dashboardtest.NewClient(t, r.URL))
+	root, otherInstance := dashboardtest.Serve(t, dashboardtest.Operator, r.Client), dashboardtest.Serve(t, dashboardtest.Operator, opstest.Client(t, r.URL, ops.Config{}))
 	const page = "repair?action=discard&status=dead"
 	mine, colleagues := openForm(t, root+page), openForm(t, root+page)
 	_, body := fetch(t, root+mine, because)
@@ -60,7 +60,7 @@ func TestFormPostedAgainChangesNothing(t *testing.T) {
 func TestStaleFormLeavesWhatItDidNotShow(t *testing.T) {
 	t.Parallel()
 	r := failingLines(t)
-	root, otherInstance := dashboardtest.Serve(t, dashboardtest.Operator, r.Client), dashboardtest.Serve(t, dashboardtest.Operator, dashboardtest.NewClient(t, r.URL))
+	root, otherInstance := dashboardtest.Serve(t, dashboardtest.Operator, r.Client), dashboardtest.Serve(t, dashboardtest.Operator, opstest.Client(t, r.URL, ops.Config{}))
 	form := openForm(t, root+"repair?action=discard&status=dead")
 	r.Request("discard", "a1")
 	r.WaitStatus("a2", "DEAD")

@@ -80,10 +80,7 @@ func (w *watcher) expect(lines ...string) {
 func (w *watcher) consume(o *outboxtest.Outbox, handler inbox.Handler[pgx.Tx], sources ...inbox.Source) *inbox.Consumer {
 	consumer, err := inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "orders", Hooks: w.InboxHooks(), Logger: testenv.Logger(w.t)}, handler)
 	require.NoError(w.t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error)
-	go func() { done <- consumer.Run(ctx, sources...) }()
-	w.t.Cleanup(func() { cancel(); assert.NoError(w.t, <-done) })
+	testenv.Background(w.t, func(ctx context.Context) error { return consumer.Run(ctx, sources...) })
 	testenv.Eventually(w.t, "the consumer to start", func() bool { return consumer.Ready() == nil })
 	return consumer
 }

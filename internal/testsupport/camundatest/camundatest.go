@@ -109,17 +109,13 @@ func (e Engine) call(method, path, contentType string, body io.Reader, reply any
 	ctx, cancel := context.WithTimeout(context.Background(), 3*testenv.Patience)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, method, e.URL+path, body)
-	if err != nil {
-		e.t.Fatalf("camunda: %v", err)
-	}
+	testenv.Must(e.t, err)
 	if contentType != "" {
 		req.Header.Set("Content-Type", contentType)
 	}
 	req.Close = true
 	resp, err := http.DefaultClient.Do(req)
-	if err != nil {
-		e.t.Fatalf("camunda: %v", err)
-	}
+	testenv.Must(e.t, err)
 	defer resp.Body.Close()
 	answer, err := io.ReadAll(resp.Body)
 	if err != nil || resp.StatusCode != http.StatusOK || json.Unmarshal(answer, reply) != nil {

@@ -11,11 +11,11 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/testsupport/opstest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/ops"
@@ -45,18 +45,10 @@ type Incident struct {
 	Published, Dead, Held string
 }
 
-// NewClient opens a client for the rest of the test.
-func NewClient(t *testing.T, url string) *ops.Client {
-	client, err := ops.New(url, ops.Config{})
-	require.NoError(t, err)
-	t.Cleanup(client.Close)
-	return client
-}
-
 // Stage brings an Incident about.
 func Stage(t *testing.T) *Incident {
 	in := &Incident{Outbox: outboxtest.New(t)}
-	in.Client = NewClient(t, in.URL)
+	in.Client = opstest.Client(t, in.URL, ops.Config{})
 	failure := &core.Failure{Kind: core.KindPermanent, Code: "code" + Markup, Err: errors.New("refused" + Markup)}
 	in.Routes = []core.Route{{Name: "quotes" + Markup, Transport: core.TransportFunc(func(_ context.Context, batch []*core.Message) []error {
 		outcomes := make([]error, len(batch))
@@ -75,12 +67,9 @@ func Stage(t *testing.T) *Incident {
 	consumer, err := inbox.New(inbox.Pgx(in.Pool), inbox.Config{Name: "orders" + Markup, Logger: testenv.Logger(t)},
 		func(context.Context, pgx.Tx, core.Event) error { return failure })
 	require.NoError(t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error)
-	go func() { done <- consumer.Run(ctx) }()
-	t.Cleanup(func() { cancel(); assert.NoError(t, <-done) })
+	testenv.Background(t, func(ctx context.Context) error { return consumer.Run(ctx) })
 	testenv.Eventually(t, "the consumer to start", func() bool { return consumer.Ready() == nil })
-	_, err = consumer.Handle(ctx, inbox.Message{ID: in.Published, Type: "type" + Markup, Body: []byte(Secret + Markup),
+	_, err = consumer.Handle(t.Context(), inbox.Message{ID: in.Published, Type: "type" + Markup, Body: []byte(Secret + Markup),
 		Headers: []inbox.Header{{Name: "ce_source", Value: "test"}, {Name: "h" + Markup, Value: Secret}}})
 	require.NoError(t, err)
 

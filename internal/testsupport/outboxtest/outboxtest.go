@@ -4,12 +4,10 @@ package outboxtest
 
 import (
 	"context"
-	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
@@ -76,15 +74,7 @@ func StartRelay(t testing.TB, url string, cfg core.RelayConfig) (relay *core.Rel
 	}
 	relay, err := core.NewRelay(url, cfg)
 	require.NoError(t, err)
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error, 1)
-	go func() { done <- relay.Run(ctx) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		assert.NoError(t, <-done)
-	})
-	t.Cleanup(stop)
-	return relay, stop
+	return relay, testenv.Background(t, relay.Run)
 }
 
 // Status returns an event's status. If its routes differ, it lists each status,

@@ -125,21 +125,6 @@ func StartRedisSentinel(t TB, settings ...string) *RedisGroup {
 	return &RedisGroup{Server: s, Addrs: []string{s.address}}
 }
 
-// Camunda is a private Camunda 7 engine. Its processes survive a restart.
-type Camunda struct {
-	*Server
-	// URL is the root of its REST API, which ends in /engine-rest.
-	URL string
-}
-
-// StartCamunda starts a private engine, which is slow: prefer [CamundaURL] and
-// a proxy. Settings are lines of Spring Boot's application.properties.
-func StartCamunda(t TB, settings ...string) *Camunda {
-	t.Helper()
-	s := startServer(t, "camunda", settings)
-	return &Camunda{Server: s, URL: s.address}
-}
-
 func (s *Server) tlsAddr() string {
 	s.t.Helper()
 	return "127.0.0.1:" + s.read("tls.port")
