@@ -14,6 +14,7 @@ import (
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/share"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
@@ -63,7 +64,7 @@ func newLeases[M any](in *instance[M], reader *reader[M]) *leases[M] {
 // run sends heartbeats until ctx ends. It calls connected once the schema is known
 // to be there. Workers use the database under lasting.
 func (l *leases[M]) run(ctx, lasting context.Context, connected func()) error {
-	for ok := true; ok; ok = sleep(ctx, heartbeatEvery) {
+	for ok := true; ok; ok = wake.Sleep(ctx, heartbeatEvery) {
 		var err error
 		if !l.joined {
 			if err = l.in.db.RequireSchema(ctx); err == nil {

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"context"
 	"time"
 )
 
@@ -37,12 +36,3 @@ func (p *pace) poll(now time.Time) bool {
 
 // saw notes a sign of life, with so many new rows.
 func (p *pace) saw(now time.Time, rows int) { p.active, p.found = now, p.found+rows }
-
-// sleep waits for d, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

@@ -56,7 +56,7 @@ func (r *reader[M]) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		pause, err := r.turn(ctx)
 		if r.in.health.report(ctx, taskRead, err); err != nil {
-			sleep(ctx, retryAfter)
+			wake.Sleep(ctx, retryAfter)
 			continue
 		}
 		if pause <= 0 {

@@ -3,8 +3,10 @@
 package wake
 
 import (
+	"context"
 	"slices"
 	"sync"
+	"time"
 )
 
 // Signal holds at most one pending wake-up.
@@ -19,6 +21,15 @@ func (s Signal) Send() {
 	case s <- struct{}{}:
 	default:
 	}
+}
+
+// Sleep waits for d or for ctx to end, and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
 
 var (

@@ -16,8 +16,8 @@ type progress struct {
 	sentAt time.Time
 }
 
-// assignment is a member's tenure of one partition. Records finish in any order,
-// and it marks for commit only the finished prefix.
+// assignment is one partition, for as long as a member has it. Records finish in any
+// order, and it marks for commit only the finished prefix.
 type assignment struct {
 	ctx    context.Context
 	cancel context.CancelFunc

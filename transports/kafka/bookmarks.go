@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
@@ -26,14 +27,8 @@ func (m *member) keepBookmarks(ctx context.Context) {
 		return
 	}
 	stored := map[partition]inbox.Bookmark{}
-	ticker := time.NewTicker(bookmarkInterval)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-ticker.C:
-			m.storeBookmarks(ctx, stored)
-		case <-ctx.Done():
-		}
+	for wake.Sleep(ctx, bookmarkInterval) {
+		m.storeBookmarks(ctx, stored)
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), bookmarkTimeout)
 	defer cancel()
@@ -43,7 +38,7 @@ func (m *member) keepBookmarks(ctx context.Context) {
 // storeBookmarks writes those that differ from stored, and updates stored.
 func (m *member) storeBookmarks(ctx context.Context, stored map[partition]inbox.Bookmark) {
 	m.mu.Lock()
-	current := maps.Clone(m.parted)
+	current := maps.Clone(m.released)
 	for id, a := range m.assigned {
 		current[id] = a.bookmark()
 	}

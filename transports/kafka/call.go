@@ -20,9 +20,9 @@ var errHeld = &core.Failure{
 // failed. Within a round, a key's records share one Kafka record batch, which
 // the broker takes or refuses whole.
 //
-// Rounds and waves are lists of indexes into the batch, in rising order.
+// A round is a list of indexes into the batch, in rising order.
 type call struct {
-	lane          *lane
+	producer      *producer
 	batch         []*core.Message
 	records       []kgo.Record
 	outcomes      []error
@@ -35,52 +35,52 @@ type call struct {
 	outage error
 }
 
-func newCall(l *lane, batch []*core.Message, severalTopics bool) *call {
+func newCall(p *producer, batch []*core.Message, severalTopics bool) *call {
 	return &call{
-		lane: l, batch: batch, records: l.encoder.Encode(batch), outcomes: make([]error, len(batch)),
+		producer: p, batch: batch, records: p.encoder.Encode(batch), outcomes: make([]error, len(batch)),
 		severalTopics: severalTopics, failedKeys: map[string]int{}, failedTopics: map[string]error{},
 	}
 }
 
-// waves splits a batch so that, within each part, a key goes to one topic.
+// splitAtTopicChanges splits a batch so that, within each part, a key goes to one topic.
 // Nothing orders records across topics but waiting.
-func waves(batch []*core.Message, mixed bool) [][]int {
+func splitAtTopicChanges(batch []*core.Message, mixed bool) [][]int {
 	type place struct {
 		topic string
-		wave  int
+		part  int
 	}
 	all := [][]int{make([]int, 0, len(batch))}
 	latest := map[string]place{}
 	for i, m := range batch {
-		wave := 0
+		part := 0
 		if mixed && m.Key != "" {
 			before, seen := latest[m.Key]
-			if wave = before.wave; seen && before.topic != m.Topic {
-				wave++
+			if part = before.part; seen && before.topic != m.Topic {
+				part++
 			}
-			latest[m.Key] = place{m.Topic, wave}
+			latest[m.Key] = place{m.Topic, part}
 		}
-		if wave == len(all) {
+		if part == len(all) {
 			all = append(all, nil)
 		}
-		all[wave] = append(all[wave], i)
+		all[part] = append(all[part], i)
 	}
 	return all
 }
 
-// send cuts a wave into rounds that fit one record batch. A record too large for
+// send cuts a part into rounds that fit one record batch. A record too large for
 // one gets a round to itself, so that nothing passes it when it is refused.
-func (c *call) send(ctx context.Context, wave []int) {
+func (c *call) send(ctx context.Context, part []int) {
 	start, size := 0, batchOverhead
-	for n, i := range wave {
+	for n, i := range part {
 		r := &c.records[i]
 		grows := maxWireSize(r)
-		if size += grows; size > int(c.lane.config.batchBytes(r.Topic)) {
-			c.round(ctx, wave[start:n])
+		if size += grows; size > int(c.producer.config.batchBytes(r.Topic)) {
+			c.round(ctx, part[start:n])
 			start, size = n, batchOverhead+grows
 		}
 	}
-	c.round(ctx, wave[start:])
+	c.round(ctx, part[start:])
 }
 
 func (c *call) round(ctx context.Context, round []int) {
@@ -88,19 +88,19 @@ func (c *call) round(ctx context.Context, round []int) {
 	if len(round) == 0 {
 		return
 	}
-	var suspects []int
+	var refused []int
 	var broken bool
-	for n, err := range c.lane.flush(ctx, c.records, round) {
+	for n, err := range c.producer.flush(ctx, c.records, round) {
 		if err == nil {
 			continue
 		}
 		i := round[n]
-		switch blamed := blame(err); {
-		case len(round) > 1 && (blamed == onRecord || errors.Is(err, errWithdrawn)):
-			suspects = append(suspects, i)
-		case blamed == onRecord:
+		switch about := scopeOf(err); {
+		case len(round) > 1 && (about == ofRecord || errors.Is(err, errWithdrawn)):
+			refused = append(refused, i)
+		case about == ofRecord:
 			c.fail(i, recordFailure(c.batch[i], err))
-		case blamed == onTopic:
+		case about == ofTopic:
 			topic := c.batch[i].Topic
 			if c.failedTopics[topic] == nil {
 				c.failedTopics[topic] = topicFailure(topic, err, c.severalTopics)
@@ -109,7 +109,7 @@ func (c *call) round(ctx context.Context, round []int) {
 			broken = true
 		default:
 			if c.outage == nil {
-				c.outage = outageFailure(err, c.lane.dialError())
+				c.outage = outageFailure(err, c.producer.dialError())
 			}
 			c.fail(i, c.outage)
 			broken = true
@@ -117,12 +117,12 @@ func (c *call) round(ctx context.Context, round []int) {
 	}
 	if broken {
 		// A client can remember an error for good, such as a refused producer id.
-		c.lane.disconnect()
+		c.producer.disconnect()
 	}
 	// A refusal fails all of a partition's records, so halve until the cause is alone.
-	half := len(suspects) / 2
-	c.round(ctx, suspects[:half])
-	c.round(ctx, suspects[half:])
+	half := len(refused) / 2
+	c.round(ctx, refused[:half])
+	c.round(ctx, refused[half:])
 }
 
 // skip fails a message that must not be sent, and reports whether it did.

@@ -20,12 +20,12 @@ const (
 // internalTopics take no records from a client.
 var internalTopics = []string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata"}
 
-// check refuses a message that no broker would take from this producer.
-func (p *Transport) check(m *core.Message) error {
+// check refuses a message that no broker would take from this transport.
+func (t *Transport) check(m *core.Message) error {
 	if err := checkTopic(m.Topic); err != nil {
 		return err
 	}
-	limit := int(p.config.batchBytes(m.Topic)) - sendReserve
+	limit := int(t.config.batchBytes(m.Topic)) - sendReserve
 	bound := len(m.Payload) + maxAttributeBytes
 	for name, value := range m.Headers {
 		bound += 5 + len(name) + len(value)

@@ -12,32 +12,32 @@ import (
 	"github.com/postern/postern/core"
 )
 
-// culprit is what an error is about.
-type culprit int
+// scope is what an error is about.
+type scope int
 
 const (
-	onCluster culprit = iota
-	onTopic
-	onRecord
+	ofCluster scope = iota
+	ofTopic
+	ofRecord
 )
 
-func blame(err error) culprit {
+func scopeOf(err error) scope {
 	switch answer := brokerAnswer(err); answer {
 	case kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException:
-		return onTopic
+		return ofTopic
 	case kerr.CorruptMessage: // Marked retriable, but it is about the batch.
-		return onRecord
+		return ofRecord
 	case nil, // The network, or a deadline.
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
 		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed,
 		kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping,
 		kerr.UnsupportedVersion, kerr.UnsupportedCompressionType, kerr.BrokerNotAvailable:
-		return onCluster
+		return ofCluster
 	default:
 		if answer.Retriable { // No leader, too few replicas: franz-go has retried in vain.
-			return onCluster
+			return ofCluster
 		}
-		return onRecord
+		return ofRecord
 	}
 }
 

@@ -30,15 +30,15 @@ func isLoss(err error) bool {
 	return truncated || errors.Is(err, kerr.OffsetOutOfRange)
 }
 
-// recover reports the loss that a fetch's error stands for, and only then lets the
+// passLoss reports the loss that a fetch's error stands for, and only then lets the
 // partition go on. It gives up if the assignment ends: nothing beyond the loss has
 // been committed, so the next owner meets it too.
-func (m *member) recover(a *assignment, cause error) {
+func (m *member) passLoss(a *assignment, cause error) {
 	// Seeking commits, and must not pass a record that is still being handled.
 	if a.drain() != nil {
 		return
 	}
-	loss, resume, err := m.measure(a, cause)
+	loss, resume, err := m.measureLoss(a, cause)
 	if err != nil || loss != nil && m.report(a.ctx, *loss) != nil {
 		return
 	}
@@ -55,8 +55,8 @@ func (m *member) recover(a *assignment, cause error) {
 	}
 }
 
-// measure returns what is lost, if anything, and the offset at which to go on.
-func (m *member) measure(a *assignment, cause error) (loss *inbox.Loss, resume int64, err error) {
+// measureLoss returns what is lost, if anything, and the offset at which to go on.
+func (m *member) measureLoss(a *assignment, cause error) (loss *inbox.Loss, resume int64, err error) {
 	read, err := m.furthest(a)
 	if err != nil {
 		return nil, 0, err
@@ -111,9 +111,9 @@ func (m *member) bounds(a *assignment) (oldest, end int64, err error) {
 	return oldest, end, err
 }
 
-// reportIfMadeAgain reports a topic whose bookmarks are all from an earlier one of
+// reportIfRecreated reports a topic whose bookmarks are all from an earlier one of
 // its name. Whatever followed them went with it.
-func (m *member) reportIfMadeAgain(ctx context.Context, topic kadm.TopicDetail, marks []inbox.Bookmark) error {
+func (m *member) reportIfRecreated(ctx context.Context, topic kadm.TopicDetail, marks []inbox.Bookmark) error {
 	if len(marks) == 0 || slices.ContainsFunc(marks, func(b inbox.Bookmark) bool { return b.TopicID == topic.ID.String() }) {
 		return nil
 	}

@@ -18,14 +18,15 @@ import (
 
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/redact"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
 	pollRecords = 1000
 	retryPause  = 250 * time.Millisecond
-	// partingTimeout bounds the last commit of a partition, and leaving the
+	// leaveTimeout bounds the last commit of a partition, and leaving the
 	// group. Failing at either costs only duplicates.
-	partingTimeout = 3 * time.Second
+	leaveTimeout = 3 * time.Second
 )
 
 type partition struct {
@@ -55,15 +56,15 @@ type member struct {
 
 	mu       sync.Mutex
 	assigned map[partition]*assignment
-	// parted has how far each assignment that has ended came.
-	parted map[partition]inbox.Bookmark
+	// released has how far each assignment that has ended came.
+	released map[partition]inbox.Bookmark
 }
 
 func join(ctx context.Context, config groupConfig, began func(topic string) time.Time, logger *slog.Logger) (*member, error) {
 	m := &member{
 		ctx: ctx, config: config, began: began, custody: inbox.CustodyOf(ctx), connected: make(chan struct{}),
 		logger: logger, warnings: rate.Sometimes{Interval: 10 * time.Second},
-		assigned: map[partition]*assignment{}, parted: map[partition]inbox.Bookmark{},
+		assigned: map[partition]*assignment{}, released: map[partition]inbox.Bookmark{},
 	}
 	// The client outlives ctx, to make the last commit.
 	clientCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
@@ -86,20 +87,20 @@ func join(ctx context.Context, config groupConfig, began func(topic string) time
 
 func (m *member) leave() {
 	defer m.abort()
-	defer time.AfterFunc(partingTimeout, m.abort).Stop()
+	defer time.AfterFunc(leaveTimeout, m.abort).Stop()
 	m.client.CloseAllowingRebalance() // Calls onRevoked.
 }
 
 // poll ties records to the assignment that they were fetched under. Rebalances
 // wait for that alone, never for a handler or the database.
-func (m *member) poll(ctx context.Context) []run {
+func (m *member) poll(ctx context.Context) []fetched {
 	fetches := m.client.PollRecords(ctx, pollRecords)
 	defer m.client.AllowRebalance()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var runs []run
+	var all []fetched
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		r := run{assignment: m.assigned[partition{p.Topic, p.Partition}], records: p.Records}
+		r := fetched{assignment: m.assigned[partition{p.Topic, p.Partition}], records: p.Records}
 		if isLoss(p.Err) {
 			r.loss = p.Err
 		} else {
@@ -107,10 +108,10 @@ func (m *member) poll(ctx context.Context) []run {
 		}
 		// A partition without an assignment is on its way to another member.
 		if r.assignment != nil {
-			runs = append(runs, r)
+			all = append(all, r)
 		}
 	})
-	return runs
+	return all
 }
 
 // assign begins an assignment. The caller holds m.mu.
@@ -127,14 +128,14 @@ func (m *member) assign(id partition, topicID string, offset int64) {
 func (m *member) unassign(id partition) {
 	if a := m.assigned[id]; a != nil {
 		a.end()
-		m.parted[id] = a.bookmark()
+		m.released[id] = a.bookmark()
 		delete(m.assigned, id)
 	}
 }
 
 func (m *member) onRevoked(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
 	m.onLost(ctx, client, partitions)
-	ctx, cancel := context.WithTimeout(ctx, partingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
 	m.warn("commit", client.CommitMarkedOffsets(ctx))
 }
@@ -168,10 +169,8 @@ func (m *member) retry(ctx context.Context, action string, try func() error) err
 			return nil
 		}
 		m.warn(action, err)
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, retryPause) {
 			return ctx.Err()
-		case <-time.After(retryPause):
 		}
 	}
 }

@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	// restTime is how long a route must have sent nothing, as during a pause, to
-	// look at its topics again before it sends.
-	restTime = 250 * time.Millisecond
-	// layoutMaxAge is how long a busy route goes without looking.
+	// idleTime is how long a route must have sent nothing, as during a pause, to
+	// read its layouts again before it sends.
+	idleTime = 250 * time.Millisecond
+	// layoutMaxAge is how long a busy route goes without reading them.
 	layoutMaxAge = 10 * time.Second
-	// layoutTimeout bounds a look. After a failed one, the known counts hold.
+	// layoutTimeout bounds that read. After a failed one, the known counts hold.
 	layoutTimeout = 2 * time.Second
 )
 
@@ -30,99 +30,99 @@ type layout struct {
 	partitions int
 }
 
-// layouts holds the one partition count of each of a route's topics. Left to
+// layoutCache holds the one partition count of each of a route's topics. Left to
 // themselves, the route's clients would each hash keys over the count that they
 // last saw, and a key would go back and forth between two partitions.
-type layouts struct {
-	// looking has room for the one call that is asking the cluster.
-	looking chan struct{}
+type layoutCache struct {
+	// refreshing has room for the one call that is asking the cluster.
+	refreshing chan struct{}
 
 	mu     sync.Mutex
-	topics map[string]dated
+	topics map[string]cachedLayout
 }
 
-type dated struct {
+type cachedLayout struct {
 	layout
 	seen time.Time
 }
 
-func newLayouts() *layouts {
-	return &layouts{looking: make(chan struct{}, 1), topics: map[string]dated{}}
+func newLayoutCache() *layoutCache {
+	return &layoutCache{refreshing: make(chan struct{}, 1), topics: map[string]cachedLayout{}}
 }
 
-func (s *layouts) get(topic string) layout {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.topics[topic].layout
+func (c *layoutCache) get(topic string) layout {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.topics[topic].layout
 }
 
-// adopt returns a topic's count. The given one becomes that if there is none, as
+// getOrSet returns a topic's count. The given one becomes that if there is none, as
 // for a topic that the first record has just created.
-func (s *layouts) adopt(topic string, partitions int) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.topics[topic].partitions == 0 {
-		s.topics[topic] = dated{layout: layout{partitions: partitions}}
+func (c *layoutCache) getOrSet(topic string, partitions int) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.topics[topic].partitions == 0 {
+		c.topics[topic] = cachedLayout{layout: layout{partitions: partitions}}
 	}
-	return s.topics[topic].partitions
+	return c.topics[topic].partitions
 }
 
-// doubt makes the next call look at a topic again.
-func (s *layouts) doubt(topic string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.topics[topic] = dated{layout: s.topics[topic].layout}
+// expire makes the next call read a topic's layout again.
+func (c *layoutCache) expire(topic string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.topics[topic] = cachedLayout{layout: c.topics[topic].layout}
 }
 
-func (s *layouts) learn(topic string, found layout) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (c *layoutCache) update(topic string, found layout) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	// A broker may be behind with its metadata, but a topic never shrinks.
-	if known := s.topics[topic]; known.id == found.id && found.id != [16]byte{} {
+	if known := c.topics[topic]; known.id == found.id && found.id != [16]byte{} {
 		found.partitions = max(found.partitions, known.partitions)
 	}
-	s.topics[topic] = dated{found, time.Now()}
+	c.topics[topic] = cachedLayout{found, time.Now()}
 }
 
-func (s *layouts) stale(topics []string, since time.Time) (stale []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (c *layoutCache) stale(topics []string, since time.Time) (stale []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, topic := range topics {
-		if seen := s.topics[topic].seen; seen.Before(since) || time.Since(seen) > layoutMaxAge {
+		if seen := c.topics[topic].seen; seen.Before(since) || time.Since(seen) > layoutMaxAge {
 			stale = append(stale, topic)
 		}
 	}
 	return stale
 }
 
-// refresh looks at the topics that have not been seen since the given time. It
+// refresh reads the layouts that have not been read since the given time. It
 // leaves errors for the send to meet and report.
-func (s *layouts) refresh(ctx context.Context, l *lane, topics []string, since time.Time) {
-	if len(s.stale(topics, since)) == 0 {
+func (c *layoutCache) refresh(ctx context.Context, p *producer, topics []string, since time.Time) {
+	if len(c.stale(topics, since)) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, layoutTimeout)
 	defer cancel()
 	select {
-	case s.looking <- struct{}{}:
-		defer func() { <-s.looking }()
+	case c.refreshing <- struct{}{}:
+		defer func() { <-c.refreshing }()
 	case <-ctx.Done():
 		return
 	}
 	request := kmsg.NewPtrMetadataRequest()
-	for _, topic := range s.stale(topics, since) {
+	for _, topic := range c.stale(topics, since) {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
-	if len(request.Topics) == 0 || l.connect(ctx) != nil {
+	if len(request.Topics) == 0 || p.connect(ctx) != nil {
 		return
 	}
-	reply, err := request.RequestWith(ctx, l.client)
+	reply, err := request.RequestWith(ctx, p.client)
 	if err != nil {
 		return
 	}
 	for _, topic := range reply.Topics {
 		if topic.ErrorCode == 0 && topic.Topic != nil && len(topic.Partitions) > 0 {
-			s.learn(*topic.Topic, layout{topic.TopicID, len(topic.Partitions)})
+			c.update(*topic.Topic, layout{topic.TopicID, len(topic.Partitions)})
 		}
 	}
 }
@@ -138,11 +138,11 @@ func keyedTopics(batch []*core.Message) (topics []string) {
 	return slices.Compact(topics)
 }
 
-// pins is the partitioner of one client. It hashes over counts that are fixed for
-// the client's life, so that they cannot change within a call.
-type pins struct {
+// pinnedPartitioner is the partitioner of one client. It hashes over counts that are
+// fixed for the client's life, so that they cannot change within a call.
+type pinnedPartitioner struct {
 	inner   kgo.Partitioner
-	layouts *layouts
+	layouts *layoutCache
 	// topics maps a topic to the layout under which it was first sent to.
 	topics sync.Map
 	// behind is set if the client knew fewer partitions than the route.
@@ -150,7 +150,7 @@ type pins struct {
 }
 
 // current reports whether the client can go on sending to the topics.
-func (p *pins) current(topics []string) bool {
+func (p *pinnedPartitioner) current(topics []string) bool {
 	return !p.behind.Load() && !slices.ContainsFunc(topics, func(topic string) bool {
 		pinned, ok := p.topics.Load(topic)
 		return ok && pinned != p.layouts.get(topic)
@@ -158,7 +158,7 @@ func (p *pins) current(topics []string) bool {
 }
 
 // pin fixes the layouts that are known, before the client loads its own metadata.
-func (p *pins) pin(topics []string) {
+func (p *pinnedPartitioner) pin(topics []string) {
 	for _, topic := range topics {
 		if _, ok := p.topics.Load(topic); !ok {
 			p.topics.Store(topic, p.layouts.get(topic))
@@ -166,8 +166,8 @@ func (p *pins) pin(topics []string) {
 	}
 }
 
-func (p *pins) ForTopic(topic string) kgo.TopicPartitioner {
-	pinned := &pinnedTopic{TopicPartitioner: p.inner.ForTopic(topic), pins: p, topic: topic}
+func (p *pinnedPartitioner) ForTopic(topic string) kgo.TopicPartitioner {
+	pinned := &pinnedTopic{TopicPartitioner: p.inner.ForTopic(topic), owner: p, topic: topic}
 	if batched, ok := pinned.TopicPartitioner.(kgo.TopicPartitionerOnNewBatch); ok {
 		return struct {
 			*pinnedTopic
@@ -179,7 +179,7 @@ func (p *pins) ForTopic(topic string) kgo.TopicPartitioner {
 
 type pinnedTopic struct {
 	kgo.TopicPartitioner
-	pins       *pins
+	owner      *pinnedPartitioner
 	topic      string
 	partitions int
 }
@@ -187,11 +187,11 @@ type pinnedTopic struct {
 func (t *pinnedTopic) PartitionByBackup(r *kgo.Record, n int, backup kgo.TopicBackupIter) int {
 	if r.Key != nil && t.RequiresConsistency(r) {
 		if t.partitions == 0 {
-			t.partitions = t.pins.layouts.adopt(t.topic, n)
+			t.partitions = t.owner.layouts.getOrSet(t.topic, n)
 		}
 		if n < t.partitions {
-			t.pins.behind.Store(true)
-			t.pins.layouts.doubt(t.topic)
+			t.owner.behind.Store(true)
+			t.owner.layouts.expire(t.topic)
 			return -1 // Fails the record as an outage, which replaces the client.
 		}
 		n = t.partitions

@@ -45,18 +45,18 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 	bookmarks.Go(func() { m.keepBookmarks(ctx) })
 	defer m.leave()
 	for ctx.Err() == nil {
-		for _, run := range m.poll(ctx) {
-			run.deliver(deliver)
-			if run.loss != nil {
-				m.recover(run.assignment, run.loss)
+		for _, f := range m.poll(ctx) {
+			f.deliver(deliver)
+			if f.loss != nil {
+				m.passLoss(f.assignment, f.loss)
 			}
 		}
 	}
 	return nil
 }
 
-// run is consecutive records of one partition.
-type run struct {
+// fetched is consecutive records of one partition.
+type fetched struct {
 	assignment *assignment
 	records    []*kgo.Record
 	// loss is the fetch's error, if it says that records are gone.
@@ -65,9 +65,9 @@ type run struct {
 
 // deliver stops early only if the assignment has ended, and the partition's
 // next owner starts from the last commit.
-func (r run) deliver(deliver inbox.Deliver) {
-	a := r.assignment
-	for _, record := range r.records {
+func (f fetched) deliver(deliver inbox.Deliver) {
+	a := f.assignment
+	for _, record := range f.records {
 		switch {
 		case a.ctx.Err() != nil:
 			return

@@ -138,7 +138,7 @@ func (m *member) starts(ctx context.Context, topic kadm.TopicDetail) (map[int32]
 func (m *member) agreeOnStarts(ctx context.Context, topic kadm.TopicDetail, starts map[int32]int64) error {
 	known, err := m.custody.Bookmarks(ctx, m.subscription(), topic.Topic)
 	if err == nil {
-		err = m.reportIfMadeAgain(ctx, topic, known)
+		err = m.reportIfRecreated(ctx, topic, known)
 	}
 	if err != nil {
 		return err

@@ -63,7 +63,7 @@ func (m *member) configuredStarts(ctx context.Context, topic string, oldest map[
 	case start == start.AfterMilli(spec.At):
 		starts, err = listed(m.admin.ListOffsetsAfterMilli(ctx, spec.At, topic))
 	case m.config.startsAtEnd():
-		starts, err = m.endsAtFirst(ctx, topic, ends)
+		starts, err = m.endsAtFirstRun(ctx, topic, ends)
 	case spec.At >= 0:
 		for number := range starts {
 			starts[number] = spec.At
@@ -76,9 +76,9 @@ func (m *member) configuredStarts(ctx context.Context, topic string, oldest map[
 	return bounded, err
 }
 
-// endsAtFirst returns the ends as they were when the source first ran: joining takes
+// endsAtFirstRun returns the ends as they were when the source first ran: joining takes
 // time, and the topic may have been made since.
-func (m *member) endsAtFirst(ctx context.Context, topic string, ends map[int32]int64) (map[int32]int64, error) {
+func (m *member) endsAtFirstRun(ctx context.Context, topic string, ends map[int32]int64) (map[int32]int64, error) {
 	list, err := m.admin.ListOffsetsAfterMilli(ctx, m.began(topic).UnixMilli()+1, topic)
 	starts, err := listed(list, err)
 	for number, first := range list[topic] {

@@ -11,7 +11,7 @@ import (
 	"github.com/postern/postern/core"
 )
 
-var errClosed = core.Unavailable(errors.New("kafka: the producer is closed"))
+var errClosed = core.Unavailable(errors.New("kafka: the transport is closed"))
 
 // Transport is a [core.Transport] to one Kafka cluster. Routes may share it: each
 // gets clients of its own, so that one route's trouble does not delay another.
@@ -23,17 +23,17 @@ type Transport struct {
 	closed bool
 }
 
-// route is what the producer keeps for one route.
+// route is what the transport keeps for one route.
 type route struct {
-	idle []*lane
+	idle []*producer
 	// topic is the first that the route sent to.
 	topic         string
 	severalTopics bool
 
-	layouts *layouts
+	layouts *layoutCache
 	calls   int
-	// ended is when its last call ended, and rested when it last began one after a rest.
-	ended, rested time.Time
+	// ended is when its last call ended, and resumed when it last began one after idleTime.
+	ended, resumed time.Time
 }
 
 // NewTransport checks the configuration. It does not connect, so it succeeds
@@ -48,78 +48,78 @@ func NewTransport(cfg TransportConfig) (*Transport, error) {
 
 // Traits tells the relay that a batch may hold a run of one key's messages, and
 // the writer which records are too large and which topics cannot exist.
-func (p *Transport) Traits() core.Traits {
-	return core.Traits{BatchSize: 1000, Concurrency: 4, Ordered: true, Check: p.check}
+func (t *Transport) Traits() core.Traits {
+	return core.Traits{BatchSize: 1000, Concurrency: 4, Ordered: true, Check: t.check}
 }
 
 // Publish implements [core.Transport]. After a message fails, the later ones of
 // its key fail too, and Kafka has accepted none of them ahead of it.
-func (p *Transport) Publish(ctx context.Context, batch []*core.Message) []error {
+func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error {
 	if len(batch) == 0 {
 		return nil
 	}
 	name, topic := batch[0].Route, batch[0].Topic
 	mixed := slices.ContainsFunc(batch, func(m *core.Message) bool { return m.Topic != topic })
-	l, severalTopics, rested := p.borrow(name, topic, mixed)
-	if l == nil {
+	p, severalTopics, resumed := t.borrow(name, topic, mixed)
+	if p == nil {
 		return slices.Repeat([]error{errClosed}, len(batch))
 	}
-	defer p.giveBack(name, l)
+	defer t.giveBack(name, p)
 
-	l.begin(ctx, batch, rested)
-	c := newCall(l, batch, severalTopics)
-	for _, wave := range waves(batch, mixed) {
-		c.send(ctx, wave)
+	p.begin(ctx, batch, resumed)
+	c := newCall(p, batch, severalTopics)
+	for _, part := range splitAtTopicChanges(batch, mixed) {
+		c.send(ctx, part)
 	}
 	return c.outcomes
 }
 
 // Close closes the connections. Call it after the relay has stopped.
-func (p *Transport) Close() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.closed = true
-	for _, r := range p.routes {
-		for _, l := range r.idle {
-			l.disconnect()
+func (t *Transport) Close() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	for _, r := range t.routes {
+		for _, p := range r.idle {
+			p.disconnect()
 		}
 		r.idle = nil
 	}
 	return nil
 }
 
-// borrow returns a lane, or nil after Close. It takes the one used last, so a
+// borrow returns a producer, or nil after Close. It takes the one used last, so a
 // quiet route keeps to one client.
-func (p *Transport) borrow(name, topic string, mixed bool) (l *lane, severalTopics bool, rested time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed {
-		return nil, false, rested
+func (t *Transport) borrow(name, topic string, mixed bool) (p *producer, severalTopics bool, resumed time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return nil, false, resumed
 	}
-	r := p.routes[name]
+	r := t.routes[name]
 	if r == nil {
-		r = &route{topic: topic, layouts: newLayouts()}
-		p.routes[name] = r
+		r = &route{topic: topic, layouts: newLayoutCache()}
+		t.routes[name] = r
 	}
 	r.severalTopics = r.severalTopics || mixed || topic != r.topic
-	if r.calls++; r.calls == 1 && time.Since(r.ended) > restTime {
-		r.rested = time.Now()
+	if r.calls++; r.calls == 1 && time.Since(r.ended) > idleTime {
+		r.resumed = time.Now()
 	}
 	if last := len(r.idle) - 1; last >= 0 {
-		l, r.idle = r.idle[last], r.idle[:last]
-		return l, r.severalTopics, r.rested
+		p, r.idle = r.idle[last], r.idle[:last]
+		return p, r.severalTopics, r.resumed
 	}
-	return &lane{config: p.config, layouts: r.layouts}, r.severalTopics, r.rested
+	return &producer{config: t.config, layouts: r.layouts}, r.severalTopics, r.resumed
 }
 
-func (p *Transport) giveBack(name string, l *lane) {
-	l.encoder.Reset()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed {
-		l.disconnect()
+func (t *Transport) giveBack(name string, p *producer) {
+	p.encoder.Reset()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		p.disconnect()
 		return
 	}
-	r := p.routes[name]
-	r.idle, r.calls, r.ended = append(r.idle, l), r.calls-1, time.Now()
+	r := t.routes[name]
+	r.idle, r.calls, r.ended = append(r.idle, p), r.calls-1, time.Now()
 }

@@ -91,11 +91,11 @@ func (b *broker) connect(ctx context.Context, name string, prepare func(*connect
 	}
 	c := &connection{socket: newSocket(tcp)}
 	// The client takes no context: only closing the socket interrupts it.
-	spare := context.AfterFunc(ctx, c.abort)
+	stopAborting := context.AfterFunc(ctx, c.abort)
 	if err = b.open(c, name); err == nil {
 		err = prepare(c)
 	}
-	if !spare() {
+	if !stopAborting() {
 		err = ctx.Err()
 	}
 	if err != nil {

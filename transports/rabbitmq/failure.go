@@ -27,18 +27,18 @@ func failure(kind core.FailureKind, code string, err error) error {
 	return &core.Failure{Kind: kind, Code: code, Err: fmt.Errorf("rabbitmq: %w", err)}
 }
 
-// fault says what an error that interrupted a whole send is about.
-type fault int
+// scope is what an error that interrupted a whole send is about.
+type scope int
 
 const (
-	ofBroker fault = iota
+	ofBroker scope = iota
 	ofExchange
 	ofMessage
 )
 
 // diagnose returns what err is about, and the outcome for messages that it is
 // known to concern.
-func diagnose(err error) (fault, core.FailureKind, string) {
+func diagnose(err error) (scope, core.FailureKind, string) {
 	if errors.Is(err, errBlocked) {
 		return ofBroker, core.KindUnavailable, codeBlocked
 	}

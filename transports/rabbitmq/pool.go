@@ -91,10 +91,10 @@ func (p *pool) watch(pub *publisher, notices <-chan amqp.Blocking, block context
 	delete(p.open, pub)
 }
 
-func (p *pool) give(ctx context.Context, pub *publisher) {
+func (p *pool) giveBack(ctx context.Context, pub *publisher) {
 	switch {
 	case pub.usable.Err() != nil: // Left to its watcher.
-	case !pub.spent:
+	case !pub.discard:
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.idle = append(p.idle, pub)

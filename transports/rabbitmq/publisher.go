@@ -22,8 +22,8 @@ type publisher struct {
 	returns chan amqp.Return
 	// usable ends when the broker blocks the connection.
 	usable context.Context
-	// spent means that the connection must not be used again.
-	spent bool
+	// discard means that the connection must not be used again.
+	discard bool
 }
 
 // send publishes up to batchSize messages and waits for their confirms. It sets
@@ -68,7 +68,7 @@ func (p *publisher) send(ctx context.Context, batch []*outgoing) ([]*outgoing, e
 	if len(unknown) == 0 {
 		return nil, nil
 	}
-	p.spent = true
+	p.discard = true
 	return unknown, p.interruption(ctx, closed)
 }
 
@@ -90,7 +90,7 @@ func (p *publisher) fitting(batch []*outgoing) []*outgoing {
 // write returns a confirm for each message up to the first that it cannot send.
 func (p *publisher) write(ctx context.Context, batch []*outgoing) []*amqp.DeferredConfirmation {
 	// A broker that has stopped reading hangs a write until the socket closes.
-	spare := context.AfterFunc(ctx, p.abort)
+	stopAborting := context.AfterFunc(ctx, p.abort)
 	confirms := make([]*amqp.DeferredConfirmation, 0, len(batch))
 	p.socket.gather(func() {
 		for _, m := range batch {
@@ -101,8 +101,8 @@ func (p *publisher) write(ctx context.Context, batch []*outgoing) []*amqp.Deferr
 			confirms = append(confirms, confirm)
 		}
 	})
-	if !spare() {
-		p.spent = true
+	if !stopAborting() {
+		p.discard = true
 	}
 	return confirms
 }

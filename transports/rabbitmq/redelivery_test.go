@@ -109,7 +109,7 @@ func TestRequeuesDoNotUseUpTheDeliveryLimit(t *testing.T) {
 			defer s.start()()
 			for cuts := range 4 {
 				testenv.Eventually(s.t, "the deliveries", func() bool { q := s.state(); return q.Consumers == 1 && q.Messages == 0 })
-				// A limit this low leaves no delivery to spare for one that is cut off on its way.
+				// A limit this low leaves no delivery to stopAborting for one that is cut off on its way.
 				if cuts >= 2 {
 					testenv.Eventually(s.t, "the messages to be stored", s.stored)
 				}

@@ -17,13 +17,14 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/redact"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
 	defaultPrefetch = 2000
-	// steady is how long a subscription must last for its loss to count as a
+	// steadyTime is how long a subscription must last for its loss to count as a
 	// new outage rather than more of the last one.
-	steady = 30 * time.Second
+	steadyTime = 30 * time.Second
 )
 
 var resubscribe = core.RetryPolicy{Backoff: []time.Duration{
@@ -95,9 +96,9 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 // Consume reads the queue until ctx ends. It subscribes again after any failure,
 // a missing queue included. Its only error is for a queue that is a stream.
 func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
-	var trial probation
+	prefetch := prefetchLimit{full: s.prefetch}
 	for failures := 0; ; {
-		sub, err := s.subscribe(ctx, trial.prefetch(s.prefetch))
+		sub, err := s.subscribe(ctx, prefetch.current())
 		if refusedByStream(err) {
 			return fmt.Errorf("rabbitmq: %w", streamError(s.queue))
 		}
@@ -106,11 +107,11 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 				s.logger.InfoContext(ctx, "rabbitmq: subscribed again")
 			}
 			began := time.Now()
-			if err = trial.run(ctx, sub, deliver); errors.Is(err, errProbationOver) {
+			if err = prefetch.run(ctx, sub, deliver); errors.Is(err, errRaisePrefetch) {
 				failures = 0
 				continue
 			}
-			if time.Since(began) > steady {
+			if time.Since(began) > steadyTime {
 				failures = 0
 			}
 		}
@@ -119,10 +120,8 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 		if ctx.Err() == nil {
 			s.logger.WarnContext(ctx, "rabbitmq: cannot consume; will try again", "error", redact.Text(err), "wait", wait)
 		}
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, wait) {
 			return nil
-		case <-time.After(wait):
 		}
 	}
 }

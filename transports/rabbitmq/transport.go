@@ -116,7 +116,7 @@ func (t *Transport) Close() error {
 }
 
 // deliver gives each message an outcome. When the broker refuses one without
-// saying which, it sends the suspects again apart.
+// saying which, it sends the unconfirmed ones again apart.
 func (t *Transport) deliver(ctx context.Context, route string, batch []*outgoing) {
 	unknown, err := t.send(ctx, batch)
 	if err == nil {
@@ -144,16 +144,16 @@ func (t *Transport) send(ctx context.Context, batch []*outgoing) (unknown []*out
 	if err != nil {
 		return batch, err
 	}
-	defer t.pool.give(ctx, pub)
+	defer t.pool.giveBack(ctx, pub)
 	unknown, err = pub.send(ctx, batch)
 	if !t.pool.broker.topology.empty() && slices.ContainsFunc(batch, (*outgoing).unroutable) {
-		pub.spent = true // The next connection declares the missing queue again.
+		pub.discard = true // The next connection declares the missing queue again.
 	}
 	return unknown, err
 }
 
-// split groups the messages that a fault would strike alike.
-func split(batch []*outgoing, about fault) [][]*outgoing {
+// split groups the messages that an error of a scope concerns alike.
+func split(batch []*outgoing, about scope) [][]*outgoing {
 	switch about {
 	case ofMessage:
 		return slices.Collect(slices.Chunk(batch, 1))

@@ -83,20 +83,20 @@ func (s *session) compare(m *core.Message, got Delivery) error {
 	return nil
 }
 
-// checkOrder makes concurrent calls, each lane with keys of its own.
+// checkOrder makes concurrent calls, each caller with keys of its own.
 func checkOrder(s *session) error {
 	const rounds = 8
-	lanes := make([][]*core.Message, min(s.traits.Concurrency, 4))
+	callers := make([][]*core.Message, min(s.traits.Concurrency, 4))
 	var group errgroup.Group
-	for i := range lanes {
+	for i := range callers {
 		keys := []string{fmt.Sprint("a", i), fmt.Sprint("b", i), fmt.Sprint("c", i)}
-		lanes[i] = s.messages(slices.Repeat(keys, rounds)...)
+		callers[i] = s.messages(slices.Repeat(keys, rounds)...)
 		perCall := len(keys)
 		if s.traits.Ordered {
 			perCall *= rounds / 2
 		}
 		group.Go(func() error {
-			for batch := range slices.Chunk(lanes[i], perCall) {
+			for batch := range slices.Chunk(callers[i], perCall) {
 				if err := s.deliver(batch); err != nil {
 					return err
 				}
@@ -107,7 +107,7 @@ func checkOrder(s *session) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return s.arriveInOrder(slices.Concat(lanes...))
+	return s.arriveInOrder(slices.Concat(callers...))
 }
 
 func (s *session) arriveInOrder(sent []*core.Message) error {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/failure"
 )
 
 const (
@@ -135,12 +136,11 @@ func (s *session) publish(timeout time.Duration, messages []*core.Message) ([]er
 
 // deliver publishes messages that a healthy destination must acknowledge.
 func (s *session) deliver(messages []*core.Message) error {
-	for _, m := range messages {
-		if s.traits.Check == nil {
-			break
-		}
-		if err := s.traits.Check(m); err != nil {
-			return fmt.Errorf("Traits.Check refuses message %d, which a healthy destination must take: %w", m.Position, err)
+	if check := s.traits.Check; check != nil {
+		for _, m := range messages {
+			if err := check(m); err != nil {
+				return fmt.Errorf("Traits.Check refuses message %d, which a healthy destination must take: %w", m.Position, err)
+			}
 		}
 	}
 	outcomes, err := s.publish(s.patience, messages)
@@ -181,11 +181,11 @@ type arrival struct {
 // eventually calls try until it succeeds or patience runs out.
 func (s *session) eventually(try func() error) error {
 	deadline := time.Now().Add(s.patience)
-	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	for pauses := 0; ; pauses++ {
 		if err := try(); err == nil || time.Now().After(deadline) {
 			return err
 		}
-		time.Sleep(pause)
+		time.Sleep(failure.Backoff{First: time.Millisecond, Longest: 200 * time.Millisecond}.After(pauses))
 	}
 }
 
