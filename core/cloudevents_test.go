@@ -132,3 +132,21 @@ func TestEnvelopeAndEventAgree(t *testing.T) {
 	refused(structured("8", `"eventversion":2147483648`), "eventversion")
 	refused(structured("9", `"aggregateid":"1","aggregateversion":9223372036854775808`), "aggregateversion")
 }
+
+// Debezium sends each attribute straight from its column.
+func TestAttributesNameTheirColumns(t *testing.T) {
+	t.Parallel()
+	url, e := writerDatabase(t, ""), awkwardEvent("1")
+	tx, commit := beginPgx(t, url)
+	require.NoError(t, enqueueInGo(t, tx, core.Message{Topic: "t", Event: e}))
+	require.NoError(t, commit())
+	for a, value := range wire.Encode((*wire.Event)(&e), time.Time{}) {
+		switch a.Name {
+		case wire.SpecVersion, wire.DueTime: // A constant, and the time of the enqueue.
+		case wire.Time:
+			assert.WithinDuration(t, e.OccurredAt, testenv.Value[time.Time](t, url, `SELECT `+a.Column+` FROM postern.outbox`), time.Microsecond)
+		default:
+			assert.Equal(t, value, testenv.Value[string](t, url, `SELECT `+a.Column+`::text FROM postern.outbox`), a.Name)
+		}
+	}
+}

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/postern/postern/internal/cause"
+	"github.com/postern/postern/internal/wire"
 )
 
 type (
@@ -37,7 +37,7 @@ func CausedBy(ctx context.Context, e Event) context.Context {
 	if e.TraceParent == "" {
 		return ctx
 	}
-	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": e.TraceParent, "tracestate": e.TraceState})
+	return wire.WithTrace(ctx, e.TraceParent, e.TraceState)
 }
 
 // inheritable drops a foreign id that Enqueue would refuse, which would
@@ -58,10 +58,8 @@ func inherit(ctx context.Context, e *Event) {
 		e.CausationID, _ = ctx.Value(causationKey{}).(string)
 	}
 	if e.TraceParent == "" && trace.SpanContextFromContext(ctx).IsValid() {
-		carrier := propagation.MapCarrier{}
-		propagation.TraceContext{}.Inject(ctx, carrier)
-		e.TraceParent = carrier["traceparent"]
-		if state := carrier["tracestate"]; len(state) <= maxTraceStateBytes {
+		var state string
+		if e.TraceParent, state = wire.TraceOf(ctx); len(state) <= maxTraceStateBytes {
 			e.TraceState = state
 		}
 	}

@@ -56,7 +56,7 @@ func (r *run) aliasOf(t *task) *alias {
 			e.ID, m.Receipt.Topic = other.ID, other.Topic
 		}
 		if other.Payload != nil {
-			e.Payload = other.Payload
+			e.Payload = other.Payload()
 		}
 	}
 	if e.ID == "" || storedAlike(&e, &t.event) {

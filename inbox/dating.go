@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/wire"
 )
 
 func newDating(m *Message, e *core.Event) inboxdb.Dating {
@@ -30,14 +31,16 @@ func madeAround(id string, at time.Time) bool {
 	return err == nil && len(id) == 36 && parsed.Version() == 7 && at.Sub(time.Unix(parsed.Time().UnixTime())).Abs() < time.Minute
 }
 
+var httpEventVersion = wire.HTTP.Prefix() + wire.EventVersion
+
 // fromPostern looks for an attribute that Postern always sends, and others do not.
 // The webhook handler adds it to any structured event, but not in HTTP's spelling.
 func fromPostern(m *Message) bool {
 	return slices.ContainsFunc(m.Headers, func(h Header) bool {
 		if m.Receipt.System == "webhook" {
-			return strings.EqualFold(h.Name, "ce-eventversion")
+			return strings.EqualFold(h.Name, httpEventVersion)
 		}
-		return strings.HasSuffix(h.Name, "eventversion")
+		return strings.HasSuffix(h.Name, wire.EventVersion)
 	})
 }
 

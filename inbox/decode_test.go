@@ -112,10 +112,10 @@ func FuzzDecode(f *testing.F) {
 		assert.True(t, storable(a.ID, maxNameBytes) && storable(a.Source, maxNameBytes) && storable(a.Key, maxKeyBytes))
 		assert.True(t, storable(a.Aggregate, 2000) && storable(a.Type+" "+a.Tenant+" "+a.AggregateID+" "+a.Correlation+" "+a.Broker+" "+a.Topic, 1<<16))
 
-		sealed, err := sealEnvelope(&m)
+		sealed, err := marshalStored(&m)
 		require.NoError(t, err)
 		assert.NotContains(t, strings.ReplaceAll(sealed, `\\`, ""), `\u0000`)
-		opened, err := openEnvelope(sealed, body)
+		opened, err := unmarshalStored(sealed, body)
 		require.NoError(t, err)
 		assert.Equal(t, m, opened)
 	})

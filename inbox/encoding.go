@@ -22,31 +22,31 @@ const (
 // processStorable keeps text that the database refuses from passing for an outage.
 func (r *run) processStorable(ctx context.Context, batch []*task) report {
 	next := r.process(ctx, batch)
-	if state := pg.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.narrow(ctx, batch) {
+	if state := pg.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.makeStorable(ctx, batch) {
 		return report{}
 	}
 	return next
 }
 
-// narrow makes a batch fit to store in a database that is not in UTF-8, and has
+// makeStorable makes a batch fit to store in a database that is not in UTF-8, and has
 // refused some of its text. It reports whether that changed anything.
-func (c *Consumer) narrow(ctx context.Context, batch []*task) (changed bool) {
+func (c *Consumer) makeStorable(ctx context.Context, batch []*task) (changed bool) {
 	for _, t := range batch {
-		changed = c.narrowArrival(ctx, &t.arrival) || changed
+		changed = c.replaceRefused(ctx, &t.arrival) || changed
 		if t.alias != nil {
-			changed = c.narrowArrival(ctx, &t.alias.Arrival) || changed
+			changed = c.replaceRefused(ctx, &t.alias.Arrival) || changed
 		}
 		if t.failure != nil {
 			f := *t.failure
 			f.code, f.message = pg.ASCII(f.code), pg.ASCII(f.message)
 			t.failure, changed = &f, changed || f != *t.failure
 		}
-		t.narrow, changed = true, changed || !t.narrow
+		t.asciiOnly, changed = true, changed || !t.asciiOnly
 	}
 	return changed
 }
 
-func (c *Consumer) narrowArrival(ctx context.Context, a *inboxdb.Arrival) (changed bool) {
+func (c *Consumer) replaceRefused(ctx context.Context, a *inboxdb.Arrival) (changed bool) {
 	for _, field := range []*string{
 		&a.Source, &a.ID, &a.Type, &a.Key, &a.Tenant, &a.AggregateID, &a.Correlation, &a.Broker, &a.Topic,
 	} {
@@ -72,12 +72,12 @@ var separators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "
 // content returns the message as it is stored, with all in its envelope that is not
 // ASCII percent-encoded if the database has refused it.
 func (t *task) content() (inboxdb.Content, error) {
-	sealed, err := sealEnvelope(&t.message)
-	if !t.narrow {
-		return inboxdb.Content{Envelope: sealed, Body: t.message.Body}, err
+	stored, err := marshalStored(&t.message)
+	if !t.asciiOnly {
+		return inboxdb.Content{Envelope: stored, Body: t.message.Body}, err
 	}
 	var ascii []byte
-	for _, b := range []byte(separators.Replace(sealed)) {
+	for _, b := range []byte(separators.Replace(stored)) {
 		if b < utf8.RuneSelf {
 			ascii = append(ascii, b)
 		} else {

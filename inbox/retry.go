@@ -22,7 +22,7 @@ func (r *run) retry(ctx context.Context, t *task) error {
 			return err
 		}
 		t.arrival.Name, t.attempts = stored.Name, stored.Attempts
-		m, err := openEnvelope(stored.Envelope, stored.Body)
+		m, err := unmarshalStored(stored.Envelope, stored.Body)
 		if r.read(t, m); err != nil {
 			t.undecodable = errors.New("the stored envelope cannot be read")
 		}

@@ -59,7 +59,7 @@ type task struct {
 
 	crashed   bool // it was being handled when a process died
 	forgotten bool // it was parked as a possible repeat
-	narrow    bool // the database has refused some of its text
+	asciiOnly bool // the database has refused some of its text
 	done      bool
 }
 

@@ -3,12 +3,13 @@ package inboxdb
 import (
 	"github.com/postern/postern/internal/erasure"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/wire"
 )
 
 // The inbox knows an aggregate's type only from a stored message's header. One that
 // is not plain may be encoded, so it does not count.
-const storedTypeSQL = `(SELECT min(h ->> 1) FROM jsonb_array_elements(p.envelope -> 'headers') h
-	WHERE lower(h ->> 0) COLLATE "C" ~ '^(ce[_-]|cloudevents[_:])aggregatetype$' AND (h ->> 1) COLLATE "C" ~ '^[A-Za-z0-9_./:-]+$')`
+var storedTypeSQL = `(SELECT min(h ->> 1) FROM jsonb_array_elements(p.envelope -> 'headers') h
+	WHERE lower(h ->> 0) COLLATE "C" ~ '` + wire.HeaderPattern(wire.AggregateType) + `' AND (h ->> 1) COLLATE "C" ~ '^[A-Za-z0-9_./:-]+$')`
 
 // A message that reused an id is about what the first was, unless it says otherwise.
 const (

@@ -96,6 +96,12 @@ func (in *Inserter) Has(ctx context.Context, tx pg.Tx, route, id string) (bool, 
 	return has, in.schema.Explain(err)
 }
 
+// HasElsewhere reports whether a route has a row with this id for another topic.
+func (in *Inserter) HasElsewhere(ctx context.Context, tx pg.Tx, route, id, topic string) (bool, error) {
+	has, err := pg.Affects(ctx, tx, in.schema.SQL(`SELECT WHERE @schema@.enqueued_elsewhere($1::text, $2::text, $3::text)`), route, id, topic)
+	return has, in.schema.Explain(err)
+}
+
 func (in *Inserter) insert(ctx context.Context, tx pg.Tx, rows []NewRow, limited string) (stored bool, err error) {
 	if len(rows) > 1 {
 		list, payloads, err := encodeRows(rows)

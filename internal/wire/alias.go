@@ -8,8 +8,8 @@ type Alias struct {
 	// ID is the other reading of webhook-id, and Topic that of the receipt of a
 	// webhook that is read so.
 	ID, Topic string
-	// Payload, unless nil, is what format 1 took for the payload.
-	Payload []byte
+	// Payload, unless nil, returns what format 1 took for the payload.
+	Payload func() []byte
 }
 
 type aliasKey struct{}

@@ -145,7 +145,7 @@ func (d *decoder) body(m *Message, contentType string, reading Reading) (err err
 		}
 	}
 	if err == nil && d.specVersion == "0.3" && reading != Format1 {
-		const header = Prefix + DataEncoding
+		const header = Prefix + dataEncoding
 		if e.Payload, err = decodeData(e.Headers[header], e.Payload); err == nil {
 			delete(e.Headers, header) // It is no longer true.
 		}

@@ -19,8 +19,8 @@ const (
 	structuredType = "application/cloudevents"
 	// EnvelopeType is the content type of one event in structured JSON mode.
 	EnvelopeType = structuredType + "+json"
-	// DataEncoding is the attribute by which CloudEvents 0.3 marks encoded data.
-	DataEncoding = "datacontentencoding"
+	// dataEncoding is the attribute by which CloudEvents 0.3 marks encoded data.
+	dataEncoding = "datacontentencoding"
 )
 
 // Structured reports whether a content type puts the attributes in the body, in
@@ -46,7 +46,7 @@ func TrimBOM(body []byte) []byte { return bytes.TrimPrefix(body, []byte("\ufeff"
 type Envelope struct {
 	// Attributes has lower-case names, and leaves out those that are null or unset.
 	Attributes map[string]string
-	// Data is still in its [DataEncoding], if it has one.
+	// Data is still in its datacontentencoding, if it has one.
 	Data []byte
 }
 
@@ -101,7 +101,7 @@ func isUnset(name, value string) bool {
 	return a != nil && a.InEnvelope == Optional && (value == "" || value == a.zero)
 }
 
-// decodeData undoes a [DataEncoding], which is one of RFC 2045's. Data that is
+// decodeData undoes a datacontentencoding, which is one of RFC 2045's. Data that is
 // labelled as JSON may have the encoded text as a JSON string.
 func decodeData(encoding string, data []byte) (decoded []byte, err error) {
 	switch strings.ToLower(strings.TrimSpace(encoding)) {
@@ -112,10 +112,10 @@ func decodeData(encoding string, data []byte) (decoded []byte, err error) {
 	case "quoted-printable":
 		decoded, err = io.ReadAll(quotedprintable.NewReader(strings.NewReader(jsonText(data))))
 	default:
-		return data, errors.New("the " + DataEncoding + " is not one that RFC 2045 defines")
+		return data, errors.New("the " + dataEncoding + " is not one that RFC 2045 defines")
 	}
 	if err != nil {
-		return data, errors.New("the data is not encoded as its " + DataEncoding + " says")
+		return data, errors.New("the data is not encoded as its " + dataEncoding + " says")
 	}
 	return decoded, nil
 }

@@ -63,6 +63,12 @@ func AttributeName(header string) (name string, ok bool) {
 	return "", false
 }
 
+// HeaderPattern returns a regular expression, for SQL, that matches the lower-case
+// names of the headers that hold an attribute.
+func HeaderPattern(name string) string {
+	return "^(" + strings.ToLower(strings.Join(prefixes[:], "|")) + ")" + name + "$"
+}
+
 // Reserved reports whether some transport sets a header itself.
 func Reserved(header string) bool {
 	if name, ok := AttributeName(header); ok {

@@ -9,11 +9,11 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/wire"
 )
 
 type relayInstruments struct {
@@ -109,7 +109,7 @@ func (p *publisher) startSpans(ctx context.Context, batch []*core.Message) []mes
 		if !maybeSampled(m.TraceParent) {
 			continue
 		}
-		parent := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": m.TraceParent, "tracestate": m.TraceState})
+		parent := wire.WithTrace(ctx, m.TraceParent, m.TraceState)
 		if !trace.SpanContextFromContext(parent).IsRemote() {
 			continue
 		}

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -14,7 +13,7 @@ import (
 // has for another topic is stored as a copy, which the relay sends with the real
 // id. A repeat on one topic is still a duplicate, of the first or of its copy.
 func (o *Outbox) enqueueCopies(ctx context.Context, tx core.Tx, topic string, events []core.Event) error {
-	writer, err := newWriter(o.config, func(route *core.Route, m *core.Message) error {
+	writer, err := newWriter(o.config.Writer, func(route *core.Route, m *core.Message) error {
 		own := m.Topic
 		if route.Auxiliary { // Its one topic serves all, so any earlier row is another's.
 			own = ""
@@ -46,6 +45,5 @@ func (o *Outbox) enqueuedElsewhere(ctx context.Context, tx core.Tx, m *core.Mess
 		first := slices.IndexFunc(stored, func(s core.Message) bool { return s.Route == m.Route && s.ID == m.ID })
 		return first >= 0 && stored[first].Topic != topic, nil
 	}
-	elsewhere, err := pg.Affects(ctx, tx, o.schema.SQL(`SELECT WHERE @schema@.enqueued_elsewhere($1::text, $2::text, $3::text)`), m.Route, m.ID, topic)
-	return elsewhere, o.schema.Explain(err)
+	return o.rows.HasElsewhere(ctx, tx, m.Route, m.ID, topic)
 }

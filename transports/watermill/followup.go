@@ -34,7 +34,7 @@ var errChooseUUIDs = errors.New("set OutboxConfig.GeneratedUUIDs to ReplaceUUIDs
 // the same whenever the handler runs for that message. Elsewhere it is a new UUIDv7.
 func (o *Outbox) NewUUID(ctx context.Context, eventType string) string {
 	if handler := cause.Handling(ctx); handler != nil {
-		return handler.Reserve(o.config.Source, eventType)
+		return handler.Reserve(o.config.Writer.Source, eventType)
 	}
 	return core.NewID()
 }
@@ -53,8 +53,8 @@ func (o *Outbox) wantsFollowUpID(ctx context.Context, uuid string) (bool, error)
 		return true, nil
 	case uuid == cause.From(ctx).ID, handler.Reserved(uuid), !generated.MatchString(uuid): // These come again on a replay.
 		return false, nil
-	case o.generated == 0:
+	case o.config.GeneratedUUIDs == 0:
 		return false, fmt.Errorf("%w: its UUID looks generated, and would differ on a replay of the handler; %w", core.ErrInvalid, errChooseUUIDs)
 	}
-	return o.generated == ReplaceUUIDs, nil
+	return o.config.GeneratedUUIDs == ReplaceUUIDs, nil
 }

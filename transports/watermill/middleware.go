@@ -61,7 +61,7 @@ func NewMiddleware[Tx any](db inbox.Database[Tx], cfg MiddlewareConfig) (*Middle
 	if (cfg.Outbox == nil) != (cfg.PublishTopic == "") {
 		return nil, errors.New("postern: watermill.MiddlewareConfig: set both Outbox and PublishTopic, or neither")
 	}
-	if cfg.Outbox != nil && cfg.Outbox.generated == 0 {
+	if cfg.Outbox != nil && cfg.Outbox.config.GeneratedUUIDs == 0 {
 		return nil, fmt.Errorf("postern: watermill.MiddlewareConfig: a UUID that the handler generates would differ on a replay; %w", errChooseUUIDs)
 	}
 	m := &Middleware{cfg: cfg, wrapped: make(chan struct{}), shared: make(chan struct{})}
@@ -178,13 +178,13 @@ func (m *Middleware) apply(ctx context.Context, tx core.Tx) error {
 }
 
 // withoutInherited keeps a new message that was given all of its cause's metadata
-// from posing as that event, with its source, type, aggregate version or mode. The
+// from passing for that event, with its source, type, aggregate version or mode. The
 // tenant and key still hold for it.
 func withoutInherited(msg *message.Message, cause message.Metadata) *message.Message {
-	var posing bool
+	var sameID bool
 	for name, value := range cause {
 		attribute, _ := wire.AttributeName(name)
-		posing = posing || attribute == wire.ID && value != "" && msg.Metadata[name] == value
+		sameID = sameID || attribute == wire.ID && value != "" && msg.Metadata[name] == value
 	}
 	var unwrapped bool
 	if wire.IsEnvelope(wire.ContentTypeOf("", headersOf(cause))) {
@@ -197,7 +197,7 @@ func withoutInherited(msg *message.Message, cause message.Metadata) *message.Mes
 	maps.DeleteFunc(msg.Metadata, func(name, value string) bool {
 		attribute, _ := wire.AttributeName(name)
 		return value == cause[name] && (unwrapped && strings.EqualFold(name, wire.ContentType) ||
-			posing && wire.Lookup(attribute) != nil && attribute != wire.TenantID && attribute != wire.PartitionKey)
+			sameID && wire.Lookup(attribute) != nil && attribute != wire.TenantID && attribute != wire.PartitionKey)
 	})
 	return msg
 }

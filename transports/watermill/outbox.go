@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/wire"
 )
@@ -37,11 +39,9 @@ type OutboxConfig struct {
 // Outbox enqueues Watermill messages. It holds no connection, and is safe for
 // concurrent use.
 type Outbox struct {
-	config    core.WriterConfig
-	schema    pg.Schema
-	writer    *core.Writer
-	describe  func(topic string, msg *message.Message, e *core.Event) error
-	generated GeneratedUUIDs
+	config OutboxConfig
+	writer *core.Writer
+	rows   *outboxdb.Inserter
 }
 
 // NewOutbox returns an Outbox, or an error that names the bad field.
@@ -55,7 +55,7 @@ func NewOutbox(cfg OutboxConfig) (*Outbox, error) {
 		return nil, err
 	}
 	schema, _ := pg.ParseSchema(cfg.Writer.Schema) // The writer has checked it.
-	return &Outbox{config: cfg.Writer, schema: schema, writer: writer, describe: cfg.Describe, generated: cfg.GeneratedUUIDs}, nil
+	return &Outbox{config: cfg, writer: writer, rows: outboxdb.NewInserter(schema)}, nil
 }
 
 // newWriter returns a writer that takes each message's topic from its topicHeader.
@@ -130,8 +130,8 @@ func (o *Outbox) event(ctx context.Context, topic string, msg *message.Message) 
 		return e, fmt.Errorf("%w: %w", core.ErrInvalid, err)
 	}
 	id := e.ID
-	if o.describe != nil {
-		if err := o.describe(topic, msg, &e); err != nil {
+	if o.config.Describe != nil {
+		if err := o.config.Describe(topic, msg, &e); err != nil {
 			return e, err
 		}
 	}
@@ -145,12 +145,8 @@ func (o *Outbox) event(ctx context.Context, topic string, msg *message.Message) 
 	if e.Key == "" && e.AggregateID == "" && !e.Unordered {
 		e.Key = topic
 	}
-	headers := map[string]string{topicHeader: topic}
-	for name, value := range e.Headers {
-		if name != topicHeader {
-			headers[name] = value
-		}
-	}
-	e.Headers = headers
+	headers := make(map[string]string, len(e.Headers)+1) // Describe may have given its own.
+	maps.Copy(headers, e.Headers)
+	headers[topicHeader], e.Headers = topic, headers
 	return e, nil
 }

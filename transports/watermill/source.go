@@ -15,6 +15,7 @@ import (
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/wake"
 )
 
 const resubscribeDelay = time.Second
@@ -65,10 +66,7 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 				if err := s.subscribe(ctx, topic, deliver); ctx.Err() == nil {
 					s.logger.WarnContext(ctx, "Watermill subscription lost; subscribing again", "topic", topic, "error", redact.Text(err))
 				}
-				select {
-				case <-time.After(resubscribeDelay):
-				case <-ctx.Done():
-				}
+				wake.Sleep(ctx, resubscribeDelay)
 			}
 		})
 	}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/wake"
 )
 
 const takeOverPoll = 100 * time.Millisecond
@@ -60,9 +62,7 @@ func (o *Outbox) TakeOver(ctx context.Context, db *sql.DB, from Forwarder) (move
 		if waiting, err := t.waiting(ctx); err != nil || !waiting {
 			return moved, err
 		}
-		select {
-		case <-time.After(takeOverPoll):
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, takeOverPoll) {
 			return moved, fmt.Errorf("messages still wait behind an open transaction: %w", ctx.Err())
 		}
 	}

@@ -47,6 +47,7 @@ type Transport struct {
 var (
 	errNotSent     = core.Unavailable(errors.New("watermill: not sent, as earlier Publish calls used up the time"))
 	errEarlierFail = errors.New("watermill: not sent, as an earlier message of its key failed")
+	errNoAnswer    = fmt.Errorf("watermill: the publisher did not return in time: %w", context.DeadlineExceeded)
 )
 
 // NewTransport returns a Transport. It refuses a watermill-kafka or watermill-amqp
@@ -85,21 +86,21 @@ func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error 
 	}
 	results := &outcomes{errs: slices.Repeat([]error{errNotSent}, len(batch))}
 	slots := t.slotsOf(batch[0].Route)
-	lanes := t.lanes(ctx, batch)
-	done := make(chan struct{}, len(lanes))
-	for _, lane := range lanes {
+	groups := t.groupByKey(ctx, batch)
+	done := make(chan struct{}, len(groups))
+	for _, group := range groups {
 		select {
 		case slots <- struct{}{}:
 		case <-ctx.Done():
 			return results.snapshot()
 		}
 		go func() {
-			t.send(ctx, lane, results)
+			t.send(ctx, group, results)
 			<-slots
 			done <- struct{}{}
 		}()
 	}
-	for range lanes {
+	for range groups {
 		select {
 		case <-done:
 		case <-ctx.Done(): // Most publishers ignore the message's context.
@@ -116,27 +117,25 @@ type outgoing struct {
 	msg   *message.Message
 }
 
-// lanes splits a batch by key.
-func (t *Transport) lanes(ctx context.Context, batch []*core.Message) [][]outgoing {
-	var lanes [][]outgoing
-	laneOf := map[string]int{}
+// groupByKey splits a batch by key.
+func (t *Transport) groupByKey(ctx context.Context, batch []*core.Message) [][]outgoing {
+	var groups [][]outgoing
+	groupOf := map[string]int{}
 	for i, m := range batch {
-		lane, ok := laneOf[m.Key]
+		group, ok := groupOf[m.Key]
 		if !ok || m.Key == "" {
-			lane, laneOf[m.Key] = len(lanes), len(lanes)
-			lanes = append(lanes, nil)
+			group, groupOf[m.Key] = len(groups), len(groups)
+			groups = append(groups, nil)
 		}
 		msg := toMessage(m, t.config.Attributes)
 		msg.SetContext(context.WithValue(ctx, partitionKey{}, m.Key))
-		lanes[lane] = append(lanes[lane], outgoing{i, m.Topic, msg})
+		groups[group] = append(groups[group], outgoing{i, m.Topic, msg})
 	}
-	return lanes
+	return groups
 }
 
-var errNoAnswer = fmt.Errorf("watermill: the publisher did not return in time: %w", context.DeadlineExceeded)
-
-func (t *Transport) send(ctx context.Context, lane []outgoing, results *outcomes) {
-	for i, o := range lane {
+func (t *Transport) send(ctx context.Context, group []outgoing, results *outcomes) {
+	for i, o := range group {
 		if ctx.Err() != nil {
 			return
 		}
@@ -146,7 +145,7 @@ func (t *Transport) send(ctx context.Context, lane []outgoing, results *outcomes
 		err := t.publishOne(o)
 		results.set(o.index, err)
 		if err != nil {
-			for _, later := range lane[i+1:] {
+			for _, later := range group[i+1:] {
 				results.set(later.index, errEarlierFail)
 			}
 			return

@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"bytes"
 	"encoding/json"
 	"maps"
 	"net/http"
@@ -52,7 +51,7 @@ func (h *handler) name(m *inbox.Message, sent string, fromPostern bool) (*wire.A
 	decoded := wire.Unescape(wire.ID, sent)
 	id, alias := decoded, &wire.Alias{ID: sent, Topic: h.cfg.Sender}
 	if wire.Structured(m.ContentType) {
-		alias.Payload = format1Payload(m)
+		alias.Payload = format1Payload(m.Body, len(m.Headers) > 0)
 		if err := unwrap(m); err != nil {
 			return nil, &refusal{http.StatusUnprocessableEntity, err.Error()}
 		}
@@ -68,17 +67,15 @@ func (h *handler) name(m *inbox.Message, sent string, fromPostern bool) (*wire.A
 	return alias, nil
 }
 
-// format1Payload returns what format 1 took for a structured event's payload, if
-// that may not have been its decoded data.
-func format1Payload(m *inbox.Message) []byte {
-	if len(m.Headers) > 0 || len(wire.TrimBOM(m.Body)) < len(m.Body) {
-		return m.Body
-	}
-	if bytes.Contains(m.Body, []byte(wire.DataEncoding)) {
-		envelope, _ := wire.ReadEnvelope(m.Body) // unwrap reports the error.
+// format1Payload works out what format 1 took for a structured event's payload.
+func format1Payload(body []byte, besideHeaders bool) func() []byte {
+	return func() []byte {
+		if besideHeaders || len(wire.TrimBOM(body)) < len(body) {
+			return body
+		}
+		envelope, _ := wire.ReadEnvelope(body) // unwrap has read it.
 		return envelope.Data
 	}
-	return nil
 }
 
 func attributeNames(header http.Header) []string {

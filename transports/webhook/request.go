@@ -108,6 +108,22 @@ func (t *Transport) eventHeader(m *core.Message) (header http.Header, covered []
 	return header, append(covered, wire.ContentType), nil
 }
 
+// checkMessage refuses a message that no HTTP request can carry.
+func checkMessage(m *core.Message) error {
+	for name, value := range m.Headers {
+		if isAttribute(wire.HTTP.Rename(name)) {
+			value = "" // It is sent percent-encoded.
+		}
+		if err := checkHeader(name, value); err != nil {
+			return err
+		}
+	}
+	if !httpguts.ValidHeaderFieldValue(m.ContentType) {
+		return errors.New("the content type holds a control character")
+	}
+	return nil
+}
+
 func checkHeader(name, value string) error {
 	switch {
 	case !httpguts.ValidHeaderFieldName(name):

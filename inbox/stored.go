@@ -7,7 +7,8 @@ import (
 	"github.com/postern/postern/internal/wire"
 )
 
-func sealEnvelope(m *Message) (string, error) {
+// marshalStored returns all of a message but its body, as the tables hold it.
+func marshalStored(m *Message) (string, error) {
 	r := m.Receipt
 	e := wire.Stored{
 		Key: text.Raw(m.Key), ID: text.Raw(m.ID), Type: text.Raw(m.Type),
@@ -18,13 +19,13 @@ func sealEnvelope(m *Message) (string, error) {
 	for _, h := range m.Headers {
 		e.Headers = append(e.Headers, [2]text.Raw{text.Raw(h.Name), text.Raw(h.Value)})
 	}
-	sealed, err := json.Marshal(e)
-	return string(sealed), err
+	stored, err := json.Marshal(e)
+	return string(stored), err
 }
 
-func openEnvelope(sealed string, body []byte) (Message, error) {
+func unmarshalStored(stored string, body []byte) (Message, error) {
 	var e wire.Stored
-	err := json.Unmarshal([]byte(sealed), &e)
+	err := json.Unmarshal([]byte(stored), &e)
 	m := Message{
 		Key: string(e.Key), Body: body, ID: string(e.ID), Type: string(e.Type),
 		ContentType: string(e.ContentType), CorrelationID: string(e.CorrelationID),
