@@ -7,10 +7,13 @@ import (
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
-// replayShortfall says what a replay from a time leaves out of all that was sent since.
-func replayShortfall(tx *bounded.Tx, f Filter) (notes []string, err error) {
+// replayNotes says how a replay by time differs from all that was sent in that time.
+func replayNotes(tx *bounded.Tx, f Filter) (notes []string, err error) {
+	if f.ByDelivery && !f.Until.IsZero() {
+		notes = append(notes, fmt.Sprintf("Events that may have been sent by %s are taken in, even if their delivery was recorded later.", stamp(f.Until)))
+	}
 	if f.Since.IsZero() || f.Kind != Outbox {
-		return nil, nil
+		return notes, nil
 	}
 	deleted, err := outboxdb.DeletedUntil(tx)
 	if deleted.After(f.Since) {

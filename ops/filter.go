@@ -41,8 +41,9 @@ type Filter struct {
 	// Since and Until bound [Event.CreatedAt]; Until itself is excluded.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
-	// ByDelivery makes them bound an outbox event's [Event.SettledAt] instead, which
-	// takes in those that were delayed, parked or in a backlog before Since.
+	// ByDelivery makes them bound when an outbox event was last sent instead, which
+	// takes in those that were delayed, parked or in a backlog before Since. One that
+	// may have been sent before Until counts, though its [Event.SettledAt] is later.
 	ByDelivery bool `json:"by_delivery,omitempty"`
 }
 

@@ -97,7 +97,7 @@ var discard = repair{
 }
 
 var replay = repair{
-	name: "replay", explicit: []string{StatusDiscarded}, paced: true, notes: replayShortfall,
+	name: "replay", explicit: []string{StatusDiscarded}, paced: true, notes: replayNotes,
 	statuses: map[Kind][]string{Outbox: {StatusPublished, StatusDiscarded}, Workflow: {StatusSucceeded, StatusMisrouted, StatusDiscarded}},
 	skip: func(e Event) string {
 		if e.Erased {

@@ -16,9 +16,9 @@ func lostMessages(ctx context.Context, p *pass) ([]ops.Finding, error) {
 	findings := make([]ops.Finding, len(losses))
 	stamp := func(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 	for i, l := range losses {
-		span, replay := "up to "+stamp(l.SentUntil), []string{"replay", "--topic", l.Topic}
+		span, replay := "up to "+stamp(l.SentUntil), []string{"replay", "--topic", l.Topic, "--by-delivery"}
 		if l.SentSince != nil {
-			replay = append(replay, "--by-delivery", "--since", stamp(l.SentSince.Add(-sendSkew)))
+			replay = append(replay, "--since", stamp(l.SentSince.Add(-sendSkew)))
 			span = "between " + stamp(*l.SentSince) + " and " + stamp(l.SentUntil)
 		}
 		verb, place := "may have", fmt.Sprintf("topic %q", l.Topic)
@@ -30,10 +30,8 @@ func lostMessages(ctx context.Context, p *pass) ([]ops.Finding, error) {
 		findings[i] = ops.Finding{
 			Subject: l.Consumer, Count: l.Messages(),
 			Summary: fmt.Sprintf("the consumer %q %s missed messages that %s dropped (%s): %s, sent %s", l.Consumer, verb, l.Broker, l.Cause, place, span),
-			// What Debezium sends is dated when a relay learns of it, which may be much later.
-			NextStep: "On each producer's database, run " + p.command(append(replay, "--reason", "WHY")...) +
-				"; consumers drop what they already have. Unless Debezium delivers the route, --until " + stamp(l.SentUntil.Add(sendSkew)) +
-				" sends less. Then, on this one, run " +
+			NextStep: "On each producer's database, run " + p.command(append(replay, "--until", stamp(l.SentUntil.Add(sendSkew)), "--reason", "WHY")...) +
+				"; consumers drop what they already have. Then, on this one, run " +
 				p.command("inbox", "dismiss-loss", fmt.Sprint(l.ID), "--reason", "WHY") + ".",
 		}
 	}

@@ -48,14 +48,19 @@ func FindEvents(tx *bounded.Tx, c Cursors, f Filter, step Walk) ([]Event, error)
 	if f.Commands {
 		f.Statuses = rowStatuses(f.Statuses)
 	}
+	inTime := func(Event) bool { return true }
 	if f.ByDelivery {
-		if err := narrowToSettledSince(tx, c, f.Since, w); err != nil {
+		var err error
+		if inTime, err = f.narrowToDelivery(tx, c, w); err != nil {
 			return nil, err
 		}
 	}
+	matches := func(e Event) bool {
+		return (len(f.Statuses) == 0 || slices.Contains(f.Statuses, e.Status)) && cmp.Or(f.ErrorCode, e.ErrorCode) == e.ErrorCode && inTime(e)
+	}
 	var events []Event
 	for _, source := range candidates(c, f, w) {
-		found, err := takeFrom(tx, source, w, f, step)
+		found, err := takeFrom(tx, source, w, matches, step)
 		if err != nil {
 			return nil, err
 		}
@@ -104,7 +109,7 @@ func (f Filter) where() *bounded.Where {
 
 // takeFrom returns at least a step's worth of a source's events, if it has them.
 // The view is dear, so it is asked about a bounded stretch at a time.
-func takeFrom(tx *bounded.Tx, source string, w *bounded.Where, f Filter, step Walk) (events []Event, err error) {
+func takeFrom(tx *bounded.Tx, source string, w *bounded.Where, matches func(Event) bool, step Walk) (events []Event, err error) {
 	direction, after := bounded.Order(step.Ascending)
 	for stretch := step.Limit; len(events) < step.Limit; stretch = max(stretch, min(4*stretch, maxStretch)) {
 		condition := w.String()
@@ -120,7 +125,7 @@ func takeFrom(tx *bounded.Tx, source string, w *bounded.Where, f Filter, step Wa
 			return nil, err
 		}
 		for _, e := range found {
-			if (len(f.Statuses) == 0 || slices.Contains(f.Statuses, e.Status)) && cmp.Or(f.ErrorCode, e.ErrorCode) == e.ErrorCode && f.admitsDelivery(e) {
+			if matches(e) {
 				events = append(events, e)
 			}
 		}
