@@ -73,6 +73,8 @@ type walk struct {
 	after     *place
 	ascending bool
 	limit     int
+	// copies takes in, for each id, the outbox's rows of that message for further topics.
+	copies bool
 	// parkedBy, if set, leaves out the events that were not parked by then.
 	parkedBy time.Time
 }

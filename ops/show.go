@@ -37,7 +37,7 @@ type Detail struct {
 	Operations []Operation `json:"operations"`
 }
 
-// Show returns each stored copy of an event: one per route, consumer and command.
+// Show returns each stored copy of an event: one per route, topic, consumer and command.
 func (c *Client) Show(ctx context.Context, lookup Lookup) ([]Detail, error) {
 	var details []Detail
 	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
@@ -55,7 +55,7 @@ func (c *Client) Show(ctx context.Context, lookup Lookup) ([]Detail, error) {
 		for _, kind := range kinds {
 			one := f
 			one.Kind = kind
-			events, err := find(tx, one, walk{limit: maxIDs, ascending: true})
+			events, err := find(tx, one, walk{limit: maxIDs, ascending: true, copies: true})
 			if err != nil {
 				return err
 			}

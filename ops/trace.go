@@ -107,7 +107,7 @@ func (t *tracer) search(ctx context.Context, fn func(*bounded.Tx) ([]Event, erro
 func (t *tracer) matching(filters ...Filter) func(*bounded.Tx) ([]Event, error) {
 	return func(tx *bounded.Tx) (all []Event, err error) {
 		for _, f := range filters {
-			events, err := find(tx, f, walk{limit: maxTraced + 1})
+			events, err := find(tx, f, walk{limit: maxTraced + 1, copies: true})
 			if err != nil {
 				return nil, err
 			}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/wire"
 )
 
 // Filter selects the events that match all of its fields that are set, as ops.Filter does.
@@ -22,6 +23,8 @@ type Filter struct {
 
 	// Commands selects the rows that commands travel as. Statuses and Topic are then a command's.
 	Commands bool
+	// Copies adds to IDs the rows under which those events are stored for further topics.
+	Copies bool
 	// ParkedBy, if set, leaves out the events that were not parked by then.
 	ParkedBy time.Time
 }
@@ -143,7 +146,13 @@ func candidates(c Cursors, f Filter, w *bounded.Where) []string {
 	const log = `SELECT * FROM @schema@.outbox `
 	switch {
 	case len(f.IDs) > 0:
-		return []string{log + `WHERE route = ANY(` + w.Arg(c.Names()) + `::text[]) AND id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
+		byID := log + `WHERE route = ANY(` + w.Arg(c.Names()) + `::text[]) AND `
+		queries := []string{byID + `id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
+		for i := 0; f.Copies && i < len(f.IDs); i++ {
+			prefix := wire.CopyPrefix(f.IDs[i])
+			queries = append(queries, byID+`id > `+w.Arg(prefix)+` AND id < `+w.Arg(prefix+"g")+` OFFSET 0`)
+		}
+		return queries
 	case f.AggregateID != "":
 		return []string{log + `WHERE aggregate_id = ` + w.Arg(f.AggregateID) + ` OFFSET 0`}
 	case f.CorrelationID != "":

@@ -12,9 +12,16 @@ import (
 // its own and without a version, with the real ones in this header.
 const copyHeader = "_postern_copy_of"
 
-// CopyID returns the id that an event's copy for a topic is stored under.
+// CopyID returns the id that an event's copy for a topic is stored under. It is a
+// UUID that begins with [CopyPrefix].
 func CopyID(id, topic string) string {
-	return uuid.NewSHA1(uuid.NameSpaceURL, []byte(topic+"\x00"+id)).String()
+	prefix := CopyPrefix(id)
+	return prefix + uuid.NewSHA1(uuid.NameSpaceURL, []byte(topic+"\x00"+id)).String()[len(prefix):]
+}
+
+// CopyPrefix returns how the ids of all of an event's copies begin, so that an index finds them.
+func CopyPrefix(id string) string {
+	return uuid.NewSHA1(uuid.NameSpaceURL, []byte(id)).String()[:len("00000000-0000-0000-")]
 }
 
 // MarkCopy turns an event's fields into those that its copy is stored with.
