@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -121,8 +120,24 @@ func (r *repair) validate(ch Change) (Filter, error) {
 	return f, ch.validate()
 }
 
+// search returns a step's events, and where the next step begins, if there may be one.
+type search func(*bounded.Tx, Filter, walk) (batch []Event, last *place, err error)
+
+// searchAll is the search for whatever matches.
+func searchAll(tx *bounded.Tx, f Filter, step walk) (batch []Event, last *place, err error) {
+	if f.Kind == Inbox {
+		batch, err = findInbox(tx, f, step)
+	} else {
+		batch, err = findOutbox(tx, f, step)
+	}
+	if len(batch) == step.limit {
+		last = placeOf(batch[step.limit-1])
+	}
+	return batch, last, err
+}
+
 // next returns the job's next batch, and moves the job past it.
-func (r *repair) next(tx *bounded.Tx, j *job) ([]Event, error) {
+func (r *repair) next(tx *bounded.Tx, j *job, search search) ([]Event, error) {
 	f := j.Filter
 	if len(f.Statuses) == 0 {
 		f.Statuses = slices.DeleteFunc(slices.Clone(r.statuses[f.Kind]), func(status string) bool {
@@ -139,14 +154,10 @@ func (r *repair) next(tx *bounded.Tx, j *job) ([]Event, error) {
 	if r.parkedOnly && (j.unlisted || f.Kind == Inbox) {
 		step.parkedBy = j.Started
 	}
-	search := find
-	if f.Kind == Workflow {
-		search = findOutbox
-	}
-	batch, err := search(tx, f, step)
+	batch, last, err := search(tx, f, step)
 	switch {
-	case len(batch) == step.limit:
-		j.After = placeOf(batch[step.limit-1])
+	case last != nil:
+		j.After = last
 	case j.Phase == heldPhase:
 		j.Phase, j.After = restPhase, nil
 	default:
@@ -285,89 +296,4 @@ func (c *Client) explainRepeat(ctx context.Context, result *Result) error {
 			op.ID, op.Actor, stamp(op.At), j.Changed, j.Matched))
 		return nil
 	})
-}
-
-// carryOut runs an operation's batches on its events, which it loads if they are
-// nil. Each batch locks the record and stores its progress there, so an
-// interruption or a second caller repeats nothing.
-func (c *Client) carryOut(ctx context.Context, result *Result, events selection, progress func(Result)) error {
-	j := job{Scope: Scope{Unfinished: true}}
-	var verify func(*bounded.Tx, Filter) error
-	for j.Unfinished {
-		err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
-			result.Action, j, err = lockJob(tx, result.Operation)
-			if err == nil && j.Unfinished && j.Rename != nil {
-				return j.Rename.step(tx, result.Operation, &j)
-			}
-			r := repairs[result.Action]
-			if err != nil || !j.Unfinished || r == nil {
-				j.Unfinished = false
-				return err
-			}
-			if events == nil && !j.unlisted {
-				if events, err = loadSelection(tx, result.Operation); err != nil {
-					events = nil
-					return err
-				}
-			}
-			j.events, verify = events, r.verify
-			return r.step(tx, result.Operation, &j)
-		})
-		if errors.Is(err, ErrNotFound) {
-			return err
-		} else if err != nil {
-			return fmt.Errorf("%w; to finish the work, run: postern operations continue %d", err, result.Operation)
-		}
-		result.Matched, result.Changed = j.Matched, j.Changed
-		if progress != nil {
-			progress(*result)
-		}
-	}
-	if verify == nil {
-		return nil
-	}
-	return c.db.Read(ctx, func(tx *bounded.Tx) error { return verify(tx, j.Filter) })
-}
-
-// step carries out a job's next batch.
-func (r *repair) step(tx *bounded.Tx, operation int64, j *job) error {
-	if j.Filter.Kind != Inbox {
-		if err := outboxdb.LockRequests(tx); err != nil {
-			return err
-		}
-	}
-	batch, err := r.next(tx, j)
-	if err != nil {
-		return err
-	}
-	batch = slices.DeleteFunc(batch, func(e Event) bool { return !j.unlisted && !j.events.hasMember(memberOf(e)) })
-	if err := requireReach(tx, r.name, batch); err != nil {
-		return err
-	}
-	changed, err := r.apply(tx, operation, j, batch)
-	if j.Changed += changed; err == nil && !j.Unfinished && r.finish != nil {
-		changed, err = r.finish(tx, j.Filter)
-		j.Changed += changed
-	}
-	if err == nil && !j.Unfinished {
-		err = outboxdb.DropSelection(tx, operation)
-	}
-	if err != nil {
-		return err
-	}
-	return j.save(tx, operation)
-}
-
-// Continue finishes an operation that was interrupted, from where it stopped.
-// It does nothing to a finished one. progress may be nil.
-func (c *Client) Continue(ctx context.Context, operation int64, progress func(Result)) (Result, error) {
-	result := Result{Operation: operation}
-	err := c.carryOut(ctx, &result, nil, progress)
-	if err == nil {
-		err = c.await(ctx, &result, 0)
-	}
-	if err == nil {
-		result.explainShortfall()
-	}
-	return result, wrap("continue", err)
 }

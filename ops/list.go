@@ -73,6 +73,8 @@ type walk struct {
 	after     *place
 	ascending bool
 	limit     int
+	// positions, if any, are the only events of the outbox to look at.
+	positions []int64
 	// copies takes in, for each id, the outbox's rows of that message for further topics.
 	copies bool
 	// parkedBy, if set, leaves out the events that were not parked by then.

@@ -35,6 +35,8 @@ type Scope struct {
 	Changed int64  `json:"changed"`
 	// Unfinished means that it is running, or was interrupted: see [Client.Continue].
 	Unfinished bool `json:"unfinished,omitempty"`
+	// Abandoned means that [Client.Abandon] ended it.
+	Abandoned bool `json:"abandoned,omitempty"`
 }
 
 // job is an operation's stored detail: its scope, and what it needs to continue.

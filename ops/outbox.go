@@ -38,7 +38,8 @@ func (f Filter) forOutbox(step walk) outboxdb.Filter {
 		IDs: f.IDs, Statuses: statuses, Route: f.Route, Type: f.Type, Source: f.Source, Topic: f.Topic,
 		Tenant: f.Tenant, AggregateType: f.AggregateType, AggregateID: f.AggregateID, CorrelationID: f.CorrelationID,
 		ErrorCode: f.ErrorCode, NoTenant: f.NoTenant, NoAggregateType: f.NoAggregateType,
-		Since: f.Since, Until: f.Until, ByDelivery: f.ByDelivery, Commands: f.Kind == Workflow, Copies: step.copies, ParkedBy: step.parkedBy,
+		Since: f.Since, Until: f.Until, ByDelivery: f.ByDelivery, Commands: f.Kind == Workflow,
+		Positions: step.positions, Copies: step.copies, ParkedBy: step.parkedBy,
 	}
 }
 

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -120,7 +121,11 @@ var forget = repair{
 	},
 	apply: func(tx *bounded.Tx, _ int64, j *job, batch []Event) (int64, error) {
 		if j.Anew {
-			if err := inboxdb.Reseed(tx, j.Filter.Consumer, inboxRefs(batch)); err != nil {
+			lineage, err := inboxdb.ReadLineage(tx, j.Filter.Consumer)
+			if err == nil {
+				err = inboxdb.Reseed(tx, cmp.Or(lineage.Successor, j.Filter.Consumer), inboxRefs(batch))
+			}
+			if err != nil {
 				return 0, err
 			}
 		}

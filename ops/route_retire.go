@@ -15,7 +15,8 @@ import (
 // their ids, topics and places in the log, and start again as pending. Delivered
 // events stay under the old name until retention removes them.
 //
-// No relay may serve the old name. Run it again if a writer still used that name.
+// No relay may serve the old name, and no discard of its events may be unfinished.
+// Run it again if a writer still used that name.
 func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) (Result, error) {
 	const action = "rename"
 	if from == to || to == "" || len(to) > 255 {
@@ -30,6 +31,9 @@ func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) 
 	return c.once(ctx, action, audit, Scope{Filter: Filter{Route: from}, To: to}, func(tx *bounded.Tx, result *Result) error {
 		events, err := withdraw(tx, from, result)
 		if err != nil {
+			return err
+		}
+		if err := requireDiscardsFinished(tx, events.Positions); err != nil {
 			return err
 		}
 		if err := events.MoveTo(tx, to); errors.Is(err, outboxdb.ErrDuplicate) {

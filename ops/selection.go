@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -11,17 +12,79 @@ import (
 	"sync"
 	"time"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
-// selection is the events that a count found, as a sorted hash of each. A filter
-// alone would also take those that come to match it before or during the repair.
+// selection is the events that a count found, sorted: the position of each in the
+// outbox, or a hash of each in the inbox. A filter alone would also take those that
+// come to match it before or during the repair.
 type selection []uint64
 
 func memberOf(e Event) uint64 {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d\x00%s\x00%s\x00%s", e.Position, e.Owner(), e.Source, e.ID))
+	if e.Kind != Inbox {
+		return uint64(e.Position)
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%s", e.Consumer, e.Source, e.ID))
 	return binary.BigEndian.Uint64(sum[:])
+}
+
+// search finds the selected events that still match, whatever their route or consumer
+// is called by now.
+func (s selection) search(tx *bounded.Tx, f Filter, step walk) (batch []Event, last *place, err error) {
+	if f.Kind != Inbox {
+		if step.positions = s.positions(step); len(step.positions) == 0 {
+			return nil, nil, nil
+		} else if len(step.positions) == step.limit {
+			last = &place{Position: step.positions[step.limit-1]}
+		}
+		f.Route = ""
+		batch, err = findOutbox(tx, f, step)
+		return batch, last, err
+	}
+	successors, err := inboxdb.Successors(tx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if successors[f.Consumer] != "" {
+		f.Consumer = "" // While a rename lasts, its rows are under both names.
+	}
+	if a := step.after; a != nil {
+		step.after = &place{At: a.At, Consumer: cmp.Or(successors[a.Consumer], a.Consumer), Source: a.Source, ID: a.ID}
+	}
+	batch, last, err = searchAll(tx, f, step)
+	return slices.DeleteFunc(batch, func(e Event) bool { return !s.has(e, successors) }), last, err
+}
+
+// has reports whether an event was counted, under any name that its consumer has had.
+func (s selection) has(e Event, successors map[string]string) bool {
+	found := s.hasMember(memberOf(e))
+	for former, present := range successors {
+		if counted := e; present == e.Consumer {
+			counted.Consumer = former
+			found = found || s.hasMember(memberOf(counted))
+		}
+	}
+	return found
+}
+
+// positions returns those of an outbox selection that a step goes through, in its order.
+func (s selection) positions(step walk) []int64 {
+	if step.after != nil {
+		if i, _ := slices.BinarySearch(s, uint64(step.after.Position)); step.ascending {
+			s = s[min(i+1, len(s)):]
+		} else {
+			s = s[:i]
+		}
+	}
+	positions := make([]int64, min(len(s), step.limit))
+	for i := range positions {
+		if positions[i] = int64(s[i]); !step.ascending {
+			positions[i] = int64(s[len(s)-1-i])
+		}
+	}
+	return positions
 }
 
 func (s selection) hasMember(member uint64) bool {

@@ -32,7 +32,7 @@ func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) 
 	owners := map[string]bool{}
 	for trial := *j; trial.Unfinished && err == nil; {
 		err = c.db.Read(ctx, func(tx *bounded.Tx) error {
-			batch, err := r.next(tx, &trial)
+			batch, err := r.next(tx, &trial, searchAll)
 			if err != nil {
 				return err
 			}

@@ -150,7 +150,7 @@ func (a *app) result(r ops.Result, err error) error {
 		} else if r.Changed != r.Matched {
 			what += " of the " + number(r.Matched) + " selected"
 		}
-		if r.Action == "pause" || r.Action == "resume" || r.Action == "reset-retention" {
+		if r.Action == "pause" || r.Action == "resume" || r.Action == "reset-retention" || r.Action == "abandon" {
 			what = "done"
 			if r.DryRun {
 				what = "possible"

@@ -214,6 +214,7 @@ func TestMistakesExitWithTwoAndFailuresWithOne(t *testing.T) {
 		{1, "retry --id a1 --reason x", "is PENDING"},
 		{1, "route retire quotes --reason x", "--discard"},
 		{1, "operations continue 9", "no operation 9"},
+		{1, "operations abandon 9 --reason why", "no operation 9"},
 		{1, "status --schema absent", "postern migrate --schema 'absent'"},
 		{1, "relay --schema absent --route a=http://127.0.0.1:1", "postern migrate"},
 	} {

@@ -26,6 +26,8 @@ func (a *app) operationsCommand() *cobra.Command {
 					changed := number(op.Scope.Changed)
 					if op.Scope.Unfinished {
 						changed += " of " + number(op.Scope.Matched) + ", unfinished"
+					} else if op.Scope.Abandoned {
+						changed += " of " + number(op.Scope.Matched) + ", abandoned"
 					}
 					p.row(number(op.ID), moment(&op.At), op.Action, op.Scope.Filter.Route+op.Scope.Filter.Consumer, op.Actor, changed, op.Reason)
 				}
@@ -33,17 +35,28 @@ func (a *app) operationsCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().IntVar(&limit, "limit", 50, "the most operations to show")
-	cmd.AddCommand(&cobra.Command{
-		Use:   "continue ID",
-		Short: "Finish a change that was interrupted",
-		Args:  cobra.ExactArgs(1),
+	var audit ops.Audit
+	abandon := a.operationCommand("abandon ID", "Give up on the rest of a change that was interrupted",
+		func(ctx context.Context, c *ops.Client, id int64) (ops.Result, error) {
+			return c.Abandon(ctx, id, audit)
+		})
+	a.auditFlags(abandon, &audit)
+	cmd.AddCommand(abandon, a.operationCommand("continue ID", "Finish a change that was interrupted",
+		func(ctx context.Context, c *ops.Client, id int64) (ops.Result, error) {
+			return c.Continue(ctx, id, a.changeProgress())
+		}))
+	return cmd
+}
+
+func (a *app) operationCommand(use, short string, run func(context.Context, *ops.Client, int64) (ops.Result, error)) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: cobra.ExactArgs(1),
 		RunE: a.withClient(func(ctx context.Context, c *ops.Client, args []string) error {
 			id, err := strconv.ParseInt(args[0], 10, 64)
 			if err != nil {
 				return usagef("an operation's id is a number")
 			}
-			return a.result(c.Continue(ctx, id, a.changeProgress()))
+			return a.result(run(ctx, c, id))
 		}),
-	})
-	return cmd
+	}
 }

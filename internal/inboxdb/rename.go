@@ -28,6 +28,11 @@ func ReadLineage(tx *bounded.Tx, name string) (l Lineage, err error) {
 	return l, err
 }
 
+// Successors returns the present name for each former one.
+func Successors(tx *bounded.Tx) (map[string]string, error) {
+	return bounded.Value[map[string]string](tx, `SELECT json_object_agg(consumer, successor) FROM @schema@.inbox_lineage WHERE successor IS NOT NULL`, nil)
+}
+
 // AwaitHandlers waits for the consumers' open transactions, and keeps them from
 // beginning another until tx ends.
 func AwaitHandlers(tx *bounded.Tx, consumers ...string) error {

@@ -23,6 +23,8 @@ type Filter struct {
 
 	// Commands selects the rows that commands travel as. Statuses and Topic are then a command's.
 	Commands bool
+	// Positions, if any, are the only candidates, and stand in for IDs.
+	Positions []int64
 	// Copies adds to IDs the rows under which those events are stored for further topics.
 	Copies bool
 	// ParkedBy, if set, leaves out the events that were not parked by then.
@@ -145,6 +147,8 @@ func takeFrom(tx *bounded.Tx, source string, w *bounded.Where, matches func(Even
 func candidates(c Cursors, f Filter, w *bounded.Where) []string {
 	const log = `SELECT * FROM @schema@.outbox `
 	switch {
+	case len(f.Positions) > 0:
+		return []string{log + `WHERE position = ANY(` + w.Arg(f.Positions) + `::bigint[]) OFFSET 0`}
 	case len(f.IDs) > 0:
 		byID := log + `WHERE route = ANY(` + w.Arg(c.Names()) + `::text[]) AND `
 		queries := []string{byID + `id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}

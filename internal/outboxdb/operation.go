@@ -110,6 +110,12 @@ func LoadSelection(tx *bounded.Tx, operation int64) ([]byte, error) {
 	return members, err
 }
 
+// Unfinished returns the operations with an action that still have a selection, oldest first.
+func Unfinished(tx *bounded.Tx, action string) ([]int64, error) {
+	return bounded.Values[int64](tx, `SELECT id FROM @schema@.operation
+		WHERE id = ANY(ARRAY(SELECT operation_id FROM @schema@.operation_selection)) AND action = @action ORDER BY id`, bounded.Args{"action": action})
+}
+
 // DropSelection deletes the list of a finished operation.
 func DropSelection(tx *bounded.Tx, operation int64) error {
 	_, err := tx.Exec(`DELETE FROM @schema@.operation_selection WHERE operation_id = @id`, bounded.Args{"id": operation})

@@ -1,0 +1,139 @@
+package ops
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/pg/bounded"
+)
+
+// carryOut runs an operation's batches on its events, which it loads if they are
+// nil. Each batch locks the record and stores its progress there, so an
+// interruption or a second caller repeats nothing.
+func (c *Client) carryOut(ctx context.Context, result *Result, events selection, progress func(Result)) error {
+	j := job{Scope: Scope{Unfinished: true}}
+	var verify func(*bounded.Tx, Filter) error
+	for j.Unfinished {
+		err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
+			result.Action, j, err = lockJob(tx, result.Operation)
+			if err == nil && j.Unfinished && j.Rename != nil {
+				return j.Rename.step(tx, result.Operation, &j)
+			}
+			r := repairs[result.Action]
+			if err != nil || !j.Unfinished || r == nil {
+				j.Unfinished = false
+				return err
+			}
+			if events == nil && !j.unlisted {
+				if events, err = loadSelection(tx, result.Operation); err != nil {
+					events = nil
+					return err
+				}
+			}
+			j.events, verify = events, r.verify
+			return r.step(tx, result.Operation, &j)
+		})
+		if errors.Is(err, ErrNotFound) {
+			return err
+		} else if err != nil {
+			return fmt.Errorf("%w; to finish the work, run: postern operations continue %d", err, result.Operation)
+		}
+		result.Matched, result.Changed = j.Matched, j.Changed
+		if progress != nil {
+			progress(*result)
+		}
+	}
+	if j.Abandoned {
+		return errorf(ErrRefused, "operation %d was abandoned at %d of %d events", result.Operation, j.Changed, j.Matched)
+	} else if verify == nil {
+		return nil
+	}
+	return c.db.Read(ctx, func(tx *bounded.Tx) error { return verify(tx, j.Filter) })
+}
+
+// step carries out a job's next batch.
+func (r *repair) step(tx *bounded.Tx, operation int64, j *job) error {
+	if j.Filter.Kind != Inbox {
+		if err := outboxdb.LockRequests(tx); err != nil {
+			return err
+		}
+	}
+	search := j.events.search
+	if j.unlisted {
+		search = searchAll
+	}
+	batch, err := r.next(tx, j, search)
+	if err != nil {
+		return err
+	}
+	if err := requireReach(tx, r.name, batch); err != nil {
+		return err
+	}
+	changed, err := r.apply(tx, operation, j, batch)
+	if j.Changed += changed; err == nil && !j.Unfinished && r.finish != nil {
+		changed, err = r.finish(tx, j.Filter)
+		j.Changed += changed
+	}
+	if err == nil && !j.Unfinished {
+		err = outboxdb.DropSelection(tx, operation)
+	}
+	if err != nil {
+		return err
+	}
+	return j.save(tx, operation)
+}
+
+// Continue finishes an operation that was interrupted, from where it stopped.
+// It does nothing to a finished one. progress may be nil.
+func (c *Client) Continue(ctx context.Context, operation int64, progress func(Result)) (Result, error) {
+	result := Result{Operation: operation}
+	err := c.carryOut(ctx, &result, nil, progress)
+	if err == nil {
+		err = c.await(ctx, &result, 0)
+	}
+	if err == nil {
+		result.explainShortfall()
+	}
+	return result, wrap("continue", err)
+}
+
+// Abandon gives up on the rest of a repair that was interrupted. What it has changed
+// stays changed.
+func (c *Client) Abandon(ctx context.Context, operation int64, audit Audit) (Result, error) {
+	return c.once(ctx, "abandon", audit, Scope{}, func(tx *bounded.Tx, result *Result) error {
+		action, j, err := lockJob(tx, operation)
+		switch {
+		case err != nil:
+			return err
+		case !j.Unfinished:
+			return errorf(ErrRefused, "operation %d is finished", operation)
+		case repairs[action] == nil:
+			return errorf(ErrRefused, "a %s cannot be left half done; run: postern operations continue %d", action, operation)
+		}
+		result.Matched, result.Changed = 1, 1
+		result.Notes = []string{fmt.Sprintf("Operation %d ends at %d of %d events.", operation, j.Changed, j.Matched)}
+		j.Unfinished, j.Abandoned = false, true
+		return cmp.Or(outboxdb.DropSelection(tx, operation), j.save(tx, operation))
+	})
+}
+
+// requireDiscardsFinished refuses to make events pending again that an unfinished
+// discard has yet to reach, since it would no longer apply to them.
+func requireDiscardsFinished(tx *bounded.Tx, positions []int64) error {
+	unfinished, err := outboxdb.Unfinished(tx, discard.name)
+	for _, operation := range unfinished {
+		events, err := loadSelection(tx, operation)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(positions, func(p int64) bool { return events.hasMember(uint64(p)) }) {
+			return errorf(ErrRefused, "an unfinished discard has some of these events, which would be sent; "+
+				"first run `postern operations continue %d`, or `postern operations abandon %[1]d` to keep them", operation)
+		}
+	}
+	return err
+}
