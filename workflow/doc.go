@@ -6,8 +6,8 @@
 // The view workflow_command shows what became of each.
 //
 // An engine cannot tell a repeated call from a new one. So the worker records
-// each call before it makes it, and never repeats one without first looking in
-// the engine for its effect. One window stays open: a call that is still running
+// each call before it makes it, and makes none without first looking in the
+// engine for its effect. One window stays open: a call that is still running
 // in the engine after [WorkerConfig.Timeout] plus [WorkerConfig.Grace] cannot be
 // seen, and may take effect beside its repeat. The worker watches for a second
 // instance after such a repeat, and records it.

@@ -30,6 +30,9 @@ type Command struct {
 	// release that left no trace of ID in the engine. Any instance of the process
 	// with the business key then counts.
 	Unmarked bool
+	// Fresh tells [Engine.Find] that no call is on record, or in doubt. Only a restore
+	// can have hidden one, so this is the common search, and should be quick.
+	Fresh bool
 }
 
 // payload is the part of a command that has no column in the outbox.

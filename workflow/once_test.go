@@ -18,7 +18,20 @@ import (
 	"github.com/postern/postern/workflow"
 )
 
-const changeKey = "${execution.setProcessBusinessKey('changed')}"
+const (
+	changeKey = "${execution.setProcessBusinessKey('changed')}"
+	restarted = "server_started_at = server_started_at - interval '1 day'"
+)
+
+// startedBefore submits a start, gives its record a past by SQL assignments, and only then runs a worker.
+func startedBefore(t *testing.T, past string) (r *rig, id string) {
+	r = newRig(t)
+	r.deploy()
+	id = r.start(workflow.Start{})
+	testenv.Exec(t, r.URL, "UPDATE postern.workflow_record SET "+past)
+	r.run(workflow.WorkerConfig{})
+	return r, id
+}
 
 // age moves the stored deadlines, as if time had passed.
 func (r *rig) age(d time.Duration) {
@@ -102,11 +115,7 @@ func TestSlowStartIsAwaitedForMinutes(t *testing.T) {
 
 func TestStartThatFormat1BeganIsAwaitedAndFound(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.deploy()
-	id := r.start(workflow.Start{})
-	testenv.Exec(t, r.URL, "UPDATE postern.workflow_record SET attempt_count = 1, call_deadline = now() - interval '10 s'")
-	r.run(workflow.WorkerConfig{})
+	r, id := startedBefore(t, "attempt_count = 1, call_deadline = now() - interval '10 s'")
 	r.staysInDoubt(id)
 	r.engine.Start(r.process, r.process)
 	r.onlyInstance(id)
@@ -128,11 +137,7 @@ func TestInstanceThatSomethingElseStartedIsNotTheCommands(t *testing.T) {
 
 func TestCallThatAFailoverMayHaveForgottenIsAwaited(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.deploy()
-	id := r.start(workflow.Start{})
-	testenv.Exec(t, r.URL, "UPDATE postern.workflow_record SET server_started_at = server_started_at - interval '1 day', timeline = '00000000'")
-	r.run(workflow.WorkerConfig{})
+	r, id := startedBefore(t, restarted+", timeline = '00000000'")
 	r.staysInDoubt(id)
 	r.age(time.Hour)
 	r.onlyInstance(id)
@@ -140,29 +145,35 @@ func TestCallThatAFailoverMayHaveForgottenIsAwaited(t *testing.T) {
 
 func TestRestartThatLostNothingDelaysNothing(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.deploy()
-	id := r.start(workflow.Start{})
-	testenv.Exec(t, r.URL, "UPDATE postern.workflow_record SET server_started_at = server_started_at - interval '1 day'")
-	r.run(workflow.WorkerConfig{})
+	r, id := startedBefore(t, restarted)
 	r.onlyInstance(id)
 }
 
-func TestEventHandledAgainAfterARestoreCallsNothing(t *testing.T) {
+func TestCommandSubmittedAgainAfterARestoreCallsNothing(t *testing.T) {
 	t.Parallel()
-	before, restored := newRig(t), newRig(t)
-	before.deploy("paid", "paid")
-	restored.process = before.process
-	for _, r := range []*rig{before, restored} {
-		r.run(workflow.WorkerConfig{})
-		handling := core.CausedBy(t.Context(), core.Event{Source: "quotes", ID: "1"})
-		variables := workflow.Variables{"at": workflow.Time(time.Now())}
-		r.onlyInstance(r.submit(func(_ context.Context, tx core.Tx) (bool, error) {
-			return r.writer.Start(handling, tx, workflow.Start{Process: r.process, BusinessKey: r.process, Variables: variables})
-		}))
-		assert.Equal(t, "ACTIVE", r.onlyInstance(r.submit(func(_ context.Context, tx core.Tx) (bool, error) {
-			return r.writer.Correlate(handling, tx, workflow.Message{Name: "paid", BusinessKey: r.process, Variables: variables})
-		})).State)
+	for name, tt := range map[string]struct {
+		ctx context.Context
+		key string
+	}{
+		"for an event":      {ctx: core.CausedBy(t.Context(), core.Event{Source: "quotes", ID: "1"})},
+		"outside a handler": {ctx: t.Context(), key: "first payment"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			before, restored := newRig(t), newRig(t)
+			before.deploy("paid", "paid")
+			restored.process = before.process
+			for _, r := range []*rig{before, restored} {
+				r.run(workflow.WorkerConfig{})
+				variables := workflow.Variables{"at": workflow.Time(time.Now())}
+				r.onlyInstance(r.submit(func(_ context.Context, tx core.Tx) (bool, error) {
+					return r.writer.Start(tt.ctx, tx, workflow.Start{Process: r.process, BusinessKey: r.process, Variables: variables})
+				}))
+				assert.Equal(t, "ACTIVE", r.onlyInstance(r.submit(func(_ context.Context, tx core.Tx) (bool, error) {
+					return r.writer.Correlate(tt.ctx, tx, workflow.Message{Name: "paid", BusinessKey: r.process, Key: tt.key, Variables: variables})
+				})).State)
+			}
+			assert.Zero(t, restored.calls.Load())
+		})
 	}
-	assert.Zero(t, restored.calls.Load())
 }

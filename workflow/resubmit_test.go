@@ -175,7 +175,7 @@ func TestRepeatIsKnownAfterRetention(t *testing.T) {
 	defer tx.Rollback(t.Context())
 	_, err = tx.Exec(t.Context(), "SELECT")
 	require.NoError(t, err)
-	testenv.Exec(t, r.URL, "DELETE FROM postern.workflow_record")
+	testenv.Exec(t, r.URL, "DELETE FROM postern.outbox; DELETE FROM postern.workflow_record") // A record outlasts its row.
 	require.False(t, r.tryStart(pgx.ReadCommitted))
 
 	_, err = r.writer.Start(t.Context(), core.Pgx(tx), workflow.Start{Process: r.process, BusinessKey: r.process})

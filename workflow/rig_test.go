@@ -67,7 +67,7 @@ func newRig(t *testing.T) *rig {
 	engine := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testenv.Addr(t, r.engine.URL)})
 	engine.Transport = &http.Transport{DisableKeepAlives: true}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if !strings.HasSuffix(req.URL.Path, "/process-instance") {
+		if !strings.HasSuffix(req.URL.Path, "-instance") {
 			r.calls.Add(1)
 			if f := r.next.Swap(nil); f != nil {
 				body, _ := io.ReadAll(req.Body)

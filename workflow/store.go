@@ -39,6 +39,15 @@ func query[T any](ctx context.Context, s *store, scan pgx.RowToFunc[T], sql stri
 	return values, nil
 }
 
+// queryOne returns the value of a statement's only row, or the zero value if it has none.
+func queryOne[T any](ctx context.Context, s *store, sql string, args ...any) (value T, err error) {
+	values, err := query(ctx, s, pgx.RowTo[T], sql, args...)
+	if len(values) > 0 {
+		value = values[0]
+	}
+	return value, err
+}
+
 // progress is what has happened to a command so far. A replacement has the
 // progress of the discarded command that it replaces.
 type progress struct {
@@ -50,9 +59,7 @@ type progress struct {
 	// remembered is the instance of an earlier submission whose record is gone.
 	remembered string
 	attempts   int
-	// called means that the engine may have had a call, recorded or not.
-	called bool
-	// unmarked means that format 1 may have made one.
+	// unmarked means that format 1 may have made a call.
 	unmarked bool
 	// failedOver means that a former server may have left one running.
 	failedOver bool
@@ -64,11 +71,9 @@ type progress struct {
 }
 
 // Facts about the record c. A restart may be a failover or a restore, which can
-// lose the record of a call. A restore can lose the whole command, which its
-// event then submits again.
+// lose the record of a call.
 const (
 	restartedSQL = `c.server_started_at <> pg_postmaster_start_time()`
-	calledSQL    = `(c.attempt_count > 0 OR c.source_event_id IS NOT NULL OR c.first_id IS NOT NULL OR ` + restartedSQL + `)`
 	unmarkedSQL  = `(c.unmarked OR c.attempt_count > c.marked_attempt OR ` + restartedSQL + `)`
 	// The writer misses this when the record is deleted as it submits.
 	rememberedSQL = `(SELECT d.process_instance_id FROM @schema@.workflow_done d
@@ -80,7 +85,7 @@ const (
 // The relay keeps a business key's commands in order, but lets them pass one that
 // is put off. That is right only if it is a message that nothing was waiting for.
 const progressSQL = `SELECT c.completed_at IS NOT NULL, coalesce(c.replaced_by, ''), coalesce(c.first_id, c.id),
-	coalesce(` + rememberedSQL + `, ''), c.attempt_count, ` + calledSQL + `, ` + unmarkedSQL + `,
+	coalesce(` + rememberedSQL + `, ''), c.attempt_count, ` + unmarkedSQL + `,
 	CASE WHEN ` + restartedSQL + ` THEN (c.timeline <> @schema@.server_timeline()) IS TRUE ELSE false END,
 	coalesce(ceil(extract(epoch FROM ` + deadlineSQL + ` - clock_timestamp()) * 1000), 0)::bigint,
 	(extract(epoch FROM c.waited) * 1000)::bigint,
@@ -98,7 +103,7 @@ FROM @schema@.workflow_record c WHERE c.id = $1::text`
 func (s *store) progress(ctx context.Context, id string, grace time.Duration) (progress, error) {
 	rows, err := query(ctx, s, func(row pgx.CollectableRow) (p progress, err error) {
 		var running, waited int64
-		err = row.Scan(&p.completed, &p.replacedBy, &p.firstID, &p.remembered, &p.attempts, &p.called, &p.unmarked, &p.failedOver,
+		err = row.Scan(&p.completed, &p.replacedBy, &p.firstID, &p.remembered, &p.attempts, &p.unmarked, &p.failedOver,
 			&running, &waited, &p.behind)
 		p.running, p.waited = time.Duration(running)*time.Millisecond, time.Duration(waited)*time.Millisecond
 		return p, err
@@ -118,23 +123,22 @@ WHERE id = $1::text RETURNING true`
 
 // presume records that a former server's call may run for the given time.
 func (s *store) presume(ctx context.Context, id string, longest time.Duration) error {
-	_, err := query(ctx, s, pgx.RowTo[bool], presumeSQL, id, longest)
+	_, err := queryOne[bool](ctx, s, presumeSQL, id, longest)
 	return err
 }
 
 const claimSQL = `UPDATE @schema@.workflow_record c
 SET attempt_count = attempt_count + 1, marked_attempt = attempt_count + 1, unmarked = ` + unmarkedSQL + `,
-	call_deadline = clock_timestamp() + $4::interval,
-	recheck_until = CASE WHEN call_deadline IS NOT NULL THEN clock_timestamp() + $5::interval ELSE recheck_until END
+	call_deadline = clock_timestamp() + $3::interval,
+	recheck_until = CASE WHEN call_deadline IS NOT NULL THEN clock_timestamp() + $4::interval ELSE recheck_until END
 WHERE id = $1::text AND completed_at IS NULL AND replaced_by IS NULL AND attempt_count = $2::integer
-	AND ($3::boolean OR NOT ` + calledSQL + `) AND ` + rememberedSQL + ` IS NULL
+	AND ` + rememberedSQL + ` IS NULL
 RETURNING true`
 
 // claim records a call that may run for the given time. It returns false if the
-// command's progress is no longer past.
-func (s *store) claim(ctx context.Context, id string, past progress, longest time.Duration) (bool, error) {
-	rows, err := query(ctx, s, pgx.RowTo[bool], claimSQL, id, past.attempts, past.called, longest, recheckPeriod)
-	return len(rows) == 1, err
+// command is settled, or has had more than so many attempts.
+func (s *store) claim(ctx context.Context, id string, attempts int, longest time.Duration) (bool, error) {
+	return queryOne[bool](ctx, s, claimSQL, id, attempts, longest, recheckPeriod)
 }
 
 // A replacement counts on from the calls of the command that it replaces, so the
@@ -151,11 +155,7 @@ WHERE c.id = $1::text AND e.id <> c.id
 // otherCaller returns the replaced command that made a replacement's last call,
 // or "" if there is none or it had the same payload.
 func (s *store) otherCaller(ctx context.Context, id string, payload []byte) (string, error) {
-	rows, err := query(ctx, s, pgx.RowTo[string], callerSQL, id, payload)
-	if len(rows) == 0 {
-		return "", err
-	}
-	return rows[0], nil
+	return queryOne[string](ctx, s, callerSQL, id, payload)
 }
 
 const endSQL = `UPDATE @schema@.workflow_record SET call_deadline = NULL, waited = $3::interval
@@ -163,7 +163,7 @@ WHERE id = $1::text AND attempt_count = $2::integer RETURNING true`
 
 // end records that a call is over.
 func (s *store) end(ctx context.Context, id string, attempt int, waited time.Duration) error {
-	_, err := query(ctx, s, pgx.RowTo[bool], endSQL, id, attempt, waited)
+	_, err := queryOne[bool](ctx, s, endSQL, id, attempt, waited)
 	return err
 }
 
@@ -178,11 +178,7 @@ RETURNING duplicate_instance_ids`
 // complete records the instances on which a command took effect. If any is new,
 // it returns all but the first that was ever recorded.
 func (s *store) complete(ctx context.Context, id string, instances []string) (duplicates []string, err error) {
-	rows, err := query(ctx, s, pgx.RowTo[[]string], completeSQL, id, instances)
-	if len(rows) == 0 {
-		return nil, err
-	}
-	return rows[0], nil
+	return queryOne[[]string](ctx, s, completeSQL, id, instances)
 }
 
 // doubt is a command whose unanswered call may yet turn out to have taken effect.
@@ -218,6 +214,6 @@ SET recheck_until = NULL, call_deadline = CASE WHEN recheck_until IS NOT NULL TH
 WHERE id = $1::text AND coalesce(recheck_until, call_deadline) < now() RETURNING true`
 
 func (s *store) dropDoubt(ctx context.Context, id string) error {
-	_, err := query(ctx, s, pgx.RowTo[bool], dropDoubtSQL, id)
+	_, err := queryOne[bool](ctx, s, dropDoubtSQL, id)
 	return err
 }

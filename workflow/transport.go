@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/postern/postern/core"
@@ -49,15 +50,6 @@ func (t transport) Publish(ctx context.Context, batch []*core.Message) []error {
 func (t transport) deliver(ctx context.Context, m *core.Message) error {
 	var p payload
 	readable := json.Unmarshal(m.Payload, &p) == nil && p.Name != ""
-	c := Command{ID: m.ID, Type: CommandType(m.Type), Tenant: m.Tenant, Name: p.Name, BusinessKey: m.AggregateID, Variables: p.Variables}
-
-	// Most starts have no past to look into.
-	if readable && c.Type == StartProcess {
-		if called, err := t.call(ctx, m.ID, c, p, progress{}); called || err != nil {
-			return err
-		}
-	}
-
 	past, err := t.store.progress(ctx, m.ID, t.cfg.Grace)
 	switch {
 	case err != nil || past.completed:
@@ -74,15 +66,17 @@ func (t transport) deliver(ctx context.Context, m *core.Message) error {
 			return err
 		}
 	}
-	c.ID, c.Unmarked = past.firstID, past.unmarked
-	if past.called {
-		found, err := t.find(ctx, m.ID, c)
-		if err != nil {
-			return err
-		}
-		if len(found) > 0 {
-			return t.adopt(ctx, m, past, found)
-		}
+	c := Command{
+		ID: past.firstID, Type: CommandType(m.Type), Tenant: m.Tenant, Name: p.Name, BusinessKey: m.AggregateID,
+		Variables: p.Variables, Unmarked: past.unmarked, Fresh: past.attempts == 0 && !past.unmarked,
+	}
+	// Even a new command may repeat one that a restore has lost, and only the engine knows.
+	found, err := t.find(ctx, m.ID, c)
+	if err != nil {
+		return err
+	}
+	if len(found) > 0 {
+		return t.adopt(ctx, m, past, found)
 	}
 	// Finding nothing counts only if the last call was over before the look.
 	if past.running > 0 {
@@ -92,15 +86,16 @@ func (t transport) deliver(ctx context.Context, m *core.Message) error {
 	if past.behind != "" {
 		return putOff("behind_command", pollPause, fmt.Errorf("waiting for command %s", past.behind))
 	}
-	if called, err := t.call(ctx, m.ID, c, p, past); called || err != nil {
-		return err
-	}
-	return putOff("in_doubt", pollPause, errors.New("another worker has called the engine"))
+	return t.call(ctx, m.ID, c, p, past)
 }
 
 // adopt takes the effect of an earlier call as a command's result, unless that
 // call was a discarded command's and carried other variables.
 func (t transport) adopt(ctx context.Context, m *core.Message, past progress, instances []string) error {
+	if past.attempts == 0 {
+		t.cfg.Logger.WarnContext(ctx, "postern: workflow: the engine has carried out this command before, though no call is on record, as after a restore",
+			slog.String("command", m.ID), slog.String("instance", instances[0]))
+	}
 	if past.firstID == m.ID {
 		return t.complete(ctx, m.ID, instances)
 	}
@@ -123,29 +118,26 @@ func superseded(code string, reason error) error {
 
 // call records an attempt and makes it, unless the record is no longer as past
 // describes it.
-func (t transport) call(ctx context.Context, id string, c Command, p payload, past progress) (called bool, err error) {
+func (t transport) call(ctx context.Context, id string, c Command, p payload, past progress) error {
 	// This deadline starts before the recorded one, so a worker that stalls
 	// between the two steps sends nothing late.
 	limited, cancel := context.WithTimeout(ctx, t.cfg.Timeout)
 	defer cancel()
-	if claimed, err := t.store.claim(limited, id, past, t.longestCall()); !claimed {
-		return false, err
+	if claimed, err := t.store.claim(limited, id, past.attempts, t.longestCall()); !claimed {
+		return cmp.Or(err, putOff("in_doubt", pollPause, errors.New("another worker has called the engine")))
 	}
 	instance, err := t.cfg.Engine.Execute(limited, c)
 	if err == nil {
-		return true, t.complete(ctx, id, []string{instance})
+		return t.complete(ctx, id, []string{instance})
 	}
 
 	waited := past.waited
 	if errors.Is(err, ErrNotWaiting) {
 		waited, err = notWaiting(waited, p.maxWait())
 	} else if _, ended := errors.AsType[endedError](err); !ended {
-		return true, err
+		return err
 	}
-	if recordErr := t.store.end(ctx, id, past.attempts+1, waited); recordErr != nil {
-		return true, recordErr
-	}
-	return true, err
+	return cmp.Or(t.store.end(ctx, id, past.attempts+1, waited), err)
 }
 
 func (t transport) complete(ctx context.Context, id string, instances []string) error {

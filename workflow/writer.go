@@ -133,7 +133,7 @@ func (w *Writer) submit(ctx context.Context, tx core.Tx, c Command, dedupKey str
 	}
 	source := cause.From(ctx)
 	e := core.Event{
-		ID: w.commandID(c, dedupKey, source), Type: string(c.Type), Tenant: c.Tenant,
+		ID: w.commandID(c, dedupKey), Type: string(c.Type), Tenant: c.Tenant,
 		AggregateType: aggregateType, AggregateID: c.BusinessKey, Payload: body,
 	}
 	// A command dates from its source event, so that latency is measured from
@@ -158,12 +158,9 @@ func (w *Writer) submit(ctx context.Context, tx core.Tx, c Command, dedupKey str
 	return stored, nil
 }
 
-// commandID gives an event's command the same id each time, so that its effect is
-// found in the engine after a restore has lost its record.
-func (w *Writer) commandID(c Command, dedupKey string, source cause.Event) string {
-	if source.ID == "" {
-		return core.NewID()
-	}
+// commandID gives a command and its repeats one id, so that its effect is found in the
+// engine after a restore has lost its record.
+func (w *Writer) commandID(c Command, dedupKey string) string {
 	identity := fmt.Appendf(nil, "%s\x00%s\x00%s\x00%s\x00%s", w.source, c.Type, c.Tenant, c.BusinessKey, dedupKey)
 	return uuid.NewHash(sha256.New(), uuid.Nil, identity, 8).String()
 }

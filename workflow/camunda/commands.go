@@ -121,6 +121,11 @@ type instanceQuery struct {
 
 // Find looks for a command's marker, and for an unmarked start by its business key.
 func (e *Engine) Find(ctx context.Context, c workflow.Command) ([]string, error) {
+	if c.Fresh {
+		if known, err := e.remembers(ctx, marker(c)); !known {
+			return nil, err
+		}
+	}
 	marked := instanceQuery{WithoutTenant: c.Tenant == ""}
 	if c.Tenant != "" {
 		marked.Tenants = []string{c.Tenant}
@@ -151,6 +156,17 @@ func (e *Engine) Find(ctx context.Context, c workflow.Command) ([]string, error)
 		}
 	}
 	return ids, nil
+}
+
+// remembers reports whether the history has a variable of this name. That has an index,
+// while a search for instances by their variables may read them all.
+func (e *Engine) remembers(ctx context.Context, name string) (bool, error) {
+	var found []struct{}
+	err := e.post(ctx, "/history/variable-instance?maxResults=1&deserializeValues=false", struct {
+		Name           string `json:"variableName"`
+		IncludeDeleted bool   `json:"includeDeleted"`
+	}{name, true}, &found)
+	return len(found) > 0, err
 }
 
 // search asks the history, which holds running instances too, whatever their
