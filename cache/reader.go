@@ -12,11 +12,15 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/postern/postern/internal/failure"
 )
 
 // peerWait is how long another process's load is awaited. That process may have
 // died, so the wait is much shorter than its lease.
 const peerWait = time.Second
+
+var peerBackoff = failure.Backoff{First: time.Millisecond, Longest: 50 * time.Millisecond}
 
 // ReaderConfig configures a [Reader].
 type ReaderConfig struct {
@@ -146,12 +150,12 @@ func (r *Reader[T]) fill(ctx context.Context, key string, load func(context.Cont
 // awaitPeer returns a value, a lease to load under, or nothing if Redis fails.
 func (r *Reader[T]) awaitPeer(ctx context.Context, key string) entry {
 	deadline := time.Now().Add(peerWait)
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	for looks := 0; ; looks++ {
 		found := r.store.acquire(ctx, key, "")
 		if !found.leased() || r.store.owns(found) || time.Now().After(deadline) {
 			return found
 		}
-		time.Sleep(pause)
+		time.Sleep(peerBackoff.After(looks))
 	}
 }
 

@@ -86,12 +86,12 @@ func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error 
 // classify blames a message only for a key that the ACL forbids, since nothing
 // else about a key can make UNLINK fail.
 func classify(err error) error {
-	failure := &core.Failure{Kind: core.KindUnavailable, Code: "redis_unreachable", Err: errors.New("unlink: " + describe(err))}
+	classified := &core.Failure{Kind: core.KindUnavailable, Code: "redis_unreachable", Err: errors.New("unlink: " + describe(err))}
 	if word := refusal(err); word != "" {
-		failure.Code = "redis_" + strings.ToLower(word)
+		classified.Code = "redis_" + strings.ToLower(word)
 		if word == "NOPERM" {
-			failure.Kind = core.KindRetryable
+			classified.Kind = core.KindRetryable
 		}
 	}
-	return failure
+	return classified
 }
