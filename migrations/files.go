@@ -3,26 +3,31 @@ package migrations
 import (
 	"embed"
 	"io/fs"
+	"iter"
 	"path"
+	"strings"
 )
 
 //go:embed sql/*.sql functions/*.sql grants/*.sql
 var files embed.FS
 
-// eachFile visits the embedded files that match, in the order of their names.
-func eachFile(pattern string, visit func(name, body string) error) error {
-	names, err := fs.Glob(files, pattern)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		body, err := files.ReadFile(name)
-		if err != nil {
-			return err
-		}
-		if err := visit(path.Base(name), string(body)); err != nil {
-			return err
+// eachFile yields the names and bodies of the embedded files that match, sorted by name.
+func eachFile(pattern string) iter.Seq2[string, string] {
+	return func(yield func(name, body string) bool) {
+		names, _ := fs.Glob(files, pattern) // The patterns are well formed.
+		for _, name := range names {
+			body, _ := files.ReadFile(name) // It is in the binary.
+			if !yield(path.Base(name), string(body)) {
+				return
+			}
 		}
 	}
-	return nil
+}
+
+func joinFiles(pattern, separator string) string {
+	var bodies []string
+	for _, body := range eachFile(pattern) {
+		bodies = append(bodies, body)
+	}
+	return strings.Join(bodies, separator)
 }

@@ -43,15 +43,12 @@ func Grants(schema string, access Access, role string) (string, error) {
 	default:
 		return "", fmt.Errorf("postern: grants: unknown access %q; use writer, relay, consumer, reader or operator", access)
 	}
-	grants := "GRANT USAGE ON SCHEMA @schema@ TO @role@;\nGRANT SELECT ON @schema@.schema_version TO @role@;\n"
-	err = eachFile("grants/*."+string(access)+".sql", func(_, body string) error {
-		grants += body
-		return nil
-	})
+	grants := "GRANT USAGE ON SCHEMA @schema@ TO @role@;\nGRANT SELECT ON @schema@.schema_version TO @role@;\n" +
+		joinFiles("grants/*."+string(access)+".sql", "")
 	// Each part is expanded alone, so that neither name is read as a placeholder.
 	parts := strings.Split(grants, "@role@")
 	for i, part := range parts {
 		parts[i] = name.SQL(part)
 	}
-	return strings.Join(parts, pgx.Identifier{role}.Sanitize()), err
+	return strings.Join(parts, pgx.Identifier{role}.Sanitize()), nil
 }

@@ -28,8 +28,22 @@ END $$;
 // outsideMark is the first line of a script that builds an index concurrently.
 const outsideMark = "-- Run outside a transaction, one statement at a time.\n"
 
-// builtIndex finds the index that such a script builds.
-var builtIndex = regexp.MustCompile(`INDEX CONCURRENTLY (\w+) ON`)
+// builtIndex finds the index that such a script builds, and its table.
+var builtIndex = regexp.MustCompile(`INDEX CONCURRENTLY (\w+) ON @schema@\.(\w+)`)
+
+// requireSmallSQL begins the same build in a transaction, which holds the table's writers up.
+const requireSmallSQL = `@lock %[1]s@
+DO $$ BEGIN
+    IF pg_relation_size('@schema@.%[1]s') > 1 << 20 THEN
+        RAISE 'the pooler gives no second connection, and a long index build would take the only one; migrate over a direct connection';
+    END IF;
+END $$;
+`
+
+// rowColumns stands for @row_columns@ in a function: what a writer gives the outbox,
+// but for the payload.
+const rowColumns = `route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type, aggregate_id, ` +
+	`aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate, occurred_at, available_at, headers`
 
 // lastOfFormat1 is the last script whose text is frozen without requireSQL.
 const lastOfFormat1 = 8
@@ -75,10 +89,13 @@ type Script struct {
 	OutsideTransaction bool
 }
 
-// step is a script with the statements that are sent apart.
+// step is a script as Up runs it.
 type step struct {
 	Script
+	// statements are those of an index build, which are sent one at a time.
 	statements []string
+	// smallBuild does their work in a transaction, if the table is small.
+	smallBuild string
 }
 
 // Scripts returns the migrations for a schema, in order, for use with your own
@@ -97,34 +114,31 @@ func Scripts(schema string) ([]Script, error) {
 }
 
 func loadSteps(schema pg.Schema) ([]step, error) {
-	var functions []string
-	err := eachFile("functions/*.sql", func(_, body string) error {
-		functions = append(functions, body)
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
+	functions := strings.ReplaceAll(joinFiles("functions/*.sql", "\n"), "@row_columns@", rowColumns)
 	var steps []step
 	previous := 0
-	err = eachFile("sql/*.sql", func(file, body string) error {
+	for file, body := range eachFile("sql/*.sql") {
 		if previous == 0 {
 			body = versionTableSQL + "\n" + body
 		}
-		s, err := newStep(schema, previous, file, strings.Replace(body, "@functions@\n", strings.Join(functions, "\n"), 1))
+		s, err := newStep(schema, previous, file, strings.Replace(body, "@functions@\n", functions, 1))
+		if err != nil {
+			return nil, err
+		}
 		steps, previous = append(steps, s), s.Version
-		return err
-	})
-	return steps, err
+	}
+	return steps, nil
 }
 
 func newStep(schema pg.Schema, previous int, file, body string) (step, error) {
 	number, _, _ := strings.Cut(file, "_")
 	version, err := strconv.Atoi(number)
 	s := step{Script: Script{Version: version, Name: file, OutsideTransaction: strings.HasPrefix(body, outsideMark)}}
-	body = lockLine.ReplaceAllStringFunc(body, lockTablesSQL)
+	body = expandLocks(body)
 	if s.OutsideTransaction {
-		body += fmt.Sprintf(recordBuildSQL, version, builtIndex.FindStringSubmatch(body)[1], previous)
+		built := builtIndex.FindStringSubmatch(body)
+		body += fmt.Sprintf(recordBuildSQL, version, built[1], previous)
+		s.smallBuild = schema.SQL(expandLocks(fmt.Sprintf(requireSmallSQL, built[2])) + strings.ReplaceAll(body, " CONCURRENTLY", ""))
 		// The name goes in last, since it may hold a semicolon.
 		for statement := range strings.SplitSeq(strings.TrimSuffix(body, ";\n"), ";\n") {
 			s.statements = append(s.statements, schema.SQL(statement))
@@ -138,6 +152,8 @@ func newStep(schema pg.Schema, previous int, file, body string) (step, error) {
 	s.SQL = schema.SQL(body)
 	return s, err
 }
+
+func expandLocks(body string) string { return lockLine.ReplaceAllStringFunc(body, lockTablesSQL) }
 
 // lockTablesSQL first waits out autovacuum, which yields only after a second,
 // with a lock that stops no writer. Then it limits the wait for those that do.

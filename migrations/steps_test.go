@@ -114,3 +114,20 @@ func TestAnInterruptedIndexBuildIsRunAgainByOneOfMany(t *testing.T) {
 	assert.Equal(t, []string{"6_x"}, slices.Concat(results...))
 	assert.True(t, testenv.Value[bool](t, db, valid))
 }
+
+func TestAnIndexIsBuiltThroughAPoolOfOne(t *testing.T) {
+	t.Parallel()
+	db := testenv.Database(t)
+	pooled := testenv.StartPgBouncer(t, db, "default_pool_size = 1").URL
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	applied, err := runScripts(ctx, pooled, tableScript, indexScript)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"3_x", "6_x"}, applied)
+	assert.True(t, testenv.Value[bool](t, db, `SELECT indisvalid FROM pg_index WHERE indexrelid = 's.t_n'::regclass`))
+
+	// A long build would keep the only connection from the application.
+	testenv.Exec(t, db, "INSERT INTO s.t SELECT generate_series(1, 50000)")
+	_, err = runScripts(ctx, pooled, tableScript, indexScript, indexScript)
+	require.ErrorContains(t, err, "migrate over a direct connection")
+}

@@ -1,8 +1,11 @@
 package migrations
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -79,11 +82,11 @@ func (m migrator) run(ctx context.Context, steps []step) (applied []string, err 
 			if s.Version <= version {
 				continue
 			}
-			var ran bool
-			if err := m.persist(ctx, conn, s.Name, func() (err error) {
-				ran, err = m.apply(ctx, conn, s)
-				return err
-			}); err != nil {
+			ran, err := m.persist(ctx, conn, s, m.apply)
+			if errors.Is(err, errOneConnection) {
+				ran, err = m.persist(ctx, conn, s, m.applySmall)
+			}
+			if err != nil {
 				return fmt.Errorf("%s: %w", s.Name, err)
 			}
 			if ran {
@@ -95,8 +98,32 @@ func (m migrator) run(ctx context.Context, steps []step) (applied []string, err 
 	return applied, err
 }
 
-// apply runs a step, unless another process got to it first.
+// apply runs a step. An index is built on a second connection, while the first holds the lock.
 func (m migrator) apply(ctx context.Context, conn *pgx.Conn, s step) (ran bool, err error) {
+	if !s.OutsideTransaction {
+		return m.once(ctx, conn, s, execute(ctx, s.SQL))
+	}
+	err = m.connected(ctx, func(builder *pgx.Conn) error {
+		ran, err = m.once(ctx, conn, s, func(pgx.Tx) error { return m.build(ctx, builder, s) })
+		return err
+	})
+	return ran, err
+}
+
+// applySmall builds an index with one connection.
+func (m migrator) applySmall(ctx context.Context, conn *pgx.Conn, s step) (ran bool, err error) {
+	return m.once(ctx, conn, s, execute(ctx, s.smallBuild))
+}
+
+func execute(ctx context.Context, sql string) func(pgx.Tx) error {
+	return func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, sql)
+		return err
+	}
+}
+
+// once does a step's work under its lock, unless another process got to it first.
+func (m migrator) once(ctx context.Context, conn *pgx.Conn, s step, work func(pgx.Tx) error) (ran bool, err error) {
 	err = transact(ctx, conn, func(tx pgx.Tx) error {
 		if err := lock(ctx, tx, s); err != nil {
 			return err
@@ -109,11 +136,7 @@ func (m migrator) apply(ctx context.Context, conn *pgx.Conn, s step) (ran bool, 
 		if ran = version < s.Version; !ran {
 			return nil
 		}
-		if s.OutsideTransaction {
-			return m.runApart(ctx, s)
-		}
-		_, err := tx.Exec(ctx, s.SQL)
-		return err
+		return work(tx)
 	})
 	return ran, err
 }
@@ -130,21 +153,27 @@ func lock(ctx context.Context, tx pgx.Tx, s step) error {
 	return errBuilding
 }
 
-// runApart sends a step's statements on a second connection, while the first holds the lock.
-func (m migrator) runApart(ctx context.Context, s step) error {
+// build sends the statements of an index build.
+func (m migrator) build(ctx context.Context, conn *pgx.Conn, s step) error {
+	// Behind a pool of one this waits for the lock's transaction, as do the pool's other clients.
+	limited, cancel := context.WithTimeout(ctx, lockWaitMillis*time.Millisecond)
+	defer cancel()
+	// A pooler would hand the session's settings to others. It gives out process ids of its own.
+	_, err := conn.Exec(limited, fmt.Sprintf(liftTimeoutsSQL+" AND pg_backend_pid() = %d", false, conn.PgConn().PID()))
+	if err != nil && limited.Err() != nil {
+		return cmp.Or(ctx.Err(), errOneConnection)
+	} else if err != nil {
+		return err
+	}
 	defer m.watchBuild(ctx, s.Name)()
-	return m.connected(ctx, func(conn *pgx.Conn) error {
-		// A pooler would hand the session's settings to others. It gives out process ids of its own.
-		lift := fmt.Sprintf(liftTimeoutsSQL+" AND pg_backend_pid() = %d", false, conn.PgConn().PID())
-		for _, statement := range append([]string{lift}, s.statements...) {
-			if _, err := conn.Exec(ctx, statement); pg.SQLState(err) == "57014" {
-				return fmt.Errorf("%w; through a pooler statement_timeout limits the index build, so migrate over a direct connection", err)
-			} else if err != nil {
-				return err
-			}
+	for _, statement := range s.statements {
+		if _, err := conn.Exec(ctx, statement); pg.SQLState(err) == "57014" {
+			return fmt.Errorf("%w; through a pooler statement_timeout limits the index build, so migrate over a direct connection", err)
+		} else if err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func (m migrator) connected(ctx context.Context, fn func(*pgx.Conn) error) error {

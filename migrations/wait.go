@@ -10,18 +10,25 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/pg"
 )
 
 const (
 	// giveUpAfter bounds the tries at a table that stays in use.
 	giveUpAfter = 5 * time.Minute
-	// The pause between tries grows, since each holds writers up.
-	firstPause, longestPause = 250 * time.Millisecond, 5 * time.Second
-	remindEvery              = 10 * time.Second
+	remindEvery = 10 * time.Second
+	// secondConnectionTries tells a pool of one from a pool that is busy.
+	secondConnectionTries = 3
 )
 
-var errBuilding = errors.New("another process is building the index")
+// The pause between tries grows, since each holds writers up.
+var backoff = failure.Backoff{First: 250 * time.Millisecond, Longest: 5 * time.Second}
+
+var (
+	errBuilding      = errors.New("another process is building the index")
+	errOneConnection = errors.New("a second connection does not answer")
+)
 
 // oldestSQL names the oldest other transaction of this database that has used one
 // of Postern's tables or, with $2, that holds a snapshot. Prepared ones come first.
@@ -37,34 +44,38 @@ const oldestSQL = `SELECT coalesce((
 	       OR $2::boolean AND a.datname = current_database() AND a.backend_xmin IS NOT NULL)
 	ORDER BY l.pid IS NOT NULL, a.xact_start, age(a.backend_xid) DESC NULLS LAST LIMIT 1), 'none')`
 
-// persist calls try until it no longer fails for want of a lock.
-func (m migrator) persist(ctx context.Context, conn *pgx.Conn, script string, try func() error) error {
+// persist applies a step until it no longer fails for want of a lock.
+func (m migrator) persist(ctx context.Context, conn *pgx.Conn, s step, apply func(context.Context, *pgx.Conn, step) (bool, error)) (bool, error) {
 	deadline, reminder := time.Now().Add(giveUpAfter), time.Now().Add(remindEvery)
-	for pause := firstPause; ; {
-		err := try()
+	for yields, unanswered := 0, 0; ; {
+		ran, err := apply(ctx, conn, s)
 		switch state := pg.SQLState(err); {
 		case errors.Is(err, errBuilding):
 			if time.Now().After(reminder) {
-				slog.InfoContext(ctx, "postern: migration waits for another process's index build", "script", script)
+				slog.InfoContext(ctx, "postern: migration waits for another process's index build", "script", s.Name)
 				reminder = time.Now().Add(remindEvery)
+			}
+		case errors.Is(err, errOneConnection):
+			if unanswered++; unanswered == secondConnectionTries {
+				return false, err
 			}
 		case state == "55P03" || state == "40P01":
 			var oldest string
 			if err := conn.QueryRow(ctx, oldestSQL, m.schema, false).Scan(&oldest); err != nil {
-				return err
+				return false, err
 			}
 			if err = fmt.Errorf("a table stays in use, longest by %s: %w", oldest, err); time.Now().After(deadline) {
-				return fmt.Errorf("%w; end that transaction and migrate again", err)
+				return false, fmt.Errorf("%w; end that transaction and migrate again", err)
 			}
-			slog.WarnContext(ctx, "postern: migration let writers pass; trying again", "script", script, "reason", err.Error())
-			pause = min(2*pause, longestPause)
+			slog.WarnContext(ctx, "postern: migration let writers pass; trying again", "script", s.Name, "reason", err.Error())
+			yields++
 		default:
-			return err
+			return ran, err
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(backoff.After(yields)):
 		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", ctx.Err(), err)
+			return false, fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}
 }

@@ -17,10 +17,7 @@ BEGIN
     END IF;
     LOOP
         IF current_setting('transaction_isolation') = 'read committed' THEN
-            INSERT INTO @schema@.outbox (
-                route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-                aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-                occurred_at, available_at, headers, payload, position)
+            INSERT INTO @schema@.outbox (@row_columns@, payload, position)
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
                 @schema@.outbox_place($7, $8, $10, $11))
             ON CONFLICT DO NOTHING;
@@ -29,10 +26,7 @@ BEGIN
             END IF;
         ELSE
             BEGIN
-                INSERT INTO @schema@.outbox (
-                    route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-                    aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-                    occurred_at, available_at, headers, payload, position)
+                INSERT INTO @schema@.outbox (@row_columns@, payload, position)
                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
                     @schema@.outbox_place($7, $8, $10, $11));
                 RETURN true;

@@ -11,13 +11,8 @@ BEGIN
     END IF;
     LOOP
         BEGIN
-            INSERT INTO @schema@.outbox (
-                route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-                aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-                occurred_at, available_at, headers, payload, position)
-            SELECT route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
-                   aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
-                   occurred_at, available_at, headers, substring(payloads FROM start FOR size),
+            INSERT INTO @schema@.outbox (@row_columns@, payload, position)
+            SELECT @row_columns@, substring(payloads FROM start FOR size),
                    @schema@.outbox_place(partition_key, tenant_id, aggregate_id, aggregate_version)
             FROM ROWS FROM (json_to_recordset(list) AS (
                 route text, id text, source text, topic text, event_type text, event_version integer, partition_key text,
