@@ -135,6 +135,3 @@ func unownedScopes(tx *bounded.Tx, f Filter) (doubtful, presumed []string, err e
 	}
 	return slices.Concat(doubtful, opaque), nil, err
 }
-
-// sameMessageSQL is true of two inbox rows, e and p, about the same message.
-const sameMessageSQL = `(p.event_id, p.consumer, p.source_service) = (e.event_id, e.consumer, e.source_service)`
