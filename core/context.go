@@ -7,6 +7,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/postern/postern/internal/cause"
+	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -43,7 +44,7 @@ func CausedBy(ctx context.Context, e Event) context.Context {
 // inheritable drops a foreign id that Enqueue would refuse, which would
 // otherwise fail the handler for something that it did not do.
 func inheritable(id string) string {
-	if checkText("", id, maxNameBytes) != nil {
+	if text.Check("", id, maxNameBytes) != nil {
 		return ""
 	}
 	return id

@@ -9,9 +9,8 @@
 //   - An event is delivered at least once if its transaction commits, and never
 //     otherwise.
 //   - On one route, events with the same key are first delivered in order: as
-//     enqueued within a transaction, and across transactions whenever one
-//     committed before the other enqueued. Locking or updating the aggregate's
-//     row before Enqueue ensures that.
+//     enqueued within a transaction, and as committed across transactions that
+//     wrote the same row, whether they enqueued before or after.
 //   - A failing event holds back only its key, and a failing route only itself.
 //     An outage uses up no attempts.
 //   - No other transaction blocks delivery, however long it stays open.

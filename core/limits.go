@@ -59,7 +59,7 @@ func (m *Message) validate(payloadLimit int) error {
 		if f.required && f.value == "" {
 			return fmt.Errorf("%s is empty", f.name)
 		}
-		if err := checkText(f.name, f.value, f.limit); err != nil {
+		if err := text.Check(f.name, f.value, f.limit); err != nil {
 			return err
 		}
 	}
@@ -95,7 +95,7 @@ func checkHeaders(headers map[string]string) error {
 		if name == "" {
 			return errors.New("a name in Headers is empty")
 		}
-		if err := cmp.Or(checkText("a name in Headers", name, maxNameBytes), checkText("a value in Headers", value, maxHeaderBytes)); err != nil {
+		if err := cmp.Or(text.Check("a name in Headers", name, maxNameBytes), text.Check("a value in Headers", value, maxHeaderBytes)); err != nil {
 			return err
 		}
 		if wire.Reserved(name) {
@@ -104,8 +104,6 @@ func checkHeaders(headers map[string]string) error {
 	}
 	return nil
 }
-
-func checkText(field, value string, limit int) error { return text.Check(field, value, limit) }
 
 // checkTime keeps to the years that RFC 3339 can write.
 func checkTime(field string, t time.Time) error {

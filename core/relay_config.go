@@ -11,6 +11,7 @@ import (
 
 	"github.com/postern/postern/internal/relay"
 	"github.com/postern/postern/internal/retention"
+	"github.com/postern/postern/internal/text"
 )
 
 // RelayConfig configures a [Relay]. Only Routes is required.
@@ -63,7 +64,7 @@ const (
 )
 
 func (c RelayConfig) validate() error {
-	if err := cmp.Or(validateRoutes(c.Routes), checkText("Name", c.Name, maxNameBytes), retention.Policy(c.Retention).ValidateForRelay()); err != nil {
+	if err := cmp.Or(validateRoutes(c.Routes), text.Check("Name", c.Name, maxNameBytes), retention.Policy(c.Retention).ValidateForRelay()); err != nil {
 		return err
 	}
 	if i := slices.IndexFunc(c.Routes, func(r Route) bool { return r.Transport == nil }); i >= 0 {

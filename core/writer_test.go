@@ -142,3 +142,17 @@ func TestWriterRefusesBadConfiguration(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestPrepareReturnsWhatEnqueueStores(t *testing.T) {
+	t.Parallel()
+	w := writerFor(t, "", core.Route{Name: "a"}, core.Route{Name: "b", Topic: "t"})
+	e := core.Event{ID: "1", Type: "T", AggregateID: "q", OccurredAt: time.Now()}
+	var tx coretest.Tx
+	require.NoError(t, w.Enqueue(t.Context(), &tx, e))
+	prepared, err := w.Prepare(t.Context(), e)
+	require.NoError(t, err)
+	require.Len(t, prepared, 2)
+	assert.Equal(t, tx.Messages(), prepared)
+	_, err = w.Prepare(t.Context(), core.Event{})
+	require.ErrorIs(t, err, core.ErrInvalid)
+}
