@@ -31,7 +31,7 @@ func (o outbox) add(ctx context.Context, tx Tx, messages []Message) error {
 	if store, ok := tx.(Store); ok {
 		return store.Record(messages)
 	}
-	rows := slices.Grow(make([]outboxdb.NewRow, 0, 1), len(messages)) // One stays on the stack.
+	rows := slices.Grow(make([]outboxdb.NewRow, 0, 8), len(messages)) // A few stay on the stack.
 	for i := range messages {
 		rows = append(rows, messages[i].newRow())
 	}
