@@ -70,6 +70,8 @@ func TestLeastGrants(t *testing.T) {
 	require.NoError(t, reader.QueryRow(t.Context(), `SELECT count(*) FROM "Locked Down".outbox_event WHERE status = 'PENDING'`).Scan(&pending))
 	assert.Equal(t, 7, pending)
 	assert.Equal(t, denied, state(reader, enqueue))
+	testenv.Exec(t, db, `GRANT SELECT ON "Locked Down".outbox_event TO PUBLIC`)
+	assert.Empty(t, state(writer, `SELECT status FROM "Locked Down".outbox_event`), "the view needs no other right")
 	var writable []string
 	require.NoError(t, reader.QueryRow(t.Context(), `SELECT array_agg(relname::text) FROM pg_class
 		WHERE relnamespace = '"Locked Down"'::regnamespace AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE')`).Scan(&writable))

@@ -118,6 +118,7 @@ func loadSteps(schema pg.Schema) ([]step, error) {
 	var steps []step
 	previous := 0
 	for file, body := range eachFile("sql/*.sql") {
+		body = bodyMark.ReplaceAllStringFunc(body, functionBody)
 		if previous == 0 {
 			body = versionTableSQL + "\n" + body
 		}
@@ -128,6 +129,13 @@ func loadSteps(schema pg.Schema) ([]step, error) {
 		steps, previous = append(steps, s), s.Version
 	}
 	return steps, nil
+}
+
+// bodyMark stands for the query of a SQL function, as in "@body outbox_passed@".
+var bodyMark = regexp.MustCompile(`@body (\w+)@`)
+
+func functionBody(mark string) string {
+	return strings.Split(joinFiles("functions/"+bodyMark.FindStringSubmatch(mark)[1]+".sql", ""), "$$")[1]
 }
 
 func newStep(schema pg.Schema, previous int, file, body string) (step, error) {

@@ -75,7 +75,7 @@ func (c Cursors) Only(name string) Cursors {
 const nearHead = 50_000
 
 // unsettled returns queries that together give each outbox row that its
-// route's cursor has not passed, and that read little else.
+// route's cursor has not passed, as outbox_passed has it, and that read little else.
 func (c Cursors) unsettled(w *bounded.Where) []string {
 	queries := []string{`
 		SELECT o.* FROM @schema@.outbox_gap g

@@ -53,20 +53,20 @@ func PurgeEvents(ctx context.Context, tx pg.Tx, b purge.Batch) (purge.Result, er
 			) o WHERE before < `+strconv.Itoa(batchBytes)+`
 		), gone AS (
 			DELETE FROM @schema@.outbox WHERE ctid = ANY(ARRAY(
-				SELECT ctid FROM @schema@.outbox o
+				SELECT o.ctid FROM @schema@.outbox o,
+				LATERAL (SELECT (SELECT marks FROM marks)[array_position((SELECT routes FROM marks), o.route)] AS mark OFFSET 0) m,
+				@schema@.outbox_passed(o.route, m.mark, o.position)
 				WHERE `+inStretch+` AND created_at < `+purge.Cutoff+`
-				  AND position <= (SELECT marks FROM marks)[array_position((SELECT routes FROM marks), route)]
-				  AND position > coalesce((SELECT g.last FROM @schema@.outbox_gap g
-				                           WHERE g.route = o.route AND g.first <= o.position ORDER BY g.first DESC LIMIT 1), 0)
+				  AND passed
 				  AND position NOT IN (
 					SELECT position FROM @schema@.outbox_parked WHERE `+inStretch+`
 					UNION ALL SELECT position FROM @schema@.outbox_request WHERE `+inStretch+`
 					UNION ALL SELECT position FROM @schema@.outbox_outcome WHERE `+inStretch+` AND settled_at >= `+purge.Cutoff+`)
 				  -- A command that another transport acknowledged has yet to be carried out.
-				  AND (aggregate_type IS DISTINCT FROM 'WORKFLOW' OR NOT EXISTS (
+				  AND (NOT EXISTS (SELECT FROM @schema@.workflow_record WHERE completed_at IS NULL) OR NOT EXISTS (
 					SELECT FROM @schema@.workflow_record c WHERE c.id = o.id AND c.route = o.route AND c.completed_at IS NULL
 					AND NOT EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = o.position AND d.discarded_by IS NOT NULL)))
-				FOR UPDATE SKIP LOCKED))
+				FOR UPDATE OF o SKIP LOCKED))
 			RETURNING `+returning+`
 		), outcomes AS (
 			DELETE FROM @schema@.outbox_outcome WHERE `+inStretch+` AND (position IN (SELECT position FROM gone)) IS TRUE

@@ -7,9 +7,9 @@ DECLARE
     mark CONSTANT bigint := @schema@.outbox_vacate(former);
 BEGIN
     PERFORM @schema@.outbox_move(former, name, ARRAY(
-        SELECT o.position FROM unnest(positions) p, LATERAL (SELECT * FROM @schema@.outbox WHERE position = p OFFSET 0) o
-        WHERE (p > mark OR EXISTS (SELECT FROM @schema@.outbox_parked WHERE position = p OFFSET 0) OR p <= (
-                SELECT last FROM @schema@.outbox_gap WHERE route = former AND first <= p ORDER BY first DESC LIMIT 1))
+        SELECT o.position FROM unnest(positions) p, LATERAL (SELECT * FROM @schema@.outbox WHERE position = p OFFSET 0) o,
+             @schema@.outbox_passed(former, mark, p) k
+        WHERE (NOT k.passed OR EXISTS (SELECT FROM @schema@.outbox_parked WHERE position = p OFFSET 0))
           AND NOT EXISTS (SELECT FROM @schema@.outbox t WHERE t.route = name AND t.id = o.id OFFSET 0)
           AND NOT EXISTS (
                 SELECT FROM @schema@.outbox t

@@ -40,8 +40,8 @@ BEGIN
 
     INSERT INTO @schema@.outbox_parked (position, route, partition_key, status, next_attempt_at)
     SELECT o.position, o.route, o.partition_key, 'SCHEDULED', r.due_at
-    FROM unnest(taken) r, LATERAL (SELECT * FROM @schema@.outbox WHERE position = r.position OFFSET 0) o
-    WHERE r.action = 'replay' AND o.route = name AND r.position <= high_water AND r.position > coalesce((
-        SELECT last FROM @schema@.outbox_gap WHERE route = name AND first <= r.position ORDER BY first DESC LIMIT 1), 0)
+    FROM unnest(taken) r, LATERAL (SELECT * FROM @schema@.outbox WHERE position = r.position OFFSET 0) o,
+         @schema@.outbox_passed(name, high_water, r.position) k
+    WHERE r.action = 'replay' AND o.route = name AND k.passed
     ON CONFLICT DO NOTHING;
 END $$;

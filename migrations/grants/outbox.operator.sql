@@ -5,4 +5,4 @@ GRANT INSERT ON @schema@.outbox_checkpoint TO @role@;
 GRANT DELETE ON @schema@.outbox_parked TO @role@;
 GRANT INSERT, UPDATE, DELETE ON @schema@.outbox_outcome, @schema@.outbox_tally TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_move, @schema@.outbox_amend, @schema@.outbox_write_checkpoint,
-    @schema@.outbox_raise_floor TO @role@;
+    @schema@.outbox_raise_floor, @schema@.outbox_passed TO @role@;

@@ -11,3 +11,4 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_page_rows, @sche
 -- Taking over the events of a route's former name.
 GRANT UPDATE (route) ON @schema@.outbox TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @schema@.outbox_adopt, @schema@.outbox_move TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_passed TO @role@;
