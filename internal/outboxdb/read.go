@@ -23,18 +23,14 @@ const (
 	// InlineBytes is the largest body that a page carries.
 	InlineBytes = 4 << 10
 
-	// A page is joined to its rows, so it comes back even if there are none. Its
-	// values are in the last column, and only once.
-	pageSQL = `SELECT o.*, CASE WHEN coalesce(o.ordinality, 1) = 1 THEN ROW(p.snapshot, p.newest, p.newest_at, p.late || p.fresh) END AS page
-		FROM @schema@.outbox_page($3::bigint[], $4::bigint[], $5::bigint, $6::integer, $7::bigint[], $8::timestamptz[]) p LEFT JOIN `
-	readSQL = `SELECT ` + columns + `, page FROM (` + pageSQL + `@schema@.outbox_page_rows($2::text[], p.late, p.fresh) WITH ORDINALITY o ON true) o`
-	// bulkSQL selects the fresh rows itself, which spares a large page the copy that a
-	// function makes of its result. It is planned for each call, so it needs none of
-	// the function's settings.
-	bulkSQL = `SELECT ` + columns + `, page FROM (` + pageSQL + `@schema@.outbox_page_rows($2::text[], p.late, NULL) WITH ORDINALITY o ON true
-		UNION ALL SELECT *, NULL, NULL FROM (
-			SELECT * FROM @schema@.outbox WHERE position > $5::bigint ORDER BY position LIMIT $6::integer
-		) fresh WHERE route = ANY ($2::text[])) o`
+	pageSQL = `@schema@.outbox_page(
+		$2::text[], $3::bigint[], $4::bigint[], $5::bigint, $6::integer, $7::bigint[], $8::timestamptz[], $9::boolean)`
+	readSQL = `SELECT ` + columns + `, page FROM ` + pageSQL
+	// Both halves share the statement's snapshot. It is planned for each call, so
+	// it needs none of the function's settings.
+	bulkSQL = `SELECT ` + columns + `, page FROM (SELECT * FROM ` + pageSQL + ` UNION ALL SELECT NULL::record, * FROM (
+		SELECT * FROM @schema@.outbox WHERE position > $5::bigint ORDER BY position LIMIT $6::integer
+	) fresh WHERE route = ANY ($2::text[])) outbox`
 	fetchSQL = `SELECT ` + columns + ` FROM @schema@.outbox_fetch($2::bigint[], $3::bigint, $4::timestamptz)`
 )
 
@@ -64,17 +60,14 @@ func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page curso
 	timeout := callTimeout + time.Duration(len(firsts)+limit)*rowTimeout
 	err = db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
-		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times}
+		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times, pass.Bulk}
 		return replicated(conn, db.stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
 			if found := values[columnCount]; found != nil {
-				if page, newest, err = decodePage(conn.TypeMap(), found, limit); err != nil {
-					return err
-				}
+				page, newest, err = decodePage(conn.TypeMap(), found, limit)
+				return err
 			}
-			if values[colPosition] != nil {
-				row.decode(values[:columnCount])
-				visit(&row)
-			}
+			row.decode(values[:columnCount])
+			visit(&row)
 			return nil
 		}))
 	})

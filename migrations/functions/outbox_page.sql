@@ -1,34 +1,36 @@
--- Finds the first positions in the given gaps and above high, whatever their routes:
--- late and fresh, each in order. It returns them with its snapshot, and with the
--- log's newest row. Being STABLE, it shares that snapshot with the statement that
--- calls it and selects the rows. No row may be sent before that statement has
--- committed: see await_standbys.
+-- Reads the next page of the log. Being STABLE, all of it has the snapshot of the
+-- calling statement. The first result has only page: that snapshot, the position and
+-- time of the log's newest row, and the positions found, those of other routes too.
+-- The others are the given routes' rows at those positions.
+--
+-- With streamed, the caller's own statement selects the rows above high, which spares
+-- a large page the copy that a function makes of its result. No row may be sent before
+-- the statement has committed: see await_standbys.
 CREATE OR REPLACE FUNCTION @schema@.outbox_page(
-    firsts bigint[], lasts bigint[], high bigint, most integer, anchors bigint[], anchors_at timestamptz[],
-    OUT snapshot text, OUT newest bigint, OUT newest_at timestamptz, OUT late bigint[], OUT fresh bigint[]
+    routes text[], firsts bigint[], lasts bigint[], high bigint, most integer,
+    anchors bigint[], anchors_at timestamptz[], streamed boolean
+) RETURNS TABLE (
+    page record,
+    -- The columns of outbox, in their order.
+    "position" bigint, created_at timestamptz, occurred_at timestamptz, event_version integer, route text, id text,
+    source text, topic text, event_type text, content_type text, partition_key text, tenant_id text, aggregate_type text,
+    aggregate_id text, aggregate_version bigint, correlation_id text, causation_id text, traceparent text, tracestate text,
+    available_at timestamptz, headers text, payload bytea
 ) LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET work_mem = '32MB' AS $$
+DECLARE
+    p CONSTANT record := @schema@.outbox_find_page(firsts, lasts, high, most, anchors, anchors_at);
 BEGIN
-    FOR i IN 1 .. cardinality(anchors) LOOP
-        PERFORM @schema@.outbox_verify(anchors[i], anchors_at[i], high);
-    END LOOP;
-    snapshot := pg_current_snapshot()::text;
-    late := '{}';
-    fresh := '{}';
-    SELECT position, created_at INTO newest, newest_at FROM @schema@.outbox ORDER BY position DESC LIMIT 1;
-    IF cardinality(firsts) > 0 THEN
-        late := ARRAY(
-            SELECT o.position FROM unnest(firsts, lasts) WITH ORDINALITY g (first, last, n), LATERAL (
-                SELECT position FROM @schema@.outbox WHERE position BETWEEN g.first AND g.last ORDER BY position LIMIT most
-            ) o ORDER BY g.n, o.position LIMIT most);
+    page := ROW(p.snapshot, p.newest, p.newest_at, p.late || p.fresh);
+    RETURN NEXT;
+    -- IS TRUE keeps the planner from the index on route.
+    IF cardinality(p.late) > 0 THEN
+        RETURN QUERY SELECT NULL::record, * FROM @schema@.outbox o
+        WHERE o.position = ANY (p.late) AND (o.route = ANY (routes)) IS TRUE ORDER BY o.position;
     END IF;
-    IF newest > high THEN
-        fresh := ARRAY(
-            SELECT position FROM @schema@.outbox WHERE position > high ORDER BY position LIMIT most - cardinality(late));
-    END IF;
-    IF cardinality(late) + cardinality(fresh) > 0 THEN
-        PERFORM @schema@.await_standbys();
+    IF cardinality(p.fresh) > 0 AND NOT streamed THEN
+        RETURN QUERY SELECT NULL::record, * FROM @schema@.outbox o
+        WHERE o.position > high AND o.position <= p.fresh[cardinality(p.fresh)] AND (o.route = ANY (routes)) IS TRUE ORDER BY o.position;
     END IF;
 END $$;
-GRANT EXECUTE ON FUNCTION @schema@.outbox_page TO PUBLIC;

@@ -6,7 +6,7 @@ GRANT SELECT, UPDATE (due_at), DELETE ON @schema@.outbox_request TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_verify, @schema@.outbox_read, @schema@.outbox_fetch, @schema@.outbox_suspects,
     @schema@.outbox_load, @schema@.outbox_due, @schema@.outbox_lines, @schema@.outbox_obey, @schema@.outbox_thin,
     @schema@.outbox_append, @schema@.relay_survey TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_page_rows, @schema@.outbox_write_checkpoint,
+GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_find_page, @schema@.outbox_write_checkpoint,
     @schema@.outbox_raise_floor, @schema@.await_standbys TO @role@;
 -- Taking over the events of a route's former name.
 GRANT UPDATE (route) ON @schema@.outbox TO @role@;
