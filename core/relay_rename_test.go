@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 // renamed returns a rig on the same outbox and sink whose route is "new", formerly "main".
@@ -118,4 +120,24 @@ func TestAFormerNameMustNotBeInUse(t *testing.T) {
 		_, err := core.NewWriter(core.WriterConfig{Source: "test", Routes: routes})
 		require.ErrorContains(t, err, "is used twice")
 	}
+}
+
+func TestADuplicateIsKnownUnderTheFormerName(t *testing.T) {
+	t.Parallel()
+	o := outboxtest.New(t)
+	first := core.Event{ID: "first", Type: "T", AggregateID: "a", AggregateVersion: 1}
+	o.Enqueue([]core.Route{{Name: "old"}}, first)
+	writer, err := core.NewWriter(core.WriterConfig{Source: "test", Routes: []core.Route{{Name: "new", Formerly: "old"}}})
+	require.NoError(t, err)
+	sameVersion, next := first, first
+	sameVersion.ID, next.ID, next.AggregateVersion = "other", "next", 2
+	require.NoError(t, pgx.BeginFunc(t.Context(), o.Pool, func(tx pgx.Tx) error {
+		for _, events := range [][]core.Event{
+			{{ID: "first", Type: "U"}}, {sameVersion}, {next, first}, {{ID: "first", Type: "U", Headers: map[string]string{"a": "b"}}},
+		} {
+			require.ErrorIs(t, writer.Enqueue(t.Context(), core.Pgx(tx), events...), core.ErrDuplicate)
+		}
+		return writer.Enqueue(t.Context(), core.Pgx(tx), next)
+	}))
+	require.Equal(t, []string{"first", "next"}, testenv.Value[[]string](t, o.URL, `SELECT array_agg(id ORDER BY position) FROM postern.outbox`))
 }

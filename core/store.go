@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/pg"
 )
 
 // Store is a [Tx] that keeps messages itself. Given one, [Writer.Enqueue] prepares
@@ -22,6 +23,16 @@ type Store interface {
 
 // outbox is where a Writer's messages go.
 type outbox struct{ table *outboxdb.Inserter }
+
+func newOutbox(schema pg.Schema, routes []Route) outbox {
+	formerly := map[string]string{}
+	for _, r := range routes {
+		if r.Formerly != "" {
+			formerly[r.Name] = r.Formerly
+		}
+	}
+	return outbox{outboxdb.NewInserter(schema, formerly)}
+}
 
 // add stores all of the messages or none.
 func (o outbox) add(ctx context.Context, tx Tx, messages []Message) error {

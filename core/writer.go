@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/wire"
@@ -69,7 +68,7 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	}
 	return &Writer{
 		source: cfg.Source, routes: slices.Clone(cfg.Routes), takes: transportChecks(cfg.Routes), check: cfg.Check,
-		outbox: outbox{outboxdb.NewInserter(schema)},
+		outbox: newOutbox(schema, cfg.Routes),
 	}, nil
 }
 

@@ -48,7 +48,8 @@ type Status struct {
 
 // Counts are exact numbers of undelivered events.
 type Counts struct {
-	// Pending includes the events being published for the first time.
+	// Pending includes the events being published for the first time, and the
+	// replays that are due on a route that no relay serves.
 	Pending   int64 `json:"pending"`
 	Failed    int64 `json:"failed"`
 	Dead      int64 `json:"dead"`

@@ -37,11 +37,25 @@ const inErrorGroupSQL = `p.route = t.route AND p.status = t.status AND left(coal
 func Tallies(tx *bounded.Tx, c Cursors) ([]Tally, error) {
 	w := bounded.NewWhere()
 	routes := w.Arg(c.Names()) + "::text[]"
+	// A holder takes up a replay within a second, and parks its event.
+	var unserved []string
+	for _, r := range c.Routes {
+		if !r.Served {
+			unserved = append(unserved, r.Name)
+		}
+	}
+	waiting := []string{`
+		SELECT o.route, o.topic, o.tenant_id, q.due_at AS created_at, q.due_at AS available_at FROM @schema@.outbox_request q
+		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position = q.position OFFSET 0) o
+		WHERE q.route = ANY(` + w.Arg(unserved) + `::text[]) AND q.action = 'replay'`}
+	for _, rows := range c.unsettled(w) {
+		waiting = append(waiting, `SELECT route, topic, tenant_id, created_at, available_at FROM (`+rows+`) o`)
+	}
 	return bounded.Structs[Tally](tx, `
 		SELECT route, d.dimension, d.label, status, sum(events)::bigint AS events, min(oldest) AS oldest
 		FROM (SELECT route, topic, tenant_id, CASE WHEN available_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END AS status,
 		             count(*) AS events, min(greatest(created_at, available_at)) AS oldest
-		      FROM (`+strings.Join(c.unsettled(w), " UNION ALL ")+`) o GROUP BY 1, 2, 3, 4) o
+		      FROM (`+strings.Join(waiting, " UNION ALL ")+`) o GROUP BY 1, 2, 3, 4) o
 		CROSS JOIN LATERAL (VALUES ('topic', topic COLLATE "C"), ('tenant', coalesce(tenant_id, ''))) d (dimension, label)
 		GROUP BY 1, 2, 3, 4
 		UNION ALL

@@ -57,7 +57,9 @@ const (
 
 // Inserter adds rows to the log, in the application's transactions.
 type Inserter struct {
-	schema    pg.Schema
+	schema pg.Schema
+	// formerly has the former name of each route that has one.
+	formerly  map[string]string
 	direct    string
 	one, many enqueueCall
 	// indirect is set once enqueue_row has stored what direct would not, as above READ
@@ -65,10 +67,11 @@ type Inserter struct {
 	indirect atomic.Bool
 }
 
-// NewInserter returns an Inserter for a schema.
-func NewInserter(schema pg.Schema) *Inserter {
+// NewInserter returns an Inserter for a schema. A row is also a duplicate of those
+// under the name that formerly gives for its route.
+func NewInserter(schema pg.Schema, formerly map[string]string) *Inserter {
 	return &Inserter{
-		schema: schema, direct: schema.SQL(insertDirectSQL),
+		schema: schema, formerly: formerly, direct: schema.SQL(insertDirectSQL),
 		one: newEnqueueCall(schema, enqueueRowSQL), many: newEnqueueCall(schema, enqueueRowsSQL),
 	}
 }
@@ -76,12 +79,12 @@ func NewInserter(schema pg.Schema) *Inserter {
 // Insert stores all of the rows, or none: false means that one is a duplicate, and a
 // [*Refusal] that its route cannot take it. Either leaves tx usable.
 func (in *Inserter) Insert(ctx context.Context, tx pg.Tx, rows []NewRow) (stored bool, err error) {
-	limited := limitedRows(rows)
-	stored, err = in.insert(ctx, tx, rows, limited)
-	if err == nil && !stored && limited != "" {
+	checks := insertChecks{limitedRows(rows), in.renamedRows(rows)}
+	stored, err = in.insert(ctx, tx, rows, checks)
+	if err == nil && !stored && checks.limited != "" {
 		// The route may have been taken back since, so only an insert can call it a duplicate.
-		if err = in.refusal(ctx, tx, rows, limited); err == nil {
-			stored, err = in.insert(ctx, tx, rows, "")
+		if err = in.refusal(ctx, tx, rows, checks.limited); err == nil {
+			stored, err = in.insert(ctx, tx, rows, insertChecks{renamed: checks.renamed})
 		}
 	}
 	if stored {
@@ -90,34 +93,38 @@ func (in *Inserter) Insert(ctx context.Context, tx pg.Tx, rows []NewRow) (stored
 	return stored, in.schema.Explain(err)
 }
 
-// Has reports whether a route has a row with this id.
+// Has reports whether a route has a row with this id, under either of its names.
 func (in *Inserter) Has(ctx context.Context, tx pg.Tx, route, id string) (bool, error) {
-	has, err := pg.Affects(ctx, tx, in.schema.SQL(`SELECT WHERE @schema@.enqueued_before($1::text, $2::text)`), route, id)
+	has, err := pg.Affects(ctx, tx, in.schema.SQL(`SELECT WHERE
+		@schema@.enqueued_before($1::text, $3::text) OR @schema@.enqueued_before($2::text, $3::text)`), route, pg.Null(in.formerly[route]), id)
 	return has, in.schema.Explain(err)
 }
 
-// HasElsewhere reports whether a route has a row with this id for another topic.
-func (in *Inserter) HasElsewhere(ctx context.Context, tx pg.Tx, route, id, topic string) (bool, error) {
-	has, err := pg.Affects(ctx, tx, in.schema.SQL(`SELECT WHERE @schema@.enqueued_elsewhere($1::text, $2::text, $3::text)`), route, id, topic)
+// HasElsewhere reports whether a route has a row with this id for another topic, under
+// its name or the former one given.
+func (in *Inserter) HasElsewhere(ctx context.Context, tx pg.Tx, route, former, id, topic string) (bool, error) {
+	has, err := pg.Affects(ctx, tx, in.schema.SQL(`SELECT WHERE
+		@schema@.enqueued_elsewhere($1::text, $3::text, $4::text) OR @schema@.enqueued_elsewhere($2::text, $3::text, $4::text)`),
+		route, pg.Null(former), id, topic)
 	return has, in.schema.Explain(err)
 }
 
-func (in *Inserter) insert(ctx context.Context, tx pg.Tx, rows []NewRow, limited string) (stored bool, err error) {
+func (in *Inserter) insert(ctx context.Context, tx pg.Tx, rows []NewRow, checks insertChecks) (stored bool, err error) {
 	if len(rows) > 1 {
 		list, payloads, err := encodeRows(rows)
 		if err != nil {
 			return false, err
 		}
-		return in.many.run(ctx, tx, limited, list, payloads)
+		return in.many.run(ctx, tx, checks, list, payloads)
 	}
 	args := rows[0].args()
-	if limited != "" || in.indirect.Load() {
-		return in.one.run(ctx, tx, limited, args...)
+	if checks != (insertChecks{}) || in.indirect.Load() {
+		return in.one.run(ctx, tx, checks, args...)
 	}
 	if stored, err = pg.Affects(ctx, tx, in.direct, args...); stored || err != nil {
 		return stored, err
 	}
-	if stored, err = in.one.run(ctx, tx, "", args...); stored {
+	if stored, err = in.one.run(ctx, tx, checks, args...); stored {
 		in.indirect.Store(true)
 	}
 	return stored, err

@@ -1,6 +1,7 @@
 package outboxdb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -46,20 +47,44 @@ func limitedRows(rows []NewRow) string {
 	return string(list)
 }
 
-// enqueueCall is the statements around one of the enqueue functions. The second does
-// not call it if one of the limited rows is refused.
-type enqueueCall struct{ always, unlessRefused string }
-
-func newEnqueueCall(schema pg.Schema, call string) enqueueCall {
-	const unlessRefused = `SELECT WHERE CASE WHEN @schema@.cdc_first_refused($%d::text) IS NULL THEN %s END`
-	return enqueueCall{schema.SQL(`SELECT WHERE ` + call), schema.SQL(fmt.Sprintf(unlessRefused, strings.Count(call, "$")+1, call))}
+// renamedRows lists, as enqueued_formerly takes them, the rows of routes that have a
+// former name. Most calls have none, and get "".
+func (in *Inserter) renamedRows(rows []NewRow) string {
+	var renamed []NewRow
+	for i := range rows {
+		if r := &rows[i]; in.formerly[r.Route] != "" {
+			renamed = append(renamed, NewRow{
+				Route: in.formerly[r.Route], ID: r.ID, Type: r.Type, Tenant: r.Tenant,
+				AggregateType: r.AggregateType, AggregateID: r.AggregateID, AggregateVersion: r.AggregateVersion,
+			})
+		}
+	}
+	if renamed == nil {
+		return ""
+	}
+	list, _ := json.Marshal(renamed) // Strings, numbers and zero times always encode.
+	return string(list)
 }
 
-func (c enqueueCall) run(ctx context.Context, tx pg.Tx, limited string, args ...any) (stored bool, err error) {
-	if limited == "" {
+// insertChecks are the rows that the database must look at before it stores any.
+type insertChecks struct{ limited, renamed string }
+
+// enqueueCall is the statements around one of the enqueue functions. The second calls
+// it only if the checks pass.
+type enqueueCall struct{ always, checked string }
+
+func newEnqueueCall(schema pg.Schema, call string) enqueueCall {
+	const checked = `SELECT WHERE CASE WHEN @schema@.cdc_first_refused($%d::text) IS NULL
+		AND @schema@.enqueued_formerly($%d::text) IS NOT TRUE THEN %s END`
+	n := strings.Count(call, "$")
+	return enqueueCall{schema.SQL(`SELECT WHERE ` + call), schema.SQL(fmt.Sprintf(checked, n+1, n+2, call))}
+}
+
+func (c enqueueCall) run(ctx context.Context, tx pg.Tx, checks insertChecks, args ...any) (stored bool, err error) {
+	if checks == (insertChecks{}) {
 		return pg.Affects(ctx, tx, c.always, args...)
 	}
-	return pg.Affects(ctx, tx, c.unlessRefused, append(args, limited)...)
+	return pg.Affects(ctx, tx, c.checked, append(args, cmp.Or(checks.limited, "[]"), pg.Null(checks.renamed))...)
 }
 
 // refusal returns the Refusal of the first limited row that has one, or nil.

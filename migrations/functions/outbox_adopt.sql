@@ -10,12 +10,8 @@ BEGIN
         SELECT o.position FROM unnest(positions) p, LATERAL (SELECT * FROM @schema@.outbox WHERE position = p OFFSET 0) o,
              @schema@.outbox_passed(former, mark, p) k
         WHERE (NOT k.passed OR EXISTS (SELECT FROM @schema@.outbox_parked WHERE position = p OFFSET 0))
-          AND NOT EXISTS (SELECT FROM @schema@.outbox t WHERE t.route = name AND t.id = o.id OFFSET 0)
-          AND NOT EXISTS (
-                SELECT FROM @schema@.outbox t
-                WHERE t.aggregate_id = o.aggregate_id AND t.aggregate_version = o.aggregate_version AND t.route = name
-                  AND (t.event_type, t.aggregate_type, t.tenant_id) IS NOT DISTINCT FROM (o.event_type, o.aggregate_type, o.tenant_id)
-                OFFSET 0)));
+          AND NOT EXISTS (SELECT FROM @schema@.outbox_duplicates(
+                name, o.id, o.event_type, o.tenant_id, o.aggregate_type, o.aggregate_id, o.aggregate_version) OFFSET 0)));
     -- An earlier holder may have moved some since they were read.
     RETURN ARRAY(SELECT position FROM @schema@.outbox WHERE position = ANY (positions) AND (route = name) IS TRUE ORDER BY 1);
 END $$;

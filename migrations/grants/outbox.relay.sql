@@ -10,5 +10,6 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_find_page, @sche
     @schema@.outbox_raise_floor, @schema@.await_standbys TO @role@;
 -- Taking over the events of a route's former name.
 GRANT UPDATE (route) ON @schema@.outbox TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @schema@.outbox_adopt, @schema@.outbox_move TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @schema@.outbox_adopt, @schema@.outbox_move,
+    @schema@.outbox_duplicates TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_passed TO @role@;

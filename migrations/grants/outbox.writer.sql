@@ -4,4 +4,4 @@ GRANT EXECUTE ON FUNCTION @schema@.enqueue, @schema@.enqueue_row, @schema@.enque
 GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position, @schema@.outbox_raise_floor, @schema@.outbox_clashed,
     @schema@.outbox_place, @schema@.outbox_note_order, @schema@.outbox_store_list, @schema@.outbox_queue_check TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.cloudevent_envelope, @schema@.cloudevent_problem, @schema@.is_uri_reference,
-    @schema@.enqueued_elsewhere TO @role@;
+    @schema@.enqueued_elsewhere, @schema@.enqueued_formerly TO @role@;

@@ -18,7 +18,7 @@ func (o *Outbox) enqueueCopies(ctx context.Context, tx core.Tx, topic string, ev
 		if route.Auxiliary { // Its one topic serves all, so any earlier row is another's.
 			own = ""
 		}
-		elsewhere, err := o.enqueuedElsewhere(ctx, tx, m, own)
+		elsewhere, err := o.enqueuedElsewhere(ctx, tx, route, m, own)
 		switch {
 		case !elsewhere:
 		case route.Auxiliary && wire.IsEnvelope(m.ContentType): // It names itself, and the route has it.
@@ -39,11 +39,11 @@ func (o *Outbox) enqueueCopies(ctx context.Context, tx core.Tx, topic string, ev
 	return writer.Enqueue(ctx, tx, events...)
 }
 
-func (o *Outbox) enqueuedElsewhere(ctx context.Context, tx core.Tx, m *core.Message, topic string) (bool, error) {
+func (o *Outbox) enqueuedElsewhere(ctx context.Context, tx core.Tx, route *core.Route, m *core.Message, topic string) (bool, error) {
 	if store, ok := tx.(core.Store); ok {
 		stored := store.Messages()
 		first := slices.IndexFunc(stored, func(s core.Message) bool { return s.Route == m.Route && s.ID == m.ID })
 		return first >= 0 && stored[first].Topic != topic, nil
 	}
-	return o.rows.HasElsewhere(ctx, tx, m.Route, m.ID, topic)
+	return o.rows.HasElsewhere(ctx, tx, m.Route, route.Formerly, m.ID, topic)
 }

@@ -55,7 +55,7 @@ func NewOutbox(cfg OutboxConfig) (*Outbox, error) {
 		return nil, err
 	}
 	schema, _ := pg.ParseSchema(cfg.Writer.Schema) // The writer has checked it.
-	return &Outbox{config: cfg, writer: writer, rows: outboxdb.NewInserter(schema)}, nil
+	return &Outbox{config: cfg, writer: writer, rows: outboxdb.NewInserter(schema, nil)}, nil
 }
 
 // newWriter returns a writer that takes each message's topic from its topicHeader.

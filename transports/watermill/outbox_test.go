@@ -36,6 +36,18 @@ func TestPublisherFollowsItsTransaction(t *testing.T) {
 		db.Strings(`SELECT concat_ws(' ', id, topic, partition_key, headers) FROM postern.outbox ORDER BY position`))
 }
 
+func TestMessageGoesToASecondTopicAfterItsRouteIsRenamed(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	tx := must(testenv.Open(t, "pgx", db.URL).Begin())
+	require.NoError(t, newOutbox().Publisher(t.Context(), tx).Publish("orders", newMessage("1", `{}`)))
+	renamed := newOutbox(core.Route{Name: "new", Formerly: "out"}).Publisher(t.Context(), tx)
+	require.ErrorIs(t, renamed.Publish("orders", newMessage("1", `{}`)), core.ErrDuplicate)
+	require.NoError(t, renamed.Publish("audit", newMessage("1", `{}`)))
+	require.NoError(t, tx.Commit())
+	assert.Equal(t, []string{"out orders", "new audit"}, db.Strings(`SELECT route || ' ' || topic FROM postern.outbox ORDER BY position`))
+}
+
 func TestMessageBecomesAnEvent(t *testing.T) {
 	t.Parallel()
 	const structured = `{"specversion":"1.0","id":"x","source":"s","type":"T","data":{}}`
