@@ -64,14 +64,7 @@ func TestRetryAndDiscardReleaseKeysInOrder(t *testing.T) {
 func TestDiscardOfALongLineSendsNoneOfIt(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)
-	ids := make([]string, 2500)
-	for i := range ids {
-		ids[i] = fmt.Sprint("a", i)
-	}
-	r.Fail(opstest.ErrRefused, "a0")
-	r.Put("q", ids...)
-	r.Serve("q")
-	r.WaitCounts("q", ops.Counts{Dead: 1, Held: 2499})
+	r.Block("q", 2500)
 	changes(t, 2500, r.Client.Discard, byFilter(ops.Filter{Statuses: []string{"dead", "held"}}))
 	r.WaitCounts("q", ops.Counts{})
 	assert.Empty(t, r.Sent())

@@ -79,14 +79,7 @@ func TestTraceFollowsAnEventAcrossDatabases(t *testing.T) {
 func TestTraceNamesTheBlockerEvenOfALongLine(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)
-	ids := make([]string, 600)
-	for i := range ids {
-		ids[i] = fmt.Sprint("a", i)
-	}
-	r.Fail(opstest.ErrRefused, "a0")
-	r.Put("q", ids...)
-	r.Serve("q")
-	r.WaitCounts("q", ops.Counts{Dead: 1, Held: 599})
+	r.Block("q", 600)
 	c := opstest.Client(t, r.URL, ops.Config{Name: "db"})
 
 	assert.Contains(t, story(t, ops.TraceQuery{EventID: "a9"}, c), "db a9 held: blocked by a0")

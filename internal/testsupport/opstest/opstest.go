@@ -4,6 +4,7 @@ package opstest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -131,6 +132,20 @@ func (r *Rig) PutMany(route, prefix string, n int) {
 	r.t.Helper()
 	r.Inbox.Exec(`SELECT count(postern.enqueue($1, $1, 'Changed', 'x', id => $2 || g, tenant_id => 'many', aggregate_id => 'bulk',
 		partition_key => '')) FROM generate_series(1, $3::integer) g`, route, prefix, n)
+}
+
+// Block serves a route with a line of n events of one key: a DEAD "a0", and the
+// others HELD behind it.
+func (r *Rig) Block(route string, n int) {
+	r.t.Helper()
+	ids := make([]string, n)
+	for i := range ids {
+		ids[i] = fmt.Sprint("a", i)
+	}
+	r.Fail(ErrRefused, "a0")
+	r.Put(route, ids...)
+	r.Serve(route)
+	r.WaitCounts(route, ops.Counts{Dead: 1, Held: int64(n - 1)})
 }
 
 // WaitCounts waits until a route has these undelivered events, and no request.
