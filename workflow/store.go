@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 )
 
@@ -22,21 +23,25 @@ type store struct {
 	statements sync.Map
 }
 
-// query treats every failure as an outage, since none is one command's fault.
+// do treats every failure as an outage, since none is one command's fault.
+func (s *store) do(ctx context.Context, fn func(context.Context, *pgx.Conn) error) error {
+	if err := s.pool.Do(ctx, statementTimeout, fn); err != nil {
+		return &core.Failure{Kind: core.KindUnavailable, Code: "database", Err: fmt.Errorf("workflow_record: %w", s.schema.Explain(err))}
+	}
+	return nil
+}
+
 func query[T any](ctx context.Context, s *store, scan pgx.RowToFunc[T], sql string, args ...any) (values []T, err error) {
 	statement, ok := s.statements.Load(sql)
 	if !ok {
 		statement, _ = s.statements.LoadOrStore(sql, s.schema.SQL(sql))
 	}
-	err = s.pool.Do(ctx, statementTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+	err = s.do(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		rows, _ := conn.Query(ctx, statement.(string), args...) // CollectRows reports the error.
 		values, err = pgx.CollectRows(rows, scan)
 		return err
 	})
-	if err != nil {
-		return nil, &core.Failure{Kind: core.KindUnavailable, Code: "database", Err: fmt.Errorf("workflow_record: %w", s.schema.Explain(err))}
-	}
-	return values, nil
+	return values, err
 }
 
 // queryOne returns the value of a statement's only row, or the zero value if it has none.
@@ -141,21 +146,14 @@ func (s *store) claim(ctx context.Context, id string, attempts int, longest time
 	return queryOne[bool](ctx, s, claimSQL, id, attempts, longest, recheckPeriod)
 }
 
-// A replacement counts on from the calls of the command that it replaces, so the
-// first with its count made the last call.
-const callerSQL = `SELECT e.id
-FROM @schema@.workflow_record c
-CROSS JOIN LATERAL (
-	SELECT e.id, e.route FROM @schema@.workflow_record e
-	WHERE e.business_key = c.business_key AND coalesce(e.first_id, e.id) = c.first_id AND e.attempt_count = c.attempt_count
-	ORDER BY e.created_at LIMIT 1) e
-WHERE c.id = $1::text AND e.id <> c.id
-	AND NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.route = e.route AND o.id = e.id AND o.payload = $2::bytea)`
-
 // otherCaller returns the replaced command that made a replacement's last call,
 // or "" if there is none or it had the same payload.
-func (s *store) otherCaller(ctx context.Context, id string, payload []byte) (string, error) {
-	return queryOne[string](ctx, s, callerSQL, id, payload)
+func (s *store) otherCaller(ctx context.Context, id string, payload []byte) (other string, err error) {
+	err = s.do(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+		other, err = outboxdb.OtherCaller(ctx, conn, s.schema, id, payload)
+		return err
+	})
+	return other, err
 }
 
 const endSQL = `UPDATE @schema@.workflow_record SET call_deadline = NULL, waited = $3::interval

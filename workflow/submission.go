@@ -7,21 +7,9 @@ import (
 	"slices"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
-	"github.com/postern/postern/internal/wake"
 )
-
-// A command that replaces a discarded one takes the spare id, $17.
-const submitSQL = `SELECT @schema@.enqueue($2::text, $2::text, $4::text, $10::bytea, id => c.id, source => $11::text,
-	partition_key => $12::text, tenant_id => $3::text, aggregate_type => '` + aggregateType + `', aggregate_id => $5::text,
-	correlation_id => $9::text, causation_id => $13::text, traceparent => $14::text, tracestate => $15::text,
-	occurred_at => $16::timestamptz)
-FROM (SELECT CASE
-	WHEN @schema@.record_command($1::text, ` + recordSQL + `) THEN $1
-	WHEN @schema@.replace_command($17::text, ` + recordSQL + `) THEN $17
-END AS id OFFSET 0) c WHERE c.id IS NOT NULL`
-
-const recordSQL = `$2::text, nullif($3::text, ''), $4::text, $5::text, $6::text, $7::text, nullif($8::text, ''), nullif($9::text, '')`
 
 const differsSQL = `SELECT WHERE @schema@.command_differs($1::text, $2::text, $3::text, $4::text, $5::text, $6::bytea)`
 
@@ -42,12 +30,15 @@ func (w *Writer) store(ctx context.Context, tx core.Tx, s submission) (stored, d
 			return first.ID == s.ID && first.CausationID == s.CausationID && !bytes.Equal(first.Payload, s.Payload)
 		}), nil
 	}
-	stored, err = pg.Affects(ctx, tx, w.submitSQL,
-		s.ID, s.Route, s.Tenant, s.Type, s.AggregateID, s.name, s.dedupKey, s.sourceID,
-		s.CorrelationID, s.Payload, s.Source, s.Key, s.CausationID, s.TraceParent, s.TraceState, s.OccurredAt.UTC(), core.NewID())
-	if stored {
-		wake.All()
-	} else if err == nil {
+	stored, err = w.submitter.Submit(ctx, tx, outboxdb.Submission{
+		NewRow: outboxdb.NewRow{
+			Route: s.Route, ID: s.ID, Source: s.Source, Type: s.Type, Key: s.Key, Tenant: s.Tenant,
+			AggregateType: s.AggregateType, AggregateID: s.AggregateID, CorrelationID: s.CorrelationID, CausationID: s.CausationID,
+			TraceParent: s.TraceParent, TraceState: s.TraceState, OccurredAt: s.OccurredAt, Payload: s.Payload,
+		},
+		Name: s.name, DedupKey: s.dedupKey, SourceEventID: s.sourceID, SpareID: core.NewID(),
+	})
+	if !stored && err == nil {
 		differs, err = pg.Affects(ctx, tx, w.differsSQL, s.Type, s.Tenant, s.AggregateID, s.dedupKey, s.sourceID, s.Payload)
 	}
 	return stored, differs, w.schema.Explain(err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/cause"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/text"
 )
@@ -67,7 +68,8 @@ type Writer struct {
 	schema pg.Schema
 	source string
 
-	submitSQL, differsSQL string
+	submitter  outboxdb.Submitter
+	differsSQL string
 }
 
 // NewWriter returns a Writer, or an error that names the bad field.
@@ -80,7 +82,7 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{events: events, schema: schema, source: cfg.Source, submitSQL: schema.SQL(submitSQL), differsSQL: schema.SQL(differsSQL)}, nil
+	return &Writer{events: events, schema: schema, source: cfg.Source, submitter: outboxdb.NewSubmitter(schema), differsSQL: schema.SQL(differsSQL)}, nil
 }
 
 // Start submits a command in tx, in one round trip. It returns false, and stores
