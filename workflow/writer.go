@@ -21,6 +21,11 @@ import (
 // aggregateType is that of every command's event.
 const aggregateType = "WORKFLOW"
 
+// Starts reports whether an event is the one that a [StartProcess] command travels as.
+func Starts(e *core.Event) bool {
+	return e.AggregateType == aggregateType && e.Type == string(StartProcess)
+}
+
 // WriterConfig configures a [Writer].
 type WriterConfig struct {
 	// Source names this service. It is required.

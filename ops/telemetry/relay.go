@@ -14,6 +14,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/wire"
+	"github.com/postern/postern/workflow"
 )
 
 type relayInstruments struct {
@@ -162,7 +163,7 @@ func (p *publisher) record(call context.Context, began time.Time, batch []*core.
 			due = m.AvailableAt
 		}
 		p.relay.latency.Record(ctx, since(due, now), path...)
-		if m.Type == "START_PROCESS" && m.AggregateType == "WORKFLOW" {
+		if workflow.Starts(&m.Event) {
 			p.relay.workflowStart.Record(ctx, since(m.OccurredAt, now), path...)
 		}
 	}
