@@ -55,38 +55,6 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 	return c.db.Read(ctx, func(tx *bounded.Tx) error { return verify(tx, j.Filter) })
 }
 
-// step carries out a job's next batch.
-func (r *repair) step(tx *bounded.Tx, operation int64, j *job) error {
-	if j.Filter.Kind != Inbox {
-		if err := outboxdb.LockRequests(tx); err != nil {
-			return err
-		}
-	}
-	search := j.events.search
-	if j.unlisted {
-		search = searchAll
-	}
-	batch, err := r.next(tx, j, search)
-	if err != nil {
-		return err
-	}
-	if err := requireReach(tx, r.name, batch); err != nil {
-		return err
-	}
-	changed, err := r.apply(tx, operation, j, batch)
-	if j.Changed += changed; err == nil && !j.Unfinished && r.finish != nil {
-		changed, err = r.finish(tx, j.Filter)
-		j.Changed += changed
-	}
-	if err == nil && !j.Unfinished {
-		err = outboxdb.DropSelection(tx, operation)
-	}
-	if err != nil {
-		return err
-	}
-	return j.save(tx, operation)
-}
-
 // Continue finishes an operation that was interrupted, from where it stopped.
 // It does nothing to a finished one. progress may be nil.
 func (c *Client) Continue(ctx context.Context, operation int64, progress func(Result)) (Result, error) {

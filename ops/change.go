@@ -12,9 +12,6 @@ import (
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
-// An inbox batch holds a lock per key, from a table that the whole server shares.
-var changeBatch = map[Kind]int{Outbox: 1000, Workflow: 1000, Inbox: 100}
-
 // Change asks for a repair of the events that a filter selects. It acts on those
 // that were counted, and on no other that comes to match.
 type Change struct {
@@ -120,61 +117,6 @@ func (r *repair) validate(ch Change) (Filter, error) {
 	return f, ch.validate()
 }
 
-// search returns a step's events, and where the next step begins, if there may be one.
-type search func(*bounded.Tx, Filter, walk) (batch []Event, last *place, err error)
-
-// searchAll is the search for whatever matches.
-func searchAll(tx *bounded.Tx, f Filter, step walk) (batch []Event, last *place, err error) {
-	if f.Kind == Inbox {
-		batch, err = findInbox(tx, f, step)
-	} else {
-		batch, err = findOutbox(tx, f, step)
-	}
-	if len(batch) == step.limit {
-		last = placeOf(batch[step.limit-1])
-	}
-	return batch, last, err
-}
-
-// next returns the job's next batch, and moves the job past it.
-func (r *repair) next(tx *bounded.Tx, j *job, search search) ([]Event, error) {
-	f := j.Filter
-	if len(f.Statuses) == 0 {
-		f.Statuses = slices.DeleteFunc(slices.Clone(r.statuses[f.Kind]), func(status string) bool {
-			return len(f.IDs) == 0 && slices.Contains(r.explicit, status)
-		})
-	}
-	if j.Phase != onlyPhase {
-		f.Statuses = slices.DeleteFunc(slices.Clone(f.Statuses), func(status string) bool { return (status == StatusHeld) != (j.Phase == heldPhase) })
-	}
-	if len(f.IDs) == 0 && !f.ByDelivery && (f.Until.IsZero() || f.Until.After(j.Started)) {
-		f.Until = j.Started
-	}
-	step := walk{after: j.After, ascending: !r.releases, limit: changeBatch[f.Kind]}
-	if r.parkedOnly && (j.unlisted || f.Kind == Inbox) {
-		step.parkedBy = j.Started
-	}
-	batch, last, err := search(tx, f, step)
-	switch {
-	case last != nil:
-		j.After = last
-	case j.Phase == heldPhase:
-		j.Phase, j.After = restPhase, nil
-	default:
-		j.Unfinished = false
-	}
-	if r.sparesForgotten(j.Filter) {
-		batch = slices.DeleteFunc(batch, isForgotten)
-	}
-	if err == nil && r.name == "retry" && f.Kind != Inbox {
-		batch, err = withoutDiscarded(tx, batch)
-	}
-	return slices.DeleteFunc(batch, func(e Event) bool {
-		// A message that was finished after the count may have been forgotten once already.
-		return r.skip != nil && r.skip(e) != "" || r.name == "forget" && e.SettledAt != nil && e.SettledAt.After(j.Started)
-	}), err
-}
-
 func (c *Client) change(ctx context.Context, r *repair, ch Change) (Result, error) {
 	result := Result{Action: r.name, DryRun: ch.DryRun}
 	f, err := r.validate(ch)
@@ -213,7 +155,7 @@ func (r *Result) explainShortfall() {
 
 // countAndBegin counts a change's events, has them confirmed, and records it.
 func (c *Client) countAndBegin(ctx context.Context, r *repair, ch Change, j *job, result *Result) error {
-	ambiguity, err := c.survey(ctx, r, j, result)
+	ambiguity, err := c.count(ctx, r, j, result)
 	if err != nil || result.Matched == 0 {
 		return err
 	}
@@ -236,8 +178,8 @@ func (c *Client) beginShown(ctx context.Context, r *repair, ch Change, j *job, r
 	if j.Started, j.Digest, err = parseShown(ch.Shown); err != nil {
 		return err
 	}
-	_, refusal := c.survey(ctx, r, j, result)
-	// This comes second, so that it finds any operation whose work the survey saw.
+	_, refusal := c.count(ctx, r, j, result)
+	// This comes second, so that it finds any operation whose work the count saw.
 	err = c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		result.Operation, err = outboxdb.OperationSince(tx, j.Started, r.name, j.Digest)
 		return err

@@ -140,7 +140,7 @@ func TestDiscardReachesALineBeforeItsBlocker(t *testing.T) {
 	// The replays are older than their blocker, and the relay keeps up with each batch.
 	change := byFilter(ops.Filter{Statuses: []string{"dead", "held"}})
 	change.Progress = func(ops.Result) {
-		testenv.Eventually(t, "the relay to obey", func() bool { return r.Inbox.Count("postern.outbox_request") == 0 })
+		testenv.Eventually(t, "the relay to take up the requests", func() bool { return r.Inbox.Count("postern.outbox_request") == 0 })
 		if r.Status("a-dead") == "DISCARDED" {
 			r.WaitCounts("q", ops.Counts{})
 		}

@@ -7,7 +7,7 @@ import (
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
-// beyondConnector says, of each change that a connector would not obey because it
+// beyondConnector says, of each change that a connector would not follow because it
 // reads the WAL, how to make it all the same.
 var beyondConnector = map[string]string{
 	"pause":   "pause the connector in Kafka Connect, or take the route back",

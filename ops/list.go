@@ -153,6 +153,14 @@ func idsOf(events []Event) []string {
 	return ids
 }
 
+func positionsOf(events []Event) []int64 {
+	positions := make([]int64, len(events))
+	for i, e := range events {
+		positions[i] = e.Position
+	}
+	return positions
+}
+
 // without returns the ids that none of the events has.
 func without(ids []string, events []Event) []string {
 	have := distinct(idsOf(events))

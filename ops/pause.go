@@ -17,7 +17,7 @@ type Target struct {
 }
 
 // Pause stops a route from sending, or a consumer from beginning messages, until
-// it is resumed. What is in flight finishes, and writers are not affected. A route
+// it is resumed. What is under way finishes, and writers are not affected. A route
 // that is handed to Debezium is refused.
 func (c *Client) Pause(ctx context.Context, target Target, audit Audit) (Result, error) {
 	return c.setPaused(ctx, "pause", target, audit)

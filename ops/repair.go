@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/outboxdb"
@@ -157,31 +156,4 @@ var dismiss = repair{
 	apply: func(tx *bounded.Tx, _ int64, j *job, batch []Event) (int64, error) {
 		return inboxdb.DismissConflicts(tx, inboxRefs(batch), j.Started)
 	},
-}
-
-func positionsOf(events []Event) []int64 {
-	positions := make([]int64, len(events))
-	for i, e := range events {
-		positions[i] = e.Position
-	}
-	return positions
-}
-
-// schedule returns when each of the job's next n events is due, by the database's clock.
-func (j *job) schedule(tx *bounded.Tx, n int) ([]string, error) {
-	var start time.Time
-	if err := tx.Row(`SELECT greatest(clock_timestamp(), @due::timestamptz)`, bounded.Args{"due": j.Due}).Scan(&start); err != nil {
-		return nil, err
-	}
-	var interval time.Duration
-	if j.Rate > 0 {
-		interval = time.Duration(float64(time.Second) / j.Rate)
-	}
-	due := make([]string, n)
-	j.Due = start
-	for i := range due {
-		due[i] = j.Due.UTC().Format(time.RFC3339Nano)
-		j.Due = j.Due.Add(interval)
-	}
-	return due, nil
 }

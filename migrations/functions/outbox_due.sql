@@ -1,6 +1,6 @@
 -- The parked rows that are due, apart from the busy ones, and then the first that
 -- is not, to say how long to wait. Rows that await a discard are left out after the
--- limit, which bounds the work: the holder asks again whenever it has obeyed.
+-- limit, which bounds the work: the holder asks again whenever it has applied requests.
 CREATE OR REPLACE FUNCTION @schema@.outbox_due(name text, busy bigint[], most integer)
 RETURNS SETOF @schema@.outbox_parked LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET work_mem = '32MB' AS $$

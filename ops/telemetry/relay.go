@@ -133,7 +133,7 @@ func maybeSampled(traceParent string) bool {
 }
 
 func (p *publisher) record(call context.Context, began time.Time, batch []*core.Message, outcomes []error) {
-	// A stop cancels the calls in flight, which is no fault of the destination.
+	// A stop cancels the calls under way, which is no fault of the destination.
 	stopping, now := errors.Is(call.Err(), context.Canceled), time.Now()
 	ctx := context.Background()
 	p.relay.duration.Record(ctx, now.Sub(began).Seconds(), p.byRoute)

@@ -11,7 +11,7 @@ import (
 const maxSamples = 16
 
 // sample reaches to the end of the log, so that one flush of Connect's offsets
-// settles a whole backlog and not only the batches in flight.
+// settles a whole backlog and not only the batches being published.
 type sample outboxdb.Commits
 
 func (s sample) has(position int64) bool {

@@ -12,9 +12,9 @@ import (
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
-// survey finds what a job would change, and refuses ids that it cannot. If an id
+// count finds what a job would change, and refuses ids that it cannot. If an id
 // names several events, ambiguity says so.
-func (c *Client) survey(ctx context.Context, r *repair, j *job, result *Result) (ambiguity string, err error) {
+func (c *Client) count(ctx context.Context, r *repair, j *job, result *Result) (ambiguity string, err error) {
 	f := j.Filter
 	err = c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		if j.Started.IsZero() {
