@@ -191,28 +191,6 @@ func (r *Reconciler) Run(ctx context.Context) error {
 	return fatal
 }
 
-// group is what a check's query finds about one subject.
-type group struct {
-	Subject string
-	Count   int64
-	Samples []string
-	Detail  string
-}
-
-// query makes a finding of each group that a statement returns.
-func (p *pass) query(ctx context.Context, sql string, args bounded.Args, describe func(group) (summary, next string)) ([]ops.Finding, error) {
-	var findings []ops.Finding
-	err := p.db.Read(ctx, func(tx *bounded.Tx) error {
-		groups, err := bounded.Structs[group](tx, sql, args)
-		for _, g := range groups {
-			summary, next := describe(g)
-			findings = append(findings, ops.Finding{Subject: g.Subject, Summary: summary, Count: g.Count, Samples: g.Samples, NextStep: next})
-		}
-		return err
-	})
-	return findings, err
-}
-
 // command returns a command line that is safe to paste into a shell.
 func (p *pass) command(words ...string) string {
 	if p.db.Schema != pg.DefaultSchema {
