@@ -74,7 +74,7 @@ func Classify(err error) Failure {
 	if marked, ok := errors.AsType[*Failure](err); ok {
 		f = *marked
 	} else if errors.Is(err, context.DeadlineExceeded) {
-		f.Code = "timeout"
+		f.Code = failure.CodeTimeout
 	}
 	f.Kind = cmp.Or(f.Kind, KindPlain)
 	f.Code = cmp.Or(f.Code, string(f.Kind))

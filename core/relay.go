@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/relay"
-	"github.com/postern/postern/internal/relay/dispatch"
 )
 
 // Relay delivers enqueued events to their routes' transports. Any number of
@@ -46,23 +47,30 @@ func NewRelay[D pg.Database](database D, cfg RelayConfig) (*Relay, error) {
 		Background: func(ctx context.Context) { retain(ctx, conn, schema, cfg) },
 	}
 	for _, route := range cfg.Routes {
-		engine.Routes = append(engine.Routes, relayRoute(route, cfg.Hooks))
+		engine.Routes = append(engine.Routes, relayRoute(route, cfg.Hooks, cfg.Logger))
 	}
 	return &Relay{relay.New(engine)}, nil
 }
 
-func relayRoute(r Route, hooks RelayHooks) relay.Route[Message] {
+func relayRoute(r Route, hooks RelayHooks, log *slog.Logger) relay.Route[Message] {
 	publish, traits := TransportFunc(r.Transport.Publish), TraitsOf(r.Transport)
 	if hooks.Publish != nil {
 		publish = hooks.Publish(r.Name, publish)
 	}
-	return relay.Route[Message]{
-		Name: r.Name, Formerly: r.Formerly, Timeout: r.Timeout, Publish: publish,
-		Limits: dispatch.Config{
-			BatchSize: traits.BatchSize, Concurrency: traits.Concurrency, Ordered: traits.Ordered,
-			Retry: failure.Policy(r.Retry), Rand: rand.Int64N,
+	route := relay.Route[Message]{
+		Name: r.Name, Formerly: r.Formerly, Timeout: r.Timeout, Publish: publish, Retry: failure.Policy(r.Retry), Follows: traits.Follows,
+		Limits: lanes.Config{
+			BatchSize: traits.BatchSize, Runs: traits.Ordered, Rand: rand.Int64N,
+			Total: lanes.Limit{Rate: r.Limit.Rate, Concurrency: cmp.Or(r.Limit.Concurrency, traits.Concurrency)},
+			Lane:  lanes.Limit(r.LaneLimit),
 		},
 	}
+	if name := r.Lane; name != nil {
+		route.Lane = laneNamer(name, r.Name, log)
+	} else if traits.Lane != nil {
+		route.Lane = laneNamer(traits.Lane, r.Name, log)
+	}
+	return route
 }
 
 // NewRelayWithConn is [NewRelay] for a pgx config.

@@ -40,15 +40,20 @@ func TestOutageMetOneEventAtATimeKillsNothing(t *testing.T) {
 	}
 }
 
-func TestBadEventsOnTwoKeysAreNoOutage(t *testing.T) {
+func TestPlainErrorsOnTwoKeysCountOnlyOnceSomethingSucceeds(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.traits = core.Traits{BatchSize: 1, Concurrency: 1}
+	r.route.Retry = core.RetryPolicy{Backoff: []time.Duration{time.Millisecond}, MaxAttempts: 2}
 	r.refuse(errRefused, "a1", "b1")
 	r.add("a1", "a2", "b1")
 	r.start()
-	r.awaitCount(2, "outbox_event WHERE status = 'FAILED' AND attempt_count = 1")
+	testenv.Eventually(t, "more tries than attempts", func() bool { return min(r.tried("a1"), r.tried("b1")) > 3 })
+	r.awaitCount(2, "outbox_parked WHERE status = 'FAILED' AND attempt_count = 0 AND last_error_message = 'refused'")
 	r.WaitStatus("a2", "HELD")
+
+	r.add("c1")
+	r.awaitCount(2, "outbox_event WHERE status = 'DEAD' AND attempt_count = 2")
 }
 
 func TestBadEventsThatFillTheWindowHoldNoOtherKey(t *testing.T) {

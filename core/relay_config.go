@@ -70,6 +70,13 @@ func (c RelayConfig) validate() error {
 	if i := slices.IndexFunc(c.Routes, func(r Route) bool { return r.Transport == nil }); i >= 0 {
 		return fmt.Errorf("Routes[%d]: route %q has no Transport", i, c.Routes[i].Name)
 	}
+	for i, r := range c.Routes {
+		if declared, ok := r.Transport.(interface{ Traits() Traits }); ok {
+			if most := declared.Traits().Concurrency; most > 0 && r.Limit.Concurrency > most {
+				return fmt.Errorf("Routes[%d]: Limit.Concurrency is %d, and the transport takes %d calls at once; raise it in the transport's settings", i, r.Limit.Concurrency, most)
+			}
+		}
+	}
 	if c.MaxBufferBytes != 0 && c.MaxBufferBytes < 1<<20 {
 		return fmt.Errorf("MaxBufferBytes is %d; it must be at least %d", c.MaxBufferBytes, 1<<20)
 	}

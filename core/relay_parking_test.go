@@ -24,8 +24,8 @@ func TestFailingEventHoldsOnlyItsKey(t *testing.T) {
 		err          error
 		ordered      bool
 	}{
-		{"plain", "FAILED", errRefused, false},
-		{"retryable", "FAILED", core.Retryable(errRefused), true},
+		{"retryable", "FAILED", core.Retryable(errRefused), false},
+		{"retryable, in a run", "FAILED", core.Retryable(errRefused), true},
 		{"permanent", "DEAD", core.Permanent(errRefused), true},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -60,7 +60,7 @@ func TestAttemptLimitMakesAnEventDeadAndDiscardFreesItsKey(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.route.Retry = core.RetryPolicy{Backoff: []time.Duration{time.Millisecond}, MaxAttempts: 3}
-	r.refuse(errRefused, "a1")
+	r.refuse(core.Retryable(errRefused), "a1")
 	r.add("a1", "a2", "a3")
 	r.start()
 	r.WaitStatus("a1", "DEAD")

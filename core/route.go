@@ -54,6 +54,16 @@ type Route struct {
 	Retry RetryPolicy
 	// Timeout is the deadline of each Publish call. The default is 30 s.
 	Timeout time.Duration
+	// Lane names the part of the route that a message fails, waits and is limited
+	// with. It gets the message without its payload, must be quick, and is called
+	// concurrently. The default, and the meaning of an empty name, is the
+	// transport's choice or else the topic and tenant.
+	Lane func(*Message) string
+	// Limit bounds the whole route. Its Concurrency defaults to the transport's,
+	// and may not exceed one that the transport declares.
+	Limit Limit
+	// LaneLimit bounds each lane.
+	LaneLimit Limit
 }
 
 // ErrSkip is what [Route.Reshape] returns to leave the event off that route.
@@ -106,5 +116,5 @@ func (r Route) validate() error {
 		return fmt.Errorf("Timeout is %s; it must not be negative", r.Timeout)
 	}
 	return errors.Join(text.CheckName("Name", r.Name, maxNameBytes), text.CheckName("Topic", r.Topic, maxNameBytes),
-		text.CheckName("Formerly", r.Formerly, maxNameBytes), failure.Policy(r.Retry).Validate())
+		text.CheckName("Formerly", r.Formerly, maxNameBytes), failure.Policy(r.Retry).Validate(), r.Limit.validate("Limit"), r.LaneLimit.validate("LaneLimit"))
 }

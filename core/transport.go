@@ -11,8 +11,8 @@ type Transport interface {
 	// Publish sends a batch and returns one outcome per message, in order:
 	// nil once the destination has acknowledged the message, or else an error.
 	// [Retryable], [Permanent], [Deferred] and [Unavailable] say what the relay
-	// does next. A plain error is retryable, but plain errors on several keys
-	// with no success between count as an outage.
+	// does next. A plain error leaves it to the relay to find out whether the
+	// message or its destination is at fault.
 	//
 	// A batch belongs to one route. Publish is called concurrently, must return
 	// when ctx ends, and must not change the messages. Its errors are stored and
@@ -43,6 +43,11 @@ type Traits struct {
 	// batch order, and never to let the destination accept one after an earlier
 	// one has failed. Either way, a key is in one call at a time.
 	Ordered bool
+	// Lane names a message's lane where [Route.Lane] is not set.
+	Lane func(*Message) string
+	// Follows says that the transport only confirms what another program sends from
+	// the log. The relay then never sets a backlog aside, which would send it twice.
+	Follows bool
 	// Check, if set, returns an error for a message that the transport is certain
 	// to refuse for good, such as one over its size limit. A [Writer] whose route
 	// has the transport calls it at enqueue, where the caller can still do

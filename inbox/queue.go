@@ -37,6 +37,7 @@ type queue struct {
 	work         sync.Cond
 	room         chan struct{} // made by a push that waits
 	lines        keyed.Queue[*task]
+	all          [1]keyed.Group[*task]
 	items        []*keyed.Item[*task]
 	tasks, bytes int
 	batchSize    int
@@ -74,7 +75,7 @@ func (q *queue) push(t *task) error {
 		if q.tasks == 0 || q.tasks < q.maxTasks && q.bytes+t.size <= q.maxBytes {
 			q.tasks++
 			q.bytes += t.size
-			q.lines.Push(t.line, &t.item)
+			q.lines.Push(&q.all[0], t.line, &t.item)
 			q.mu.Unlock()
 			q.work.Signal()
 			return nil
@@ -101,7 +102,7 @@ func (q *queue) pushDue(tasks []*task, paused bool) {
 	for _, t := range tasks {
 		if !q.due[t.polled] && len(q.due) < maxDue {
 			q.due[t.polled] = true
-			q.lines.Push(t.line, &t.item)
+			q.lines.Push(&q.all[0], t.line, &t.item)
 		}
 	}
 	q.work.Broadcast()
@@ -113,6 +114,7 @@ func (q *queue) take(batch []*task) (_ []*task, probe bool) {
 	defer q.mu.Unlock()
 	for !q.stopped {
 		items := q.next()
+		q.lines.Seal()
 		if len(items) == 0 {
 			q.work.Wait()
 			continue
@@ -145,7 +147,7 @@ func (q *queue) next() []*keyed.Item[*task] {
 		return nil
 	case q.outage.On():
 		// The key least tried, in case one message is what reports the outage.
-		if it := q.lines.TakeLeast(func(it *keyed.Item[*task]) int { return it.Value.outages }); it != nil {
+		if it := q.lines.TakeLeast(q.all[:], func(it *keyed.Item[*task]) int { return it.Value.outages }); it != nil {
 			return append(q.items[:0], it)
 		}
 		return nil
@@ -163,7 +165,8 @@ func (q *queue) nextBatch() []*keyed.Item[*task] {
 		others []*keyed.Item[*task]
 	)
 	count, bytes, limit := 0, 0, q.batchSize
-	q.items = q.lines.Take(q.items[:0], limit*lookAhead, true, func(it *keyed.Item[*task]) bool {
+	most := limit * lookAhead
+	fits := func(it *keyed.Item[*task]) bool {
 		t := it.Value
 		switch {
 		case count == 0:
@@ -179,9 +182,14 @@ func (q *queue) nextBatch() []*keyed.Item[*task] {
 		}
 		count, bytes, limit = count+1, bytes+t.size, min(limit, t.maxBatch)
 		return count == 1 || count <= limit && bytes <= maxBatchBytes
-	})
+	}
+	q.items = q.items[:0]
+	for it := q.lines.Peek(&q.all[0]); it != nil && len(q.items) < most && fits(it); it = q.lines.Peek(&q.all[0]) {
+		q.lines.Take(it, true)
+		q.items = append(q.items, it)
+	}
 	for _, it := range slices.Backward(others) {
-		q.lines.Return(it)
+		q.lines.Return(&q.all[0], it)
 	}
 	// others is a subsequence of the items.
 	q.items = slices.DeleteFunc(q.items, func(it *keyed.Item[*task]) bool {
@@ -240,7 +248,7 @@ func (q *queue) resize(size int, split bool) {
 
 func (q *queue) giveBack(batch []*task) {
 	for _, t := range slices.Backward(batch) {
-		q.lines.Return(&t.item)
+		q.lines.Return(&q.all[0], &t.item)
 	}
 	q.work.Signal()
 }

@@ -40,6 +40,7 @@ type world struct {
 
 	cursor *cursor.Cursor
 	queue  keyed.Queue[*event]
+	group  keyed.Group[*event]
 	window map[int64]bool
 	flying [][]*keyed.Item[*event]
 	broken string // a key that always fails
@@ -121,14 +122,20 @@ func (w *world) read() {
 		if w.cursor.Wants(e.position) {
 			require.False(w.t, w.window[e.position], "position %d was read twice", e.position)
 			w.window[e.position], e.item.Value = true, e
-			w.queue.Push(e.key, &e.item)
+			w.queue.Push(&w.group, e.key, &e.item)
 		}
 	}
 	w.cursor.Advance(page)
 }
 
 func (w *world) send() {
-	if batch := w.queue.Take(nil, 1+w.random.IntN(8), w.random.IntN(2) == 0, nil); len(batch) > 0 {
+	var batch []*keyed.Item[*event]
+	limit, runs := 1+w.random.IntN(8), w.random.IntN(2) == 0
+	for it := w.queue.Peek(&w.group); it != nil && len(batch) < limit; it = w.queue.Peek(&w.group) {
+		w.queue.Take(it, runs)
+		batch = append(batch, it)
+	}
+	if w.queue.Seal(); len(batch) > 0 {
 		w.flying = append(w.flying, batch)
 	}
 }
@@ -157,7 +164,7 @@ func (w *world) answer() {
 		w.queue.Done(it)
 	}
 	for _, it := range slices.Backward(back) {
-		w.queue.Return(it)
+		w.queue.Return(&w.group, it)
 	}
 }
 
@@ -173,6 +180,7 @@ func (w *world) checkpoint() {
 }
 
 func (w *world) crash() {
+	w.group = keyed.Group[*event]{}
 	w.cursor, w.queue, w.window, w.flying = cursor.New(w.storedHigh, w.storedGaps), keyed.Queue[*event]{}, map[int64]bool{}, nil
 	w.cursor.RestAbove = w.random.IntN(4)
 }

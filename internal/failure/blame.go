@@ -6,24 +6,12 @@ import (
 )
 
 const (
-	// Plain errors on this many keys, with no success between, are an outage.
+	// Failures on this many keys, with no success between, close a lane.
 	outageKeys = 3
-	// An outage that only plain errors speak for may be a window full of bad
-	// messages, with good ones beyond it. After this long, whole batches are tried.
-	batchProbesAfter = 10 * time.Second
+	// LongWhile is how long one or two keys may fail, with nothing to compare them
+	// with, before their attempts count all the same.
+	LongWhile = time.Hour
 )
-
-// Try is what Blame knows of one call to the destination.
-type Try struct {
-	// Probe says that the call is made in an outage. It then carries one message,
-	// unless it is a Batch.
-	Probe, Batch bool
-	// Shuffle asks for any of the likeliest messages, not the newest. The two take
-	// turns, since bad messages come in runs.
-	Shuffle bool
-
-	epoch int
-}
 
 // Case is the failure of one message, of the caller's type T.
 type Case[T any] struct {
@@ -31,129 +19,142 @@ type Case[T any] struct {
 	Message T
 	// Key is never empty, and differs between unordered messages.
 	Key string
-	// Repeat says that the message has failed before, by itself or in an outage,
-	// and so is more likely at fault than the destination.
-	Repeat bool
-	// Excused is set on a message that is parked only to make room.
+	// Sent numbers the message's try. Later tries have higher numbers.
+	Sent uint64
+	// Guilty says that it has used an attempt. SingledOut says that too, or that it has
+	// failed before and [Blame.SinglesOut] held when this try began.
+	Guilty, SingledOut bool
+
+	// Excused is set on a message that is parked with nothing to show that it is at
+	// fault, and so uses no attempt.
 	Excused bool
 }
 
-// Verdict is what a call's results show.
-type Verdict[T any] struct {
-	// Park holds the messages that are at fault or excused, and Retry those that
-	// met an outage. Either may hold some of earlier calls.
-	Park, Retry []Case[T]
-	// Began is the failure that began an outage. Ended says that one has ended.
-	Began *Failure
-	Ended bool
-}
-
-// Blame tells a destination's trouble from a message's. The zero value has seen
-// no failure.
+// Blame tells one lane's trouble from a message's, by comparing them. A message is at
+// fault if it fails again while others of its lane succeed, whatever its error's class.
+// The zero value has seen nothing.
 type Blame[T any] struct {
+	// Outage paces the messages that have failed, and if the lane is closed, all.
 	Outage
-	// epoch counts the outages that have ended. A call from an earlier epoch met
-	// one, so its failures say nothing new.
-	epoch int
-	// streak holds the keys with a plain error since the last success.
-	streak []string
-	// undecided holds the streak's failures while other calls may yet excuse them.
+	// confirmed says that the outage has outlasted a probe, or was announced.
+	confirmed bool
+	// succeeded is the latest try that did, and asked the latest that asked for a wait.
+	succeeded, asked uint64
+	// failed holds, for each key that has failed, the try after which a success singles it out.
+	failed     map[string]uint64
+	lastFailed uint64
+	// streak holds the keys that have failed since the last success, with nothing to
+	// single them out.
+	streak       []string
+	failingSince time.Time
+	// convicted counts the first attempts used up since the last success without a
+	// later try to compare with. Many of those are more likely a new outage.
+	convicted int
+	// undecided holds failures for as long as other tries may yet explain them.
 	undecided []Case[T]
-	// guessedAt is since when only plain errors have spoken for the outage.
-	guessedAt time.Time
 }
 
-// Next returns the kind of call to make next, and the earliest time for it.
-// crowded says that the caller has no room for more messages.
-func (b *Blame[T]) Next(now time.Time, crowded bool) (Try, time.Time) {
-	try := Try{Probe: b.On(), Shuffle: b.probes%2 == 1, epoch: b.epoch}
-	// A destination that asks for a long wait has spoken for itself.
-	guessed := !b.guessedAt.IsZero() && b.probeAt.Sub(now) <= probePause.Longest
-	if guessed && crowded && now.Sub(b.guessedAt) > batchProbesAfter {
-		try.Batch = true
-		return try, time.Time{}
+// Closed reports whether even a message that has not failed must go as a probe.
+func (b *Blame[T]) Closed() bool { return len(b.streak) >= outageKeys || b.asked > 0 }
+
+// Out reports whether there is an outage that is worth telling of.
+func (b *Blame[T]) Out() bool { return b.confirmed }
+
+// Failing reports whether something has failed since the last success that the
+// lane may be to blame for.
+func (b *Blame[T]) Failing() bool { return len(b.streak) > 0 }
+
+// SinglesOut reports whether the lane has had a success since a key last failed.
+func (b *Blame[T]) SinglesOut(key string) bool { return b.succeeded > b.failed[key] }
+
+// Succeed takes a try that the destination accepted.
+func (b *Blame[T]) Succeed(sent uint64) {
+	b.succeeded = max(b.succeeded, sent)
+	if b.failed == nil && b.convicted == 0 {
+		return
 	}
-	return try, b.probeAt
+	if b.convicted = 0; sent > b.lastFailed {
+		b.failed = nil
+	}
+	b.reopen(sent)
 }
 
-// Judge takes a call's failures, and whether any of its messages succeeded. Each
-// case comes back once: in this verdict, in a later one, or from [Blame.Undecided].
-func (b *Blame[T]) Judge(now time.Time, try Try, succeeded bool, cases []Case[T]) (v Verdict[T]) {
-	stale := try.epoch != b.epoch
-	if succeeded {
-		b.streak = b.streak[:0]
+// reopen ends the outage, unless a later try has asked for a wait.
+func (b *Blame[T]) reopen(sent uint64) {
+	if sent > b.asked {
+		b.Outage, b.confirmed, b.asked = Outage{}, false, 0
+		b.streak, b.failingSince = nil, time.Time{}
 	}
-	streak := len(b.streak)
-	sign := b.signOfOutage(cases, succeeded || stale)
-	cases, b.undecided = append(cases, b.undecided...), nil
+}
 
-	switch {
-	case sign != nil && (!stale || !sign.Until.IsZero()):
-		if b.Fail(now, *sign) {
-			v.Began = sign
-		}
-		if sign.Kind == Unavailable {
-			b.guessedAt = time.Time{}
-		}
-	case b.On() && try.Probe && !stale && (succeeded || slices.ContainsFunc(cases, b.answered)):
-		*b, v.Ended = Blame[T]{epoch: b.epoch + 1}, true
+// Fail takes a try that failed. The case comes back once, from [Blame.Judge].
+func (b *Blame[T]) Fail(now time.Time, c Case[T]) {
+	defer func() { b.undecided = append(b.undecided, c) }()
+	if !c.mayBeOutage() {
+		// The destination is there, though it has vouched for no other message.
+		b.reopen(c.Sent)
+		return
 	}
+	if b.failed == nil {
+		b.failed = map[string]uint64{}
+	}
+	// A success that is known already may have come before whatever ended this try.
+	b.lastFailed = max(b.lastFailed, c.Sent, b.succeeded)
+	b.failed[c.Key] = max(c.Sent, b.succeeded)
+	if c.SingledOut && !b.On() || b.succeeded > c.Sent {
+		return
+	}
+	if b.failingSince.IsZero() {
+		b.failingSince = now
+	}
+	if len(b.streak) < outageKeys && !slices.Contains(b.streak, c.Key) {
+		b.streak = append(b.streak, c.Key)
+	}
+	f := c.Failure
+	if f.Kind == Unavailable && f.Until.After(now) {
+		b.asked, b.confirmed = max(b.asked, c.Sent), true
+	} else {
+		f.Until = time.Time{}
+	}
+	if b.Closed() || b.On() {
+		b.confirmed = b.confirmed || b.probes > 0
+		b.Outage.Fail(now, f)
+	}
+}
 
-	for _, c := range cases {
-		plain := c.Kind == Plain
-		if plain && b.On() && b.guessedAt.IsZero() && (sign == nil || sign.Kind == Plain) {
-			b.guessedAt = now
-		}
+func (f Failure) mayBeOutage() bool { return f.Kind == Plain || f.Kind == Unavailable }
+
+// Judge returns the failures to park, and those to try again. While other messages of
+// the lane are about to be tried, it keeps the ones that their results will explain.
+func (b *Blame[T]) Judge(now time.Time, expecting bool) (park, retry []Case[T]) {
+	kept := b.undecided[:0]
+	for _, c := range b.undecided {
+		overtaken := b.succeeded > c.Sent
 		switch {
-		case plain && try.Batch && !b.guessedAt.IsZero():
-			c.Excused = true
-			v.Park = append(v.Park, c)
-		case c.Kind == Unavailable || plain && (b.On() || stale):
-			v.Retry = append(v.Retry, c)
-		case plain && len(b.streak) > streak:
-			b.undecided = append(b.undecided, c)
-		default:
-			v.Park = append(v.Park, c)
-		}
-	}
-	return v
-}
-
-// Undecided gives up the cases that wait for other calls' results, to be parked.
-// The caller asks once it has no call in flight and none to make.
-func (b *Blame[T]) Undecided() (cases []Case[T]) {
-	cases, b.undecided = b.undecided, nil
-	return cases
-}
-
-// signOfOutage extends the streak, unless plain errors say nothing, and returns the
-// failure that speaks for an outage, with the longest wait that any asked for.
-func (b *Blame[T]) signOfOutage(cases []Case[T], ignorePlain bool) (sign *Failure) {
-	var until time.Time
-	for i := range cases {
-		switch c := &cases[i]; {
+		case !c.mayBeOutage(), overtaken && c.SingledOut:
+			park = append(park, c)
+		case overtaken, b.Closed():
+			retry = append(retry, c)
+		case expecting:
+			kept = append(kept, c)
+		case c.SingledOut && !b.On():
+			if !c.Guilty {
+				b.convicted++
+			}
+			c.Excused = b.Failing() || !c.Guilty && b.convicted >= outageKeys
+			park = append(park, c)
 		case c.Kind == Unavailable:
-			if c.Until.After(until) {
-				until = c.Until
-			}
-			sign = &c.Failure
-		case c.Kind == Plain && !ignorePlain && !c.Repeat:
-			if len(b.streak) < outageKeys && !slices.Contains(b.streak, c.Key) {
-				b.streak = append(b.streak, c.Key)
-			}
-			if len(b.streak) == outageKeys && sign == nil {
-				sign = &c.Failure
-			}
+			b.Outage.Fail(now, c.Failure)
+			retry = append(retry, c)
+		default:
+			c.Excused = b.failingSince.IsZero() || now.Sub(b.failingSince) < LongWhile
+			park = append(park, c)
 		}
 	}
-	if sign == nil {
-		return nil
-	}
-	return &Failure{Kind: sign.Kind, Code: sign.Code, Until: until, Err: sign.Err}
+	clear(b.undecided[len(kept):])
+	b.undecided = kept
+	return park, retry
 }
 
-// answered reports whether a failure shows that the destination is there.
-func (b *Blame[T]) answered(c Case[T]) bool {
-	// A transport that declares its outages would have declared this one.
-	return c.Kind == Permanent || c.Kind == Deferred || c.Kind == Retryable && b.guessedAt.IsZero()
-}
+// Undecided reports whether Judge has kept any failure.
+func (b *Blame[T]) Undecided() bool { return len(b.undecided) > 0 }

@@ -24,6 +24,9 @@ const (
 	Unavailable Kind = "unavailable"
 )
 
+// CodeTimeout is the code of a call that outlasted its deadline.
+const CodeTimeout = "timeout"
+
 // Failure is a classified error. It has the fields of core.Failure, so that one
 // converts to the other.
 type Failure struct {

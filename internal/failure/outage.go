@@ -18,6 +18,7 @@ func ProbeWait(now time.Time, probes int, until time.Time) time.Duration {
 // outage.
 type Outage struct {
 	reason  string
+	since   time.Time
 	probeAt time.Time
 	probes  int
 }
@@ -31,14 +32,17 @@ func (o *Outage) Reason() string { return o.reason }
 // ProbeAt returns the earliest time for the next probe.
 func (o *Outage) ProbeAt() time.Time { return o.probeAt }
 
-// Lasting reports whether the probes have slowed to their slowest.
-func (o *Outage) Lasting() bool { return probePause.After(o.probes) == probePause.Longest }
+// Since returns when the outage began.
+func (o *Outage) Since() time.Time { return o.since }
+
+// Probes returns how many have left.
+func (o *Outage) Probes() int { return o.probes }
 
 // Fail notes a sign of the outage, and reports whether it is the first.
 func (o *Outage) Fail(now time.Time, f Failure) (began bool) {
 	began, o.reason = !o.On(), f.Reason()
 	if began {
-		o.probeAt = now.Add(ProbeWait(now, 0, f.Until))
+		o.since, o.probeAt = now, now.Add(ProbeWait(now, 0, f.Until))
 	} else if f.Until.After(o.probeAt) {
 		o.probeAt = now.Add(min(f.Until.Sub(now), longestWait))
 	}
@@ -50,4 +54,12 @@ func (o *Outage) Fail(now time.Time, f Failure) (began bool) {
 func (o *Outage) Probe(now time.Time) {
 	o.probes++
 	o.probeAt = now.Add(probePause.After(o.probes))
+}
+
+// Follow makes this the outage of a whole, of which a part is out.
+func (o *Outage) Follow(part *Outage) {
+	if !o.On() {
+		o.since = part.since
+	}
+	o.reason = part.reason
 }

@@ -93,12 +93,20 @@ func (p Policy) Decide(now time.Time, f Failure, attempts int, random Rand) Deci
 			d.Until = f.Until.UTC()
 		}
 	case Unavailable:
-		d.Status, d.Counted, d.Wait = Failed, false, DefaultWait
+		d.Status, d.Counted, d.Wait = Failed, false, max(DefaultWait, min(f.Until.Sub(now), longestWait))
 	default:
 		if wait, again := p.Next(attempts+1, random); again {
 			d.Status, d.Wait = Failed, max(wait, time.Microsecond)
 		}
 	}
+	return d
+}
+
+// Excuse is Decide for a failure that may not be the message's fault, and uses no attempt.
+func (p Policy) Excuse(now time.Time, f Failure, attempts int, random Rand) Decision {
+	p.MaxAttempts = 0
+	d := p.Decide(now, f, attempts, random)
+	d.Counted = false
 	return d
 }
 

@@ -1,15 +1,15 @@
 package keyed
 
-// laneHeap orders lanes by the age of their first item. It is written out
+// lineHeap orders lines by the age of their first item. It is written out
 // because container/heap would allocate for each event.
-type laneHeap[T any] []slot[T]
+type lineHeap[T any] []slot[T]
 
 type slot[T any] struct {
 	seq  uint64
-	lane *lane[T]
+	line *line[T]
 }
 
-func (h *laneHeap[T]) push(seq uint64, l *lane[T]) {
+func (h *lineHeap[T]) push(seq uint64, l *line[T]) {
 	s := append(*h, slot[T]{})
 	i := len(s) - 1
 	for ; i > 0 && s[(i-1)/2].seq > seq; i = (i - 1) / 2 {
@@ -19,7 +19,7 @@ func (h *laneHeap[T]) push(seq uint64, l *lane[T]) {
 	*h = s
 }
 
-func (h *laneHeap[T]) pop() {
+func (h *lineHeap[T]) pop() {
 	s := *h
 	last := len(s) - 1
 	moved := s[last]
@@ -30,13 +30,13 @@ func (h *laneHeap[T]) pop() {
 	}
 }
 
-// replaceTop gives the first lane a new age.
-func (h *laneHeap[T]) replaceTop(seq uint64) {
-	h.sink(slot[T]{seq, (*h)[0].lane})
+// replaceTop gives the first line a new age.
+func (h *lineHeap[T]) replaceTop(seq uint64) {
+	h.sink(slot[T]{seq, (*h)[0].line})
 }
 
 // sink puts moved in the place of the top and lets it fall.
-func (h *laneHeap[T]) sink(moved slot[T]) {
+func (h *lineHeap[T]) sink(moved slot[T]) {
 	s, i := *h, 0
 	for child := 1; child < len(s); child = 2*i + 1 {
 		if child+1 < len(s) && s[child+1].seq < s[child].seq {

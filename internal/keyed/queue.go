@@ -3,35 +3,68 @@
 // clock, no lock and no goroutine.
 package keyed
 
+import "strconv"
+
 // Item is a value's place in a [Queue]. It is in one queue at a time.
 type Item[T any] struct {
 	Value T
 
-	seq  uint64
-	next *Item[T]
-	lane *lane[T]
+	seq   uint64
+	next  *Item[T]
+	line  *line[T]
+	group *Group[T]
 }
+
+// Key returns the key of an item that is in a queue, or if that is empty, a name of its own.
+func (it *Item[T]) Key() string {
+	if it.line.key == "" {
+		return "\x00" + strconv.FormatUint(it.seq, 10)
+	}
+	return it.line.key
+}
+
+// First reports whether the item is the first that waits in its line.
+func (it *Item[T]) First() bool { return it.line != nil && it.line.head == it }
 
 // Behind yields the waiting items of this item's key, in order.
 func (it *Item[T]) Behind(yield func(*Item[T]) bool) {
-	for w := it.lane.head; w != nil && yield(w); w = w.next { //nolint:revive // The loop's header does the work.
+	for w := it.line.head; w != nil && yield(w); w = w.next { //nolint:revive // The loop's header does the work.
 	}
 }
 
-// lane is one key's line.
-type lane[T any] struct {
+// line is one key's items.
+type line[T any] struct {
 	key        string
 	head, tail *Item[T]
-	taken      int    // items handed out and not yet done or returned
-	batch      uint64 // the Take that handed them out
-	listed     bool   // in the ready heap, perhaps stalely
+	taken      int       // items handed out and not yet done or returned
+	batch      uint64    // the batch that has them
+	listed     *Group[T] // whose heap has it, perhaps stalely
 }
 
-// Queue hands out items oldest first, but never a key's item while an earlier
-// batch still holds another. The zero value is an empty queue.
+// Group is a part of a queue that is taken from separately. A key's order is stronger:
+// its items may be in several groups, and only the first is available. The zero value
+// is an empty group.
+type Group[T any] struct{ ready lineHeap[T] }
+
+// Len returns about how many items of the group are available. It may be too high.
+func (g *Group[T]) Len() int { return len(g.ready) }
+
+// Soon yields the group's available items, with the older ones mostly first.
+func (g *Group[T]) Soon(yield func(*Item[T]) bool) {
+	for _, slot := range g.ready {
+		if l := slot.line; l.listed == g && l.head != nil && l.taken == 0 && !yield(l.head) {
+			return
+		}
+	}
+}
+
+// Queue hands out each group's items oldest first, but never a key's item while an
+// earlier batch still holds another. The zero value is an empty queue.
+//
+// A method that returns an item named freed returns the one that it made available,
+// or nil.
 type Queue[T any] struct {
-	lanes   map[string]*lane[T]
-	ready   laneHeap[T]
+	lines   map[string]*line[T]
 	seq     uint64
 	batch   uint64
 	waiting int
@@ -40,21 +73,29 @@ type Queue[T any] struct {
 // Len returns the number of items that wait to be taken.
 func (q *Queue[T]) Len() int { return q.waiting }
 
+// Taken returns how many of a key's items are handed out, and whether it has any at all.
+func (q *Queue[T]) Taken(key string) (n int, known bool) {
+	if l := q.lines[key]; l != nil {
+		return l.taken, true
+	}
+	return 0, false
+}
+
 // Push adds an item to the back of its key's line. Items with the empty key
 // have no order among themselves.
-func (q *Queue[T]) Push(key string, it *Item[T]) {
-	l := q.lanes[key]
+func (q *Queue[T]) Push(g *Group[T], key string, it *Item[T]) (freed *Item[T]) {
+	l := q.lines[key]
 	if l == nil {
-		l = &lane[T]{key: key}
+		l = &line[T]{key: key}
 		if key != "" {
-			if q.lanes == nil {
-				q.lanes = map[string]*lane[T]{}
+			if q.lines == nil {
+				q.lines = map[string]*line[T]{}
 			}
-			q.lanes[key] = l
+			q.lines[key] = l
 		}
 	}
 	q.seq++
-	it.seq, it.lane, it.next = q.seq, l, nil
+	it.seq, it.line, it.next, it.group = q.seq, l, nil, g
 	if l.head == nil {
 		l.head = it
 	} else {
@@ -62,96 +103,105 @@ func (q *Queue[T]) Push(key string, it *Item[T]) {
 	}
 	l.tail = it
 	q.waiting++
-	q.list(l)
+	return l.list()
 }
 
-// Take appends up to limit items to batch, stopping at the first that fits
-// refuses; a nil fits takes all. With runs, the batch may hold several items of
-// one key, in order. The caller passes each item to Done or Return.
-func (q *Queue[T]) Take(batch []*Item[T], limit int, runs bool, fits func(*Item[T]) bool) []*Item[T] {
-	q.batch++
-	for limit > 0 && len(q.ready) > 0 {
-		l := q.ready[0].lane
-		usable := l.head != nil && (l.taken == 0 || l.batch == q.batch)
-		if usable {
-			if fits != nil && !fits(l.head) {
-				break
+// Peek returns the group's oldest item that the present batch may take, or nil.
+func (q *Queue[T]) Peek(g *Group[T]) *Item[T] {
+	for len(g.ready) > 0 {
+		l := g.ready[0].line
+		if l.listed == g {
+			if l.head != nil && l.head.group == g && (l.taken == 0 || l.batch == q.batch) {
+				return l.head
 			}
-			batch = append(batch, q.pop(l))
-			limit--
+			l.listed = nil
 		}
-		if usable && runs && l.head != nil {
-			q.ready.replaceTop(l.head.seq)
-		} else {
-			l.listed = false
-			q.ready.pop()
-		}
+		g.ready.pop()
 	}
-	return batch
+	return nil
 }
 
-// TakeLeast takes the one available item with the lowest score, the newest
-// among equals, or returns nil. It looks at every key, so it suits rare calls.
-func (q *Queue[T]) TakeLeast(score func(*Item[T]) int) *Item[T] {
+// Take adds the item that Peek has just returned to the present batch. With runs, the
+// batch may go on to take its key's next items. The caller passes each to Done or Return.
+func (q *Queue[T]) Take(it *Item[T], runs bool) {
+	g, l := it.group, it.line
+	if q.pop(l); runs && l.head != nil {
+		g.ready.replaceTop(l.head.seq)
+	} else {
+		l.listed = nil
+		g.ready.pop()
+	}
+}
+
+// TakeLeast adds the available item with the lowest score to the present batch, the
+// newest among equals, or returns nil. It looks at every key, so it suits rare calls.
+func (q *Queue[T]) TakeLeast(groups []Group[T], score func(*Item[T]) int) *Item[T] {
 	var best *Item[T]
 	var least int
-	for _, slot := range q.ready {
-		it := slot.lane.head
-		if it == nil || slot.lane.taken > 0 {
-			continue
-		}
-		if s := score(it); best == nil || s < least || s == least && it.seq > best.seq {
-			best, least = it, s
+	for i := range groups {
+		for it := range groups[i].Soon {
+			if s := score(it); best == nil || s < least || s == least && it.seq > best.seq {
+				best, least = it, s
+			}
 		}
 	}
-	if best == nil {
-		return nil
+	if best != nil {
+		q.pop(best.line)
+		best.line.listed = nil
 	}
-	q.batch++
-	return q.pop(best.lane)
+	return best
 }
+
+// Seal ends the present batch, and begins the next.
+func (q *Queue[T]) Seal() { q.batch++ }
 
 // Done ends a taken item.
-func (q *Queue[T]) Done(it *Item[T]) {
-	l := it.lane
-	it.lane = nil
+func (q *Queue[T]) Done(it *Item[T]) (freed *Item[T]) {
+	l := it.line
+	it.line = nil
 	l.taken--
-	q.settle(l)
+	q.forget(l)
+	return l.list()
 }
 
-// Return puts a taken item back at the front of its line. Return a key's run
-// last item first.
-func (q *Queue[T]) Return(it *Item[T]) {
-	l := it.lane
+// Return puts a taken item back at the front of its line, perhaps in another group.
+// Return a key's run last item first.
+func (q *Queue[T]) Return(g *Group[T], it *Item[T]) (freed *Item[T]) {
+	l := it.line
 	if it.next = l.head; l.head == nil {
 		l.tail = it
 	}
-	l.head = it
+	l.head, it.group, l.listed = it, g, nil
 	l.taken--
 	q.waiting++
-	q.list(l)
+	return l.list()
 }
+
+// Remove takes an unordered item that waits out of the queue.
+func (q *Queue[T]) Remove(it *Item[T]) { q.drain(it.line) }
 
 // Drain removes and returns the waiting items of a key, in order.
 func (q *Queue[T]) Drain(key string) []*Item[T] {
-	l := q.lanes[key]
-	if l == nil {
-		return nil
+	if l := q.lines[key]; l != nil {
+		return q.drain(l)
 	}
-	var items []*Item[T]
+	return nil
+}
+
+func (q *Queue[T]) drain(l *line[T]) (items []*Item[T]) {
 	for it := l.head; it != nil; {
 		items = append(items, it)
 		next := it.next
-		it.next, it.lane = nil, nil
+		it.next, it.line = nil, nil
 		it = next
 	}
-	l.head, l.tail = nil, nil
+	l.head, l.tail, l.listed = nil, nil, nil
 	q.waiting -= len(items)
-	q.settle(l)
+	q.forget(l)
 	return items
 }
 
-func (q *Queue[T]) pop(l *lane[T]) *Item[T] {
+func (q *Queue[T]) pop(l *line[T]) {
 	it := l.head
 	if l.head, it.next = it.next, nil; l.head == nil {
 		l.tail = nil
@@ -159,19 +209,22 @@ func (q *Queue[T]) pop(l *lane[T]) *Item[T] {
 	l.taken++
 	l.batch = q.batch
 	q.waiting--
-	return it
 }
 
-func (q *Queue[T]) settle(l *lane[T]) {
+func (q *Queue[T]) forget(l *line[T]) {
 	if l.head == nil && l.taken == 0 {
-		delete(q.lanes, l.key)
+		delete(q.lines, l.key)
 	}
-	q.list(l)
 }
 
-func (q *Queue[T]) list(l *lane[T]) {
-	if l.head != nil && l.taken == 0 && !l.listed {
-		l.listed = true
-		q.ready.push(l.head.seq, l)
+// list offers a line's first item to its group, if it is available.
+func (l *line[T]) list() (freed *Item[T]) {
+	if l.head == nil || l.taken > 0 {
+		return nil
 	}
+	if g := l.head.group; l.listed != g {
+		l.listed = g
+		g.ready.push(l.head.seq, l)
+	}
+	return l.head
 }

@@ -19,12 +19,15 @@ type model struct {
 	t       *testing.T
 	random  *rand.Rand
 	queue   Queue[job]
+	groups  [3]Group[job]
 	pushed  int
 	waiting []*Item[job] // oldest first
 	batches [][]*Item[job]
 }
 
 func (m *model) key() string { return []string{"", "a", "a", "b", "c", "d"}[m.random.IntN(6)] }
+
+func (m *model) group() *Group[job] { return &m.groups[m.random.IntN(len(m.groups))] }
 
 func ofKey(key string) func(*Item[job]) bool {
 	return func(it *Item[job]) bool { return key != "" && it.Value.key == key }
@@ -51,22 +54,26 @@ func (m *model) remove(it *Item[job]) {
 func (m *model) push() {
 	m.pushed++
 	it := &Item[job]{Value: job{m.key(), m.pushed}}
-	m.queue.Push(it.Value.key, it)
+	m.queue.Push(m.group(), it.Value.key, it)
 	m.waiting = append(m.waiting, it)
 }
 
 func (m *model) take() {
-	limit, room, runs := 1+m.random.IntN(5), m.random.IntN(8), m.random.IntN(2) == 0
-	want := min(limit, room)
-	batch := m.queue.Take(nil, limit, runs, func(*Item[job]) bool { room--; return room >= 0 })
-	for i, it := range batch {
-		require.True(m.t, slices.Contains(m.available(batch[:i], runs), it), "%v is out of turn", it.Value)
+	g, runs := m.group(), m.random.IntN(2) == 0
+	var batch []*Item[job]
+	for range 1 + m.random.IntN(5) {
+		it := m.queue.Peek(g)
+		if it == nil {
+			inGroup := func(it *Item[job]) bool { return it.group == g }
+			require.False(m.t, slices.ContainsFunc(m.available(batch, runs), inGroup), "a free key was left waiting")
+			break
+		}
+		require.True(m.t, it.group == g && slices.Contains(m.available(batch, runs), it), "%v is out of turn", it.Value)
+		m.queue.Take(it, runs)
 		m.remove(it)
+		batch = append(batch, it)
 	}
-	require.LessOrEqual(m.t, len(batch), want)
-	if len(batch) < want {
-		require.Empty(m.t, m.available(batch, runs), "a free key was left waiting")
-	}
+	m.queue.Seal()
 	m.batches = append(m.batches, batch)
 }
 
@@ -78,7 +85,8 @@ func (m *model) takeLeast() {
 			want = it
 		}
 	}
-	require.Same(m.t, want, m.queue.TakeLeast(score))
+	require.Same(m.t, want, m.queue.TakeLeast(m.groups[:], score))
+	m.queue.Seal()
 	if want != nil {
 		m.remove(want)
 		m.batches = append(m.batches, []*Item[job]{want})
@@ -95,7 +103,7 @@ func (m *model) finish() {
 	m.batches = slices.Delete(m.batches, i, i+1)
 	done := min(m.random.IntN(6), len(batch))
 	for _, it := range slices.Backward(batch[done:]) {
-		m.queue.Return(it)
+		m.queue.Return(m.group(), it)
 		m.waiting = append(m.waiting, it)
 	}
 	for _, it := range batch[:done] {
@@ -129,20 +137,23 @@ func TestQueueAgreesWithItsModel(t *testing.T) {
 				m.finish()
 				m.finish()
 			}
-			require.Empty(t, m.queue.lanes, "a key with no items takes no memory")
+			require.Empty(t, m.queue.lines, "a key with no items takes no memory")
 		})
 	}
 }
 
 func TestOldestItemsGoFirst(t *testing.T) {
 	t.Parallel()
-	var q Queue[int]
+	var (
+		q Queue[int]
+		g Group[int]
+	)
 	for i, key := range []string{"a", "b", "a", "", "b", "c"} {
-		q.Push(key, &Item[int]{Value: i})
+		q.Push(&g, key, &Item[int]{Value: i})
 	}
-	batch := q.Take(nil, 10, true, nil)
-	require.Len(t, batch, 6)
-	for i, it := range batch {
+	for i := range 6 {
+		it := q.Peek(&g)
 		require.Equal(t, i, it.Value)
+		q.Take(it, true)
 	}
 }

@@ -61,6 +61,8 @@ type Park struct {
 	// An empty Code and Message keep the row's last error.
 	Code    string `json:"code,omitzero"`
 	Message string `json:"message,omitzero"`
+	// Key names the line of an unordered event that is set aside.
+	Key string `json:"key,omitzero"`
 	// Aside means that the row takes no place in its key's line.
 	Aside bool `json:"-"`
 }

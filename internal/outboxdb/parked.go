@@ -2,17 +2,26 @@ package outboxdb
 
 import (
 	"context"
+	"encoding/binary"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
-// Parked is a parked row, without its message.
+// parkedInlineBytes is the largest body that comes back with a parked row.
+const parkedInlineBytes = 1 << 10
+
+// Parked is a parked row.
 type Parked struct {
 	Position int64
-	Key      string
-	Line     int64
-	Attempts int
+	// Key is that of its line, which an Unordered event has only while it is set aside.
+	Key       string
+	Unordered bool
+	Line      int64
+	Attempts  int
+	// Code is that of its last failure, unless it is SCHEDULED.
+	Code string
 	// Size is the bytes of its payload and headers.
 	Size int
 	// Wait is the time until it is due.
@@ -21,28 +30,38 @@ type Parked struct {
 	Newest int64
 }
 
-const parkedSQL = `SELECT position, coalesce(partition_key, ''), coalesce(line, 0), attempt_count,
-	(SELECT octet_length(payload) + coalesce(octet_length(headers), 0) FROM @schema@.outbox o WHERE o.position = p.position),
-	(least(greatest(extract(epoch FROM next_attempt_at) - extract(epoch FROM now()), 0), 60) * 1e9)::bigint,
-	(SELECT max(position) FROM @schema@.outbox) FROM `
+const parkedSQL = `SELECT o.*, p.line, p.attempt_count,
+	(least(greatest(extract(epoch FROM p.next_attempt_at) - extract(epoch FROM now()), 0), 60) * 1e9)::bigint,
+	(SELECT max(position) FROM @schema@.outbox), p.partition_key, CASE WHEN p.status <> 'SCHEDULED' THEN p.last_error_code END FROM `
 
-// Due returns up to limit rows that are due and not busy, oldest first, and then
+// The join keeps the function's order.
+const parkedRowSQL = ` p, LATERAL (SELECT ` + columns + ` FROM @schema@.outbox WHERE position = p.position OFFSET 0) o`
+
+var parkedFormats = slices.Concat(pageFormats[:columnCount], slices.Repeat([]int16{pgx.BinaryFormatCode}, 6))
+
+// Due visits up to limit rows that are due and not busy, oldest first, and then
 // the next to fall due, if there is one. Only that one has a Wait, of a minute at most.
-func (db *DB) Due(ctx context.Context, route string, busy []int64, limit int) ([]Parked, error) {
-	return db.parked(ctx, parkedSQL+`@schema@.outbox_due($1::text, $2::bigint[], $3::integer) p`, route, busy, limit)
+func (db *DB) Due(ctx context.Context, route string, busy []int64, limit int, visit func(Parked, *Row)) error {
+	return db.parked(ctx, parkedSQL+`@schema@.outbox_due($2::text, $3::bigint[], $4::integer)`+parkedRowSQL, visit, route, busy, limit)
 }
 
-// Lines returns the first limit rows of each key's line, in order.
-func (db *DB) Lines(ctx context.Context, route string, keys []string, limit int) ([]Parked, error) {
-	return db.parked(ctx, parkedSQL+`@schema@.outbox_lines($1::text, $2::text[], $3::integer) p`, route, keys, limit)
+// Lines visits the first limit rows of each key's line, in order.
+func (db *DB) Lines(ctx context.Context, route string, keys []string, limit int, visit func(Parked, *Row)) error {
+	return db.parked(ctx, parkedSQL+`@schema@.outbox_lines($2::text, $3::text[], $4::integer)`+parkedRowSQL, visit, route, keys, limit)
 }
 
-func (db *DB) parked(ctx context.Context, sql string, args ...any) (parked []Parked, err error) {
-	err = db.call(ctx, db.control, callTimeout, func(row pgx.CollectableRow) error {
-		var p Parked
-		err := row.Scan(&p.Position, &p.Key, &p.Line, &p.Attempts, &p.Size, (*int64)(&p.Wait), &p.Newest)
-		parked = append(parked, p)
-		return err
-	}, sql, args...)
-	return parked, err
+func (db *DB) parked(ctx context.Context, sql string, visit func(Parked, *Row), args ...any) error {
+	return db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		var row Row
+		return db.stream(ctx, conn, sql, append([]any{parkedInlineBytes}, args...), parkedFormats, func(values [][]byte) error {
+			row.decode(values[:columnCount])
+			own := values[columnCount:]
+			visit(Parked{
+				Position: row.Position, Unordered: row.Key == "", Size: row.Size,
+				Line: bigint(own[0]), Attempts: int(binary.BigEndian.Uint32(own[1])), Wait: time.Duration(bigint(own[2])),
+				Newest: bigint(own[3]), Key: string(own[4]), Code: string(own[5]),
+			}, &row)
+			return nil
+		})
+	})
 }

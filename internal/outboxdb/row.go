@@ -9,11 +9,11 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// columns is what decode reads. A body over $1 bytes is left out.
+// columns is what decode reads. The payload of a body over $1 bytes is left out.
 const columns = `position, created_at, occurred_at, available_at, event_version, aggregate_version,
 	octet_length(payload) + coalesce(octet_length(headers), 0),
 	CASE WHEN octet_length(payload) + coalesce(octet_length(headers), 0) <= $1::integer THEN payload END,
-	CASE WHEN octet_length(payload) + coalesce(octet_length(headers), 0) <= $1::integer THEN headers END,
+	headers,
 	id, route, source, topic, event_type, content_type, partition_key, tenant_id, aggregate_type, aggregate_id,
 	correlation_id, causation_id, traceparent, tracestate`
 

@@ -13,7 +13,8 @@ import (
 type Route struct {
 	share.Route
 	// Paused and Requested say what operators have asked for.
-	Paused, Requested bool
+	Paused, Requested          bool
+	PausedLanes, PausedTenants []string
 }
 
 const surveySQL = `SELECT name, candidates, coalesce(holder, ''), paused, requested
@@ -22,8 +23,9 @@ FROM @schema@.relay_survey($1::text, $2::text[], $3::interval)`
 // Survey marks an instance as alive for a lifetime, and returns the routes by name.
 func (db *DB) Survey(ctx context.Context, instance string, serves []string, lifetime time.Duration) (routes []Route, err error) {
 	err = db.call(ctx, db.control, callTimeout, func(row pgx.CollectableRow) error {
-		route, err := pgx.RowToStructByPos[Route](row)
-		routes = append(routes, route)
+		var r Route
+		err := row.Scan(&r.Name, &r.Candidates, &r.Holder, &r.Paused, &r.Requested)
+		routes = append(routes, r)
 		return err
 	}, surveySQL, instance, serves, lifetime)
 	return routes, db.schema.Explain(db.explainTimeout(ctx, err))

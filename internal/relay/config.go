@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
-	"github.com/postern/postern/internal/relay/dispatch"
 )
 
 // Config is a relay's settings, checked and with the defaults filled in. Package core
@@ -31,9 +31,14 @@ type Config[M any] struct {
 // Route is a route that the relay serves.
 type Route[M any] struct {
 	Name, Formerly string
-	Limits         dispatch.Config
-	Timeout        time.Duration
-	Publish        func(context.Context, []*M) []error
+	Limits         lanes.Config
+	Retry          failure.Policy
+	// Lane is nil if the lanes are the topics and tenants.
+	Lane func(*M) string
+	// Follows keeps every backlog in the log.
+	Follows bool
+	Timeout time.Duration
+	Publish func(context.Context, []*M) []error
 }
 
 // Messages is all that the relay knows of the message type.

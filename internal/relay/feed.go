@@ -30,7 +30,7 @@ type feed[M any] struct {
 
 func (f *feed[M]) wantsPage() (wants bool) {
 	f.update(func(now time.Time, s *state[M]) {
-		if wants = f.ctx.Err() == nil && !s.stopping() && s.window.Wants(now, s.flow()); wants {
+		if wants = f.ctx.Err() == nil && !s.stopping() && s.wantsPage(now); wants {
 			f.high, f.unlisted = s.cursor.High(), s.cursor.Unlisted()
 		}
 	})
@@ -47,6 +47,7 @@ func (f *feed[M]) add(row *outboxdb.Row, keep bool) {
 		// The fetch meets any error again, and reports it.
 		message, _ = f.in.Messages.Decode(row, Delivery{Route: f.route.Name, Attempt: 1})
 	}
+	a.origin = originOf(f.route, f.in.Messages, row, message)
 	a.Entry = window.NewEntry(row.Position, row.Key, message, row.Size, row.TextSize)
 	f.rows = append(f.rows, a)
 }
@@ -64,7 +65,7 @@ func (f *feed[M]) deliver(ctx context.Context, page cursor.Page, newest outboxdb
 			return false, err
 		}
 	}
-	f.update(func(_ time.Time, s *state[M]) { accepted = s.receive(page, newest, f.rows) })
+	f.update(func(now time.Time, s *state[M]) { accepted = s.receive(now, page, newest, f.rows) })
 	return accepted, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/cursor"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/relay/checkpoint"
 	"github.com/postern/postern/internal/relay/line"
 )
@@ -30,7 +31,7 @@ func (k *keeper[M]) load(ctx context.Context, timeout time.Duration) (holder str
 		again, err = k.in.db.Overtaken(ctx, k.route.Formerly, stored.High, timeout)
 	}
 	if err == nil {
-		k.view(func(s *state[M]) { s.restore(time.Now(), k.route.Limits, stored, again) })
+		k.view(func(s *state[M]) { s.restore(time.Now(), k.route, stored, again) })
 	}
 	return stored.Holder, err
 }
@@ -124,12 +125,12 @@ func (k *keeper[M]) loadDue(ctx context.Context) error {
 	if !wanted {
 		return nil
 	}
-	rows, err := k.in.db.Due(ctx, k.route.Name, busy, line.LoadRows)
-	if err != nil {
+	var rows []line.Row[M]
+	if err := k.in.db.Due(ctx, k.route.Name, busy, line.LoadRows, k.collect(&rows)); err != nil {
 		return err
 	}
 	k.update(func(now time.Time, s *state[M]) {
-		if s.loader.AddDue(now, rows); s.loader.CatchUp(s.cursor.High()) {
+		if s.loader.AddDue(now, rows); s.loader.CatchUp(now, s.cursor.High()) {
 			k.in.poll.Send()
 		}
 	})
@@ -144,14 +145,30 @@ func (k *keeper[M]) loadLines(ctx context.Context) error {
 	if k.view(func(s *state[M]) { keys, depth = s.loader.TakeKeys() }); keys == nil {
 		return nil
 	}
-	rows, err := k.in.db.Lines(ctx, k.route.Name, keys, depth)
+	var rows []line.Row[M]
+	err := k.in.db.Lines(ctx, k.route.Name, keys, depth, k.collect(&rows))
 	if err != nil {
 		return err
 	}
-	k.update(func(_ time.Time, s *state[M]) {
-		if err = s.loader.AddLines(keys, depth, rows); err != nil {
+	k.update(func(now time.Time, s *state[M]) {
+		if err = s.loader.AddLines(now, keys, depth, rows); err != nil {
 			k.cancel(err)
 		}
 	})
 	return err
+}
+
+// collect returns a function that adds parked rows to a list.
+func (k *keeper[M]) collect(rows *[]line.Row[M]) func(outboxdb.Parked, *outboxdb.Row) {
+	var paused pauses
+	k.view(func(s *state[M]) { paused = s.pauses })
+	return func(p outboxdb.Parked, row *outboxdb.Row) {
+		r := line.Row[M]{Parked: p}
+		if row.Payload != nil {
+			// The fetch meets any error again, and reports it.
+			r.Message, _ = k.in.Messages.Decode(row, Delivery{Route: k.route.Name, Attempt: p.Attempts + 1, Requeued: true})
+		}
+		r.Lane = paused.lane(originOf(k.route, k.in.Messages, row, r.Message))
+		*rows = append(*rows, r)
+	}
 }

@@ -109,7 +109,7 @@ func (l *leases[M]) heartbeat(ctx, lasting context.Context) error {
 		assigned := owners[r.Name] == l.in.id
 		switch {
 		case c.working.Load():
-			c.worker.update(func(_ time.Time, s *state[M]) { s.direct(r.Paused, r.Requested) })
+			c.worker.direct(r)
 			if r.Holder == l.in.id && !assigned && now.After(c.keepUntil) {
 				c.worker.stop()
 			}
@@ -127,7 +127,7 @@ func (l *leases[M]) heartbeat(ctx, lasting context.Context) error {
 
 func (l *leases[M]) start(ctx, lasting context.Context, c *claim[M], r outboxdb.Route) {
 	w := newWorker(lasting, l.in, c.route)
-	w.state.direct(r.Paused, r.Requested)
+	w.direct(r)
 	c.worker = w
 	c.working.Store(true)
 	l.holders.Go(func() {

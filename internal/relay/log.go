@@ -4,20 +4,26 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/relay/dispatch"
 )
 
-func logNotice[M any](log *slog.Logger, n dispatch.Notice[M], describe func(*M) []slog.Attr) {
-	switch {
-	case n.Began != nil:
-		log.Warn("postern: the destination is unavailable; probing", "code", n.Began.Code, "reason", n.Began.Reason())
-		return
-	case n.Ended:
+func logOutage(log *slog.Logger, n lanes.Notice) {
+	switch lane := n.Lane.String(); {
+	case n.Whole && n.Reason != "":
+		log.Warn("postern: the destination is unavailable; probing", "lane", lane, "reason", n.Reason)
+	case n.Whole:
 		log.Info("postern: the destination is available again")
-		return
+	case n.Reason != "":
+		log.Warn("postern: a lane is unavailable; probing", "lane", lane, "reason", n.Reason)
+	default:
+		log.Info("postern: a lane is available again", "lane", lane)
 	}
-	p, level := n.Parked, slog.LevelWarn
+}
+
+func logParked[M any](log *slog.Logger, n dispatch.Notice[M], describe func(*M) []slog.Attr) {
+	p, level := n.Park, slog.LevelWarn
 	switch p.Status {
 	case outboxdb.Dead:
 		level = slog.LevelError

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/cursor"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/relay/checkpoint"
 	"github.com/postern/postern/internal/relay/dispatch"
@@ -36,6 +37,7 @@ type state[M any] struct {
 // control is what operators, the lease and a handover allow.
 type control struct {
 	paused    bool
+	pauses    pauses
 	requested bool // operators' requests wait
 	// unsure holds back sending from when requests are seen until they have been
 	// read, since they may discard rows that are in memory.
@@ -62,44 +64,73 @@ func (c *control) maySend(now time.Time) bool {
 // arrival is a row of a page.
 type arrival[M any] struct {
 	*window.Entry[M]
+	origin       origin
 	delayedUntil time.Time
 	former       bool // it is stored under the route's former name
 }
 
 // restore starts from what is stored, and reads the given positions again.
-func (s *state[M]) restore(now time.Time, limits dispatch.Config, stored outboxdb.State, again []cursor.Range) {
+func (s *state[M]) restore(now time.Time, route *Route[M], stored outboxdb.State, again []cursor.Range) {
 	s.cursor, s.anchor = cursor.New(stored.High, cursor.Normalize(append(again, stored.Gaps...), stored.High)), stored.Anchor
 	s.window = window.New[M](s.budget)
-	s.lines = line.New(s.window, stored)
+	maxKeys := s.budget.Keys()
+	if route.Follows {
+		maxKeys = 0
+	}
+	s.lines = line.New(s.window, lanes.New[*window.Entry[M]](route.Limits), stored, maxKeys)
+	s.lines.Queue.Pause(s.pauses.covers)
 	s.loader = line.NewLoader(now, s.lines, stored)
-	s.dispatcher = dispatch.New(limits, s.window, s.lines)
+	s.dispatcher = dispatch.New(route.Retry, route.Limits.Rand, s.window, s.lines)
 	s.planner = checkpoint.New(stored)
 }
 
-// direct takes what operators have asked for.
-func (s *state[M]) direct(paused, requested bool) {
-	s.paused = paused
-	if requested {
+// direct takes what operators have asked for. It reports whether the paused tenants changed.
+func (s *state[M]) direct(now time.Time, r outboxdb.Route) (tenants bool) {
+	if s.paused = r.Paused; r.Requested {
 		s.requested, s.unsure = true, !s.lines.Journal.Idle()
 	}
+	next := pauses{slices.Sorted(slices.Values(r.PausedLanes)), slices.Sorted(slices.Values(r.PausedTenants))}
+	if tenants = !slices.Equal(next.tenants, s.pauses.tenants); tenants || !slices.Equal(next.lanes, s.pauses.lanes) {
+		s.pauses = next
+		s.lines.Queue.Pause(next.covers)
+		s.loader.Wake(now)
+	}
+	return tenants
 }
 
 func (s *state[M]) flow() window.Flow {
-	return window.Flow{
-		Stalled: s.paused || s.dispatcher.Outage() != "", Saturated: s.dispatcher.Saturated(), Backlogged: s.lines.Journal.Backlogged(),
+	outage, _ := s.lines.Queue.Outage()
+	return window.Flow{Paused: s.paused, Out: outage != "", Saturated: s.lines.Queue.Saturated(), Backlogged: s.lines.Journal.Backlogged()}
+}
+
+// wantsPage reports whether the route has room for one, and makes room if it is clogged.
+func (s *state[M]) wantsPage(now time.Time) bool {
+	wants, surplus := s.window.Wants(now, s.flow())
+	if len(surplus) > 0 {
+		inFlight := map[string][]*window.Entry[M]{}
+		for e := range s.dispatcher.InFlight {
+			inFlight[e.Key] = append(inFlight[e.Key], e)
+		}
+		s.lines.SetAside(surplus, inFlight)
 	}
+	return wants
 }
 
 // receive takes in a page, unless the cursor refuses it.
-func (s *state[M]) receive(page cursor.Page, newest outboxdb.Anchor, rows []arrival[M]) bool {
+func (s *state[M]) receive(now time.Time, page cursor.Page, newest outboxdb.Anchor, rows []arrival[M]) bool {
 	if s.closed || !s.cursor.Accepts(page.Snapshot) {
 		return false
 	}
 	flow := s.flow()
+	var lane *lanes.Lane[*window.Entry[M]]
 	for _, a := range rows {
 		if !s.cursor.Wants(a.Position) {
 			continue
 		}
+		if id := s.pauses.lane(a.origin); lane == nil || lane.ID != id {
+			lane = s.lines.Queue.Lane(id)
+		}
+		a.Item.Lane = lane
 		if s.window.Add(a.Entry, flow); a.delayedUntil.IsZero() {
 			s.lines.Admit(a.Entry)
 		} else {
@@ -111,22 +142,23 @@ func (s *state[M]) receive(page cursor.Page, newest outboxdb.Anchor, rows []arri
 		s.anchor = newest
 	}
 	if page.Through == cursor.End {
-		s.loader.CatchUp(cursor.End)
+		s.window.CaughtUp()
+		s.loader.CatchUp(now, cursor.End)
 	} else {
-		s.loader.CatchUp(s.cursor.High())
+		s.loader.CatchUp(now, s.cursor.High())
 	}
 	return true
 }
 
-// dispatch follows any change. It returns the calls to make now, and if wait is
-// positive, how soon to ask again.
-func (s *state[M]) dispatch(now time.Time, cancelled bool) (calls []*dispatch.Call[M], wait time.Duration) {
+// dispatch follows any change. It returns the calls to make now, and if at is set,
+// when to ask again.
+func (s *state[M]) dispatch(now time.Time, cancelled bool) (calls []*dispatch.Call[M], at time.Time) {
 	s.window.Charge()
-	calls, wait = s.dispatcher.Dispatch(now, !cancelled && s.maySend(now))
+	calls, at = s.dispatcher.Dispatch(now, !cancelled && s.maySend(now))
 	if len(calls) > 0 || !s.lines.Journal.Empty() {
 		s.planner.Touch()
 	}
-	return calls, wait
+	return calls, at
 }
 
 func (s *state[M]) finish(now time.Time, call *dispatch.Call[M], result dispatch.Result, cancelled bool) {
@@ -168,13 +200,16 @@ func (s *state[M]) plan(now time.Time) (*checkpoint.Plan, line.Changes) {
 		MaxSettled: maxSettled, ParkedUpTo: changes.ParkedUpTo, Final: s.closed,
 	})
 	p.Parks, p.Delivered, p.Late = changes.Parks, changes.Delivered, late
-	p.LastLine, p.Anchor, p.InFlight = s.lines.Last(), s.anchor, s.dispatcher.InFlight()
+	p.LastLine, p.Anchor = s.lines.Last(), s.anchor
+	for e := range s.dispatcher.InFlight {
+		p.InFlight = cursor.Extend(p.InFlight, e.Position)
+	}
 	p.Obey, s.requested = s.requested, false
 	if s.closed && s.lines.Journal.Empty() {
 		p.Lease, p.Obey = 0, true
 		return p, changes
 	}
-	if p.Outage = s.dispatcher.Outage(); p.Obey {
+	if p.Outage, _ = s.lines.Queue.Outage(); p.Obey {
 		p.Busy = s.lines.Journal.Busy()
 	}
 	return p, changes

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/relay/dispatch"
@@ -41,7 +42,7 @@ func newWorker[M any](ctx context.Context, in *instance[M], route *Route[M]) *wo
 	w := &worker[M]{in: in, route: route, log: in.log.With("route", route.Name), work: wake.New()}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
 	w.state.budget = in.budget
-	w.state.restore(time.Now(), route.Limits, outboxdb.State{}, nil)
+	w.state.restore(time.Now(), route, outboxdb.State{}, nil)
 	return w
 }
 
@@ -54,27 +55,33 @@ func (w *worker[M]) view(look func(*state[M])) {
 
 // update changes the state, and then does what the new state asks for.
 func (w *worker[M]) update(change func(now time.Time, s *state[M])) {
-	var notices []dispatch.Notice[M]
+	var (
+		parked  []dispatch.Notice[M]
+		outages []lanes.Notice
+	)
 	w.view(func(s *state[M]) {
 		change(time.Now(), s)
 		if !s.closed {
 			w.react(time.Now())
 		}
-		notices = s.dispatcher.Notices()
+		parked, outages = s.dispatcher.Notices(), s.lines.Queue.Notices()
 	})
-	for _, n := range notices {
-		logNotice(w.log, n, w.in.Messages.Describe)
+	for _, n := range outages {
+		logOutage(w.log, n)
+	}
+	for _, n := range parked {
+		logParked(w.log, n, w.in.Messages.Describe)
 	}
 }
 
 func (w *worker[M]) react(now time.Time) {
 	s, cancelled := &w.state, w.ctx.Err() != nil
-	calls, wait := s.dispatch(now, cancelled)
+	calls, again := s.dispatch(now, cancelled)
 	for _, call := range calls {
 		go w.send(call)
 	}
-	switch {
-	case wait <= 0:
+	switch wait := again.Sub(now); {
+	case again.IsZero():
 	case w.alarm == nil:
 		w.alarm = time.AfterFunc(wait, func() { w.update(func(time.Time, *state[M]) {}) })
 	default:
@@ -131,6 +138,16 @@ func (w *worker[M]) fetchFailed(err error) {
 	if first && w.ctx.Err() == nil {
 		w.log.Warn("postern: cannot fetch messages; retrying", "reason", redact.Text(err))
 	}
+}
+
+// direct passes on what operators have asked for.
+func (w *worker[M]) direct(r outboxdb.Route) {
+	w.update(func(now time.Time, s *state[M]) {
+		// A lane with a name of its own is split by tenant only as events are read.
+		if s.direct(now, r) && w.route.Lane != nil && !s.sendUntil.IsZero() {
+			s.stop(now.Add(w.in.StopTimeout))
+		}
+	})
 }
 
 // stop begins a clean handover.

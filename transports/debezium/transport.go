@@ -68,7 +68,11 @@ func (t *Transport) Route(r core.Route) core.Route {
 }
 
 // Traits are those of the Kafka producer.
-func (t *Transport) Traits() core.Traits { return t.producer.Traits() }
+func (t *Transport) Traits() core.Traits {
+	traits := t.producer.Traits()
+	traits.Follows = true
+	return traits
+}
 
 // Close closes the connections. Call it after the relay has stopped.
 func (t *Transport) Close() error {

@@ -1,7 +1,10 @@
 package dispatch
 
 import (
+	"iter"
+
 	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/relay/window"
 )
@@ -15,8 +18,7 @@ type Call[M any] struct {
 	// FetchBytes is their size.
 	FetchBytes int64
 
-	entries []*window.Entry[M] // beside Batch
-	try     failure.Try
+	items *lanes.Batch[*window.Entry[M]] // beside Batch
 }
 
 // Missing is a message to fetch.
@@ -43,16 +45,19 @@ type Result struct {
 }
 
 func (c *Call[M]) want(e *window.Entry[M], index int) {
-	c.Missing = append(c.Missing, Missing[M]{Position: e.Position, Attempt: int(e.Attempts) + 1, Requeued: e.Parked, entry: e, index: index})
+	c.Missing = append(c.Missing, Missing[M]{Position: e.Position, Attempt: int(e.Attempts) + 1, Requeued: e.Requeued, entry: e, index: index})
 	c.FetchBytes += int64(e.Size) + window.MessageBytes
 }
 
-// wantBehind asks for up to limit small messages that wait behind an entry.
-func (c *Call[M]) wantBehind(e *window.Entry[M], limit int) {
-	for it := range e.Item.Behind {
-		if limit--; limit < 0 || it.Value.Message != nil || it.Value.Size > outboxdb.InlineBytes {
+// wantAlso asks for the small messages among up to limit entries that wait.
+func (c *Call[M]) wantAlso(entries iter.Seq[*window.Entry[M]], limit int) {
+	for e := range entries {
+		if limit--; limit < 0 {
 			return
 		}
-		c.want(it.Value, -1)
+		if e.Message == nil && !e.Fetching && e.Size <= outboxdb.InlineBytes {
+			e.Fetching = true
+			c.want(e, -1)
+		}
 	}
 }

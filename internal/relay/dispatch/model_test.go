@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/relay/dispatch"
 	"github.com/postern/postern/internal/relay/line"
@@ -30,7 +31,7 @@ type world struct {
 	t      *testing.T
 	random *rand.Rand
 	now    time.Time
-	cfg    dispatch.Config
+	cfg    lanes.Config
 
 	lines      *line.Lines[message]
 	dispatcher *dispatch.Dispatcher[message]
@@ -42,16 +43,17 @@ type world struct {
 func newWorld(t *testing.T, seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 0))
 	w := &world{t: t, random: random, now: time.Unix(1, 0), waiting: map[string][]*message{}}
-	w.cfg = dispatch.Config{BatchSize: 1 + random.IntN(8), Concurrency: 1 + random.IntN(4), Ordered: random.IntN(2) == 0, Rand: random.Int64N}
+	w.cfg = lanes.Config{BatchSize: 1 + random.IntN(8), Total: lanes.Limit{Concurrency: 1 + random.IntN(4)}, Runs: random.IntN(2) == 0, Rand: random.Int64N}
 	win := window.New[message](window.NewBudget(1 << 30))
-	w.lines = line.New(win, outboxdb.State{})
-	w.dispatcher = dispatch.New(w.cfg, win, w.lines)
+	w.lines = line.New(win, lanes.New[*window.Entry[message]](w.cfg), outboxdb.State{}, 0)
+	w.dispatcher = dispatch.New(failure.Policy{}, random.Int64N, win, w.lines)
 	keys := 1 + random.IntN(20)
 	for p := range int64(200) {
 		m := &message{position: p + 1, key: fmt.Sprint(random.IntN(keys)), bad: random.IntN(60) == 0}
 		w.log, w.waiting[m.key] = append(w.log, m), append(w.waiting[m.key], m)
 		e := window.NewEntry(m.position, m.key, m, 10, 0)
-		win.Add(e, window.Flow{Stalled: random.IntN(3) == 0}) // Some must be fetched.
+		e.Item.Lane = w.lines.Queue.Lane(lanes.ID{Name: fmt.Sprint(random.IntN(3))})
+		win.Add(e, window.Flow{Paused: random.IntN(3) == 0}) // Some must be fetched.
 		w.lines.Admit(e)
 	}
 	return w
@@ -67,12 +69,12 @@ func (w *world) dispatch() {
 		require.False(w.t, over)
 	}
 	w.calls = append(w.calls, calls...)
-	require.LessOrEqual(w.t, len(w.calls), w.cfg.Concurrency)
+	require.LessOrEqual(w.t, len(w.calls), w.cfg.Total.Concurrency)
 	in := map[string]*call{}
 	for _, c := range w.calls {
 		require.LessOrEqual(w.t, len(c.Batch), w.cfg.BatchSize)
 		for _, m := range c.Batch {
-			require.True(w.t, in[m.key] == nil || in[m.key] == c && w.cfg.Ordered, "key %s is in flight twice", m.key)
+			require.True(w.t, in[m.key] == nil || in[m.key] == c && w.cfg.Runs, "key %s is in flight twice", m.key)
 			in[m.key] = c
 		}
 	}
@@ -105,13 +107,13 @@ func (w *world) answer(down bool) {
 func TestOnlyBadEventsAndTheirKeysAreParked(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(300) {
-		w, down := newWorld(t, seed), false
+		w := newWorld(t, seed)
+		from := w.random.IntN(30)
+		to := from + w.random.IntN(100)
 		for steps := 0; w.lines.Queue.Len() > 0 || len(w.calls) > 0; steps++ {
 			require.Less(t, steps, 5000, "seed %d: stalled", seed)
 			w.now = w.now.Add(100 * time.Millisecond)
-			if w.random.IntN(25) == 0 {
-				down = !down
-			}
+			down := steps >= from && steps < to
 			if w.dispatch(); len(w.calls) > 0 {
 				w.answer(down)
 			}

@@ -1,10 +1,8 @@
 package dispatch
 
 import (
-	"cmp"
-	"math"
+	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/postern/postern/internal/failure"
@@ -12,19 +10,10 @@ import (
 	"github.com/postern/postern/internal/relay/window"
 )
 
-// sent is an entry with the message that was sent, which is nil if it is unreadable.
-type sent[M any] struct {
-	entry   *window.Entry[M]
-	message *M
-}
-
-// Notice is something for the log: an outage's start, its end, or a parked failure.
+// Notice tells the log of a failure that was parked.
 type Notice[M any] struct {
-	Began *failure.Failure
-	Ended bool
-
-	Parked outboxdb.Park
-	// Message is the parked one, or nil if it cannot be read.
+	outboxdb.Park
+	// Message is nil if it cannot be read.
 	Message *M
 }
 
@@ -42,27 +31,25 @@ func (d *Dispatcher[M]) Finish(now time.Time, c *Call[M], result Result, cancell
 	}
 	d.end(c)
 	var (
-		unsent    []*window.Entry[M]
-		cases     []failure.Case[sent[M]]
-		stopped   map[string]bool // a key's first failure voids its later outcomes
-		succeeded bool
+		queue   = d.lines.Queue
+		unsent  []*window.Entry[M]
+		stopped map[string]bool // a key's first failure voids its later outcomes
 	)
-	for i, e := range c.entries {
+	for i, it := range c.items.Items {
+		e := it.Value
 		switch {
 		case i >= result.Tried || stopped[e.Key]:
 			unsent = append(unsent, e)
 			continue
 		case result.Failures == nil || result.Failures[i] == nil:
-			succeeded = true
+			queue.Succeed(c.items, i)
 			d.lines.Acknowledge(e)
 			continue
 		case cancelled:
 			unsent = append(unsent, e)
 		default:
-			cases = append(cases, failure.Case[sent[M]]{
-				Failure: *result.Failures[i], Message: sent[M]{e, c.Batch[i]},
-				Key: cmp.Or(e.Key, "\x00"+strconv.FormatInt(e.Position, 10)), Repeat: e.Misses > 0 || e.Attempts > 0,
-			})
+			queue.Fail(now, c.items, i, *result.Failures[i])
+			d.failed[e] = c.Batch[i]
 		}
 		if stopped == nil {
 			stopped = map[string]bool{}
@@ -70,9 +57,10 @@ func (d *Dispatcher[M]) Finish(now time.Time, c *Call[M], result Result, cancell
 		stopped[e.Key] = e.Key != ""
 	}
 	for _, e := range slices.Backward(unsent) {
-		d.lines.Queue.Return(&e.Item)
+		queue.Return(&e.Item)
 	}
-	d.follow(now, d.blame.Judge(now, c.try, succeeded, cases))
+	queue.End(now, c.items)
+	d.judge(now)
 }
 
 // Abandon ends every call, so that its result counts for nothing. The dispatcher is
@@ -86,33 +74,21 @@ func (d *Dispatcher[M]) Abandon() {
 func (d *Dispatcher[M]) end(c *Call[M]) {
 	delete(d.calls, c)
 	d.window.ChargeFetch(-c.FetchBytes)
-	for _, e := range c.entries {
-		e.InFlight = false
+	for _, it := range c.items.Items {
+		it.Value.InFlight = false
+	}
+	for _, m := range c.Missing {
+		m.entry.Fetching = false
 	}
 }
 
-func (d *Dispatcher[M]) follow(now time.Time, v failure.Verdict[sent[M]]) {
-	if v.Began != nil || v.Ended {
-		d.notices = append(d.notices, Notice[M]{Began: v.Began, Ended: v.Ended})
-	}
-	if d.blame.Lasting() {
-		d.window.EvictAll() // Other routes can use the memory.
-	}
-	for _, c := range v.Retry {
-		e := c.Message.entry
-		e.Misses = min(e.Misses+1, math.MaxInt16)
-		d.lines.Queue.Return(&e.Item)
-	}
-	d.park(now, v.Park)
-}
-
-func (d *Dispatcher[M]) park(now time.Time, cases []failure.Case[sent[M]]) {
-	for _, c := range cases {
-		e := c.Message.entry
+func (d *Dispatcher[M]) judge(now time.Time) {
+	for _, c := range d.lines.Queue.Judge(now) {
+		e := c.Message.Value
+		decision := d.retry.Decide(now, c.Failure, int(e.Attempts), d.random)
 		if c.Excused {
-			c.Kind = failure.Unavailable
+			decision = d.retry.Excuse(now, c.Failure, int(e.Attempts), d.random)
 		}
-		decision := d.cfg.Retry.Decide(now, c.Failure, int(e.Attempts), d.cfg.Rand)
 		p := outboxdb.Park{
 			Position: e.Position, Status: outboxdb.Status(decision.Status), Attempts: int(e.Attempts),
 			Until: decision.Until, Wait: decision.Wait, Code: decision.Code, Message: decision.Reason,
@@ -121,9 +97,8 @@ func (d *Dispatcher[M]) park(now time.Time, cases []failure.Case[sent[M]]) {
 		if decision.Counted {
 			p.Attempts++
 		}
+		d.notices = append(d.notices, Notice[M]{p, d.failed[e]})
 		d.lines.Park(e, p)
-		if !c.Excused {
-			d.notices = append(d.notices, Notice[M]{Parked: p, Message: c.Message.message})
-		}
 	}
+	maps.DeleteFunc(d.failed, func(e *window.Entry[M], _ *M) bool { return !e.Item.Undecided() })
 }

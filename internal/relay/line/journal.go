@@ -26,6 +26,8 @@ type change[M any] struct {
 	entry  *window.Entry[M]
 	park   outboxdb.Park
 	resume string
+	// first says that the entry had no parked row, and stays that it remains in memory.
+	first, stays bool
 }
 
 // Changes are what one checkpoint stores of the lines.
@@ -56,30 +58,47 @@ func (j *Journal[M]) Busy() []int64 { return slices.Collect(maps.Keys(j.busy)) }
 func (j *Journal[M]) Idle() bool { return len(j.busy) == 0 }
 
 func (j *Journal[M]) record(c change[M]) {
+	if e := c.entry; e != nil {
+		c.first, e.Parked = !e.Parked, true
+		if c.stays {
+			j.busy[e.Position] = struct{}{}
+		}
+	}
 	j.changes = append(j.changes, c)
 	j.urgent = j.urgent || c.resume != "" || len(j.changes) >= changesPerCheckpoint/4
 }
+
+// drop forgets a parked row that leaves memory unchanged.
+func (j *Journal[M]) drop(e *window.Entry[M]) { delete(j.busy, e.Position) }
 
 // Take removes the oldest changes, and settles the entries that they park. If they
 // cannot be stored, the route must be loaded again.
 func (j *Journal[M]) Take() (taken Changes) {
 	n := min(len(j.changes), changesPerCheckpoint)
-	for _, c := range j.changes[:n] {
+	stayed := map[int64]bool{}
+	for i, c := range j.changes[:n] {
 		e := c.entry
-		switch {
-		case e == nil:
+		if e == nil {
 			taken.resumable = append(taken.resumable, c.resume)
 			continue
-		case c.park.Status == "":
+		}
+		if stayed[e.Position] {
+			n = i // One statement changes a row only once.
+			break
+		}
+		if c.park.Status == "" {
 			taken.Delivered = append(taken.Delivered, e.Position)
-		default:
+		} else {
 			taken.Parks = append(taken.Parks, c.park)
 		}
-		if e.Parked {
+		if c.stays {
+			stayed[e.Position] = true
+		} else if !c.first {
 			delete(j.busy, e.Position)
-		} else {
+		}
+		if c.first {
 			j.window.Settle(e)
-			e.Parked, taken.ParkedUpTo = true, max(taken.ParkedUpTo, e.Position)
+			taken.ParkedUpTo = max(taken.ParkedUpTo, e.Position)
 		}
 	}
 	clear(j.changes[:n])

@@ -2,8 +2,9 @@
 //
 // A key's FAILED, DEAD and HELD rows form a numbered line in the database, and its
 // new events join the end. [Lines] decides where each event goes, its [Journal] holds
-// the changes until a checkpoint stores them, and a [Loader] brings rows back. None
-// has a clock, lock or goroutine.
+// the changes until a checkpoint stores them, and a [Loader] brings rows back. The
+// backlog of a slow key or lane is set aside in the same lines. Nothing here has a
+// clock, lock or goroutine.
 package line
 
 import (
@@ -11,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postern/postern/internal/keyed"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/relay/window"
 )
@@ -20,13 +21,16 @@ import (
 type Lines[M any] struct {
 	// Queue holds the entries that may be sent. Whoever takes one ends it with
 	// Acknowledge or Park, or returns it to the queue.
-	Queue   keyed.Queue[*window.Entry[M]]
+	Queue   *lanes.Scheduler[*window.Entry[M]]
 	Journal Journal[M]
 
 	window *window.Window[M]
 	// held holds the keys whose new events may not be sent yet.
 	held map[string]*line[M]
 	last int64 // the highest place given out in any line
+	// backlogs holds the lanes that have keys set aside.
+	backlogs map[*lanes.Lane[*window.Entry[M]]]*backlog[M]
+	maxKeys  int
 }
 
 // line is a key with FAILED, DEAD or HELD rows.
@@ -38,11 +42,19 @@ type line[M any] struct {
 	waiting  []*window.Entry[M]
 	// active counts its parked rows in the queue or in flight.
 	active int
+	// loaded is how many rows came back last time, at loadedAt.
+	loaded   int
+	loadedAt time.Time
+	// backlog is its lane's from when the key is woken until it is loaded.
+	backlog *backlog[M]
 }
 
 // New returns the lines of a route as they are stored.
-func New[M any](w *window.Window[M], stored outboxdb.State) *Lines[M] {
-	l := &Lines[M]{window: w, held: map[string]*line[M]{}, last: stored.LastLine}
+func New[M any](w *window.Window[M], queue *lanes.Scheduler[*window.Entry[M]], stored outboxdb.State, maxKeys int) *Lines[M] {
+	l := &Lines[M]{
+		Queue: queue, window: w, held: map[string]*line[M]{}, last: stored.LastLine,
+		backlogs: map[*lanes.Lane[*window.Entry[M]]]*backlog[M]{}, maxKeys: maxKeys,
+	}
 	l.Journal = Journal[M]{window: w, busy: map[int64]struct{}{}}
 	for _, key := range slices.Concat(stored.Blocked, stored.Freed) {
 		l.held[key] = &line[M]{}
@@ -57,7 +69,9 @@ func (l *Lines[M]) Last() int64 { return l.last }
 func (l *Lines[M]) Admit(e *window.Entry[M]) {
 	switch k := l.held[e.Key]; {
 	case k == nil:
-		l.enqueue(e)
+		if !l.joinBacklog(e) {
+			l.enqueue(e)
+		}
 	case k.resuming:
 		k.waiting = append(k.waiting, e)
 	default:
@@ -86,6 +100,7 @@ func (l *Lines[M]) Acknowledge(e *window.Entry[M]) {
 // wait behind it.
 func (l *Lines[M]) Park(e *window.Entry[M], p outboxdb.Park) {
 	l.Queue.Done(&e.Item)
+	p.Aside = p.Aside || e.Unordered
 	l.park(e, p)
 }
 
@@ -97,12 +112,9 @@ func (l *Lines[M]) enqueue(e *window.Entry[M]) {
 func (l *Lines[M]) park(e *window.Entry[M], p outboxdb.Park) {
 	l.window.Release(e)
 	p.Position = e.Position
-	p.Aside = p.Aside || p.Status == outboxdb.Scheduled || e.Key == ""
+	p.Aside = p.Aside || p.Status == outboxdb.Scheduled
 	if !p.Aside {
-		if p.Line = e.Line; p.Line == 0 {
-			l.last++
-			p.Line = l.last
-		}
+		l.place(e, &p)
 	}
 	l.Journal.record(change[M]{entry: e, park: p})
 	switch {
@@ -113,16 +125,24 @@ func (l *Lines[M]) park(e *window.Entry[M], p outboxdb.Park) {
 	}
 }
 
+// place gives a row its entry's place in line, or the next.
+func (l *Lines[M]) place(e *window.Entry[M], p *outboxdb.Park) {
+	if p.Line = e.Line; p.Line == 0 {
+		l.last++
+		p.Line = l.last
+	}
+	if e.Unordered {
+		p.Key = e.Key
+	}
+}
+
 func (l *Lines[M]) block(key string) {
 	var waiting []*window.Entry[M]
 	if k := l.held[key]; k != nil {
 		waiting = k.waiting
 	}
 	l.held[strings.Clone(key)] = &line[M]{}
-	for _, it := range l.Queue.Drain(key) {
-		l.hold(it.Value)
-	}
-	for _, e := range waiting {
+	for _, e := range append(l.Queue.Drain(key), waiting...) {
 		l.hold(e)
 	}
 }
@@ -134,7 +154,7 @@ func (l *Lines[M]) hold(e *window.Entry[M]) {
 	}
 	// Its row already says so.
 	l.window.Release(e)
-	delete(l.Journal.busy, e.Position)
+	l.Journal.drop(e)
 }
 
 // leave notes that a parked row no longer holds its key.
@@ -150,8 +170,9 @@ func (l *Lines[M]) leave(e *window.Entry[M]) {
 
 // resume asks for a key's next HELD rows, once the changes so far are stored.
 func (l *Lines[M]) resume(key string) {
+	// With no line, its rows were parked by someone else.
 	if l.held[key] == nil {
-		l.held[key] = &line[M]{} // Its rows were parked by someone else.
+		l.held[key] = &line[M]{}
 	}
 	l.held[key].resuming = true
 	l.Journal.record(change[M]{resume: key})

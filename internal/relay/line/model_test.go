@@ -5,20 +5,21 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/internal/cursor"
-	"github.com/postern/postern/internal/keyed"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/relay/line"
 	"github.com/postern/postern/internal/relay/window"
 )
 
 type event struct {
-	key string
+	key, lane string
 	// aside events have left their key's order, by a delay or a deferral.
 	aside, delayed       bool
 	delivered, discarded bool
@@ -42,19 +43,24 @@ type world struct {
 	rows     map[int64]*row
 	lastLine int64
 
-	window *window.Window[event]
-	lines  *line.Lines[event]
-	loader *line.Loader[event]
-	read   int64
-	taken  []*keyed.Item[*entry]
+	window     *window.Window[event]
+	lines      *line.Lines[event]
+	loader     *line.Loader[event]
+	read       int64
+	clogged    bool
+	busyForAll int
+	calls      []*lanes.Batch[*entry]
+	fromLog    []*entry
 }
 
 func (w *world) event(position int64) *event { return w.log[position-1] }
 
+func (w *world) key(r *row) string { return cmp.Or(r.Key, w.event(r.Position).key) }
+
 // line returns a key's stored rows in order.
 func (w *world) line(key string) (rows []*row) {
-	for p, r := range w.rows {
-		if r.Line != 0 && w.event(p).key == key {
+	for _, r := range w.rows {
+		if r.Line != 0 && w.key(r) == key {
 			rows = append(rows, r)
 		}
 	}
@@ -62,12 +68,16 @@ func (w *world) line(key string) (rows []*row) {
 	return rows
 }
 
-var keys = []string{"a", "b", "c", ""}
+var keys = strings.Split("a,a,a,b,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q,r,s,,,,,,", ",")
 
 // takeOver forgets all that is not stored.
 func (w *world) takeOver() {
 	stored := outboxdb.State{LastLine: w.lastLine}
-	for _, key := range keys {
+	lines := map[string]bool{}
+	for _, r := range w.rows {
+		lines[w.key(r)] = true
+	}
+	for _, key := range slices.Sorted(maps.Keys(lines)) {
 		switch rows := w.line(key); {
 		case len(rows) == 0:
 		case rows[0].Status == outboxdb.Held:
@@ -77,8 +87,9 @@ func (w *world) takeOver() {
 		}
 	}
 	w.window = window.New[event](window.NewBudget(1 << 30))
-	w.lines = line.New(w.window, stored)
-	w.loader, w.read, w.taken = line.NewLoader(w.now, w.lines, stored), 0, nil
+	w.lines = line.New(w.window, lanes.New[*entry](lanes.Config{BatchSize: 1, Total: lanes.Limit{Concurrency: 3}}), stored, 1000)
+	w.loader, w.read, w.calls, w.fromLog = line.NewLoader(w.now, w.lines, stored), 0, nil, nil
+	w.loader.BusyForAll = w.busyForAll
 	w.checkpoint(false)
 }
 
@@ -86,6 +97,7 @@ func (w *world) readLog(rows int) {
 	for ; rows > 0 && w.read < int64(len(w.log)); w.read++ {
 		if ev := w.log[w.read]; !ev.recorded {
 			e := window.NewEntry(w.read+1, ev.key, ev, 0, 0)
+			e.Item.Lane, w.fromLog = w.lines.Queue.Lane(lanes.ID{Name: ev.lane}), append(w.fromLog, e)
 			if w.window.Add(e, window.Flow{}); ev.delayed {
 				w.lines.Delay(e, w.now.Add(time.Second))
 			} else {
@@ -94,16 +106,22 @@ func (w *world) readLog(rows int) {
 			rows--
 		}
 	}
-	w.loader.CatchUp(w.read)
+	w.loader.CatchUp(w.now, w.read)
 }
 
 func (w *world) send(healthy bool) {
-	if w.taken = w.lines.Queue.Take(w.taken, 2, false, nil); len(w.taken) == 0 {
+	for range 2 {
+		if b, _ := w.lines.Queue.Next(w.now, func(*entry) bool { return true }); b != nil {
+			b.Items[0].Value.InFlight, w.calls = true, append(w.calls, b)
+		}
+	}
+	if len(w.calls) == 0 {
 		return
 	}
-	i := w.random.IntN(len(w.taken))
-	e := w.taken[i].Value
-	w.taken = slices.Delete(w.taken, i, i+1)
+	i := w.random.IntN(len(w.calls))
+	e := w.calls[i].Items[0].Value
+	w.lines.Queue.End(w.now, w.calls[i])
+	e.InFlight, w.calls = false, slices.Delete(w.calls, i, i+1)
 	ev := w.event(e.Position)
 	require.False(w.t, ev.discarded, "a discarded event is sent")
 	for p, earlier := range w.log[:e.Position-1] {
@@ -125,6 +143,17 @@ func (w *world) send(healthy bool) {
 	}
 }
 
+// setAside parks some of the entries that wait, as a clogged window would.
+func (w *world) setAside() {
+	inFlight := map[string][]*entry{}
+	for _, b := range w.calls {
+		e := b.Items[0].Value
+		inFlight[e.Key] = append(inFlight[e.Key], e)
+	}
+	w.fromLog = slices.DeleteFunc(w.fromLog, func(e *entry) bool { return e.Parked || w.event(e.Position).delivered && e.Message == nil })
+	w.lines.SetAside(slices.DeleteFunc(slices.Clone(w.fromLog), func(e *entry) bool { return e.InFlight || w.random.IntN(2) == 0 }), inFlight)
+}
+
 // checkpoint stores the changes. With repair, an operator retries or discards each dead row.
 func (w *world) checkpoint(repair bool) {
 	changes := w.lines.Journal.Take()
@@ -132,7 +161,10 @@ func (w *world) checkpoint(repair bool) {
 	for p := range w.read {
 		w.log[p].recorded = !slices.ContainsFunc(open, func(r cursor.Range) bool { return r.First <= p+1 && p+1 <= r.Last })
 	}
+	changed := map[int64]bool{}
 	for _, p := range changes.Parks {
+		require.False(w.t, changed[p.Position] || slices.Contains(changes.Delivered, p.Position), "one statement changes a row twice")
+		changed[p.Position] = true
 		r := &row{Park: p, due: p.Until}
 		if w.rows[p.Position] = r; p.Wait > 0 {
 			r.due = w.now.Add(p.Wait)
@@ -152,15 +184,19 @@ func (w *world) checkpoint(repair bool) {
 		default:
 			w.event(p).discarded = true
 			if delete(w.rows, p); r.Line != 0 {
-				receipt.Freed = append(receipt.Freed, w.event(p).key)
+				receipt.Freed = append(receipt.Freed, w.key(r))
 			}
 		}
 	}
 	w.loader.Stored(w.now, changes, repair, receipt)
 }
 
-func (w *world) parked(r *row) outboxdb.Parked {
-	return outboxdb.Parked{Position: r.Position, Key: w.event(r.Position).key, Line: r.Line, Newest: int64(len(w.log))}
+func (w *world) parked(r *row) line.Row[event] {
+	ev := w.event(r.Position)
+	return line.Row[event]{
+		Parked: outboxdb.Parked{Position: r.Position, Key: w.key(r), Unordered: ev.key == "", Line: r.Line, Newest: int64(len(w.log))},
+		Lane:   lanes.ID{Name: ev.lane},
+	}
 }
 
 // load brings rows back, but only if the loader says that it is time.
@@ -169,37 +205,43 @@ func (w *world) load() {
 		return
 	}
 	if w.loader.WantsDue(w.now) {
-		var due, later []outboxdb.Parked
+		var due, later []line.Row[event]
 		for _, p := range slices.Sorted(maps.Keys(w.rows)) {
 			switch r := w.rows[p]; {
 			case r.due.After(w.now):
-				later = append(later, outboxdb.Parked{Wait: r.due.Sub(w.now)})
+				later = append(later, line.Row[event]{Parked: outboxdb.Parked{Wait: r.due.Sub(w.now)}})
 			case !r.due.IsZero() && !slices.Contains(w.lines.Journal.Busy(), p):
 				due = append(due, w.parked(r))
 			}
 		}
 		if len(later) > 0 {
-			due = append(due, slices.MinFunc(later, func(a, b outboxdb.Parked) int { return cmp.Compare(a.Wait, b.Wait) }))
+			due = append(due, slices.MinFunc(later, func(a, b line.Row[event]) int { return cmp.Compare(a.Wait, b.Wait) }))
 		}
 		w.loader.AddDue(w.now, due)
 	}
 	keys, _ := w.loader.TakeKeys()
 	depth := 1 + w.random.IntN(4) // so that short lines come back in chunks too
-	var rows []outboxdb.Parked
+	var rows []line.Row[event]
 	for _, key := range keys {
 		stored := w.line(key)
 		for _, r := range stored[:min(depth, len(stored))] {
 			rows = append(rows, w.parked(r))
 		}
 	}
-	require.NoError(w.t, w.loader.AddLines(keys, depth, rows))
+	// The reader goes on while the query runs.
+	if w.readLog(w.random.IntN(2)); w.clogged && w.random.IntN(3) == 0 {
+		w.setAside()
+	}
+	require.NoError(w.t, w.loader.AddLines(w.now, keys, depth, rows))
 }
 
 func (w *world) step(healthy bool) {
 	w.now = w.now.Add(50 * time.Millisecond)
 	switch step := w.random.IntN(100); {
+	case step < 5 && w.clogged:
+		w.setAside()
 	case step < 20:
-		w.readLog(1 + w.random.IntN(3))
+		w.readLog(1 + w.random.IntN(6))
 	case step < 60:
 		w.send(healthy)
 	case step < 80:
@@ -214,12 +256,13 @@ func (w *world) step(healthy bool) {
 func TestEveryEventLeavesInItsKeysOrder(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(300) {
-		w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1, 0), rows: map[int64]*row{}}
+		w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1, 0), rows: map[int64]*row{}, clogged: seed%3 > 0}
+		w.busyForAll = []int{0, 3, 1000}[w.random.IntN(3)]
 		w.takeOver()
 		for range 400 {
-			if w.step(false); w.random.IntN(4) == 0 {
+			if w.step(false); w.random.IntN(2) == 0 {
 				delayed := w.random.IntN(15) == 0
-				w.log = append(w.log, &event{key: keys[w.random.IntN(len(keys))], delayed: delayed, aside: delayed})
+				w.log = append(w.log, &event{key: keys[w.random.IntN(len(keys))], lane: keys[2+w.random.IntN(2)], delayed: delayed, aside: delayed})
 			}
 		}
 		unfinished := func(ev *event) bool { return !ev.recorded || !ev.delivered && !ev.discarded }

@@ -24,6 +24,10 @@ func (b *Budget) Routes() int { return int(b.routes.Load()) }
 // Page returns the most bytes of messages to keep from one read.
 func (b *Budget) Page() int { return int(b.limit / 6) }
 
+// Keys returns the most keys that a route remembers as parked before it stops setting
+// backlogs aside.
+func (b *Budget) Keys() int { return int(b.limit / 32) }
+
 // guarantees reports whether a window of this size is within its route's own part.
 func (b *Budget) guarantees(size int64) bool { return size < b.limit/4/max(b.routes.Load(), 1) }
 

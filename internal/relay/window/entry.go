@@ -3,34 +3,37 @@ package window
 import (
 	"strings"
 
-	"github.com/postern/postern/internal/keyed"
+	"github.com/postern/postern/internal/lanes"
 )
 
 // What an entry and a message take in memory, without their text and body.
 const (
-	entryBytes   = 128
+	entryBytes   = 176
 	MessageBytes = 448
 )
 
 // Entry is an event that a route has taken on and not yet recorded as done.
 type Entry[M any] struct {
 	// Item is its place in the route's queue.
-	Item     keyed.Item[*Entry[M]]
+	Item     lanes.Item[*Entry[M]]
 	Position int64
-	Key      string
+	// Key is the event's, or for an Unordered one that is set aside, its backlog's.
+	Key string
 	// Message is nil while only the position is kept.
 	Message *M
 	// Line is its parked row's place in its key's line, if it has one.
 	Line int64
 	// Size is the bytes of its payload and headers.
-	Size     int32
-	Attempts int32
-	weight   int32 // its part of Window.ahead
-	// Misses counts its failures that were put down to an outage.
-	Misses uint16
-	// Parked says that it has a parked row. Otherwise it is known only from the log.
-	Parked   bool
-	InFlight bool
+	Size      int32
+	Attempts  int32
+	weight    int32 // its part of Window.ahead
+	Unordered bool
+	// Parked says that it has a parked row, or will after the next checkpoints.
+	Parked bool
+	// Requeued says that it came from that row, and not from the log.
+	Requeued bool
+	// InFlight says that a call has it, and Fetching that one is getting its message ahead of need.
+	InFlight, Fetching bool
 
 	released bool // it will not be sent again from memory
 	settled  bool // the cursor may pass it
@@ -39,7 +42,7 @@ type Entry[M any] struct {
 // NewEntry returns the entry of a row of the log, whose other text is textSize
 // bytes. The message may be nil.
 func NewEntry[M any](position int64, key string, message *M, size, textSize int) *Entry[M] {
-	e := &Entry[M]{Position: position, Key: key, Message: message, Size: int32(size), weight: MessageBytes}
+	e := &Entry[M]{Position: position, Key: key, Unordered: key == "", Message: message, Size: int32(size), weight: MessageBytes}
 	if message == nil {
 		e.Key = strings.Clone(key) // It shares its memory with the row's other text.
 	} else {

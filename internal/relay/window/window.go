@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/cursor"
+	"github.com/postern/postern/internal/lanes"
 )
 
 const (
@@ -17,16 +18,21 @@ const (
 	// clogged by a few keys. Past keyDepth, they then keep only their positions.
 	EvictAfter = 50 * time.Millisecond
 	keyDepth   = 16
-	// stalledEntries is how far a route that cannot send looks for keys to probe with.
-	stalledEntries = 20_000
+	// A route that has been behind the log for laneAfter knows each lane's pace. A lane
+	// then keeps no more messages than it has appetite for, and if the window fills with
+	// positions too, no more entries. Most outages of a whole route end before outAfter.
+	laneAfter = 2 * time.Second
+	outAfter  = 10 * time.Second
+	// pausedEntries is how far a paused route reads.
+	pausedEntries = 20_000
 	// chargeEvery is how many entries are added between two looks at the budget.
 	chargeEvery = 64
 )
 
 // Flow is how entries leave the window at present.
 type Flow struct {
-	// Stalled says that the route is paused, or its destination is out.
-	Stalled bool
+	// Paused says that the whole route is, and Out that nothing succeeds.
+	Paused, Out bool
 	// Saturated says that the transport has all the calls that it takes.
 	Saturated bool
 	// Backlogged says that parked rows are made faster than they are stored.
@@ -44,58 +50,74 @@ type Window[M any] struct {
 	charged    int64 // bytes of entries and messages counted in the budget
 	fetched    int64 // bytes of fetched messages counted in it
 	fullSince  time.Time
-	closed     bool
+	// behindSince is when it was first full, since the route last reached the log's end.
+	behindSince time.Time
+	closed      bool
 }
 
 // New returns an empty window.
 func New[M any](budget *Budget) *Window[M] { return &Window[M]{budget: budget} }
 
-// Wants reports whether there is room for a page, making some if it should.
-func (w *Window[M]) Wants(now time.Time, flow Flow) bool {
-	if !w.hasRoom(flow) {
-		if w.fullSince.IsZero() {
-			w.fullSince = now
-		}
-		if now.Sub(w.fullSince) < EvictAfter || flow.Stalled || flow.Saturated {
-			return false
-		}
-		w.evict(keyDepth)
-		if !w.hasRoom(flow) {
-			w.fullSince = now.Add(time.Duration(len(w.entries)) * time.Microsecond) // Evicting takes time.
-			return false
-		}
+// Wants reports whether there is room for a page. If there has been none for a while,
+// it drops the messages of the keys and lanes that clog the window. If that is not
+// enough, it returns their entries, oldest first, for the caller to set aside.
+func (w *Window[M]) Wants(now time.Time, flow Flow) (wants bool, surplus []*Entry[M]) {
+	if w.hasRoom(flow) {
+		w.fullSince = time.Time{}
+		return true, nil
 	}
-	w.fullSince = time.Time{}
-	return true
+	if w.fullSince.IsZero() {
+		w.fullSince = now
+	}
+	if w.behindSince.IsZero() {
+		w.behindSince = now
+	}
+	behind := now.Sub(w.behindSince)
+	if now.Sub(w.fullSince) < EvictAfter || flow.Paused || flow.Backlogged || flow.Saturated && behind < laneAfter {
+		return false, nil
+	}
+	surplus = w.evict(now, behind >= laneAfter)
+	if w.hasRoom(flow) {
+		w.fullSince = time.Time{}
+		return true, nil
+	}
+	w.fullSince = now.Add(time.Duration(len(w.entries)) * time.Microsecond) // Evicting takes time.
+	if w.settled > 0 && !w.MayGrow() || behind < laneAfter || flow.Out && behind < outAfter {
+		return false, nil
+	}
+	return false, surplus
 }
+
+// CaughtUp notes that the route has read to the end of the log.
+func (w *Window[M]) CaughtUp() { w.behindSince = time.Time{} }
 
 // Reopened reports whether a window that refused a page has room again.
 func (w *Window[M]) Reopened(flow Flow) bool { return !w.fullSince.IsZero() && w.hasRoom(flow) }
-
-// Crowded reports whether the window holds all that a stalled route may.
-func (w *Window[M]) Crowded() bool {
-	return len(w.entries) >= stalledEntries || !w.budget.guarantees(w.charged)
-}
 
 // MayGrow reports whether the budget lets the window take more.
 func (w *Window[M]) MayGrow() bool { return w.budget.allows(w.charged) }
 
 func (w *Window[M]) hasRoom(flow Flow) bool {
-	if flow.Backlogged || flow.Stalled && w.Crowded() {
+	if flow.Backlogged || flow.Paused && (len(w.entries) >= pausedEntries || !w.budget.guarantees(w.charged)) {
 		return false
 	}
-	return w.ahead < min(readAhead, w.budget.limit/4) && w.MayGrow()
+	return int64(len(w.entries)-w.settled)*entryBytes < w.budget.limit/4 && w.ahead < w.readAhead() && w.MayGrow()
 }
 
-// Add takes an entry from the log. It keeps only the position if the route is
-// stalled or the budget is spent.
+func (w *Window[M]) readAhead() int64 { return min(readAhead, w.budget.limit/4) }
+
+// Spacious reports whether the window has room for messages that are not needed yet.
+func (w *Window[M]) Spacious() bool { return w.ahead < w.readAhead()/2 && w.MayGrow() }
+
+// Add takes an entry from the log. It keeps only the position if the entry cannot be
+// sent soon, or the budget is spent.
 func (w *Window[M]) Add(e *Entry[M], flow Flow) {
 	w.entries = append(w.entries, e)
 	w.ahead += int64(e.weight)
 	if len(w.entries)%chargeEvery == 0 {
 		w.Charge()
 	}
-	if flow.Stalled || !w.MayGrow() {
+	if flow.Paused || e.Item.Lane.Blocked() || !w.MayGrow() {
 		e.Key = strings.Clone(e.Key)
 		w.unload(e)
 	}
@@ -121,40 +143,53 @@ func (w *Window[M]) unload(e *Entry[M]) {
 	e.Message, e.weight = nil, 0
 }
 
-// EvictAll drops every waiting message, and keeps the positions.
-func (w *Window[M]) EvictAll() {
-	if w.ahead > 0 {
-		w.evict(0)
-	}
-}
-
-// evict drops the messages that have more than depth others before them in their line.
-func (w *Window[M]) evict(depth int) {
+// evict drops the messages that have too many others before them in their key's line,
+// or byLane, in their lane. It returns the entries that do in their lane.
+func (w *Window[M]) evict(now time.Time, byLane bool) (surplus []*Entry[M]) {
 	type count struct {
 		key string // a copy that pins no message's text
 		n   int
 	}
-	counts := map[string]*count{}
+	keys, room := map[string]*count{}, map[*lanes.Lane[*Entry[M]]]int{}
 	for _, e := range w.entries {
-		if e.released || e.InFlight || e.Key == "" && depth > 0 {
+		if e.released || e.InFlight {
 			continue
 		}
-		c := counts[e.Key]
+		if l := e.Item.Lane; byLane || l.Blocked() {
+			n, known := room[l]
+			if !known {
+				n = l.Appetite(now)
+			}
+			if room[l] = n - 1; n <= 0 {
+				if surplus = append(surplus, e); e.Message != nil {
+					e.Key = strings.Clone(e.Key)
+				}
+				w.unload(e)
+				continue
+			}
+		}
+		if e.Key == "" {
+			continue
+		}
+		c := keys[e.Key]
 		if c == nil {
 			c = &count{key: strings.Clone(e.Key)}
-			counts[c.key] = c
+			keys[c.key] = c
 		}
-		if c.n++; c.n > depth {
+		if c.n++; c.n > keyDepth {
 			e.Key = c.key
 			w.unload(e)
 		}
 	}
 	w.Charge()
+	return surplus
 }
 
 // Settle lets the cursor pass an entry from the log.
 func (w *Window[M]) Settle(e *Entry[M]) {
-	e.settled, e.Key = true, ""
+	if e.settled = true; e.released {
+		e.Key = ""
+	}
 	w.settled++
 	w.maxSettled = max(w.maxSettled, e.Position)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/internal/cursor"
+	"github.com/postern/postern/internal/lanes"
 )
 
 const (
@@ -23,6 +24,7 @@ type message struct{}
 // route is a window beside a plain account of what it should hold.
 type route struct {
 	*Window[message]
+	lane    lanes.Lane[*Entry[message]]
 	next    int64
 	waiting []*Entry[message]
 	done    []int64 // since the last sweep
@@ -32,10 +34,16 @@ func (r *route) addPage(random *rand.Rand, keys int, flow Flow) {
 	for range pageRows {
 		r.next++
 		e := NewEntry(r.next, fmt.Sprint(random.IntN(keys)), &message{}, random.IntN(maxSize), 100)
+		e.Item.Lane = &r.lane
 		r.Add(e, flow)
 		r.waiting = append(r.waiting, e)
 	}
 	r.Charge()
+}
+
+func (r *route) wants(now time.Time, flow Flow) bool {
+	wants, _ := r.Wants(now, flow)
+	return wants
 }
 
 func (r *route) deliver(i int) {
@@ -81,10 +89,10 @@ func TestRoutesStayWithinTheBudgetAndNoneIsStarved(t *testing.T) {
 		keys := 1 + random.IntN(50)
 		for range 600 {
 			now = now.Add(time.Duration(random.Int64N(int64(30 * time.Millisecond))))
-			r, flow := routes[random.IntN(len(routes))], Flow{Stalled: random.IntN(10) == 0, Saturated: random.IntN(3) == 0}
+			r, flow := routes[random.IntN(len(routes))], Flow{Paused: random.IntN(10) == 0, Saturated: random.IntN(3) == 0}
 			switch step := random.IntN(10); {
 			case step < 6:
-				if r.Wants(now, flow) {
+				if r.wants(now, flow) {
 					r.addPage(random, keys, flow)
 				}
 			case step < 8:
@@ -110,7 +118,7 @@ func TestRoutesStayWithinTheBudgetAndNoneIsStarved(t *testing.T) {
 			first.deliver(0)
 		}
 		first.sweep(t, 0)
-		require.True(t, first.Wants(now, Flow{}), "seed %d: an empty window is refused a page", seed)
+		require.True(t, first.wants(now, Flow{}), "seed %d: an empty window is refused a page", seed)
 		for _, r := range routes {
 			r.Close()
 		}
@@ -122,12 +130,12 @@ func TestCloggedKeyKeepsOnlyItsPositions(t *testing.T) {
 	t.Parallel()
 	random, now := rand.New(rand.NewPCG(1, 0)), time.Unix(1, 0)
 	r := &route{Window: New[message](NewBudget(limit))}
-	for r.Wants(now, Flow{}) {
+	for r.wants(now, Flow{}) {
 		r.addPage(random, 1, Flow{})
 	}
 	now = now.Add(EvictAfter)
-	require.False(t, r.Wants(now, Flow{Saturated: true}), "a busy transport is not clogged")
-	require.True(t, r.Wants(now, Flow{}))
+	require.False(t, r.wants(now, Flow{Saturated: true}), "a busy transport is not clogged")
+	require.True(t, r.wants(now, Flow{}))
 	for i, e := range r.waiting {
 		require.Equal(t, i < keyDepth, e.Message != nil, "entry %d", i)
 	}
@@ -138,9 +146,30 @@ func TestRouteKeepsItsPartWhenAnotherHasSpentTheRest(t *testing.T) {
 	random, now, budget := rand.New(rand.NewPCG(1, 0)), time.Unix(1, 0), NewBudget(limit)
 	budget.SetRoutes(2)
 	greedy, other := &route{Window: New[message](budget)}, &route{Window: New[message](budget)}
-	for greedy.Wants(now, Flow{}) {
-		greedy.addPage(random, 1, Flow{Stalled: true})
+	for greedy.MayGrow() {
+		greedy.addPage(random, 1, Flow{})
 	}
-	require.GreaterOrEqual(t, budget.windows.Load(), int64(limit/2))
-	require.True(t, other.Wants(now, Flow{}))
+	require.True(t, other.wants(now, Flow{}))
+}
+
+func TestSlowLanesBacklogIsSurplusOnceItFillsTheWindow(t *testing.T) {
+	t.Parallel()
+	for name, tt := range map[string]struct {
+		flow  Flow
+		after time.Duration
+	}{"slow": {Flow{Saturated: true}, laneAfter}, "out": {Flow{Out: true}, outAfter}} {
+		random, start := rand.New(rand.NewPCG(1, 0)), time.Unix(1, 0)
+		r := &route{Window: New[message](NewBudget(limit))}
+		for now := start; ; now = now.Add(10 * time.Millisecond) {
+			require.Less(t, now.Sub(start), tt.after+5*time.Second, name)
+			wants, surplus := r.Wants(now, tt.flow)
+			if wants {
+				r.addPage(random, 1000, tt.flow)
+			} else if surplus != nil {
+				require.GreaterOrEqual(t, now.Sub(start), tt.after, name)
+				require.Equal(t, r.waiting[r.lane.Appetite(now):], surplus, name)
+				break
+			}
+		}
+	}
 }

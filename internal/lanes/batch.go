@@ -1,0 +1,159 @@
+package lanes
+
+import (
+	"time"
+
+	"github.com/postern/postern/internal/keyed"
+)
+
+// probeSpacing is the least time between probes of different lanes while nothing succeeds.
+const probeSpacing = 50 * time.Millisecond
+
+// Batch is the items of one call.
+//
+// When the call is over, the caller passes each item that was tried to Succeed or Fail,
+// in order, and the batch to End. It ends an item that succeeded with Done, and puts one
+// that was not tried back with Return. One that failed comes back from Judge.
+type Batch[T any] struct {
+	Items []*Item[T]
+	// Probe says that some are probes.
+	Probe bool
+
+	pool      pool
+	began     time.Time
+	sent      uint64 // the number of its first item's try
+	lanes     []*Lane[T]
+	succeeded bool
+}
+
+func (b *Batch[T]) add(it *Item[T]) {
+	b.Items = append(b.Items, it)
+	it.singledOut = it.History&Guilty != 0 || it.History != Untried && it.Lane.blame.SinglesOut(it.place.Key())
+}
+
+// Next takes the batch to try now. It stops at the first item that fits refuses. If there
+// is none, it returns when to ask again, or the zero time if only a change can help.
+func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.Time) {
+	if s.queue.Len() == 0 || s.Saturated() {
+		return nil, time.Time{}
+	}
+	allowed, at := s.bucket.allows(now)
+	if allowed == 0 {
+		return nil, at
+	}
+	s.turns.wake(now)
+	_, quickWaits := s.turns.front(now, quick, nil)
+	for p := range pools {
+		if _, ok := s.turns.front(now, p, nil); !ok || !s.slots.allows(now, p, len(s.lanes) > 1, quickWaits) || !s.choose(now, p) {
+			continue
+		}
+		if p <= retry && s.health.out.On() && now.Before(s.health.probeAt) {
+			at = s.health.probeAt
+			continue
+		}
+		b := &Batch[T]{pool: p, began: now, sent: s.sent + 1}
+		if s.fill(now, b, min(allowed, s.cfg.BatchSize), fits); len(b.Items) == 0 {
+			break
+		}
+		s.queue.Seal()
+		s.sent += uint64(len(b.Items))
+		s.bucket.spend(now, len(b.Items))
+		if s.slots.take(now, p); b.Probe {
+			s.health.probeAt = now.Add(probeSpacing)
+		}
+		return b, time.Time{}
+	}
+	if next := s.turns.next(); at.IsZero() || !next.IsZero() && next.Before(at) {
+		at = next
+	}
+	return nil, at
+}
+
+// choose brings a lane that has less than its share of the slots to the pool's front, if
+// there is one. It reports whether the front lane may have a slot.
+func (s *Scheduler[T]) choose(now time.Time, p pool) bool {
+	if s.cfg.BatchSize > 1 && !s.cfg.OneLane {
+		return true // Each batch serves many lanes.
+	}
+	for range len(s.turns.lanes[p]) {
+		if t, _ := s.turns.front(now, p, nil); t.lane.calls*len(s.turns.lanes[p]) < s.slots.total {
+			break
+		}
+		s.turns.pass(p)
+	}
+	// One that has begun to hang would otherwise take every slot before it is known to.
+	t, _ := s.turns.front(now, p, nil)
+	return len(s.lanes) == 1 || !s.slots.reserved() || t.lane.calls < s.slots.total/2 || s.slots.total == 1
+}
+
+func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) bool) {
+	each := limit
+	if !s.cfg.OneLane {
+		each = max(1, limit/len(s.turns.lanes[b.pool]))
+	}
+	b.Items = make([]*Item[T], 0, min(limit, s.queue.Len()))
+	for full := false; !full && len(b.Items) < limit; {
+		t, ok := s.turns.front(now, b.pool, b)
+		if !ok {
+			return
+		}
+		l, before := t.lane, len(b.Items)
+		if t.probe {
+			full = !s.takeProbe(now, b, t, fits)
+		} else {
+			full = !s.takeRun(b, &t.groups[0], min(each, t.allowed, limit-before), fits)
+		}
+		if len(b.Items) == before {
+			return
+		}
+		l.bucket.spend(now, len(b.Items)-before)
+		if l.batch != b {
+			l.batch, b.lanes = b, append(b.lanes, l)
+			if l.calls++; b.pool >= slow {
+				l.untried++
+			}
+		}
+		s.turns.pass(b.pool)
+		full = full || s.cfg.OneLane
+	}
+}
+
+// takeRun takes up to n of a group's oldest items, and reports whether they all fitted.
+func (s *Scheduler[T]) takeRun(b *Batch[T], g *keyed.Group[*Item[T]], n int, fits func(T) bool) bool {
+	for it := s.queue.Peek(g); it != nil && n > 0; it, n = s.queue.Peek(g), n-1 {
+		if !fits(it.Value.Value) {
+			return false
+		}
+		s.queue.Take(it, s.cfg.Runs)
+		b.add(it.Value)
+	}
+	return true
+}
+
+// takeProbe takes the item that has failed least, and reports whether it fitted. Among
+// equals it takes the newest and any other by turns, since bad messages come in runs.
+func (s *Scheduler[T]) takeProbe(now time.Time, b *Batch[T], t turn[T], fits func(T) bool) bool {
+	const step = 1 << 14
+	shuffle := t.lane.blame.Probes()%2 == 1
+	place := s.queue.TakeLeast(t.groups, func(it *keyed.Item[*Item[T]]) int {
+		score := int(it.Value.misses) * 2 * step
+		if it.Value.History&Guilty != 0 {
+			score += step
+		}
+		if shuffle {
+			score += int(s.cfg.Rand(step))
+		}
+		return score
+	})
+	if place == nil {
+		return false
+	}
+	if !fits(place.Value.Value) {
+		s.Return(place.Value)
+		return false
+	}
+	t.lane.blame.Probe(now)
+	b.add(place.Value)
+	b.Probe = true
+	return true
+}

@@ -1,0 +1,155 @@
+// Package lanes decides what to try next, so that no key, lane or tenant holds back
+// another. The relay and the inbox share it. It has no clock, lock or goroutine.
+//
+// A key's order comes first. Within that, lanes take turns; work that has failed or is
+// slow gets a bounded share of the slots; a lane that is out sends only probes; and
+// rates and pauses are kept. Package failure says who is to blame.
+package lanes
+
+import (
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/keyed"
+)
+
+// Healthy lanes with no items are forgotten once there are this many lanes.
+const keptLanes = 20_000
+
+// Config is a scheduler's limits.
+type Config struct {
+	BatchSize int
+	// Runs lets a batch hold several items of one key, in order.
+	Runs bool
+	// OneLane keeps each batch to a single lane.
+	OneLane bool
+	// Total bounds the whole, and needs a Concurrency. Lane bounds each lane.
+	Total, Lane Limit
+	Rand        failure.Rand
+}
+
+// Scheduler holds items from Push until Done.
+type Scheduler[T any] struct {
+	cfg     Config
+	queue   keyed.Queue[*Item[T]]
+	lanes   map[ID]*Lane[T]
+	sweepAt int // a number of lanes
+	paused  func(ID) bool
+	turns   turns[T]
+	slots   slots
+	bucket  bucket
+	sent    uint64 // tries so far
+	health  health[T]
+}
+
+// New returns an empty scheduler.
+func New[T any](cfg Config) *Scheduler[T] {
+	s := &Scheduler[T]{
+		cfg: cfg, lanes: map[ID]*Lane[T]{}, sweepAt: keptLanes, paused: func(ID) bool { return false },
+		slots: slots{total: cfg.Total.Concurrency}, bucket: newBucket(cfg.Total.Rate),
+	}
+	s.turns.queue, s.turns.concurrency = &s.queue, cfg.Lane.Concurrency
+	s.health.troubled = map[*Lane[T]]struct{}{}
+	return s
+}
+
+// Lane returns the lane with this id. The caller may keep it until the next Sweep, and
+// after that only while it has items.
+func (s *Scheduler[T]) Lane(id ID) *Lane[T] {
+	l := s.lanes[id]
+	if l == nil {
+		id = ID{strings.Clone(id.Name), strings.Clone(id.Tenant)}
+		l = &Lane[T]{ID: id, bucket: newBucket(s.cfg.Lane.Rate), paused: s.paused(id)}
+		s.lanes[id] = l
+	}
+	return l
+}
+
+// Sweep forgets idle lanes if there are very many, apart from those to keep.
+func (s *Scheduler[T]) Sweep(now time.Time, keep func(*Lane[T]) bool) {
+	if len(s.lanes) < s.sweepAt {
+		return
+	}
+	maps.DeleteFunc(s.lanes, func(_ ID, l *Lane[T]) bool {
+		allowed, _ := l.bucket.allows(now)
+		return l.size == 0 && l.calls == 0 && allowed > 0 && !l.blame.Failing() && !keep(l)
+	})
+	s.sweepAt = max(keptLanes, 2*len(s.lanes))
+}
+
+// Pause says which lanes, present or future, may send nothing.
+func (s *Scheduler[T]) Pause(paused func(ID) bool) {
+	s.paused = paused
+	for id, l := range s.lanes {
+		l.paused = paused(id)
+		s.turns.list(l)
+	}
+}
+
+// Len returns the number of items that wait to be taken.
+func (s *Scheduler[T]) Len() int { return s.queue.Len() }
+
+// Taken returns how many of a key's items are in a batch or await a verdict, and whether
+// it has any at all.
+func (s *Scheduler[T]) Taken(key string) (n int, known bool) { return s.queue.Taken(key) }
+
+// Available returns about how many keys of a lane wait only for their turn.
+func (s *Scheduler[T]) Available(l *Lane[T]) (n int) {
+	for i := range l.groups {
+		s.queue.Peek(&l.groups[i]) // This drops what is stale.
+		n += l.groups[i].Len()
+	}
+	return min(n, l.size)
+}
+
+// Saturated reports whether every slot has a batch.
+func (s *Scheduler[T]) Saturated() bool { return s.slots.free() <= 0 }
+
+// Push adds an item to the back of its key's line. Items with the empty key have no
+// order among themselves.
+func (s *Scheduler[T]) Push(key string, it *Item[T]) {
+	it.place.Value = it
+	it.Lane.size++
+	s.list(s.queue.Push(it.group(), key, &it.place))
+}
+
+// Return puts a taken item back at the front of its line. Return a key's run last item first.
+func (s *Scheduler[T]) Return(it *Item[T]) { s.list(s.queue.Return(it.group(), &it.place)) }
+
+// Done ends a taken item.
+func (s *Scheduler[T]) Done(it *Item[T]) {
+	it.Lane.size--
+	s.list(s.queue.Done(&it.place))
+}
+
+// Waits reports whether an unordered item is in the queue, and not taken.
+func (s *Scheduler[T]) Waits(it *Item[T]) bool { return it.place.First() }
+
+// Remove takes out an unordered item that waits.
+func (s *Scheduler[T]) Remove(it *Item[T]) {
+	it.Lane.size--
+	s.queue.Remove(&it.place)
+}
+
+// Drain removes and returns the waiting values of a key, in order.
+func (s *Scheduler[T]) Drain(key string) []T {
+	items := s.queue.Drain(key)
+	values := make([]T, len(items))
+	for i, it := range items {
+		it.Value.Lane.size--
+		values[i] = it.Value.Value
+	}
+	return values
+}
+
+func (s *Scheduler[T]) list(freed *keyed.Item[*Item[T]]) {
+	if freed == nil {
+		return
+	}
+	// The usual case is a healthy lane that has its turn coming.
+	if it := freed.Value; it.History != Untried || !it.Lane.listed[quick] || it.Lane.slow || it.Lane.blame.On() {
+		s.turns.list(it.Lane)
+	}
+}

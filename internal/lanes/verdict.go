@@ -1,0 +1,167 @@
+package lanes
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/failure"
+)
+
+// With no success for this long, any lane's outage is the whole destination's.
+const quietFor = 30 * time.Second
+
+// health is what the lanes' results show of the destination as a whole.
+type health[T any] struct {
+	// out is on while a lane is out and nothing has succeeded since.
+	out         failure.Outage
+	probeAt     time.Time
+	succeededAt time.Time
+	// failingSince is the start of the first call that has failed since then.
+	failingSince time.Time
+
+	undecided []*Lane[T]
+	troubled  map[*Lane[T]]struct{}
+	notices   []Notice
+}
+
+// Notice tells of the start or the end of an outage.
+type Notice struct {
+	// Lane is the one that shows it. Whole says that nothing else has succeeded.
+	Lane  ID
+	Whole bool
+	// Reason is empty at the end.
+	Reason string
+}
+
+// Trouble is a lane that is out.
+type Trouble struct {
+	Lane   ID
+	Since  time.Time
+	Reason string
+}
+
+// Succeed notes that a batch's item i was accepted.
+func (s *Scheduler[T]) Succeed(b *Batch[T], i int) {
+	l := b.Items[i].Lane
+	l.blame.Succeed(b.sent + uint64(i))
+	l.accepted++
+	b.succeeded = true
+}
+
+// Fail notes that a batch's item i failed. It stays taken.
+func (s *Scheduler[T]) Fail(now time.Time, b *Batch[T], i int, f failure.Failure) {
+	it, sent := b.Items[i], b.sent+uint64(i)
+	if !it.Lane.blame.Undecided() {
+		s.health.undecided = append(s.health.undecided, it.Lane)
+	}
+	it.Lane.blame.Fail(now, failure.Case[*Item[T]]{
+		Failure: f, Message: it, Key: it.place.Key(), Sent: sent, SingledOut: it.singledOut, Guilty: it.History&Guilty != 0,
+	})
+	it.undecided = true
+	if it.History &= Guilty; now.Sub(b.began) > slowCall {
+		it.History |= TimedOut
+	} else {
+		it.History |= Failed
+	}
+}
+
+// End frees a batch's slot.
+func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
+	h, took := &s.health, now.Sub(b.began)
+	s.slots.release(now, b.pool, took)
+	succeeded := b.succeeded
+	if succeeded {
+		h.succeededAt, h.failingSince = now, time.Time{}
+	}
+	for _, l := range b.lanes {
+		if l.calls--; b.pool >= slow {
+			l.untried--
+		}
+		// An item that is known to hang says nothing of its lane.
+		if b.pool >= slow || b.Probe {
+			l.slow = took > slowCall
+		}
+		if l.batch == b {
+			l.batch = nil
+		}
+		l.finished.turn(now, time.Second)
+		l.finished.present, l.accepted = l.finished.present+l.accepted, 0
+		if !succeeded && l.blame.Failing() && h.failingSince.IsZero() {
+			h.failingSince = b.began
+		}
+		if l.blame.Out() || len(h.troubled) > 0 {
+			h.review(now, l)
+		}
+		s.turns.list(l)
+	}
+	if h.out.On() && (succeeded || len(h.troubled) == 0) {
+		h.out, h.notices = failure.Outage{}, append(h.notices, Notice{Lane: b.lanes[0].ID, Whole: true})
+	}
+}
+
+// review follows a lane's outage outward. While the whole is out, single lanes get no notice.
+func (h *health[T]) review(now time.Time, l *Lane[T]) {
+	if !l.blame.Out() {
+		if delete(h.troubled, l); l.announced {
+			l.announced, h.notices = false, append(h.notices, Notice{Lane: l.ID})
+		}
+		return
+	}
+	h.troubled[l] = struct{}{}
+	notice := Notice{Lane: l.ID, Reason: l.blame.Reason()}
+	if notice.Whole = h.succeededAt.Before(l.blame.Since()) || now.Sub(h.succeededAt) > quietFor; notice.Whole {
+		began := !h.out.On()
+		if h.out.Follow(&l.blame.Outage); began {
+			h.notices = append(h.notices, notice)
+		}
+	} else if !l.announced && !h.out.On() {
+		l.announced, h.notices = true, append(h.notices, notice)
+	}
+}
+
+// Judge puts back the failed items that are to be tried again, and returns those to park.
+// They are still taken. The caller asks after each End, and after removing items.
+func (s *Scheduler[T]) Judge(now time.Time) (park []failure.Case[*Item[T]]) {
+	s.health.undecided = slices.DeleteFunc(s.health.undecided, func(l *Lane[T]) bool {
+		expecting := l.untried > 0 || !l.paused && s.queue.Peek(&l.groups[Untried]) != nil
+		parked, again := l.blame.Judge(now, expecting)
+		for _, c := range again {
+			c.Message.undecided, c.Message.misses = false, min(c.Message.misses+1, math.MaxInt16)
+			s.Return(c.Message)
+		}
+		for _, c := range parked {
+			c.Message.undecided = false
+		}
+		park = append(park, parked...)
+		return !l.blame.Undecided()
+	})
+	return park
+}
+
+// Notices returns those since the last call.
+func (s *Scheduler[T]) Notices() (notices []Notice) {
+	notices, s.health.notices = s.health.notices, nil
+	return notices
+}
+
+// Outage returns why and since when nothing succeeds, or the empty string.
+func (s *Scheduler[T]) Outage() (reason string, since time.Time) {
+	return s.health.out.Reason(), s.health.out.Since()
+}
+
+// FailingSince returns since when every call has failed in a way that may not be its
+// items' fault, or the zero time. It needs less evidence than Outage.
+func (s *Scheduler[T]) FailingSince() time.Time { return s.health.failingSince }
+
+// Troubles returns the lanes that are out, oldest first.
+func (s *Scheduler[T]) Troubles() (troubles []Trouble) {
+	for l := range s.health.troubled {
+		troubles = append(troubles, Trouble{l.ID, l.blame.Since(), l.blame.Reason()})
+	}
+	slices.SortFunc(troubles, func(a, b Trouble) int {
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Lane.Name, b.Lane.Name), cmp.Compare(a.Lane.Tenant, b.Lane.Tenant))
+	})
+	return troubles
+}
