@@ -81,9 +81,9 @@ type Checkpoint struct {
 	// Delivered rows were parked. Late ones were below an earlier High.
 	Delivered, Late []int64
 
-	// Obey carries out operators' requests, except those about Busy rows.
-	Obey bool
-	Busy []int64
+	// Requests has operators' requests applied, except those about Busy rows.
+	Requests bool
+	Busy     []int64
 	// ThinFrom, if set, thins the old checkpoints from that number on.
 	ThinFrom *int64
 }
@@ -124,7 +124,7 @@ func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 		return db.query(ctx, conn, into(&r.ThinFrom, &freed, &r.More, &r.Contended), appendSQL,
 			c.Route, c.Previous.N, c.Previous.Token, r.Head.Token, c.Instance, c.Lease, c.High, c.LastLine,
 			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,
-			string(parks), c.Delivered, c.Late, c.Obey, c.Busy, c.ThinFrom)
+			string(parks), c.Delivered, c.Late, c.Requests, c.Busy, c.ThinFrom)
 	})
 	r.Freed = keysOf(freed)
 	return r, db.explainTimeout(ctx, err)

@@ -86,7 +86,7 @@ func (l *leases[M]) run(ctx, lasting context.Context, connected func()) error {
 // heartbeat says that this instance is alive, learns who else is, and takes or
 // gives up routes accordingly.
 func (l *leases[M]) heartbeat(ctx, lasting context.Context) error {
-	routes, err := l.in.db.Survey(ctx, l.in.id, slices.Sorted(maps.Keys(l.claims)), instanceLifetime)
+	routes, err := l.in.db.Heartbeat(ctx, l.in.id, slices.Sorted(maps.Keys(l.claims)), instanceLifetime)
 	if err == nil && l.former != nil {
 		err = l.in.db.Supersede(ctx, l.in.id, l.former)
 	}

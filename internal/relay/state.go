@@ -169,12 +169,12 @@ func (s *state[M]) plan(now time.Time) (*checkpoint.Plan, line.Changes) {
 	})
 	p.Parks, p.Delivered, p.Late = changes.Parks, changes.Delivered, late
 	p.LastLine, p.Anchor, p.InFlight = s.lines.Last(), s.anchor, s.dispatcher.InFlight()
-	p.Obey, s.requested = s.requested, false
+	p.Requests, s.requested = s.requested, false
 	if s.closed && s.lines.Journal.Empty() {
-		p.Lease, p.Obey = 0, true
+		p.Lease, p.Requests = 0, true
 		return p, changes
 	}
-	if p.Outage = s.dispatcher.Outage(); p.Obey {
+	if p.Outage = s.dispatcher.Outage(); p.Requests {
 		p.Busy = s.lines.Journal.Busy()
 	}
 	return p, changes
@@ -188,7 +188,7 @@ func (s *state[M]) stored(p *checkpoint.Plan, changes line.Changes, receipt outb
 	s.sendUntil = p.At.Add(sendFor)
 	s.unsure = s.unsure && s.requested
 	s.requested = s.requested || receipt.More
-	s.loader.Stored(p.At, changes, p.Obey, receipt)
+	s.loader.Stored(p.At, changes, p.Requests, receipt)
 }
 
 // close gives up the calls in flight and the memory. What was settled can still be recorded.

@@ -1,5 +1,5 @@
 // Package share divides routes between relay instances. Each instance runs it on
-// the same survey, so they agree without talking.
+// the same list, so they agree without talking.
 package share
 
 import "slices"

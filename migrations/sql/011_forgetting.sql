@@ -66,7 +66,7 @@ CREATE TABLE @schema@.inbox_discarded (
 );
 CREATE INDEX inbox_discarded_age ON @schema@.inbox_discarded (parked_at);
 
--- What each relay and consumer wants of retention. Cleaners obey the most careful
+-- What each relay and consumer wants of retention. Cleaners follow the most careful
 -- of an owner's rows. A stopped instance's row stays until another replaces it.
 CREATE TABLE @schema@.retention_policy (
     -- outbox, workflow_command, inbox_event or idempotency_record.

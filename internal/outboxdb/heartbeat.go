@@ -16,16 +16,16 @@ type Route struct {
 	Paused, Requested bool
 }
 
-const surveySQL = `SELECT name, candidates, coalesce(holder, ''), paused, requested
+const heartbeatSQL = `SELECT name, candidates, coalesce(holder, ''), paused, requested
 FROM @schema@.relay_survey($1::text, $2::text[], $3::interval)`
 
-// Survey marks an instance as alive for a lifetime, and returns the routes by name.
-func (db *DB) Survey(ctx context.Context, instance string, serves []string, lifetime time.Duration) (routes []Route, err error) {
+// Heartbeat marks an instance as alive for a lifetime, and returns the routes by name.
+func (db *DB) Heartbeat(ctx context.Context, instance string, serves []string, lifetime time.Duration) (routes []Route, err error) {
 	err = db.call(ctx, db.control, callTimeout, func(row pgx.CollectableRow) error {
 		route, err := pgx.RowToStructByPos[Route](row)
 		routes = append(routes, route)
 		return err
-	}, surveySQL, instance, serves, lifetime)
+	}, heartbeatSQL, instance, serves, lifetime)
 	return routes, db.schema.Explain(db.explainTimeout(ctx, err))
 }
 
