@@ -17,17 +17,17 @@ type Route struct {
 	PausedLanes, PausedTenants []string
 }
 
-const surveySQL = `SELECT name, candidates, coalesce(holder, ''), paused, requested
+const heartbeatSQL = `SELECT name, candidates, coalesce(holder, ''), paused, requested
 FROM @schema@.relay_survey($1::text, $2::text[], $3::interval)`
 
-// Survey marks an instance as alive for a lifetime, and returns the routes by name.
-func (db *DB) Survey(ctx context.Context, instance string, serves []string, lifetime time.Duration) (routes []Route, err error) {
+// Heartbeat marks an instance as alive for a lifetime, and returns the routes by name.
+func (db *DB) Heartbeat(ctx context.Context, instance string, serves []string, lifetime time.Duration) (routes []Route, err error) {
 	err = db.call(ctx, db.control, callTimeout, func(row pgx.CollectableRow) error {
 		var r Route
 		err := row.Scan(&r.Name, &r.Candidates, &r.Holder, &r.Paused, &r.Requested)
 		routes = append(routes, r)
 		return err
-	}, surveySQL, instance, serves, lifetime)
+	}, heartbeatSQL, instance, serves, lifetime)
 	return routes, db.schema.Explain(db.explainTimeout(ctx, err))
 }
 
