@@ -138,8 +138,12 @@ func obstacles(tx *bounded.Tx, kind Kind, owners map[string]bool) (notes []strin
 	}
 	c, err := outboxdb.ReadCursors(tx)
 	for _, r := range c.Routes {
+		changed := owners[r.Name]
+		if successor, known := c.Route(r.Successor); known {
+			r = successor
+		}
 		switch {
-		case !owners[r.Name]:
+		case !changed:
 		case !r.Served && r.Retired:
 			notes = append(notes, fmt.Sprintf("The route %q is retired; nothing is sent until `postern route rename` gives its events to another.", r.Name))
 		case !r.Served:

@@ -2,16 +2,25 @@ package outboxdb
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/postern/postern/internal/cursor"
 )
 
-// Supersede keeps other relays off the former names of an instance's routes, for
-// as long as the instance lives.
-func (db *DB) Supersede(ctx context.Context, instance string, former []string) error {
-	return db.call(ctx, db.control, callTimeout, into(),
-		`UPDATE @schema@.relay_instance SET former = $2::text[] WHERE id = $1::text AND former <> $2::text[]`, instance, former)
+const supersedeSQL = `UPDATE @schema@.relay_instance i SET former = f.names FROM (
+	SELECT array_agg(coalesce($2::text::jsonb ->> route, '') ORDER BY n) AS names
+	FROM @schema@.relay_instance, unnest(routes) WITH ORDINALITY r (route, n) WHERE id = $1::text
+) f WHERE i.id = $1::text AND i.former <> f.names`
+
+// Supersede stores the former name of each of an instance's routes that has one. For as
+// long as the instance lives, no relay serves those, and their replays go to the new names.
+func (db *DB) Supersede(ctx context.Context, instance string, formerly map[string]string) error {
+	names, err := json.Marshal(formerly)
+	if err != nil {
+		return err
+	}
+	return db.call(ctx, db.control, callTimeout, into(), supersedeSQL, instance, string(names))
 }
 
 // Overtaken returns the positions, up to passed, that are undelivered under a

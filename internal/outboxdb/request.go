@@ -96,7 +96,7 @@ func CountWaiting(tx *bounded.Tx, operation int64) (w Waiting, err error) {
 	}
 	var served, held []string
 	for _, r := range c.Routes {
-		if r.Served {
+		if r.Served || r.Successor != "" {
 			served = append(served, r.Name)
 		}
 		if r.Holder != "" {

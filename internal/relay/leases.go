@@ -36,7 +36,7 @@ type leases[M any] struct {
 	in      *instance[M]
 	reader  *reader[M]
 	claims  map[string]*claim[M]
-	former  []string // the routes' former names
+	former  map[string]string // by route, for those that have a former name
 	holders sync.WaitGroup
 	joined  bool
 }
@@ -51,11 +51,11 @@ type claim[M any] struct {
 }
 
 func newLeases[M any](in *instance[M], reader *reader[M]) *leases[M] {
-	l := &leases[M]{in: in, reader: reader, claims: map[string]*claim[M]{}}
+	l := &leases[M]{in: in, reader: reader, claims: map[string]*claim[M]{}, former: map[string]string{}}
 	for _, route := range in.Routes {
 		l.claims[route.Name] = &claim[M]{route: &route, loadTimeout: firstLoadTimeout}
 		if route.Formerly != "" {
-			l.former = append(l.former, route.Formerly)
+			l.former[route.Name] = route.Formerly
 		}
 	}
 	return l
@@ -87,7 +87,7 @@ func (l *leases[M]) run(ctx, lasting context.Context, connected func()) error {
 // gives up routes accordingly.
 func (l *leases[M]) heartbeat(ctx, lasting context.Context) error {
 	routes, err := l.in.db.Heartbeat(ctx, l.in.id, slices.Sorted(maps.Keys(l.claims)), instanceLifetime)
-	if err == nil && l.former != nil {
+	if err == nil && len(l.former) > 0 {
 		err = l.in.db.Supersede(ctx, l.in.id, l.former)
 	}
 	if err != nil {

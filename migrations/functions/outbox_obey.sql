@@ -1,17 +1,22 @@
 -- Carries out a route's oldest requests. One about a row that the holder is busy
 -- with waits, as does one about a delayed event that it has yet to park. freed
--- lists the keys whose blocker was discarded.
+-- lists the keys whose blocker was discarded. Without a high_water, replays wait too.
 CREATE OR REPLACE FUNCTION @schema@.outbox_obey(name text, high_water bigint, busy bigint[], OUT freed text[], OUT more boolean)
 LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     most  CONSTANT integer := 2000;
     taken @schema@.outbox_request[];
+    old_name CONSTANT text := (
+        SELECT max(nullif(former[array_position(routes, name)], '')) FROM @schema@.relay_instance WHERE seen_at > now() - interval '5 s');
 BEGIN
+    IF old_name IS NOT NULL THEN
+        PERFORM @schema@.outbox_take_replays(old_name, name, high_water, most);
+    END IF;
     WITH gone AS (
         DELETE FROM @schema@.outbox_request q WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM @schema@.outbox_request r
             WHERE route = name AND CASE
-                WHEN action = 'replay' THEN true
+                WHEN action = 'replay' THEN high_water IS NOT NULL
                 WHEN position IN (SELECT unnest(busy)) THEN false
                 WHEN EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = r.position OFFSET 0) THEN true
                 WHEN EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = r.position OFFSET 0) THEN true

@@ -1,5 +1,6 @@
 -- Raises unless a renamed route's former name is free to take events from. Then it
--- carries out the requests that wait there, and returns that name's high-water mark.
+-- carries out the retries and discards that wait there, and returns that name's
+-- high-water mark. Replays are left to outbox_take_replays.
 CREATE OR REPLACE FUNCTION @schema@.outbox_vacate(former text) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     latest @schema@.outbox_checkpoint;
@@ -17,7 +18,7 @@ BEGIN
             'the route''s former name %L is handed to Debezium, which would overtake it; run postern debezium stop on that name', former);
     END IF;
     PERFORM @schema@.outbox_lock_requests(false);
-    WHILE (SELECT more FROM @schema@.outbox_obey(former, coalesce(latest.high_water, 0), '{}')) LOOP
+    WHILE (SELECT more FROM @schema@.outbox_obey(former, NULL, '{}')) LOOP
     END LOOP;
     RETURN coalesce(latest.high_water, 0);
 END $$;

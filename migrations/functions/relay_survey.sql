@@ -15,8 +15,11 @@ BEGIN
     SELECT s.route, s.ids, CASE WHEN c.lease_until > now() THEN c.holder ELSE successor.id END,
            successor.id IS NOT NULL OR EXISTS (SELECT FROM @schema@.outbox_pause p WHERE p.route = s.route COLLATE "C"),
            (SELECT min(q.id) FROM @schema@.outbox_request q WHERE q.route = s.route COLLATE "C") IS NOT NULL
+               OR s.former IS NOT NULL AND EXISTS (
+                   SELECT FROM @schema@.outbox_request q WHERE q.route = s.former COLLATE "C" AND q.action = 'replay')
     FROM (
-        SELECT r AS route, array_agg(i.id ORDER BY i.id) AS ids FROM @schema@.relay_instance i, unnest(i.routes) r
+        SELECT r AS route, array_agg(i.id ORDER BY i.id) AS ids, max(nullif(i.former[place], '')) AS former
+        FROM @schema@.relay_instance i, unnest(i.routes) WITH ORDINALITY u (r, place)
         WHERE i.seen_at > now() - lifetime GROUP BY r
     ) s LEFT JOIN LATERAL (
         SELECT k.holder, k.lease_until FROM @schema@.outbox_checkpoint k

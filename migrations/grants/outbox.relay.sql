@@ -11,5 +11,5 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_find_page, @sche
 -- Taking over the events of a route's former name.
 GRANT UPDATE (route) ON @schema@.outbox TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @schema@.outbox_adopt, @schema@.outbox_move,
-    @schema@.outbox_duplicates TO @role@;
+    @schema@.outbox_duplicates, @schema@.outbox_take_replays TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_passed TO @role@;

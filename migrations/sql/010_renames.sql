@@ -1,4 +1,5 @@
--- The former names of an instance's routes. While it lives, nobody serves those.
+-- The former name of each of an instance's routes, or '', if any has one. While the
+-- instance lives, nobody serves those.
 
 @lock relay_instance@
 
