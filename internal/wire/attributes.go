@@ -105,11 +105,20 @@ func withHeaders(table []Attribute) []Attribute {
 	return table
 }
 
+// byLength spares Lookup most comparisons, and is quicker than hashing the name.
+var byLength = func() (index [32][]*Attribute) {
+	for i := range Attributes {
+		n := len(Attributes[i].Name)
+		index[n] = append(index[n], &Attributes[i])
+	}
+	return index
+}()
+
 // Lookup returns the attribute with a lower-case name, or nil.
 func Lookup(name string) *Attribute {
-	for i := range Attributes {
-		if Attributes[i].Name == name {
-			return &Attributes[i]
+	for _, a := range byLength[len(name)%len(byLength)] {
+		if a.Name == name {
+			return a
 		}
 	}
 	return nil

@@ -55,12 +55,17 @@ func (p Protocol) Rename(header string) string {
 // AttributeName returns the lower-case name of the attribute that a header holds,
 // under any protocol's prefix.
 func AttributeName(header string) (name string, ok bool) {
-	for _, prefix := range &prefixes {
-		if hasPrefixFold(header, prefix) {
-			return strings.ToLower(header[len(prefix):]), true
+	name, _, ok = cutPrefix(header)
+	return name, ok
+}
+
+func cutPrefix(header string) (name string, p Protocol, ok bool) {
+	for p, prefix := range &prefixes {
+		if strings.HasPrefix(header, prefix) || hasPrefixFold(header, prefix) {
+			return strings.ToLower(header[len(prefix):]), Protocol(p), true
 		}
 	}
-	return "", false
+	return "", 0, false
 }
 
 // HeaderPattern returns a regular expression, for SQL, that matches the lower-case
@@ -80,7 +85,8 @@ func Reserved(header string) bool {
 
 // ReadHeader reads a header that has arrived as an attribute.
 func ReadHeader(header, value string) (name, decoded string, ok bool) {
-	if name, ok = AttributeName(header); !ok || !HTTP.HasPrefix(header) {
+	name, p, ok := cutPrefix(header)
+	if p != HTTP {
 		return name, value, ok
 	}
 	return name, Unescape(name, value), true
