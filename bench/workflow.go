@@ -25,7 +25,7 @@ const (
 func init() {
 	// Both make 8 calls at a time to one warmed engine on H2, starting a process with one
 	// variable that waits at its first step. Postern drains committed commands, and its clock
-	// includes the relay's start and the two records that it writes per command.
+	// includes the relay's start, and each command's search and two records.
 	register(scenario{
 		name: "workflow-start", servers: []string{"camunda"}, targets: []target{{atLeast: 0.8, against: bareClient}},
 		systems: systems{
