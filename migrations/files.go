@@ -3,31 +3,18 @@ package migrations
 import (
 	"embed"
 	"io/fs"
-	"iter"
-	"path"
-	"strings"
 )
 
 //go:embed sql/*.sql functions/*.sql grants/*.sql
 var files embed.FS
 
-// eachFile yields the names and bodies of the embedded files that match, sorted by name.
-func eachFile(pattern string) iter.Seq2[string, string] {
-	return func(yield func(name, body string) bool) {
-		names, _ := fs.Glob(files, pattern) // The patterns are well formed.
-		for _, name := range names {
-			body, _ := files.ReadFile(name) // It is in the binary.
-			if !yield(path.Base(name), string(body)) {
-				return
-			}
-		}
-	}
+// listFiles returns the paths of the embedded files in a folder, sorted.
+func listFiles(folder string) []string {
+	paths, _ := fs.Glob(files, folder+"/*.sql") // The pattern is well formed.
+	return paths
 }
 
-func joinFiles(pattern, separator string) string {
-	var bodies []string
-	for _, body := range eachFile(pattern) {
-		bodies = append(bodies, body)
-	}
-	return strings.Join(bodies, separator)
+func readFile(path string) string {
+	body, _ := files.ReadFile(path) // It is in the binary.
+	return string(body)
 }

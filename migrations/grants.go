@@ -44,7 +44,7 @@ func Grants(schema string, access Access, role string) (string, error) {
 		return "", fmt.Errorf("postern: grants: unknown access %q; use writer, relay, consumer, reader or operator", access)
 	}
 	grants := "GRANT USAGE ON SCHEMA @schema@ TO @role@;\nGRANT SELECT ON @schema@.schema_version TO @role@;\n" +
-		joinFiles("grants/*."+string(access)+".sql", "")
+		readFile("grants/"+string(access)+".sql")
 	// Each part is expanded alone, so that neither name is read as a placeholder.
 	parts := strings.Split(grants, "@role@")
 	for i, part := range parts {

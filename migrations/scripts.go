@@ -2,6 +2,7 @@ package migrations
 
 import (
 	"fmt"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -114,15 +115,19 @@ func Scripts(schema string) ([]Script, error) {
 }
 
 func loadSteps(schema pg.Schema) ([]step, error) {
-	functions := strings.ReplaceAll(joinFiles("functions/*.sql", "\n"), "@row_columns@", rowColumns)
+	var functions []string
+	for _, file := range listFiles("functions") {
+		functions = append(functions, strings.ReplaceAll(readFile(file), "@row_columns@", rowColumns))
+	}
 	var steps []step
 	previous := 0
-	for file, body := range eachFile("sql/*.sql") {
+	for _, file := range listFiles("sql") {
+		body := strings.Replace(readFile(file), "@functions@\n", strings.Join(functions, "\n"), 1)
 		body = bodyMark.ReplaceAllStringFunc(body, functionBody)
 		if previous == 0 {
 			body = versionTableSQL + "\n" + body
 		}
-		s, err := newStep(schema, previous, file, strings.Replace(body, "@functions@\n", functions, 1))
+		s, err := newStep(schema, previous, path.Base(file), body)
 		if err != nil {
 			return nil, err
 		}
@@ -135,7 +140,7 @@ func loadSteps(schema pg.Schema) ([]step, error) {
 var bodyMark = regexp.MustCompile(`@body (\w+)@`)
 
 func functionBody(mark string) string {
-	return strings.Split(joinFiles("functions/"+bodyMark.FindStringSubmatch(mark)[1]+".sql", ""), "$$")[1]
+	return strings.Split(readFile("functions/"+bodyMark.FindStringSubmatch(mark)[1]+".sql"), "$$")[1]
 }
 
 func newStep(schema pg.Schema, previous int, file, body string) (step, error) {

@@ -1,3 +1,4 @@
+-- The inbox.
 GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.inbox_attempt TO @role@;
 GRANT SELECT, INSERT, UPDATE ON @schema@.inbox_version, @schema@.inbox_consumer TO @role@;
 GRANT SELECT, INSERT ON @schema@.inbox_conflict TO @role@;
@@ -11,3 +12,16 @@ GRANT EXECUTE ON FUNCTION @schema@.inbox_lock_id, @schema@.inbox_lock, @schema@.
 GRANT EXECUTE ON FUNCTION @schema@.inbox_admit_at, @schema@.inbox_admit_batch_at, @schema@.inbox_park_at, @schema@.inbox_review,
     @schema@.inbox_forgotten, @schema@.inbox_digest, @schema@.inbox_set_aside TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_summarize, @schema@.inbox_safe_horizon, @schema@.inbox_knows_alias TO @role@;
+GRANT SELECT ON @schema@.inbox_lineage, @schema@.inbox_seed TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_begin, @schema@.inbox_enter, @schema@.inbox_present_name TO @role@;
+GRANT SELECT, INSERT ON @schema@.inbox_loss TO @role@;
+GRANT SELECT, INSERT, UPDATE ON @schema@.inbox_bookmark TO @role@;
+
+-- Guarding a handler's transaction.
+GRANT EXECUTE ON FUNCTION @schema@.guard_transaction, @schema@.inbox_unapply TO @role@;
+
+-- Reports and upkeep.
+-- Retention. Locking a row takes the right to update one of its columns.
+GRANT SELECT, UPDATE (status), DELETE ON @schema@.idempotency_record TO @role@;
+GRANT SELECT, INSERT, UPDATE ON @schema@.job_turn TO @role@;
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;

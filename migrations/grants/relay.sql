@@ -1,3 +1,4 @@
+-- The outbox.
 GRANT SELECT ON @schema@.outbox, @schema@.outbox_pause TO @role@;
 GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
 GRANT SELECT, INSERT, DELETE ON @schema@.outbox_checkpoint, @schema@.outbox_gap TO @role@;
@@ -13,3 +14,25 @@ GRANT UPDATE (route) ON @schema@.outbox TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @schema@.outbox_adopt, @schema@.outbox_move,
     @schema@.outbox_duplicates, @schema@.outbox_take_replays TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_passed TO @role@;
+GRANT UPDATE (route) ON @schema@.outbox_request TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_lock_requests TO @role@;
+
+-- Routes that are handed to Debezium.
+GRANT SELECT, UPDATE (state) ON @schema@.outbox_cdc TO @role@;
+GRANT SELECT ON @schema@.outbox_cdc_slot TO @role@;
+
+-- Workflow commands.
+GRANT SELECT, UPDATE, DELETE ON @schema@.workflow_record TO @role@;
+GRANT SELECT ON @schema@.workflow_command, @schema@.workflow_done TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.command_hash TO @role@;
+
+-- Reports and upkeep.
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.outbox_tally TO @role@;
+-- Retention. Locking a row takes the right to update one of its columns.
+GRANT SELECT, UPDATE (tracestate), DELETE ON @schema@.outbox TO @role@;
+GRANT SELECT, DELETE ON @schema@.outbox_outcome TO @role@;
+GRANT SELECT, UPDATE (status), DELETE ON @schema@.idempotency_record TO @role@;
+GRANT SELECT, INSERT, UPDATE ON @schema@.job_turn, @schema@.outbox_horizon TO @role@;
+GRANT SELECT ON @schema@.outbox_retired, @schema@.outbox_route TO @role@;
+GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;

@@ -1,1 +1,0 @@
-GRANT UPDATE (outage) ON @schema@.outbox_checkpoint TO @role@;

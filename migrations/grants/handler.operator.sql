@@ -1,1 +1,0 @@
-GRANT EXECUTE ON FUNCTION @schema@.inbox_unapply TO @role@;

@@ -1,1 +1,0 @@
-GRANT SELECT ON @schema@.idempotency_record TO @role@;

@@ -1,1 +1,0 @@
-GRANT SELECT ON @schema@.inbox_lineage, @schema@.inbox_seed TO @role@;

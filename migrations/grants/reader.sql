@@ -1,0 +1,26 @@
+-- The outbox.
+GRANT SELECT ON @schema@.outbox_event, @schema@.outbox_route, @schema@.outbox, @schema@.outbox_checkpoint,
+    @schema@.outbox_gap, @schema@.outbox_parked, @schema@.outbox_outcome, @schema@.outbox_request,
+    @schema@.outbox_pause, @schema@.operation, @schema@.relay_instance TO @role@;
+
+-- Routes that are handed to Debezium.
+GRANT SELECT ON @schema@.outbox_cdc, @schema@.outbox_cdc_slot TO @role@;
+
+-- The inbox.
+GRANT SELECT ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.inbox_conflict, @schema@.inbox_version,
+    @schema@.inbox_attempt, @schema@.inbox_consumer, @schema@.inbox_pause, @schema@.inbox_progress,
+    @schema@.inbox_gap, @schema@.inbox_discarded, @schema@.inbox_cutoff, @schema@.inbox_tombstone TO @role@;
+GRANT SELECT ON @schema@.inbox_lineage, @schema@.inbox_seed TO @role@;
+GRANT SELECT ON @schema@.inbox_loss, @schema@.inbox_bookmark TO @role@;
+
+-- Idempotent commands.
+GRANT SELECT ON @schema@.idempotency_record TO @role@;
+
+-- Workflow commands.
+GRANT SELECT ON @schema@.workflow_record, @schema@.workflow_command, @schema@.workflow_done TO @role@;
+
+-- Reports and upkeep.
+GRANT SELECT ON @schema@.outbox_tally, @schema@.outbox_retired, @schema@.outbox_horizon, @schema@.job_turn,
+    @schema@.reconcile_check, @schema@.retention_policy TO @role@;
+GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_verify TO @role@;

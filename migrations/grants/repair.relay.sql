@@ -1,2 +1,0 @@
-GRANT UPDATE (route) ON @schema@.outbox_request TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.outbox_lock_requests TO @role@;

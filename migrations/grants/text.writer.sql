@@ -1,1 +1,0 @@
-GRANT EXECUTE ON FUNCTION @schema@.as_utf8, @schema@.name_problem TO @role@;

@@ -1,1 +1,0 @@
-GRANT UPDATE, DELETE ON @schema@.workflow_record TO @role@;

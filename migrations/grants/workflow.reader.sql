@@ -1,1 +1,0 @@
-GRANT SELECT ON @schema@.workflow_record, @schema@.workflow_command, @schema@.workflow_done TO @role@;
