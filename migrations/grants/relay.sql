@@ -1,0 +1,38 @@
+-- The outbox.
+GRANT SELECT ON @schema@.outbox, @schema@.outbox_pause TO @role@;
+GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
+GRANT SELECT, INSERT, DELETE ON @schema@.outbox_checkpoint, @schema@.outbox_gap TO @role@;
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.outbox_parked, @schema@.outbox_outcome, @schema@.relay_instance TO @role@;
+GRANT SELECT, UPDATE (due_at), DELETE ON @schema@.outbox_request TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_verify, @schema@.outbox_read, @schema@.outbox_fetch, @schema@.outbox_suspects,
+    @schema@.outbox_load, @schema@.outbox_due, @schema@.outbox_lines, @schema@.outbox_obey, @schema@.outbox_thin,
+    @schema@.outbox_append, @schema@.relay_survey TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_find_page, @schema@.outbox_write_checkpoint,
+    @schema@.outbox_raise_floor, @schema@.await_standbys TO @role@;
+-- Taking over the events of a route's former name.
+GRANT UPDATE (route) ON @schema@.outbox TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @schema@.outbox_adopt, @schema@.outbox_move,
+    @schema@.outbox_duplicates, @schema@.outbox_take_replays TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_passed TO @role@;
+GRANT UPDATE (route) ON @schema@.outbox_request TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_lock_requests TO @role@;
+
+-- Routes that are handed to Debezium.
+GRANT SELECT, UPDATE (state) ON @schema@.outbox_cdc TO @role@;
+GRANT SELECT ON @schema@.outbox_cdc_slot TO @role@;
+
+-- Workflow commands.
+GRANT SELECT, UPDATE, DELETE ON @schema@.workflow_record TO @role@;
+GRANT SELECT ON @schema@.workflow_command, @schema@.workflow_done TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.command_hash TO @role@;
+
+-- Reports and upkeep.
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.outbox_tally TO @role@;
+-- Retention. Locking a row takes the right to update one of its columns.
+GRANT SELECT, UPDATE (tracestate), DELETE ON @schema@.outbox TO @role@;
+GRANT SELECT, DELETE ON @schema@.outbox_outcome TO @role@;
+GRANT SELECT, UPDATE (status), DELETE ON @schema@.idempotency_record TO @role@;
+GRANT SELECT, INSERT, UPDATE ON @schema@.job_turn, @schema@.outbox_horizon TO @role@;
+GRANT SELECT ON @schema@.outbox_retired, @schema@.outbox_route TO @role@;
+GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;
