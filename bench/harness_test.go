@@ -82,7 +82,7 @@ func TestPeersSendTheSameMessage(t *testing.T) {
 
 func TestChoose(t *testing.T) {
 	for pattern, want := range map[string][]string{
-		"drain-kfake":       {"drain-kfake", "drain-kfake/1-key", "drain-kfake/50-keys"},
+		"drain-kfake":       {"drain-kfake", "drain-kfake/1-key", "drain-kfake/1-tenant", "drain-kfake/10000-tenants", "drain-kfake/50-keys"},
 		"drain-kfake.":      {"drain-kfake"},
 		"drain-kfake/1-key": {"drain-kfake/1-key"},
 		"drain-k":           nil,
