@@ -137,7 +137,7 @@ func (h *handler) authenticate(w http.ResponseWriter, r *http.Request) ([]byte, 
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, secret{}, tooLarge(limit)
-	} else if err != nil { // Not 400, which would tell the sender to give up.
+	} else if err != nil { // Not 400, which some senders take as final.
 		return nil, secret{}, &refusal{http.StatusRequestTimeout, "the body did not arrive whole"}
 	}
 	signer, err := h.secrets.verify(r.Header, body)

@@ -2,9 +2,11 @@ package webhook_test
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"slices"
 	"sync"
 	"testing"
@@ -68,6 +70,13 @@ func newTransport(t *testing.T, cfg webhook.TransportConfig) *webhook.Transport 
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, transport.Close()) })
 	return transport
+}
+
+var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}
+
+// at finds one URL for every message.
+func at(url string) func(context.Context, *core.Message) (webhook.Endpoint, error) {
+	return func(context.Context, *core.Message) (webhook.Endpoint, error) { return webhook.Endpoint{URL: url}, nil }
 }
 
 func message() *core.Message {

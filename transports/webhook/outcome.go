@@ -8,37 +8,48 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
+
+	"code.dny.dev/ssrf"
 
 	"github.com/postern/postern/core"
 )
 
-// maxRetryAfter keeps one mistaken reply from pausing a route for good.
+// maxRetryAfter keeps one mistaken reply from pausing a lane for good.
 const maxRetryAfter = time.Hour
 
-// outcome classes a reply. It quotes nothing that the endpoint wrote, not even
-// the status text, since a reply may echo the payload.
-func outcome(host string, reply *http.Response, now time.Time) error {
+// unavailable are the statuses that never use an attempt.
+var unavailable = []int{
+	http.StatusUnauthorized, http.StatusGone, http.StatusTooManyRequests,
+	http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
+}
+
+// outcome classes a reply. No status says whether the event or the endpoint is at
+// fault, so unless the user knows better, the relay is left to compare. It quotes
+// nothing that the endpoint wrote, since a reply may echo the payload.
+func outcome(host string, reply *http.Response, permanent []int, now time.Time) error {
 	status := reply.StatusCode
 	if status/100 == 2 {
 		return nil
 	}
 	var hint string
 	if status/100 == 3 {
-		hint = "; redirects are not followed, so correct the route's URL"
+		hint = "; redirects are not followed, so correct the URL"
 	}
 	f := &core.Failure{
-		Kind: core.KindRetryable,
+		Kind: core.KindPlain,
 		Code: "http_" + strconv.Itoa(status),
 		Err:  fmt.Errorf("webhook: %s answered %d %s%s", host, status, http.StatusText(status), hint),
 	}
-	switch status {
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
+	until := retryAfter(reply.Header.Get("Retry-After"), now)
+	switch {
+	case slices.Contains(permanent, status):
 		f.Kind = core.KindPermanent
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusGone, http.StatusTooManyRequests,
-		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		f.Kind, f.Until = core.KindUnavailable, retryAfter(reply.Header.Get("Retry-After"), now)
+	// A 403 is a firewall's answer to one body, or with Retry-After a rate limit.
+	case slices.Contains(unavailable, status), status == http.StatusForbidden && !until.IsZero():
+		f.Kind, f.Until = core.KindUnavailable, until
 	}
 	return f
 }
@@ -61,6 +72,10 @@ func retryAfter(value string, now time.Time) time.Time {
 // message itself may be the cause, so the error is plain, and the relay tells
 // an outage from it by whether other keys fail too.
 func noReply(host string, err error, connecting bool) error {
+	if errors.Is(err, ssrf.ErrProhibitedIP) {
+		return &core.Failure{Kind: core.KindUnavailable, Code: "refused_address",
+			Err: fmt.Errorf("webhook: %s is not a public host, and TransportConfig.Allow does not list it: %w", host, quotable(err))}
+	}
 	f := &core.Failure{Kind: core.KindPlain, Code: "http_no_reply", Err: fmt.Errorf("webhook: no reply from %s: %w", host, quotable(err))}
 	if connecting {
 		f.Kind, f.Code = core.KindUnavailable, "http_unreachable"

@@ -87,7 +87,7 @@ func TestRefusalsAreStoredAndLoggedWithoutSecrets(t *testing.T) {
 	})
 	address = strings.Replace(address, "//", "//app:s3cret@", 1) + "/s3cret?token=s3cret"
 	o := outboxtest.New(t)
-	routes := []core.Route{{Name: "partner", Transport: newTransport(t, webhook.TransportConfig{URL: address, Secret: secret})}}
+	routes := []core.Route{{Name: "partner", Transport: newTransport(t, webhook.TransportConfig{URL: address, Secret: secret, Permanent: []int{422}})}}
 	event := func(eventType, key string) core.Event {
 		return core.Event{Type: eventType, Key: key, Payload: []byte(`"s3cret"`)}
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -25,40 +24,13 @@ var reservedHeaders = []string{
 	headerID, headerTimestamp, headerSignature, headerCovered, headerCoverSignature,
 }
 
-func routeHeader(given http.Header, user *url.Userinfo) (http.Header, error) {
-	header := http.Header{}
-	for name, values := range given {
-		for _, value := range values {
-			value = strings.TrimSpace(value)
-			if isAttribute(name) {
-				return nil, fmt.Errorf("TransportConfig.Header %q would replace an attribute of the event", name)
-			}
-			if err := checkHeader(name, value); err != nil {
-				return nil, fmt.Errorf("TransportConfig.Header: %w", err)
-			}
-			header.Add(name, value)
-		}
-	}
-	if user != nil {
-		if header.Get("Authorization") != "" {
-			return nil, errors.New("URL has a user name and Header has Authorization; choose one")
-		}
-		password, _ := user.Password()
-		(&http.Request{Header: header}).SetBasicAuth(user.Username(), password)
-	}
-	if header.Get("User-Agent") == "" {
-		header.Set("User-Agent", "Postern")
-	}
-	return header, nil
-}
-
-func (t *Transport) request(ctx context.Context, m *core.Message) (*http.Request, error) {
+func (t *target) request(ctx context.Context, m *core.Message) (*http.Request, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "", bytes.NewReader(m.Payload))
 	if err != nil {
 		return nil, err
 	}
-	target := *t.url
-	req.URL = &target
+	address := *t.url
+	req.URL = &address
 	var covered []string
 	if req.Header, covered, err = t.eventHeader(m); err != nil {
 		return nil, err
@@ -79,7 +51,7 @@ func (t *Transport) request(ctx context.Context, m *core.Message) (*http.Request
 
 // eventHeader returns the headers that describe m, and the names of those that
 // must arrive unchanged.
-func (t *Transport) eventHeader(m *core.Message) (header http.Header, covered []string, err error) {
+func (t *target) eventHeader(m *core.Message) (header http.Header, covered []string, err error) {
 	if err := checkMessage(m); err != nil {
 		return nil, nil, err
 	}

@@ -3,57 +3,30 @@ package webhook
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptrace"
-	"net/url"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/endpoint"
 )
 
 const (
-	defaultConcurrency = 32
-	dialTimeout        = 10 * time.Second
 	// A reply's body is read only so that its connection can be used again.
 	maxReplyBytes = 64 << 10
 	maxReplyTime  = time.Second
 )
 
-// TransportConfig configures a [Transport]. Only URL is required.
-type TransportConfig struct {
-	// URL is the http:// or https:// endpoint. A user name and password in it
-	// are sent as basic authentication. Errors name only its host.
-	URL string
-	// Secret signs each request. It is "whsec_" and at least 24 random bytes in
-	// base64. To rotate, give both secrets, separated by a space or a comma.
-	// The default sends no signature.
-	Secret string
-	// Header is added to each request, and wins over an event's own headers.
-	Header http.Header
-	// Concurrency is the most requests in flight for one route, each for a
-	// different key. The default is 32.
-	Concurrency int
-	// TLS configures https:// connections, for a private authority or a client
-	// certificate. The default trusts the system's roots.
-	TLS *tls.Config
-	// Wrap decorates the HTTP transport, for instance to add OAuth tokens.
-	Wrap func(http.RoundTripper) http.RoundTripper
-}
-
-// Transport is a [core.Transport] that posts each message to one endpoint.
+// Transport is a [core.Transport] that posts each message to its endpoint.
 type Transport struct {
-	url         *url.URL
-	header      http.Header
-	secrets     secrets
+	find        finder
+	lane        func(*core.Message) string
+	permanent   []int
 	concurrency int
 	connections *http.Transport
 	// There is no http.Client, since that follows redirects and quotes the URL
@@ -61,7 +34,7 @@ type Transport struct {
 	roundTripper http.RoundTripper
 }
 
-// NewTransport returns a transport. It does not connect, so the endpoint may be down.
+// NewTransport returns a transport. It does not connect, so endpoints may be down.
 func NewTransport(cfg TransportConfig) (*Transport, error) {
 	t, err := newTransport(cfg)
 	if err != nil {
@@ -71,37 +44,22 @@ func NewTransport(cfg TransportConfig) (*Transport, error) {
 }
 
 func newTransport(cfg TransportConfig) (*Transport, error) {
-	u, err := endpoint.Parse(cfg.URL, "http", "https")
-	switch {
-	case err != nil:
-		return nil, err
-	case cfg.Concurrency < 0:
-		return nil, fmt.Errorf("TransportConfig.Concurrency is %d; it must not be negative", cfg.Concurrency)
-	case u.Fragment != "":
-		return nil, errors.New(`URL has a part after "#", which is never sent; the stand-alone relay's options there are Secret, Header and Concurrency here`)
-	case cfg.TLS != nil && u.Scheme != "https":
-		return nil, errors.New("TLS is set, but URL does not start with https://")
-	}
-	t := &Transport{url: u, concurrency: cmp.Or(cfg.Concurrency, defaultConcurrency)}
-	if t.secrets, err = parseSecrets(cfg.Secret); err != nil {
+	err := cfg.validate()
+	if err != nil {
 		return nil, err
 	}
-	if t.header, err = routeHeader(cfg.Header, u.User); err != nil {
+	cfg.Concurrency, cfg.Allow = cmp.Or(cfg.Concurrency, defaultConcurrency), slices.Clone(cfg.Allow)
+	t := &Transport{lane: cfg.Lane, permanent: slices.Clone(cfg.Permanent), concurrency: cfg.Concurrency}
+	if cfg.Endpoint == nil {
+		t.find, err = fixedFinder(&cfg)
+	} else {
+		t.find, err = lookupFinder(&cfg)
+	}
+	if err != nil {
 		return nil, err
 	}
-	u.User = nil
-
-	t.connections = &http.Transport{
-		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            (&net.Dialer{Timeout: dialTimeout}).DialContext,
-		TLSClientConfig:        cfg.TLS.Clone(),
-		TLSHandshakeTimeout:    dialTimeout,
-		ForceAttemptHTTP2:      true,
-		HTTP2:                  &http.HTTP2Config{SendPingTimeout: dialTimeout, PingTimeout: dialTimeout},
-		MaxIdleConnsPerHost:    t.concurrency,
-		IdleConnTimeout:        90 * time.Second,
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: maxReplyBytes,
+	if t.connections, err = newConnections(&cfg); err != nil {
+		return nil, err
 	}
 	t.roundTripper = t.connections
 	if cfg.Wrap != nil {
@@ -113,7 +71,7 @@ func newTransport(cfg TransportConfig) (*Transport, error) {
 // Traits asks for one message per call, so that a slow request holds back only
 // its own key.
 func (t *Transport) Traits() core.Traits {
-	return core.Traits{BatchSize: 1, Concurrency: t.concurrency, Check: checkMessage}
+	return core.Traits{BatchSize: 1, Concurrency: t.concurrency, Lane: t.lane, Check: checkMessage}
 }
 
 // Publish posts the messages side by side.
@@ -141,10 +99,14 @@ func (t *Transport) Close() error {
 }
 
 func (t *Transport) post(ctx context.Context, m *core.Message) error {
+	to, err := t.find(ctx, m)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var connecting atomic.Bool
-	req, err := t.request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+	req, err := to.request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { connecting.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) { connecting.Store(false) },
 	}), m)
@@ -153,7 +115,7 @@ func (t *Transport) post(ctx context.Context, m *core.Message) error {
 	}
 	reply, err := t.roundTripper.RoundTrip(req)
 	if err != nil {
-		return noReply(t.url.Host, cmp.Or(ctx.Err(), err), connecting.Load())
+		return noReply(to.url.Host, cmp.Or(ctx.Err(), err), connecting.Load())
 	}
 	defer reply.Body.Close()
 	// After a 101 the body is the bare connection, which no context interrupts.
@@ -161,5 +123,5 @@ func (t *Transport) post(ctx context.Context, m *core.Message) error {
 		defer time.AfterFunc(maxReplyTime, cancel).Stop()
 		_, _ = io.CopyN(io.Discard, reply.Body, maxReplyBytes)
 	}
-	return outcome(t.url.Host, reply, time.Now())
+	return outcome(to.url.Host, reply, t.permanent, time.Now())
 }

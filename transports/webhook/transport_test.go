@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -41,11 +42,11 @@ func TestConformance(t *testing.T) {
 			rec.ServeHTTP(w, r)
 		}))
 		return transporttest.Destination{
-			Transport:       newTransport(t, webhook.TransportConfig{URL: proxied, Secret: secret}),
+			Transport:       newTransport(t, webhook.TransportConfig{URL: proxied, Secret: secret, Permanent: []int{422}}),
 			AttributePrefix: "ce-",
 			Received:        func() []transporttest.Delivery { return deliveries(rec.requests()) },
 			Refuse: map[core.FailureKind]func(*core.Message){
-				core.KindRetryable: answer("500"), core.KindPermanent: answer("422"), core.KindUnavailable: answer("503"),
+				core.KindPermanent: answer("422"), core.KindUnavailable: answer("503"),
 			},
 			Interrupt: func() func() { network.Cut(); return network.Restore },
 			Stall:     func() func() { network.BlackHole(); return network.Restore },
@@ -79,12 +80,12 @@ func TestStatusesAreClassedAndRepliesNotQuoted(t *testing.T) {
 	})
 	for kind, statuses := range map[core.FailureKind][]int{
 		"":                   {200, 201, 202, 204, 299},
-		core.KindPermanent:   {400, 413, 415, 422},
-		core.KindUnavailable: {401, 403, 410, 429, 502, 503, 504},
-		core.KindRetryable:   {301, 302, 303, 304, 307, 308, 404, 405, 408, 409, 500, 501, 599},
+		core.KindPermanent:   {451},
+		core.KindUnavailable: {401, 410, 429, 502, 503, 504},
+		core.KindPlain:       {301, 302, 303, 304, 307, 308, 400, 403, 404, 405, 408, 409, 413, 415, 422, 500, 501, 599},
 	} {
 		for _, status := range statuses {
-			err := post(t, webhook.TransportConfig{URL: fmt.Sprintf("%s/s3cret?token=s3cret&status=%d", address, status)}, message())
+			err := post(t, webhook.TransportConfig{URL: fmt.Sprintf("%s/s3cret?token=s3cret&status=%d", address, status), Permanent: []int{451}}, message())
 			assert.EqualValues(t, 1, requests.Swap(0), "no redirect is followed")
 			if kind == "" {
 				assert.NoError(t, err)
@@ -103,8 +104,12 @@ func TestRetryAfter(t *testing.T) {
 	t.Parallel()
 	address := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Retry-After", r.URL.Query().Get("after"))
-		w.WriteHeader(http.StatusTooManyRequests)
+		w.WriteHeader(map[string]int{"/": 429, "/forbidden": 403}[r.URL.Path])
 	})
+	limited := core.Classify(post(t, webhook.TransportConfig{URL: address + "/forbidden?after=60"}, message()))
+	assert.Equal(t, core.KindUnavailable, limited.Kind)
+	assert.NotZero(t, limited.Until)
+
 	until := func(value string) time.Time {
 		return core.Classify(post(t, webhook.TransportConfig{URL: address + "?after=" + url.QueryEscape(value)}, message())).Until
 	}
@@ -138,7 +143,7 @@ func TestFailureWithoutAStatusQuotesNoSecret(t *testing.T) {
 		raw(""):                            core.KindPlain,
 		raw("s3cret\r\n\r\n"):              core.KindPlain,
 		raw("HTTP/1.1 200 OK\r\ns3cret\n"): core.KindPlain,
-		raw("HTTP/1.1 500 s3cret\r\n\r\n"): core.KindRetryable,
+		raw("HTTP/1.1 500 s3cret\r\n\r\n"): core.KindPlain,
 	} {
 		address = strings.Replace(address, "//", "//s3cret:s3cret@", 1) + "/s3cret?token=s3cret"
 		err := post(t, webhook.TransportConfig{URL: address}, message())
@@ -262,6 +267,15 @@ func TestBadConfigIsRefused(t *testing.T) {
 		"TLS is set":          {URL: good, TLS: &tls.Config{}},
 		"control character":   {URL: good, Header: http.Header{"Authorization": {"s3cret\nx"}}},
 		"attribute":           {URL: good, Header: http.Header{"Ce-Id": {"1"}}},
+		"leave those two":     {URL: good, Endpoint: at(good)},
+		"two empty":           {Secret: secret, Endpoint: at(good)},
+		"is for Endpoint":     {URL: good, Allow: loopback},
+		"without a Proxy":     {Endpoint: at(good), Allow: loopback, Proxy: good},
+		"not valid":           {Endpoint: at(good), Allow: []netip.Prefix{{}}},
+		"Proxy: URL":          {URL: good, Proxy: "s3cret"},
+		"300 to 599":          {URL: good, Permanent: []int{200}},
+		"MaxIdleConns":        {URL: good, MaxIdleConns: -1},
+		"transport's to set":  {Endpoint: at(good), Header: http.Header{"Host": {"s3cret"}}},
 		"choose one":          {URL: "http://a:s3cret@127.0.0.1/", Header: http.Header{"Authorization": {"x"}}},
 	} {
 		_, err := webhook.NewTransport(cfg)
