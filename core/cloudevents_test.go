@@ -150,3 +150,15 @@ func TestAttributesNameTheirColumns(t *testing.T) {
 		}
 	}
 }
+
+func TestEnvelopeOverTheAttributeLimitIsRefused(t *testing.T) {
+	t.Parallel()
+	check := verdicts(t)
+	for members, valid := range map[int]bool{wire.MaxMembers: true, wire.MaxMembers + 1: false} {
+		payload := fmt.Appendf(nil, `{"specversion":"1.0","id":"%d","source":"test","type":"T","data":null`, members)
+		for i := 5; i < members; i++ {
+			payload = fmt.Appendf(payload, `,"x%d":1`, i)
+		}
+		check(core.Event{Type: "T", ContentType: wire.EnvelopeType, Payload: append(payload, '}')}, valid)
+	}
+}

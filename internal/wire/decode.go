@@ -52,10 +52,14 @@ func ContentTypeOf[H ~Header](own string, headers []H) string {
 // as much of the event as it could read.
 func Decode[H ~Header](m Message, headers []H, reading Reading) (Event, error) {
 	d := decoders.Get().(*decoder)
+	d.crowded = len(headers) > MaxHeaders
 	for _, h := range headers {
 		d.header(Header(h))
 	}
 	err := d.body(&m, ContentTypeOf(m.ContentType, headers), reading)
+	if d.crowded {
+		err = ErrTooManyHeaders
+	}
 	d.fill(&m)
 	if len(d.invalid) > 0 {
 		for i := range Attributes {
@@ -74,6 +78,8 @@ var decoders = sync.Pool{New: func() any { return new(decoder) }}
 type decoder struct {
 	event       Event
 	specVersion string
+	// crowded says that the message is refused for its headers, and is read only to name it.
+	crowded bool
 	// invalid has the attributes whose last value could not be read.
 	invalid map[string]error
 	// These stand in for attributes that the message lacks.
@@ -127,6 +133,9 @@ func (d *decoder) attribute(name, value string) {
 }
 
 func (d *decoder) keep(name, value string) {
+	if d.crowded {
+		return
+	}
 	if d.event.Headers == nil {
 		d.event.Headers = map[string]string{}
 	}

@@ -53,6 +53,9 @@ type Envelope struct {
 // ReadEnvelope returns, also with an error, as much as it could read. The JSON
 // package's errors quote the input, so they are not passed on.
 func ReadEnvelope(body []byte) (Envelope, error) {
+	if tooManyMembers(body) {
+		return Envelope{Data: body}, errTooManyMembers
+	}
 	var members map[string]json.RawMessage
 	// Unmarshal would replace bad UTF-8, and so make different ids the same.
 	if !utf8.Valid(body) || json.Unmarshal(body, &members) != nil || members == nil {

@@ -233,3 +233,22 @@ func TestBadHandlerConfigIsRefused(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestSignedEventWithTooManyAttributesIsRefused(t *testing.T) {
+	t.Parallel()
+	rc := newReceiver(t)
+	h := rc.handler(webhook.HandlerConfig{Sender: "partner", TrustHeaders: true})
+	body, header := []byte(`{"specversion":"1.0","id":"1","source":"partner","type":"Placed"`), http.Header{}
+	for i := range int64(700_000) {
+		name := strconv.FormatInt(i, 36)
+		if body = append(body, `,"x`+name+`":1`...); i < 40_000 {
+			header.Set("ce-x"+name, "1")
+		}
+	}
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, signed(t, "1", time.Now(), http.Header{}, append(body, '}')).build())
+	assert.Equal(t, http.StatusUnprocessableEntity, w.Code)
+	assert.Contains(t, w.Body.String(), "limit of 1000 attributes")
+	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, status(h, signed(t, "2", time.Now(), header, []byte("{}")).build()))
+	assert.Empty(t, rc.take())
+}

@@ -14,6 +14,13 @@ import (
 // only headers that belong to the event, since a parked message is stored whole
 // and a request also carries credentials and cookies.
 func (h *handler) message(header http.Header, body []byte, signer secret) (inbox.Message, *wire.Alias, *refusal) {
+	fields := 0
+	for _, values := range header {
+		fields += len(values)
+	}
+	if fields > wire.MaxHeaders {
+		return inbox.Message{}, nil, &refusal{http.StatusRequestHeaderFieldsTooLarge, wire.ErrTooManyHeaders.Error()}
+	}
 	m := inbox.Message{Body: body, ContentType: header.Get("Content-Type")}
 	fromPostern := header.Get(headerCoverSignature) != ""
 	var refused *refusal
