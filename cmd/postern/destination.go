@@ -3,13 +3,9 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
-	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/postern/postern/cache"
@@ -41,20 +37,38 @@ func (d *destinations) open(name, template string) (core.Route, error) {
 	if err != nil {
 		return core.Route{}, err
 	}
+	scheme, _, _ := strings.Cut(strings.ToLower(raw), "://")
+	var extra []string
+	switch scheme {
+	case "http", "https":
+		extra = []string{"secret", "token", "permanent"}
+	case "camunda+http", "camunda+https":
+		extra = []string{"token"}
+	}
+	address, options, err := cutOptions(raw, extra...)
+	if err != nil {
+		return core.Route{}, err
+	}
+	route, err := d.route(name, scheme, address, options)
+	route.Limit, route.LaneLimit = options.limit, options.laneLimit
+	return route, err
+}
+
+func (d *destinations) route(name, scheme, raw string, options routeOptions) (_ core.Route, err error) {
 	var transport closingTransport
-	switch scheme, _, _ := strings.Cut(strings.ToLower(raw), "://"); scheme {
+	switch scheme {
 	case "kafka":
 		transport, err = openKafka(raw)
 	case "debezium+kafka":
 		return d.openDebezium(name, raw[len("debezium+"):])
 	case "amqp", "amqps":
-		transport, err = rabbitmq.NewTransport(rabbitmq.TransportConfig{URL: raw})
+		transport, err = rabbitmq.NewTransport(rabbitmq.TransportConfig{URL: raw, Concurrency: options.limit.Concurrency})
 	case "http", "https":
-		transport, err = d.openWebhook(raw)
+		transport, err = d.openWebhook(raw, options)
 	case "redis", "rediss":
 		transport, err = cache.Open(raw)
 	case "camunda+http", "camunda+https":
-		return d.openCamunda(name, raw[len("camunda+"):])
+		return d.openCamunda(name, raw[len("camunda+"):], options)
 	default:
 		err = errors.New("the URL must start with kafka://, debezium+kafka://, amqp(s)://, http(s)://, redis(s):// or camunda+http(s)://")
 	}
@@ -75,77 +89,37 @@ func (d *destinations) close() {
 	}
 }
 
-// parameters reads a query whose names must be among the known ones.
-func parameters(query string, known ...string) (url.Values, error) {
-	// A base64 secret is pasted with its plus signs.
-	values, err := url.ParseQuery(strings.ReplaceAll(query, "+", "%2B"))
-	for name, given := range values {
-		if !slices.Contains(known, name) || len(given) > 1 {
-			err = errors.ErrUnsupported
-		}
+// bearerToken returns the option token, if any, for a URL that has no user.
+func bearerToken(address string, options routeOptions) (string, error) {
+	u, err := endpoint.Parse(address, "http", "https")
+	if err == nil && u.User != nil && options.token != "" {
+		err = errors.New("the URL has both a user and the option token; choose one")
 	}
-	if err != nil {
-		return nil, fmt.Errorf("the URL has a repeated, malformed or unknown option; the options are %s", strings.Join(known, ", "))
-	}
-	return values, nil
+	return text.Trim(options.token), err
 }
 
-func numberParameter(values url.Values, name string) (int, error) {
-	n, err := strconv.ParseInt(cmp.Or(values.Get(name), "0"), 10, 32)
-	if err != nil || n < 0 {
-		return 0, fmt.Errorf("the option %s must be a whole number", name)
-	}
-	return int(n), nil
-}
-
-func boolParameter(values url.Values, name string) (bool, error) {
-	if !values.Has(name) {
-		return false, nil
-	}
-	on, err := strconv.ParseBool(cmp.Or(values.Get(name), "true"))
-	if err != nil {
-		return false, fmt.Errorf("the option %s must be true or false", name)
-	}
-	return on, nil
-}
-
-// httpOptions splits off the options after "#". Those are ours, whereas the
-// query is the server's.
-func httpOptions(raw string, known ...string) (address string, options url.Values, concurrency int, err error) {
-	u, err := endpoint.Parse(raw, "http", "https")
-	if err != nil {
-		return "", nil, 0, err
-	}
-	address, fragment, _ := strings.Cut(raw, "#")
-	if options, err = parameters(fragment, append(known, "token", "concurrency")...); err != nil {
-		return "", nil, 0, err
-	}
-	if u.User != nil && options.Get("token") != "" {
-		return "", nil, 0, errors.New("the URL has both a user and the option token; choose one")
-	}
-	concurrency, err = numberParameter(options, "concurrency")
-	return address, options, concurrency, err
-}
-
-func (d *destinations) openWebhook(raw string) (closingTransport, error) {
-	address, options, concurrency, err := httpOptions(raw, "secret")
+func (d *destinations) openWebhook(address string, options routeOptions) (closingTransport, error) {
+	token, err := bearerToken(address, options)
 	if err != nil {
 		return nil, err
 	}
-	cfg := webhook.TransportConfig{URL: address, Concurrency: concurrency, Secret: cmp.Or(options.Get("secret"), d.app.getenv("POSTERN_WEBHOOK_SECRET"))}
-	if token := text.Trim(options.Get("token")); token != "" {
+	cfg := webhook.TransportConfig{
+		URL: address, Secret: cmp.Or(options.secret, d.app.getenv("POSTERN_WEBHOOK_SECRET")),
+		Concurrency: options.limit.Concurrency, Permanent: options.permanent,
+	}
+	if token != "" {
 		cfg.Header = http.Header{"Authorization": {"Bearer " + token}}
 	}
 	return webhook.NewTransport(cfg)
 }
 
-func (d *destinations) openCamunda(name, raw string) (core.Route, error) {
-	address, options, concurrency, err := httpOptions(raw)
+func (d *destinations) openCamunda(name, address string, options routeOptions) (core.Route, error) {
+	token, err := bearerToken(address, options)
 	if err != nil {
 		return core.Route{}, err
 	}
 	cfg := camunda.Config{URL: address}
-	if token := text.Trim(options.Get("token")); token != "" {
+	if token != "" {
 		cfg.Client = &http.Client{Transport: bearer(token)}
 	}
 	engine, err := camunda.New(cfg)
@@ -153,7 +127,7 @@ func (d *destinations) openCamunda(name, raw string) (core.Route, error) {
 		return core.Route{}, err
 	}
 	worker, err := workflow.NewWorker(d.databaseURL, workflow.WorkerConfig{
-		Engine: engine, Schema: d.app.schema, Concurrency: concurrency, Logger: d.logger,
+		Engine: engine, Schema: d.app.schema, Concurrency: options.limit.Concurrency, Logger: d.logger,
 	})
 	if err != nil {
 		return core.Route{}, err

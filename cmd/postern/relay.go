@@ -24,6 +24,9 @@ A route's URL is one of:
   redis://host:6379/0               or rediss://; cache invalidation
   camunda+https://host/engine-rest  or camunda+http://; workflow commands
 
+Any of them takes limits after "#", for the route and for each lane, which is a
+topic and tenant: #rate=100&concurrency=4&lane-rate=600/m&lane-concurrency=2
+
 ${NAME} in a URL is read from the environment. Routes may also be given in
 POSTERN_ROUTES, with spaces between.`
 
