@@ -29,6 +29,8 @@ type Scope struct {
 	Filter Filter  `json:"filter"`
 	Rate   float64 `json:"rate,omitempty"`
 	Anew   bool    `json:"anew,omitempty"`
+	// Lane is the one that was paused or resumed.
+	Lane string `json:"lane,omitempty"`
 	// To is the new name of a renamed route or consumer.
 	To      string `json:"to,omitempty"`
 	Matched int64  `json:"matched"`

@@ -1,63 +1,114 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/pause"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/text"
 )
+
+// maxPartBytes is room for a topic and a tenant.
+const maxPartBytes = 1000
 
 // Target names a route or a consumer; exactly one is set.
 type Target struct {
 	Route    string
 	Consumer string
+	// Lane or Tenant narrows it, and need have no events yet. A lane is named as in
+	// [Status.Lanes]; a topic's name covers its lanes of all tenants.
+	Lane   string
+	Tenant string
 }
 
 // Pause stops a route from sending, or a consumer from beginning messages, until
-// it is resumed. What is under way finishes, and writers are not affected. A route
-// that is handed to Debezium is refused.
+// it is resumed. What is under way finishes, and writers are not affected. With a
+// lane or a tenant only its events wait, and those behind them in their keys. A
+// route that is handed to Debezium is refused.
 func (c *Client) Pause(ctx context.Context, target Target, audit Audit) (Result, error) {
 	return c.setPaused(ctx, "pause", target, audit)
 }
 
-// Resume undoes [Client.Pause].
+// Resume undoes the [Client.Pause] of the same target, and no other.
 func (c *Client) Resume(ctx context.Context, target Target, audit Audit) (Result, error) {
 	return c.setPaused(ctx, "resume", target, audit)
 }
 
-func (c *Client) setPaused(ctx context.Context, action string, target Target, audit Audit) (Result, error) {
-	f, err := Filter{Route: target.Route, Consumer: target.Consumer}.clean()
-	if err != nil || f.empty() {
-		return Result{}, wrap(action, errorf(ErrInvalid, "name either a route or a consumer"))
+func (t Target) scope() (Scope, error) {
+	f, err := Filter{Route: t.Route, Consumer: t.Consumer}.clean()
+	switch {
+	case err != nil || f.empty():
+		return Scope{}, errorf(ErrInvalid, "name either a route or a consumer")
+	case t.Lane != "" && t.Tenant != "":
+		return Scope{}, errorf(ErrInvalid, "name a lane or a tenant, not both; one tenant's part of a topic is the lane TOPIC/TENANT")
 	}
-	return c.once(ctx, action, audit, Scope{Filter: f}, func(tx *bounded.Tx, result *Result) error {
-		what, name, pause, resume := "route", f.Route, outboxdb.Pause, outboxdb.Resume
-		if f.Kind == Inbox {
-			what, name, pause, resume = "consumer", f.Consumer, inboxdb.Pause, inboxdb.Resume
-			_, err = consumerNames(tx, name)
-		} else if _, err = readCursors(tx, name); err == nil {
-			err = requireRelayed(tx, action, name)
+	if err := cmp.Or(text.CheckName("the lane", t.Lane, maxPartBytes), text.CheckName("the tenant", t.Tenant, maxPartBytes)); err != nil {
+		return Scope{}, errorf(ErrInvalid, "%v", err)
+	}
+	f.Tenant = t.Tenant
+	return Scope{Filter: f, Lane: t.Lane}, nil
+}
+
+func (c *Client) setPaused(ctx context.Context, action string, target Target, audit Audit) (Result, error) {
+	scope, err := target.scope()
+	if err != nil {
+		return Result{}, wrap(action, err)
+	}
+	t := pause.Target{Owner: target.Route + target.Consumer, Lane: target.Lane, Tenant: target.Tenant}
+	return c.once(ctx, action, audit, scope, func(tx *bounded.Tx, result *Result) (err error) {
+		what, add, remove, list := "route", outboxdb.Pause, outboxdb.Resume, outboxdb.Pauses
+		if scope.Filter.Kind == Inbox {
+			what, add, remove, list = "consumer", inboxdb.Pause, inboxdb.Resume, inboxdb.Pauses
+			_, err = consumerNames(tx, t.Owner)
+		} else if _, err = readCursors(tx, t.Owner); err == nil {
+			err = requireRelayed(tx, action, t.Owner)
 		}
 		if err != nil {
 			return err
 		}
 		changed, already := false, "already paused"
 		if action == "pause" {
-			changed, err = pause(tx, name, result.Operation)
+			changed, err = add(tx, t, result.Operation)
 		} else {
-			changed, err = resume(tx, name)
+			changed, err = remove(tx, t)
 			already = "not paused"
 		}
 		if result.Matched = 1; changed {
 			result.Changed = 1
 		} else {
-			result.Notes = []string{fmt.Sprintf("The %s %q was %s.", what, name, already)}
+			result.Notes = []string{fmt.Sprintf("The %s was %s.", describePause(what, t), already)}
+		}
+		if err != nil || action == "pause" {
+			return err
+		}
+		left, err := list(tx)
+		if left = slices.DeleteFunc(left, func(p pause.Pause) bool { return p.Owner != t.Owner }); len(left) > 0 {
+			note := fmt.Sprintf("The %s stays paused", describePause(what, left[0].Target))
+			if len(left) > 1 {
+				note += fmt.Sprintf(", with %d more that `postern status` lists", len(left)-1)
+			}
+			result.Notes = append(result.Notes, note+".")
 		}
 		return err
 	})
+}
+
+// describePause names the target of a pause, whose owner is a route or a consumer.
+func describePause(owner string, t pause.Target) string {
+	whole := fmt.Sprintf("%s %q", owner, t.Owner)
+	switch {
+	case t.Lane != "":
+		return fmt.Sprintf("lane %q of the %s", t.Lane, whole)
+	case t.Tenant != "":
+		return fmt.Sprintf("tenant %q of the %s", t.Tenant, whole)
+	}
+	return whole
 }
 
 var errDryRun = errors.New("dry run")

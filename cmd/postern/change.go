@@ -27,7 +27,7 @@ func (a *app) eventCommands(kind ops.Kind) []*cobra.Command {
 		a.listCommand(kind), a.showCommand(kind),
 		a.repairCommand(kind, "retry", "Try failed or dead events again now", (*ops.Client).Retry),
 		a.repairCommand(kind, "discard", "Give up on parked events, and release those held behind them", (*ops.Client).Discard),
-		a.targetCommand(kind, "pause", "Stop a route or a consumer until it is resumed", (*ops.Client).Pause),
+		a.targetCommand(kind, "pause", "Stop a route or a consumer, or one of its lanes or tenants, until it is resumed", (*ops.Client).Pause),
 		a.targetCommand(kind, "resume", "Undo a pause", (*ops.Client).Resume),
 	}
 	if kind != ops.Inbox {
@@ -75,7 +75,7 @@ func (a *app) changeCommand(name, short string, change *ops.Change, repair repai
 	return cmd
 }
 
-// targetCommand returns a change to a whole route or consumer.
+// targetCommand returns a change to a route or a consumer, or to a part of one.
 func (a *app) targetCommand(kind ops.Kind, name, short string, set func(*ops.Client, context.Context, ops.Target, ops.Audit) (ops.Result, error)) *cobra.Command {
 	var target ops.Target
 	var audit ops.Audit
@@ -86,6 +86,8 @@ func (a *app) targetCommand(kind ops.Kind, name, short string, set func(*ops.Cli
 		}),
 	}
 	ownerFlags(cmd.Flags(), kind, &target.Route, &target.Consumer)
+	textFlag(cmd.Flags(), &target.Lane, "lane", "only the lane of this `name`, as status shows it; a topic covers all its tenants")
+	textFlag(cmd.Flags(), &target.Tenant, "tenant", "only this `tenant`")
 	a.auditFlags(cmd, &audit)
 	return cmd
 }

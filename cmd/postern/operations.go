@@ -29,7 +29,13 @@ func (a *app) operationsCommand() *cobra.Command {
 					} else if op.Scope.Abandoned {
 						changed += " of " + number(op.Scope.Matched) + ", abandoned"
 					}
-					p.row(number(op.ID), moment(&op.At), op.Action, op.Scope.Filter.Route+op.Scope.Filter.Consumer, op.Actor, changed, op.Reason)
+					on := op.Scope.Filter.Route + op.Scope.Filter.Consumer
+					if op.Scope.Lane != "" {
+						on += ", lane " + op.Scope.Lane
+					} else if tenant := op.Scope.Filter.Tenant; tenant != "" && on != "" {
+						on += ", tenant " + tenant
+					}
+					p.row(number(op.ID), moment(&op.At), op.Action, on, op.Actor, changed, op.Reason)
 				}
 			})
 		}),

@@ -1,16 +1,29 @@
 package inboxdb
 
-import "github.com/postern/postern/internal/pg/bounded"
+import (
+	"github.com/postern/postern/internal/pause"
+	"github.com/postern/postern/internal/pg/bounded"
+)
 
-// Pause stops a consumer from beginning messages, and reports whether it was running.
-func Pause(tx *bounded.Tx, consumer string, operation int64) (bool, error) {
-	n, err := tx.Exec(`INSERT INTO @schema@.inbox_pause VALUES (@consumer, @operation) ON CONFLICT DO NOTHING`,
-		bounded.Args{"consumer": consumer, "operation": operation})
+// wholeSQL is true of a row of inbox_pause that pauses a whole consumer.
+const wholeSQL = `lane = '' AND tenant = ''`
+
+// Pause stops a consumer, or a part of it, from beginning messages, and reports whether that was running.
+func Pause(tx *bounded.Tx, t pause.Target, operation int64) (bool, error) {
+	n, err := tx.Exec(`INSERT INTO @schema@.inbox_pause VALUES (@owner, @operation, @lane, @tenant) ON CONFLICT DO NOTHING`,
+		bounded.Args{"owner": t.Owner, "lane": t.Lane, "tenant": t.Tenant, "operation": operation})
 	return n > 0, err
 }
 
-// Resume undoes [Pause], and reports whether the consumer was paused.
-func Resume(tx *bounded.Tx, consumer string) (bool, error) {
-	n, err := tx.Exec(`DELETE FROM @schema@.inbox_pause WHERE consumer = @consumer`, bounded.Args{"consumer": consumer})
+// Resume undoes [Pause], and reports whether there was such a pause.
+func Resume(tx *bounded.Tx, t pause.Target) (bool, error) {
+	n, err := tx.Exec(`DELETE FROM @schema@.inbox_pause WHERE consumer = @owner AND lane = @lane AND tenant = @tenant`,
+		bounded.Args{"owner": t.Owner, "lane": t.Lane, "tenant": t.Tenant})
 	return n > 0, err
+}
+
+// Pauses returns those of all consumers, in order.
+func Pauses(tx *bounded.Tx) ([]pause.Pause, error) {
+	return bounded.Structs[pause.Pause](tx, `SELECT consumer AS owner, lane, tenant, o.created_at AS since, o.reason
+		FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id ORDER BY 1, 2, 3`, nil)
 }

@@ -63,8 +63,8 @@ const (
 	moveConsumerSQL = `WITH o AS (DELETE FROM @schema@.inbox_consumer WHERE consumer = @from RETURNING seen_at)
 		INSERT INTO @schema@.inbox_consumer AS c (consumer, seen_at) SELECT @to, seen_at FROM o
 		ON CONFLICT (consumer) DO UPDATE SET seen_at = greatest(c.seen_at, excluded.seen_at)`
-	movePauseSQL = `WITH o AS (DELETE FROM @schema@.inbox_pause WHERE consumer = @from RETURNING operation_id)
-		INSERT INTO @schema@.inbox_pause SELECT @to, operation_id FROM o ON CONFLICT DO NOTHING`
+	movePauseSQL = `WITH o AS (DELETE FROM @schema@.inbox_pause WHERE consumer = @from RETURNING *)
+		INSERT INTO @schema@.inbox_pause SELECT @to, operation_id, lane, tenant FROM o ON CONFLICT DO NOTHING`
 	moveCutoffSQL = `WITH o AS (DELETE FROM @schema@.inbox_cutoff WHERE consumer = @from RETURNING *)
 		INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, last_id, tombstones_until, since)
 		SELECT @to, deleted_until, last_id, tombstones_until, since FROM o

@@ -24,7 +24,7 @@ func Consumers(tx *bounded.Tx) ([]ConsumerState, error) {
 	return bounded.Structs[ConsumerState](tx, `
 		SELECT consumer AS name, seen_at > now() - interval '30 seconds' AS running, paused, seen_at, last_processed_at,
 		       (SELECT o.created_at FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id
-		        WHERE p.consumer = c.consumer) AS paused_at
+		        WHERE p.consumer = c.consumer AND `+wholeSQL+`) AS paused_at
 		FROM @schema@.inbox_progress c ORDER BY consumer`, nil)
 }
 

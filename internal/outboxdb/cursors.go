@@ -39,12 +39,12 @@ func ReadCursors(tx *bounded.Tx) (Cursors, error) {
 	c.Routes, err = bounded.Structs[Cursor](tx, `
 		SELECT route AS name, coalesce(r.holder, '') AS holder, r.lease_until, coalesce(r.outage, '') AS outage,
 		       coalesce(r.high_water, 0) AS high_water, r.checkpoint_at,
-		       r.holder IS NOT NULL OR s.served IS NOT NULL AS served, p.route IS NOT NULL AS paused, t.route IS NOT NULL AS retired,
+		       r.holder IS NOT NULL OR s.served IS NOT NULL AS served, p.whole IS TRUE AS paused, t.route IS NOT NULL AS retired,
 		       coalesce((SELECT min(i.routes[array_position(i.former, route)]) FROM @schema@.relay_instance i WHERE `+liveRelaySQL+`), '') AS successor
 		FROM @schema@.outbox_route r
 		FULL JOIN (SELECT DISTINCT unnest(i.routes) COLLATE "C" AS route, true AS served
 		           FROM @schema@.relay_instance i WHERE `+liveRelaySQL+`) s USING (route)
-		FULL JOIN @schema@.outbox_pause p USING (route)
+		FULL JOIN (SELECT route, bool_or(`+wholeSQL+`) AS whole FROM @schema@.outbox_pause GROUP BY route) p USING (route)
 		LEFT JOIN @schema@.outbox_retired t USING (route)
 		ORDER BY route`, nil)
 	return c, err

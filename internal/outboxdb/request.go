@@ -117,16 +117,3 @@ func CountDiscarded(tx *bounded.Tx, operation int64) (int64, error) {
 	return bounded.Value[int64](tx, `SELECT (SELECT count(*) FROM @schema@.outbox_outcome WHERE discarded_by = @id) +
 		(SELECT count(*) FROM @schema@.outbox_request q WHERE operation_id = @id AND NOT `+unparkedSQL+`)`, bounded.Args{"id": operation})
 }
-
-// Pause stops a route from sending, and reports whether it was running.
-func Pause(tx *bounded.Tx, route string, operation int64) (bool, error) {
-	n, err := tx.Exec(`INSERT INTO @schema@.outbox_pause VALUES (@route, @operation) ON CONFLICT DO NOTHING`,
-		bounded.Args{"route": route, "operation": operation})
-	return n > 0, err
-}
-
-// Resume undoes [Pause], and reports whether the route was paused.
-func Resume(tx *bounded.Tx, route string) (bool, error) {
-	n, err := tx.Exec(`DELETE FROM @schema@.outbox_pause WHERE route = @route`, bounded.Args{"route": route})
-	return n > 0, err
-}

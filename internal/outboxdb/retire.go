@@ -103,7 +103,7 @@ func (w Withdrawal) MoveTo(tx *bounded.Tx, route string) error {
 		`SELECT @schema@.outbox_move(@from, @to, @positions::bigint[])`,
 		`DELETE FROM @schema@.outbox_retired WHERE route = @to`,
 		// A paused route's events stay paused.
-		`INSERT INTO @schema@.outbox_pause SELECT @to, operation_id FROM @schema@.outbox_pause WHERE route = @from ON CONFLICT DO NOTHING`,
+		`INSERT INTO @schema@.outbox_pause SELECT @to, operation_id, lane, tenant FROM @schema@.outbox_pause WHERE route = @from ON CONFLICT DO NOTHING`,
 		`DELETE FROM @schema@.outbox_pause WHERE route = @from`)
 	if pg.SQLState(err) == "23505" {
 		return ErrDuplicate
