@@ -53,3 +53,13 @@ func ExampleRetryPolicy() {
 	}
 	log.Print(route.Retry.Next(1))
 }
+
+func ExampleLimit() {
+	route := core.Route{
+		Name:      "partners",
+		Lane:      func(m *core.Message) string { return m.Headers["partner"] },
+		Limit:     core.Limit{Concurrency: 16},
+		LaneLimit: core.Limit{Rate: 10, Concurrency: 2},
+	}
+	log.Print(route.Name)
+}

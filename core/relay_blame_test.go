@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -137,4 +138,22 @@ func TestErrorThatPanicsWhenUnwrappedFailsOnlyItsCall(t *testing.T) {
 		r.WaitStatus("a1", "FAILED")
 		require.Equal(t, "panic", r.column("a1", "last_error_code"))
 	}
+}
+
+func TestOutageUsesNoAttemptOfAnEventThatWasAtFaultBefore(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.route.Retry = core.RetryPolicy{Backoff: []time.Duration{time.Millisecond}, MaxAttempts: 2}
+	r.failWith(func(m *core.Message) error {
+		if m.Attempt == 1 {
+			return core.Retryable(errRefused)
+		}
+		return errors.New("connection refused")
+	})
+	r.add("a1")
+	r.start()
+	testenv.Eventually(t, "more tries than attempts", func() bool { return r.tried("a1") > 4 })
+	require.Equal(t, "1", r.column("a1", "attempt_count"))
+	r.failWith(nil)
+	r.await(t, 1)
 }

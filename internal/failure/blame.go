@@ -1,7 +1,9 @@
 package failure
 
 import (
+	"hash/maphash"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -11,7 +13,11 @@ const (
 	// LongWhile is how long one or two keys may fail, with nothing to compare them
 	// with, before their attempts count all the same.
 	LongWhile = time.Hour
+	// A lane forgets whom it has found at fault once there are this many.
+	maxAtFault = 100_000
 )
+
+var seed = maphash.MakeSeed()
 
 // Case is the failure of one message, of the caller's type T.
 type Case[T any] struct {
@@ -21,13 +27,20 @@ type Case[T any] struct {
 	Key string
 	// Sent numbers the message's try. Later tries have higher numbers.
 	Sent uint64
-	// Guilty says that it has used an attempt. SingledOut says that too, or that it has
-	// failed before and [Blame.SinglesOut] held when this try began.
-	Guilty, SingledOut bool
+	// SingledOut says that it has failed before, and that [Blame.SinglesOut] held when
+	// this try began.
+	SingledOut bool
+	// Overtaken says that a later try succeeded while an earlier one of this message
+	// failed. That is reason to park it, but not to count an attempt: the success may
+	// have been the last before an outage.
+	Overtaken bool
 
 	// Excused is set on a message that is parked with nothing to show that it is at
 	// fault, and so uses no attempt.
 	Excused bool
+	// known says that it was found at fault before, with this very error.
+	known  bool
+	digest uint64
 }
 
 // Blame tells one lane's trouble from a message's, by comparing them. A message is at
@@ -47,9 +60,12 @@ type Blame[T any] struct {
 	// single them out.
 	streak       []string
 	failingSince time.Time
-	// convicted counts the first attempts used up since the last success without a
+	// convicted counts the messages found at fault since the last success with no
 	// later try to compare with. Many of those are more likely a new outage.
 	convicted int
+	// atFault holds a digest of the error of each key that was found at fault. The same
+	// error needs no new evidence, and any other may be an outage.
+	atFault map[string]uint64
 	// undecided holds failures for as long as other tries may yet explain them.
 	undecided []Case[T]
 }
@@ -95,13 +111,16 @@ func (b *Blame[T]) Fail(now time.Time, c Case[T]) {
 		b.reopen(c.Sent)
 		return
 	}
+	c.digest = maphash.String(seed, c.Reason())
+	c.known = b.atFault[c.Key] == c.digest
+	c.SingledOut = c.SingledOut || c.known
 	if b.failed == nil {
 		b.failed = map[string]uint64{}
 	}
 	// A success that is known already may have come before whatever ended this try.
 	b.lastFailed = max(b.lastFailed, c.Sent, b.succeeded)
 	b.failed[c.Key] = max(c.Sent, b.succeeded)
-	if c.SingledOut && !b.On() || b.succeeded > c.Sent {
+	if (c.SingledOut || c.Overtaken) && !b.On() || b.succeeded > c.Sent {
 		return
 	}
 	if b.failingSince.IsZero() {
@@ -131,17 +150,27 @@ func (b *Blame[T]) Judge(now time.Time, expecting bool) (park, retry []Case[T]) 
 	for _, c := range b.undecided {
 		overtaken := b.succeeded > c.Sent
 		switch {
-		case !c.mayBeOutage(), overtaken && c.SingledOut:
+		case !c.mayBeOutage():
 			park = append(park, c)
-		case overtaken, b.Closed():
+		case overtaken && c.SingledOut:
+			park = append(park, b.convict(c))
+		case overtaken:
+			c.Overtaken = true
 			retry = append(retry, c)
-		case expecting:
+		case expecting && !b.Closed():
 			kept = append(kept, c)
-		case c.SingledOut && !b.On():
-			if !c.Guilty {
+		case c.Overtaken && !c.SingledOut, c.SingledOut && b.On():
+			c.Excused = true
+			park = append(park, c)
+		case b.Closed():
+			retry = append(retry, c)
+		case c.SingledOut:
+			if !c.known {
 				b.convicted++
 			}
-			c.Excused = b.Failing() || !c.Guilty && b.convicted >= outageKeys
+			if c.Excused = b.Failing() || !c.known && b.convicted >= outageKeys; !c.Excused {
+				b.convict(c)
+			}
 			park = append(park, c)
 		case c.Kind == Unavailable:
 			b.Outage.Fail(now, c.Failure)
@@ -154,6 +183,14 @@ func (b *Blame[T]) Judge(now time.Time, expecting bool) (park, retry []Case[T]) 
 	clear(b.undecided[len(kept):])
 	b.undecided = kept
 	return park, retry
+}
+
+func (b *Blame[T]) convict(c Case[T]) Case[T] {
+	if b.atFault == nil || len(b.atFault) >= maxAtFault {
+		b.atFault = map[string]uint64{}
+	}
+	b.atFault[strings.Clone(c.Key)] = c.digest
+	return c
 }
 
 // Undecided reports whether Judge has kept any failure.

@@ -10,6 +10,7 @@ type slot[T any] struct {
 }
 
 func (h *lineHeap[T]) push(seq uint64, l *line[T]) {
+	l.slots++
 	s := append(*h, slot[T]{})
 	i := len(s) - 1
 	for ; i > 0 && s[(i-1)/2].seq > seq; i = (i - 1) / 2 {
@@ -21,6 +22,7 @@ func (h *lineHeap[T]) push(seq uint64, l *line[T]) {
 
 func (h *lineHeap[T]) pop() {
 	s := *h
+	s[0].line.slots--
 	last := len(s) - 1
 	moved := s[last]
 	s[last] = slot[T]{}

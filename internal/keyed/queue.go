@@ -38,6 +38,7 @@ type line[T any] struct {
 	head, tail *Item[T]
 	taken      int       // items handed out and not yet done or returned
 	batch      uint64    // the batch that has them
+	slots      int       // in all heaps
 	listed     *Group[T] // whose heap has it, perhaps stalely
 }
 
@@ -65,6 +66,7 @@ func (g *Group[T]) Soon(yield func(*Item[T]) bool) {
 // or nil.
 type Queue[T any] struct {
 	lines   map[string]*line[T]
+	spare   []*line[T] // for reuse: most keys have a line for only one item
 	seq     uint64
 	batch   uint64
 	waiting int
@@ -86,7 +88,7 @@ func (q *Queue[T]) Taken(key string) (n int, known bool) {
 func (q *Queue[T]) Push(g *Group[T], key string, it *Item[T]) (freed *Item[T]) {
 	l := q.lines[key]
 	if l == nil {
-		l = &line[T]{key: key}
+		l = q.newLine(key)
 		if key != "" {
 			if q.lines == nil {
 				q.lines = map[string]*line[T]{}
@@ -211,9 +213,27 @@ func (q *Queue[T]) pop(l *line[T]) {
 	q.waiting--
 }
 
+// maxSpare is about the most lines that end between two bursts of pushes.
+const maxSpare = 1 << 13
+
+func (q *Queue[T]) newLine(key string) *line[T] {
+	n := len(q.spare)
+	if n == 0 {
+		return &line[T]{key: key}
+	}
+	l := q.spare[n-1]
+	q.spare, l.key = q.spare[:n-1], key
+	return l
+}
+
 func (q *Queue[T]) forget(l *line[T]) {
-	if l.head == nil && l.taken == 0 {
-		delete(q.lines, l.key)
+	if l.head != nil || l.taken > 0 {
+		return
+	}
+	delete(q.lines, l.key)
+	// One that a heap still has would keep that place under its next key.
+	if l.key = ""; l.slots == 0 && len(q.spare) < maxSpare {
+		q.spare = append(q.spare, l)
 	}
 }
 

@@ -28,7 +28,7 @@ type Batch[T any] struct {
 
 func (b *Batch[T]) add(it *Item[T]) {
 	b.Items = append(b.Items, it)
-	it.singledOut = it.History&Guilty != 0 || it.History != Untried && it.Lane.blame.SinglesOut(it.place.Key())
+	it.singledOut = it.History != Untried && it.Lane.blame.SinglesOut(it.place.Key())
 }
 
 // Next takes the batch to try now. It stops at the first item that fits refuses. If there
@@ -136,10 +136,7 @@ func (s *Scheduler[T]) takeProbe(now time.Time, b *Batch[T], t turn[T], fits fun
 	const step = 1 << 14
 	shuffle := t.lane.blame.Probes()%2 == 1
 	place := s.queue.TakeLeast(t.groups, func(it *keyed.Item[*Item[T]]) int {
-		score := int(it.Value.misses) * 2 * step
-		if it.Value.History&Guilty != 0 {
-			score += step
-		}
+		score := int(it.Value.misses) * step
 		if shuffle {
 			score += int(s.cfg.Rand(step))
 		}

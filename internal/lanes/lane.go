@@ -21,17 +21,14 @@ func (id ID) String() string {
 	return id.Name + "/" + id.Tenant
 }
 
-// History is what an item's earlier tries, if any, have shown.
+// History is how an item's last try ended.
 type History uint8
 
-// The histories. Each but the first may be combined with Guilty.
+// The histories.
 const (
-	Untried History = 0
-	// Failed and TimedOut say how its last try ended.
-	Failed   History = 1
-	TimedOut History = 2
-	// Guilty says that it has used an attempt.
-	Guilty History = 4
+	Untried History = iota
+	Failed
+	TimedOut
 )
 
 // Item is a value's place in a [Scheduler].
@@ -43,6 +40,7 @@ type Item[T any] struct {
 
 	// singledOut is for its present try, and undecided holds from its failure until its verdict.
 	singledOut, undecided bool
+	overtaken             bool   // see failure.Case
 	misses                uint16 // its failures that were put down to an outage
 	place                 keyed.Item[*Item[T]]
 }
@@ -59,7 +57,7 @@ func (it *Item[T]) Behind(yield func(T) bool) {
 	}
 }
 
-func (it *Item[T]) group() *keyed.Group[*Item[T]] { return &it.Lane.groups[it.History&^Guilty] }
+func (it *Item[T]) group() *keyed.Group[*Item[T]] { return &it.Lane.groups[it.History] }
 
 // Lane is the part of the work that fails, waits and is limited together.
 type Lane[T any] struct {
@@ -75,6 +73,7 @@ type Lane[T any] struct {
 	finished       meter
 	accepted       int  // in the batch that is ending
 	slow           bool // its last call was
+	swept          bool // the scheduler has forgotten it
 	paused         bool
 	announced      bool // its outage has had a notice
 	listed         [pools]bool

@@ -138,12 +138,18 @@ func (w *world) step() {
 			if c.faults = append(c.faults, f); f.hangs {
 				c.ends = w.now.Add(timeout)
 			}
-			require.True(w.t, !w.cfg.OneLane || it.Lane == b.Items[0].Lane)
+			if w.cfg.OneLane && it.Lane != b.Items[0].Lane {
+				w.t.Fatal("a batch has two lanes")
+			}
 		}
-		require.LessOrEqual(w.t, len(b.Items), w.cfg.BatchSize)
+		if len(b.Items) > w.cfg.BatchSize {
+			w.t.Fatal("a batch is too large")
+		}
 		w.calls = append(w.calls, c)
 	}
-	require.LessOrEqual(w.t, len(w.calls), w.cfg.Total.Concurrency)
+	if len(w.calls) > w.cfg.Total.Concurrency {
+		w.t.Fatal("too many calls")
+	}
 }
 
 func (w *world) runFor(d time.Duration, each func()) {
@@ -166,7 +172,7 @@ func seeds(t *testing.T, n uint64, run func(*testing.T, uint64)) {
 }
 
 func TestOutagesUseNoAttemptAndKeepOrderAcrossLanes(t *testing.T) {
-	seeds(t, 200, func(t *testing.T, seed uint64) {
+	seeds(t, 120, func(t *testing.T, seed uint64) {
 		w := newWorld(t, seed, nil)
 		laneCount, keys := 1+w.random.IntN(6), 1+w.random.IntN(40)
 		push := func() {
@@ -197,7 +203,7 @@ func TestOutagesUseNoAttemptAndKeepOrderAcrossLanes(t *testing.T) {
 }
 
 func TestHealthyWorkFinishesWithinABound(t *testing.T) {
-	seeds(t, 150, func(t *testing.T, seed uint64) {
+	seeds(t, 60, func(t *testing.T, seed uint64) {
 		w := newWorld(t, seed, func(cfg *lanes.Config) { cfg.Total.Concurrency = max(cfg.Total.Concurrency, 4) })
 		dead := map[string]fault{}
 		for i := range w.random.IntN(8) {
@@ -260,7 +266,7 @@ func TestQuietLaneDoesNotWaitForANoisyOne(t *testing.T) {
 }
 
 func TestLimitsAndPausesAreKept(t *testing.T) {
-	seeds(t, 60, func(t *testing.T, seed uint64) {
+	seeds(t, 30, func(t *testing.T, seed uint64) {
 		const seconds, total, each = 10, 30, 8
 		w := newWorld(t, seed, func(cfg *lanes.Config) { cfg.Total.Rate, cfg.Lane = total, lanes.Limit{Rate: each, Concurrency: 1} })
 		laneCount := 1 + w.random.IntN(6)

@@ -55,8 +55,7 @@ func New[T any](cfg Config) *Scheduler[T] {
 	return s
 }
 
-// Lane returns the lane with this id. The caller may keep it until the next Sweep, and
-// after that only while it has items.
+// Lane returns the lane with this id.
 func (s *Scheduler[T]) Lane(id ID) *Lane[T] {
 	l := s.lanes[id]
 	if l == nil {
@@ -74,7 +73,8 @@ func (s *Scheduler[T]) Sweep(now time.Time, keep func(*Lane[T]) bool) {
 	}
 	maps.DeleteFunc(s.lanes, func(_ ID, l *Lane[T]) bool {
 		allowed, _ := l.bucket.allows(now)
-		return l.size == 0 && l.calls == 0 && allowed > 0 && !l.blame.Failing() && !keep(l)
+		l.swept = l.size == 0 && l.calls == 0 && allowed > 0 && !l.blame.Failing() && !keep(l)
+		return l.swept
 	})
 	s.sweepAt = max(keptLanes, 2*len(s.lanes))
 }
@@ -110,6 +110,9 @@ func (s *Scheduler[T]) Saturated() bool { return s.slots.free() <= 0 }
 // Push adds an item to the back of its key's line. Items with the empty key have no
 // order among themselves.
 func (s *Scheduler[T]) Push(key string, it *Item[T]) {
+	if it.Lane.swept {
+		it.Lane = s.Lane(it.Lane.ID)
+	}
 	it.place.Value = it
 	it.Lane.size++
 	s.list(s.queue.Push(it.group(), key, &it.place))

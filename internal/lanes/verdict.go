@@ -57,13 +57,11 @@ func (s *Scheduler[T]) Fail(now time.Time, b *Batch[T], i int, f failure.Failure
 		s.health.undecided = append(s.health.undecided, it.Lane)
 	}
 	it.Lane.blame.Fail(now, failure.Case[*Item[T]]{
-		Failure: f, Message: it, Key: it.place.Key(), Sent: sent, SingledOut: it.singledOut, Guilty: it.History&Guilty != 0,
+		Failure: f, Message: it, Key: it.place.Key(), Sent: sent, SingledOut: it.singledOut, Overtaken: it.overtaken,
 	})
 	it.undecided = true
-	if it.History &= Guilty; now.Sub(b.began) > slowCall {
-		it.History |= TimedOut
-	} else {
-		it.History |= Failed
+	if it.History = Failed; now.Sub(b.began) > slowCall {
+		it.History = TimedOut
 	}
 }
 
@@ -129,6 +127,7 @@ func (s *Scheduler[T]) Judge(now time.Time) (park []failure.Case[*Item[T]]) {
 		parked, again := l.blame.Judge(now, expecting)
 		for _, c := range again {
 			c.Message.undecided, c.Message.misses = false, min(c.Message.misses+1, math.MaxInt16)
+			c.Message.overtaken = c.Overtaken
 			s.Return(c.Message)
 		}
 		for _, c := range parked {

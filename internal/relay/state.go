@@ -105,6 +105,9 @@ func (s *state[M]) flow() window.Flow {
 
 // wantsPage reports whether the route has room for one, and makes room if it is clogged.
 func (s *state[M]) wantsPage(now time.Time) bool {
+	if s.window.Behind() && s.lines.Draining(now) {
+		return false
+	}
 	wants, surplus := s.window.Wants(now, s.flow())
 	if len(surplus) > 0 {
 		inFlight := map[string][]*window.Entry[M]{}

@@ -104,11 +104,11 @@ func (w *world) answer(down bool) {
 	w.dispatcher.Finish(w.now, c, result, false) // as a late watchdog does
 }
 
-func TestOnlyBadEventsAndTheirKeysAreParked(t *testing.T) {
+func TestOnlyBadEventsDieAndTheyHoldTheirKeys(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(300) {
 		w := newWorld(t, seed)
-		from := w.random.IntN(30)
+		from := w.random.IntN(2) * w.random.IntN(30)
 		to := from + w.random.IntN(100)
 		for steps := 0; w.lines.Queue.Len() > 0 || len(w.calls) > 0; steps++ {
 			require.Less(t, steps, 5000, "seed %d: stalled", seed)
@@ -119,18 +119,24 @@ func TestOnlyBadEventsAndTheirKeysAreParked(t *testing.T) {
 			}
 		}
 
-		want, got := map[int64]outboxdb.Status{}, map[int64]outboxdb.Status{}
+		parks := map[int64]outboxdb.Park{}
+		for _, p := range w.lines.Journal.Take().Parks {
+			parks[p.Position] = p
+		}
 		for _, rest := range w.waiting {
 			for i, m := range rest {
-				if want[m.position] = outboxdb.Held; i == 0 {
-					require.True(t, m.bad, "seed %d: a good event is left", seed)
-					want[m.position] = outboxdb.Dead
+				switch p := parks[m.position]; {
+				case i > 0:
+					require.Equal(t, outboxdb.Held, p.Status, "seed %d", seed)
+				case p.Status == outboxdb.Failed:
+					// It failed as the outage began, while a later one succeeded.
+					require.True(t, from > 0 && p.Attempts == 0, "seed %d: the outage was put on an event", seed)
+				default:
+					require.True(t, m.bad && p.Status == outboxdb.Dead, "seed %d: a good event is left", seed)
 				}
+				delete(parks, m.position)
 			}
 		}
-		for _, p := range w.lines.Journal.Take().Parks {
-			got[p.Position] = p.Status
-		}
-		require.Equal(t, want, got, "seed %d", seed)
+		require.Empty(t, parks, "seed %d: a delivered event is parked", seed)
 	}
 }

@@ -119,6 +119,17 @@ func (l *Lines[M]) sleep(key string, lane *lanes.Lane[*window.Entry[M]]) {
 	l.held[key], b.asleep = &b.line, append(b.asleep, key)
 }
 
+// Draining reports whether a backlog is coming back about as fast as rows can be parked.
+// Reading on would then only send the rest of the log through the parked rows too.
+func (l *Lines[M]) Draining(now time.Time) bool {
+	for lane := range l.backlogs {
+		if lane.Appetite(now) > 3*LoadRows {
+			return true
+		}
+	}
+	return false
+}
+
 // wake resumes as many sleeping keys as their lanes have appetite for.
 func (l *Lines[M]) wake(now time.Time) {
 	for lane, b := range l.backlogs {

@@ -229,19 +229,14 @@ func (l *Loader[M]) entry(row Row[M]) *window.Entry[M] {
 	return e
 }
 
-func history(row outboxdb.Parked) (h lanes.History) {
+func history(row outboxdb.Parked) lanes.History {
 	switch row.Code {
 	case "":
 		return lanes.Untried
 	case failure.CodeTimeout:
-		h = lanes.TimedOut
-	default:
-		h = lanes.Failed
+		return lanes.TimedOut
 	}
-	if row.Attempts > 0 {
-		h |= lanes.Guilty
-	}
-	return h
+	return lanes.Failed
 }
 
 // enqueue lets a row that has a place in its line be sent.

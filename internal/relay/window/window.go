@@ -88,6 +88,9 @@ func (w *Window[M]) Wants(now time.Time, flow Flow) (wants bool, surplus []*Entr
 	return false, surplus
 }
 
+// Behind reports whether the window has been full since the route last reached the log's end.
+func (w *Window[M]) Behind() bool { return !w.behindSince.IsZero() }
+
 // CaughtUp notes that the route has read to the end of the log.
 func (w *Window[M]) CaughtUp() { w.behindSince = time.Time{} }
 
