@@ -22,7 +22,7 @@ type Relay struct {
 }
 
 // NewRelay returns a relay, or an error that names the bad field. It does not
-// connect until Run, and then opens up to six connections of its own.
+// connect until Run, and then opens up to six connections of its own. It needs one.
 //
 // The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
 // BeforeConnect can give each new connection a short-lived password.
@@ -44,7 +44,7 @@ func NewRelay[D pg.Database](database D, cfg RelayConfig) (*Relay, error) {
 				cfg.Hooks.Lease(route, LeaseChange(change))
 			}
 		},
-		Background: func(ctx context.Context) { retain(ctx, conn, schema, cfg) },
+		Background: func(ctx context.Context, pool *pg.Pool) { retain(ctx, pool, schema, cfg) },
 	}
 	for _, route := range cfg.Routes {
 		engine.Routes = append(engine.Routes, relayRoute(route, cfg.Hooks, cfg.Logger))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/retention"
+	"github.com/postern/postern/internal/wake"
 )
 
 // Retention says how long settled rows are kept. A relay stores it for its routes
@@ -38,19 +39,21 @@ type Retention struct {
 	Archive func(ctx context.Context, table string, rows []json.RawMessage) error
 }
 
-// retain runs until ctx ends, on a connection of its own so that delivery never
-// waits for it.
-func retain(ctx context.Context, conn *pg.Config, schema pg.Schema, cfg RelayConfig) {
+// retain runs until ctx ends, on one of the relay's connections.
+func retain(ctx context.Context, pool *pg.Pool, schema pg.Schema, cfg RelayConfig) {
 	routes := make([]string, len(cfg.Routes))
 	for i, r := range cfg.Routes {
 		routes[i] = r.Name
 	}
-	pool := pg.NewPool(conn, 1)
-	defer pool.Close()
 	retention.Job{
 		Schema: schema, Policy: retention.Policy(cfg.Retention), Logger: cfg.Logger,
 		Routes: routes,
 		InTx: func(ctx context.Context, fn func(pg.Tx) error) error {
+			defer func(began time.Time) {
+				if pool.Short() { // Delivery has waited for it, and gets as long.
+					wake.Sleep(ctx, time.Since(began))
+				}
+			}(time.Now())
 			return pool.Do(ctx, time.Minute, func(ctx context.Context, conn *pgx.Conn) error {
 				return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted},
 					func(tx pgx.Tx) error { return fn(pg.PgxTx{Tx: tx}) })

@@ -20,8 +20,12 @@ import (
 const End = math.MaxInt64
 
 // A few gaps cost a read less than leaving them out does, since each suspect
-// that ends then wastes a page.
-const restAbove = 64
+// that ends then wastes a page. A wide one may be full of uncommitted rows, which a
+// read must step over, so it counts once more for each wideGap positions.
+const (
+	restAbove = 64
+	wideGap   = 128
+)
 
 // Snapshot says which transactions had ended when a read began.
 type Snapshot struct {
@@ -48,6 +52,8 @@ type gap struct {
 	listed   bool
 	suspects []uint64 // shared between gaps, so never changed in place
 }
+
+func (g gap) cost() int { return 1 + int((g.Last-g.First)/wideGap) }
 
 // cohort holds gaps that are left out of reads until one of their suspects ends.
 type cohort struct {
@@ -94,12 +100,12 @@ func (c *Cursor) Unread() [][]Range {
 	return lists
 }
 
-// Unlisted counts the gaps that wait for [Cursor.Suspect].
+// Unlisted counts the gaps that wait for [Cursor.Suspect], wide ones many times.
 func (c *Cursor) Unlisted() int {
 	n := 0
 	for _, g := range c.active {
 		if !g.listed {
-			n++
+			n += g.cost()
 		}
 	}
 	return n
@@ -148,7 +154,11 @@ func (c *Cursor) Wants(position int64) bool {
 func (c *Cursor) Advance(page Page) {
 	var active []gap
 	var before, after []uint64 // neighbours mostly share their suspects
-	crowded, runs := len(c.active) > c.RestAbove, page.Present
+	cost := 0
+	for _, g := range c.active {
+		cost += g.cost()
+	}
+	crowded, runs := cost > c.RestAbove, page.Present
 	for _, g := range c.active {
 		runs = subtract(g.Range, runs, func(r Range) {
 			if !g.listed || r.Last > page.Through {

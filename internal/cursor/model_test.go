@@ -243,3 +243,14 @@ func TestOldGapsAreLeftOutOfReadsUntilASuspectEnds(t *testing.T) {
 	require.False(t, c.Accepts(cursor.Snapshot{Xmax: 9}))
 	require.Equal(t, gaps, c.Gaps(nil))
 }
+
+func TestWideGapIsLeftOutOfReadsUntilItsSuspectEnds(t *testing.T) {
+	t.Parallel()
+	c, open := cursor.New(0, nil), cursor.Snapshot{Xmax: 9, Running: []uint64{7}}
+	c.Advance(cursor.Page{Snapshot: open, Present: []cursor.Range{{First: 2_000_001, Last: 2_000_001}}, Through: cursor.End})
+	c.Suspect([]uint64{7})
+	c.Advance(cursor.Page{Snapshot: open, Through: cursor.End})
+	require.Empty(t, c.Gaps(nil))
+	require.False(t, c.Accepts(cursor.Snapshot{Xmax: 9}))
+	require.Equal(t, []cursor.Range{{First: 1, Last: 2_000_000}}, c.Gaps(nil))
+}

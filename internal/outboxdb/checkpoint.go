@@ -28,23 +28,28 @@ type State struct {
 	Blocked, Freed []string
 }
 
-var loadSQL = `SELECT coalesce(n, 0), coalesce(token, 0), coalesce(holder, ''), coalesce(high_water, 0),
+const cursorSQL = `SELECT coalesce(n, 0), coalesce(token, 0), coalesce(holder, ''), coalesce(high_water, 0),
 	coalesce(last_line, 0), coalesce(anchor, 0), (extract(epoch FROM coalesce(anchor_at, 'epoch')) * 1e6)::bigint,
-	firsts, lasts, ` + keysAsBytes("blocked") + `, ` + keysAsBytes("freed") + ` FROM @schema@.outbox_load($1::text)`
+	firsts, lasts FROM @schema@.outbox_cursor($1::text)`
 
-// Load reads a route's state. Its time grows with the parked rows, so the caller
-// chooses the timeout.
+var keysSQL = `SELECT after, ` + keysAsBytes("blocked") + `, ` + keysAsBytes("freed") + ` FROM @schema@.outbox_keys($1::text, 5000, $2::text)`
+
+// Load reads a route's state, its keys a page at a time. The pages agree unless the
+// route gets another checkpoint, and then [DB.Append] refuses the state's Head.
 func (db *DB) Load(ctx context.Context, route string, timeout time.Duration) (State, error) {
 	var s State
 	var firsts, lasts []int64
-	var blocked, freed [][]byte
 	var anchorAt int64 // a number, because the server's DateStyle shapes a time's text
 	err := db.call(ctx, db.loads, timeout, into(&s.Head.N, &s.Head.Token, &s.Holder, &s.High, &s.LastLine,
-		&s.Anchor.Position, &anchorAt, &firsts, &lasts, &blocked, &freed), loadSQL, route)
+		&s.Anchor.Position, &anchorAt, &firsts, &lasts), cursorSQL, route)
+	for after := new(""); after != nil && err == nil; {
+		var blocked, freed [][]byte
+		err = db.call(ctx, db.loads, timeout, into(&after, &blocked, &freed), keysSQL, route, *after)
+		s.Blocked, s.Freed = append(s.Blocked, keysOf(blocked)...), append(s.Freed, keysOf(freed)...)
+	}
 	if err != nil {
 		return State{}, err
 	}
-	s.Blocked, s.Freed = keysOf(blocked), keysOf(freed)
 	s.Gaps, s.Anchor.CreatedAt = cursor.Normalize(ranges(firsts, lasts), cursor.End), time.UnixMicro(anchorAt).UTC()
 	return s, nil
 }
@@ -86,8 +91,6 @@ type Checkpoint struct {
 	// Requests has operators' requests applied, except those about Busy rows.
 	Requests bool
 	Busy     []int64
-	// ThinFrom, if set, thins the old checkpoints from that number on.
-	ThinFrom *int64
 }
 
 // Receipt is the result of a checkpoint.
@@ -97,14 +100,12 @@ type Receipt struct {
 	Freed []string
 	// More requests wait. Contended means that one would discard a busy row.
 	More, Contended bool
-	// ThinFrom is where to thin from next time.
-	ThinFrom int64
 }
 
-var appendSQL = `SELECT coalesce(thinned, 0), ` + keysAsBytes("freed") + `, more IS TRUE, contended IS TRUE FROM @schema@.outbox_append(
+var appendSQL = `SELECT ` + keysAsBytes("freed") + `, more IS TRUE, contended IS TRUE FROM @schema@.outbox_append(
 	$1::text, $2::bigint, $3::bigint, $4::bigint, $5::text, $6::interval, $7::bigint, $8::bigint, $9::int8multirange,
 	$10::text, $11::bigint, $12::timestamptz, $13::bigint[], $14::bigint[], $15::bigint[], nullif($16::text, 'null')::json,
-	$17::bigint[], $18::bigint[], $19::boolean, $20::bigint[], $21::bigint)`
+	$17::bigint[], $18::bigint[], $19::boolean, $20::bigint[], NULL)`
 
 // Append stores a checkpoint with all its changes, or nothing.
 func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
@@ -123,11 +124,22 @@ func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
 		if err != nil {
 			return err
 		}
-		return db.query(ctx, conn, into(&r.ThinFrom, &freed, &r.More, &r.Contended), appendSQL,
+		return db.query(ctx, conn, into(&freed, &r.More, &r.Contended), appendSQL,
 			c.Route, c.Previous.N, c.Previous.Token, r.Head.Token, c.Instance, c.Lease, c.High, c.LastLine,
 			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,
-			string(parks), c.Delivered, c.Late, c.Requests, c.Busy, c.ThinFrom)
+			string(parks), c.Delivered, c.Late, c.Requests, c.Busy)
 	})
 	r.Freed = keysOf(freed)
 	return r, db.explainTimeout(ctx, err)
+}
+
+const thinSQL = `SELECT @schema@.outbox_thin($1::text, $2::bigint, (SELECT max(n) FROM @schema@.outbox_checkpoint WHERE route = $1::text))`
+
+// Thin deletes some of a route's needless checkpoints, from a number on. It returns where
+// to go on, which is from after an error, and whether there may be more to do now.
+func (db *DB) Thin(ctx context.Context, route string, from int64) (next int64, more bool, err error) {
+	if err = db.call(ctx, db.loads, callTimeout, into(&next), thinSQL, route, from); err != nil {
+		return from, false, err
+	}
+	return next, next > from, nil
 }

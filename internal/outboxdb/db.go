@@ -19,11 +19,14 @@ const (
 	rowTimeout = 200 * time.Microsecond
 )
 
-// DB is one relay's connections. Leases have their own, so that they never wait
-// for a payload. Each call is one autocommit statement with a deadline.
+// DB is one relay's connections. Leases have a pool of their own, so that they wait for
+// a payload only if the server allows too few. Each call is one autocommit statement
+// with a deadline.
 type DB struct {
 	schema                pg.Schema
 	control, pages, loads *pg.Pool
+	// Chores is for background work, which may hold its connection for a transaction.
+	Chores *pg.Pool
 	// statements maps each statement to its text with the schema's name.
 	statements sync.Map
 }
@@ -40,10 +43,8 @@ func Open(config *pg.Config, schema pg.Schema) *DB {
 		return frontend(bufio.NewReaderSize(r, 256<<10), w)
 	}
 	config.OnNotice = watchNotices(config.OnNotice)
-	return &DB{
-		schema:  schema,
-		control: pg.NewPool(config, 2), pages: pg.NewPool(config, 1), loads: pg.NewPool(config, 2),
-	}
+	control := pg.NewPool(config, 2)
+	return &DB{schema: schema, control: control, pages: control.Sibling(1), loads: control.Sibling(2), Chores: control.Sibling(1)}
 }
 
 // Close closes the connections.
@@ -51,6 +52,7 @@ func (db *DB) Close() {
 	db.control.Close()
 	db.pages.Close()
 	db.loads.Close()
+	db.Chores.Close()
 }
 
 // RequireSchema returns [pg.ErrOutdated] if the relay's tables are missing.

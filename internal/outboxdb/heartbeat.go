@@ -31,6 +31,12 @@ func (db *DB) Heartbeat(ctx context.Context, instance string, serves []string, l
 	return routes, db.schema.Explain(db.explainTimeout(ctx, err))
 }
 
+// Decline leaves some of an instance's routes to the others that serve them, if any.
+func (db *DB) Decline(ctx context.Context, instance string, routes []string) error {
+	return db.call(ctx, db.control, callTimeout, into(), `UPDATE @schema@.relay_instance SET declined = $2::text[]
+		WHERE id = $1::text AND declined IS DISTINCT FROM $2::text[]`, instance, routes)
+}
+
 // Leave tells the other instances that this one will take no more routes.
 func (db *DB) Leave(ctx context.Context, instance string) error {
 	return db.call(ctx, db.control, time.Second, into(), `DELETE FROM @schema@.relay_instance WHERE id = $1::text`, instance)

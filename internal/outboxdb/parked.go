@@ -45,9 +45,11 @@ func (db *DB) Due(ctx context.Context, route string, busy []int64, limit int, vi
 	return db.parked(ctx, parkedSQL+`@schema@.outbox_due($2::text, $3::bigint[], $4::integer)`+parkedRowSQL, visit, route, busy, limit)
 }
 
-// Lines visits the first limit rows of each key's line, in order.
-func (db *DB) Lines(ctx context.Context, route string, keys []string, limit int, visit func(Parked, *Row)) error {
-	return db.parked(ctx, parkedSQL+`@schema@.outbox_lines($2::text, $3::text[], $4::integer)`+parkedRowSQL, visit, route, keys, limit)
+// Lines visits the first limit rows of each key's line, in order. starts has, for each
+// key, a place before which it has none.
+func (db *DB) Lines(ctx context.Context, route string, keys []string, starts []int64, limit int, visit func(Parked, *Row)) error {
+	return db.parked(ctx, parkedSQL+`@schema@.outbox_lines_from($2::text, $3::text[], $4::bigint[], $5::integer)`+parkedRowSQL,
+		visit, route, keys, starts, limit)
 }
 
 func (db *DB) parked(ctx context.Context, sql string, visit func(Parked, *Row), args ...any) error {

@@ -25,7 +25,7 @@ type Config[M any] struct {
 	// OnLease is told when the instance gains or loses a route.
 	OnLease func(route string, change LeaseChange)
 	// Background runs beside the relay, once the schema is known to be there.
-	Background func(context.Context)
+	Background func(context.Context, *pg.Pool)
 }
 
 // Route is a route that the relay serves.

@@ -2,6 +2,7 @@
 //
 //	engine.go   starts and stops the rest
 //	leases.go   decides which routes to hold
+//	thinner.go  deletes their old checkpoints
 //	reader.go   reads the log for all of them
 //	feed.go     gives one route its rows of a page
 //	keeper.go   records one route's progress, and loads its parked rows
@@ -59,10 +60,12 @@ func (e *Engine[M]) Run(ctx context.Context) error {
 	defer abandon()
 
 	var background sync.WaitGroup
-	reader := &reader[M]{in: in}
+	reader := &reader[M]{in: in, enqueued: wake.New()}
 	background.Go(func() { reader.run(ctx) })
+	thinner := &thinner[M]{in: in, reader: reader, routes: map[string]thinning{}}
+	background.Go(func() { thinner.run(ctx) })
 	leases := newLeases(in, reader)
-	err := leases.run(ctx, lasting, func() { background.Go(func() { e.cfg.Background(ctx) }) })
+	err := leases.run(ctx, lasting, func() { background.Go(func() { e.cfg.Background(ctx, in.db.Chores) }) })
 	stop()
 	defer time.AfterFunc(e.cfg.StopTimeout+handoverTimeout, abandon).Stop()
 	leases.handOver(lasting)

@@ -19,6 +19,7 @@ type keeper[M any] struct {
 	*worker[M]
 	expiry   *time.Timer
 	released bool
+	starts   lineStarts[M]
 }
 
 // load reads the route from the database, and returns its last holder unless that
@@ -95,7 +96,9 @@ func (k *keeper[M]) checkpoint(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	k.released = plan.Lease == 0
+	if k.released = plan.Lease == 0; plan.Requests {
+		clear(k.starts) // A row that was passed over for a discard may have stayed.
+	}
 	k.update(func(now time.Time, s *state[M]) {
 		if receipt.Contended {
 			// A holder's last checkpoint has nothing in memory to contend with.
@@ -146,10 +149,11 @@ func (k *keeper[M]) loadLines(ctx context.Context) error {
 		return nil
 	}
 	var rows []line.Row[M]
-	err := k.in.db.Lines(ctx, k.route.Name, keys, depth, k.collect(&rows))
+	err := k.in.db.Lines(ctx, k.route.Name, keys, k.starts.take(keys), depth, k.collect(&rows))
 	if err != nil {
 		return err
 	}
+	k.starts.note(rows, depth)
 	k.update(func(now time.Time, s *state[M]) {
 		if err = s.loader.AddLines(now, keys, depth, rows); err != nil {
 			k.cancel(err)
@@ -170,5 +174,28 @@ func (k *keeper[M]) collect(rows *[]line.Row[M]) func(outboxdb.Parked, *outboxdb
 		}
 		r.Lane = paused.lane(originOf(k.route, k.in.Messages, row, r.Message))
 		*rows = append(*rows, r)
+	}
+}
+
+// lineStarts holds where each long line began at its last load. A line only ever loses
+// rows there and gains them at its end.
+type lineStarts[M any] map[string]int64
+
+func (s lineStarts[M]) take(keys []string) []int64 {
+	starts := make([]int64, len(keys))
+	for i, key := range keys {
+		starts[i] = s[key]
+		delete(s, key)
+	}
+	return starts
+}
+
+// note remembers the lines that filled their depth, and so will be loaded again.
+func (s lineStarts[M]) note(rows []line.Row[M], depth int) {
+	counts := map[string]int{}
+	for i := len(rows) - 1; i >= 0; i-- {
+		if counts[rows[i].Key]++; counts[rows[i].Key] == depth {
+			s[rows[i].Key] = rows[i].Line
+		}
 	}
 }

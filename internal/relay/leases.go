@@ -24,21 +24,23 @@ const (
 	instanceLifetime = 5 * time.Second
 
 	// A route that its assigned instance leaves free for takeAfter is anyone's,
-	// and stays with the taker for keepFor.
-	takeAfter = 2 * time.Second
-	keepFor   = time.Minute
+	// and stays with the taker for keepFor. One that declines it waits longer.
+	takeAfter         = 2 * time.Second
+	takeDeclinedAfter = 15 * time.Second
+	keepFor           = time.Minute
 
 	firstLoadTimeout = 10 * time.Second
 )
 
 // leases decides which routes this instance holds, and runs a worker for each.
 type leases[M any] struct {
-	in      *instance[M]
-	reader  *reader[M]
-	claims  map[string]*claim[M]
-	former  map[string]string // by route, for those that have a former name
-	holders sync.WaitGroup
-	joined  bool
+	in       *instance[M]
+	reader   *reader[M]
+	claims   map[string]*claim[M]
+	former   map[string]string // by route, for those that have a former name
+	holders  sync.WaitGroup
+	joined   bool
+	declines bool // the database has a list of routes that it declines
 }
 
 // claim is this instance's standing with one route.
@@ -46,6 +48,7 @@ type claim[M any] struct {
 	route                *Route[M]
 	worker               *worker[M]
 	working              atomic.Bool
+	standing             share.Standing
 	freeSince, keepUntil time.Time
 	loadTimeout          time.Duration // used by one worker at a time
 }
@@ -71,6 +74,9 @@ func (l *leases[M]) run(ctx, lasting context.Context, connected func()) error {
 				l.joined = true
 				connected()
 			}
+		}
+		if err == nil {
+			err = l.decline(ctx)
 		}
 		if err == nil {
 			err = l.heartbeat(ctx, lasting)
@@ -106,16 +112,23 @@ func (l *leases[M]) heartbeat(ctx, lasting context.Context) error {
 		if r.Holder != "" || c.freeSince.IsZero() {
 			c.freeSince = now
 		}
-		assigned := owners[r.Name] == l.in.id
+		assigned, candidate := owners[r.Name] == l.in.id, slices.Contains(r.Candidates, l.in.id)
+		working, wait := c.working.Load(), takeAfter
+		if !working {
+			c.standing.Wait(now, candidate)
+		}
+		if !candidate {
+			wait = takeDeclinedAfter
+		}
 		switch {
-		case c.working.Load():
+		case working:
 			c.worker.direct(r)
-			if r.Holder == l.in.id && !assigned && now.After(c.keepUntil) {
+			if r.Holder == l.in.id && !assigned && now.After(c.keepUntil) && c.standing.Yields(candidate) {
 				c.worker.stop()
 			}
 		case r.Holder == l.in.id || r.Holder == "" && assigned:
 			l.start(ctx, lasting, c, r)
-		case now.Sub(c.freeSince) > takeAfter:
+		case now.Sub(c.freeSince) > wait:
 			c.keepUntil = now.Add(keepFor)
 			l.start(ctx, lasting, c, r)
 		case r.Holder != "":
@@ -123,6 +136,30 @@ func (l *leases[M]) heartbeat(ctx, lasting context.Context) error {
 		}
 	}
 	return nil
+}
+
+// decline tells the other instances of the routes whose destinations this one cannot reach.
+func (l *leases[M]) decline(ctx context.Context) error {
+	var routes []string
+	for name, c := range l.claims {
+		if c.working.Load() {
+			var contact share.Contact
+			c.worker.view(func(s *state[M]) { contact = s.contact })
+			if c.standing.Hold(time.Now(), contact) {
+				c.keepUntil = time.Time{}
+				c.worker.log.Warn("postern: every call fails; offering the route to any other instance")
+			}
+		}
+		if c.standing.Declines() {
+			routes = append(routes, name)
+		}
+	}
+	if routes == nil && !l.declines {
+		return nil
+	}
+	err := l.in.db.Decline(ctx, l.in.id, slices.Sorted(slices.Values(routes)))
+	l.declines = routes != nil || err != nil
+	return err
 }
 
 func (l *leases[M]) start(ctx, lasting context.Context, c *claim[M], r outboxdb.Route) {
@@ -133,7 +170,7 @@ func (l *leases[M]) start(ctx, lasting context.Context, c *claim[M], r outboxdb.
 	l.holders.Go(func() {
 		defer c.working.Store(false)
 		defer w.cancel(nil)
-		l.hold(ctx, lasting, c, &keeper[M]{worker: w})
+		l.hold(ctx, lasting, c, &keeper[M]{worker: w, starts: lineStarts[M]{}})
 	})
 }
 

@@ -12,17 +12,33 @@ const (
 	// reads take less from the writers.
 	rowPause = 200 * time.Microsecond
 	busyPoll = 4 * time.Millisecond
+	// An enqueue in this process may be into another database, so it is a sign of life
+	// only until so many polls for its sake have found nothing. After that it brings
+	// the next poll forward, by half a pause at most.
+	vainPolls = 20
 )
 
 // pace says when to poll the end of the log.
 type pace struct {
-	active, polled time.Time
-	found          int // rows in the last poll
+	active, enqueued, polled time.Time
+	found                    int // rows in the last poll
+	vain                     int // early polls since one found a row
 }
 
 func (p *pace) next() time.Time {
+	pause := p.pause(p.active)
+	switch {
+	case p.vain < vainPolls:
+		pause = min(pause, p.pause(p.enqueued))
+	case p.enqueued.After(p.polled):
+		pause = min(pause, max(p.enqueued.Sub(p.polled)+busyPoll, pause/2))
+	}
+	return p.polled.Add(pause)
+}
+
+func (p *pace) pause(sign time.Time) time.Duration {
 	busy := min(fastestPoll+time.Duration(p.found)*rowPause, busyPoll)
-	return p.polled.Add(min(max(p.polled.Sub(p.active)/4, busy), slowestPoll))
+	return min(max(p.polled.Sub(sign)/4, busy), slowestPoll)
 }
 
 // poll reports whether one is due, and if so counts it as made.
@@ -30,9 +46,26 @@ func (p *pace) poll(now time.Time) bool {
 	if now.Before(p.next()) {
 		return false
 	}
+	if now.Sub(p.polled) < p.pause(p.active)/2 {
+		p.vain++
+	}
 	p.polled, p.found = now, 0
 	return true
 }
 
 // saw notes a sign of life, with so many new rows.
-func (p *pace) saw(now time.Time, rows int) { p.active, p.found = now, p.found+rows }
+func (p *pace) saw(now time.Time, rows int) {
+	if p.active, p.found = now, p.found+rows; rows > 0 {
+		p.vain = 0
+	}
+}
+
+// listening reports whether an enqueue could bring the next poll forward.
+func (p *pace) listening() bool { return !p.enqueued.After(p.polled) }
+
+// heard notes an enqueue in this process.
+func (p *pace) heard(now time.Time) {
+	if p.listening() {
+		p.enqueued = now
+	}
+}

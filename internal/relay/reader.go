@@ -27,6 +27,8 @@ type reader[M any] struct {
 	in     *instance[M]
 	pace   pace
 	listed time.Time
+	// enqueued tells of an enqueue in this process, into whatever database.
+	enqueued wake.Signal
 
 	mu    sync.Mutex
 	feeds []*feed[M] // replaced, never changed in place
@@ -50,8 +52,15 @@ func (r *reader[M]) add(w *worker[M]) (remove func()) {
 	}
 }
 
+// held returns the feeds, which the caller must not change.
+func (r *reader[M]) held() []*feed[M] {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.feeds
+}
+
 func (r *reader[M]) run(ctx context.Context) {
-	defer wake.Listen(r.in.poll)()
+	defer wake.Listen(r.enqueued)()
 	timer := time.NewTimer(0)
 	for ctx.Err() == nil {
 		pause, err := r.turn(ctx)
@@ -62,13 +71,15 @@ func (r *reader[M]) run(ctx context.Context) {
 		if pause <= 0 {
 			continue
 		}
-		poll := r.in.poll
-		if pause <= busyPoll {
-			poll = nil // Waking for each enqueue would cost more than it gains.
+		enqueued := r.enqueued
+		if pause <= busyPoll || !r.pace.listening() {
+			enqueued = nil // Waking for each enqueue would cost more than it gains.
 		}
 		timer.Reset(pause)
 		select {
-		case <-poll:
+		case <-enqueued:
+			r.pace.heard(time.Now())
+		case <-r.in.poll:
 			r.pace.saw(time.Now(), 0)
 		case <-r.in.room:
 		case <-timer.C:
@@ -83,11 +94,11 @@ func (r *reader[M]) turn(ctx context.Context) (time.Duration, error) {
 	select {
 	case <-r.in.poll:
 		r.pace.saw(time.Now(), 0)
+	case <-r.enqueued:
+		r.pace.heard(time.Now())
 	default:
 	}
-	r.mu.Lock()
-	feeds := r.feeds
-	r.mu.Unlock()
+	feeds := r.held()
 	hungry := slices.DeleteFunc(slices.Clone(feeds), func(f *feed[M]) bool { return !f.wantsPage() })
 	if err := r.listSuspects(ctx, hungry); err != nil {
 		return 0, err

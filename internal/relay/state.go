@@ -11,6 +11,7 @@ import (
 	"github.com/postern/postern/internal/relay/dispatch"
 	"github.com/postern/postern/internal/relay/line"
 	"github.com/postern/postern/internal/relay/window"
+	"github.com/postern/postern/internal/share"
 )
 
 const (
@@ -25,6 +26,7 @@ const (
 type state[M any] struct {
 	control
 	budget     *window.Budget
+	bodies     *window.Account
 	cursor     *cursor.Cursor
 	anchor     outboxdb.Anchor
 	window     *window.Window[M]
@@ -32,6 +34,7 @@ type state[M any] struct {
 	loader     *line.Loader[M]
 	dispatcher *dispatch.Dispatcher[M]
 	planner    *checkpoint.Planner
+	contact    share.Contact
 }
 
 // control is what operators, the lease and a handover allow.
@@ -80,7 +83,7 @@ func (s *state[M]) restore(now time.Time, route *Route[M], stored outboxdb.State
 	s.lines = line.New(s.window, lanes.New[*window.Entry[M]](route.Limits), stored, maxKeys)
 	s.lines.Queue.Pause(s.pauses.covers)
 	s.loader = line.NewLoader(now, s.lines, stored)
-	s.dispatcher = dispatch.New(route.Retry, route.Limits.Rand, s.window, s.lines)
+	s.dispatcher = dispatch.New(route.Retry, route.Limits.Rand, s.window, s.bodies, s.lines)
 	s.planner = checkpoint.New(stored)
 }
 
@@ -167,6 +170,15 @@ func (s *state[M]) dispatch(now time.Time, cancelled bool) (calls []*dispatch.Ca
 func (s *state[M]) finish(now time.Time, call *dispatch.Call[M], result dispatch.Result, cancelled bool) {
 	s.dispatcher.Finish(now, call, result, cancelled)
 	s.planner.Touch()
+	switch since := s.lines.Queue.FailingSince(); {
+	case cancelled || result.Tried == 0:
+	case since.IsZero():
+		s.contact = share.Contact{Reached: true}
+	case result.AsksToWait(now):
+		s.contact = share.Contact{} // Another instance would not know to.
+	default:
+		s.contact = share.Contact{FailingFor: now.Sub(since)}
+	}
 }
 
 // agenda is when the route's keeper has work to do.

@@ -41,7 +41,7 @@ type worker[M any] struct {
 func newWorker[M any](ctx context.Context, in *instance[M], route *Route[M]) *worker[M] {
 	w := &worker[M]{in: in, route: route, log: in.log.With("route", route.Name), work: wake.New()}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.state.budget = in.budget
+	w.state.budget, w.state.bodies = in.budget, in.budget.Account(func() { go w.review() })
 	w.state.restore(time.Now(), route, outboxdb.State{}, nil)
 	return w
 }
@@ -74,6 +74,9 @@ func (w *worker[M]) update(change func(now time.Time, s *state[M])) {
 	}
 }
 
+// review does what the state asks for, now that something outside it has changed.
+func (w *worker[M]) review() { w.update(func(time.Time, *state[M]) {}) }
+
 func (w *worker[M]) react(now time.Time) {
 	s, cancelled := &w.state, w.ctx.Err() != nil
 	calls, again := s.dispatch(now, cancelled)
@@ -83,7 +86,7 @@ func (w *worker[M]) react(now time.Time) {
 	switch wait := again.Sub(now); {
 	case again.IsZero():
 	case w.alarm == nil:
-		w.alarm = time.AfterFunc(wait, func() { w.update(func(time.Time, *state[M]) {}) })
+		w.alarm = time.AfterFunc(wait, w.review)
 	default:
 		w.alarm.Reset(wait)
 	}

@@ -7,14 +7,15 @@ import "slices"
 // Route is a route as the database shows it.
 type Route struct {
 	Name string
-	// Candidates are the live instances that serve it, sorted. There is at least one.
+	// Candidates are the live instances that serve it, sorted, without those that decline
+	// it unless all do. There is at least one.
 	Candidates []string
 	// Holder has its lease, if anyone does.
 	Holder string
 }
 
 // Assign returns the instance that should hold each route. A route stays where it
-// is unless another candidate has at least two fewer.
+// is unless its holder is no candidate, or another has at least two fewer.
 func Assign(routes []Route) map[string]string {
 	owner, load := make(map[string]string, len(routes)), map[string]int{}
 	give := func(r Route, instance string) {
@@ -25,12 +26,12 @@ func Assign(routes []Route) map[string]string {
 		return slices.MinFunc(r.Candidates, func(a, b string) int { return load[a] - load[b] })
 	}
 	for _, r := range routes {
-		if r.Holder != "" {
+		if slices.Contains(r.Candidates, r.Holder) {
 			give(r, r.Holder)
 		}
 	}
 	for _, r := range routes {
-		if r.Holder == "" {
+		if owner[r.Name] == "" {
 			give(r, idlest(r))
 		}
 	}

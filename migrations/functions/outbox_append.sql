@@ -60,6 +60,7 @@ BEGIN
         SELECT * INTO freed, more FROM @schema@.outbox_obey(name, mark, busy);
         contended := EXISTS (SELECT FROM @schema@.outbox_request WHERE position = ANY (busy) AND action = 'discard');
     END IF;
+    -- Only a relay of format 1 thins here.
     IF thinned IS NOT NULL THEN
         thinned := @schema@.outbox_thin(name, thinned, previous + 1);
     END IF;

@@ -1,21 +1,10 @@
--- Everything that a new holder starts from, in one snapshot.
+-- Everything that a holder of format 1 starts from, in one snapshot.
 CREATE OR REPLACE FUNCTION @schema@.outbox_load(
     name text, OUT n bigint, OUT token bigint, OUT holder text, OUT high_water bigint, OUT last_line bigint,
     OUT anchor bigint, OUT anchor_at timestamptz, OUT firsts bigint[], OUT lasts bigint[],
     OUT blocked text[], OUT freed text[]
-) LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+) LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    IF (SELECT seqcache FROM pg_sequence WHERE seqrelid = '@schema@.outbox_position'::regclass) <> 1 THEN
-        RAISE SQLSTATE 'PO003' USING MESSAGE = format(
-            'the position sequence has a cache, which breaks order; run ALTER SEQUENCE %s CACHE 1', '@schema@.outbox_position');
-    END IF;
-    SELECT c.n, c.token, c.holder, c.high_water, c.last_line INTO n, token, holder, high_water, last_line
-    FROM @schema@.outbox_checkpoint c WHERE c.route = name ORDER BY c.n DESC LIMIT 1;
-    SELECT position, created_at INTO anchor, anchor_at FROM @schema@.outbox ORDER BY position DESC LIMIT 1;
-    PERFORM @schema@.outbox_verify(anchor, anchor_at, high_water);
-    SELECT array_agg(first), array_agg(last) INTO firsts, lasts FROM @schema@.outbox_gap WHERE route = name;
-    SELECT array_agg(partition_key) FILTER (WHERE status <> 'HELD'), array_agg(partition_key) FILTER (WHERE status = 'HELD')
-    INTO blocked, freed FROM (
-        SELECT DISTINCT ON (partition_key) partition_key, status FROM @schema@.outbox_parked
-        WHERE route = name AND line IS NOT NULL ORDER BY partition_key, line) heads;
+    SELECT * INTO n, token, holder, high_water, last_line, anchor, anchor_at, firsts, lasts FROM @schema@.outbox_cursor(name);
+    SELECT k.blocked, k.freed INTO blocked, freed FROM @schema@.outbox_keys(name, 2147483647, '') k;
 END $$;

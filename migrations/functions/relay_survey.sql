@@ -1,4 +1,5 @@
 -- Says that an instance is alive, and returns each route that a live one serves.
+-- One that declines a route is among its candidates only if all do.
 -- A name that a live instance calls former is shown as paused, and never as free.
 CREATE OR REPLACE FUNCTION @schema@.relay_survey(instance text, serves text[], lifetime interval)
 RETURNS TABLE (name text, candidates text[], holder text, paused boolean, requested boolean)
@@ -18,7 +19,9 @@ BEGIN
                OR s.former IS NOT NULL AND EXISTS (
                    SELECT FROM @schema@.outbox_request q WHERE q.route = s.former COLLATE "C" AND q.action = 'replay')
     FROM (
-        SELECT r AS route, array_agg(i.id ORDER BY i.id) AS ids, max(nullif(i.former[place], '')) AS former
+        SELECT r AS route, coalesce(array_agg(i.id ORDER BY i.id) FILTER (WHERE (r = ANY (i.declined)) IS NOT TRUE),
+                                    array_agg(i.id ORDER BY i.id)) AS ids
+       , max(nullif(i.former[place], '')) AS former
         FROM @schema@.relay_instance i, unnest(i.routes) WITH ORDINALITY u (r, place)
         WHERE i.seen_at > now() - lifetime GROUP BY r
     ) s LEFT JOIN LATERAL (

@@ -4,3 +4,6 @@
 @lock relay_instance@
 
 ALTER TABLE @schema@.relay_instance ADD former text[] NOT NULL DEFAULT '{}';
+
+-- The routes whose destinations the instance could not reach.
+ALTER TABLE @schema@.relay_instance ADD declined text[];

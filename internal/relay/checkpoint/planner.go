@@ -21,7 +21,6 @@ const (
 	// The mark waits this long for a straggler before it passes. Passing costs a
 	// gap now and an outcome row later, and most stragglers are just in flight.
 	passAfter = 400 * time.Millisecond
-	thinEvery = time.Minute
 )
 
 // Planner knows what the database holds of one route's cursor.
@@ -35,9 +34,6 @@ type Planner struct {
 	// The mark will reach pass at passAt.
 	pass   int64
 	passAt time.Time
-
-	thinFrom int64
-	thinAt   time.Time
 }
 
 // Progress is what a route has done. Every position up to Read is settled, apart from
@@ -93,9 +89,6 @@ func (p *Planner) Plan(now time.Time, progress Progress) *Plan {
 	plan := &Plan{At: now, before: p.gaps, unsettled: append(progress.Unread, progress.Open)}
 	plan.Previous, plan.Lease = p.head, Lease
 	plan.High = max(p.mark(now, progress), progress.ParkedUpTo)
-	if now.After(p.thinAt) && !p.at.IsZero() {
-		plan.ThinFrom = new(p.thinFrom)
-	}
 	p.dirty = progress.MaxSettled > plan.High
 	return plan
 }
@@ -132,7 +125,4 @@ func (p *Plan) Finish() {
 // Stored notes that the database has the plan.
 func (p *Planner) Stored(plan *Plan, receipt outboxdb.Receipt) {
 	p.head, p.high, p.gaps, p.at = receipt.Head, plan.High, plan.gaps, plan.At
-	if plan.ThinFrom != nil {
-		p.thinFrom, p.thinAt = receipt.ThinFrom, plan.At.Add(thinEvery)
-	}
 }

@@ -2,6 +2,8 @@ package dispatch
 
 import (
 	"iter"
+	"slices"
+	"time"
 
 	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/lanes"
@@ -19,7 +21,18 @@ type Call[M any] struct {
 	FetchBytes int64
 
 	items *lanes.Batch[*window.Entry[M]] // beside Batch
+	room  room
 }
+
+// room is what a batch takes.
+type room struct {
+	count, size int64
+	// These are the bytes that it has of its route's account.
+	fetched, lent int64
+	lacking       bool // the account had none for its next message
+}
+
+func fetchBytes[M any](e *window.Entry[M]) int64 { return int64(e.Size) + window.MessageBytes }
 
 // Missing is a message to fetch.
 type Missing[M any] struct {
@@ -44,19 +57,24 @@ type Result struct {
 	Failures []*failure.Failure
 }
 
+// AsksToWait reports whether the destination named a time to come back.
+func (r Result) AsksToWait(now time.Time) bool {
+	return slices.ContainsFunc(r.Failures, func(f *failure.Failure) bool { return f != nil && f.Until.After(now) })
+}
+
 func (c *Call[M]) want(e *window.Entry[M], index int) {
 	c.Missing = append(c.Missing, Missing[M]{Position: e.Position, Attempt: int(e.Attempts) + 1, Requeued: e.Requeued, entry: e, index: index})
-	c.FetchBytes += int64(e.Size) + window.MessageBytes
+	c.FetchBytes += fetchBytes(e)
 }
 
 // wantAlso asks for the small messages among up to limit entries that wait.
-func (c *Call[M]) wantAlso(entries iter.Seq[*window.Entry[M]], limit int) {
+func (c *Call[M]) wantAlso(entries iter.Seq[*window.Entry[M]], limit int, bodies *window.Account) {
 	for e := range entries {
 		if limit--; limit < 0 {
 			return
 		}
-		if e.Message == nil && !e.Fetching && e.Size <= outboxdb.InlineBytes {
-			e.Fetching = true
+		if e.Message == nil && !e.Fetching && e.Size <= outboxdb.InlineBytes && bodies.Fetch(fetchBytes(e)) {
+			e.Fetching, c.room.fetched = true, c.room.fetched+fetchBytes(e)
 			c.want(e, -1)
 		}
 	}

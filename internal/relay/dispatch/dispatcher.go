@@ -16,6 +16,8 @@ const (
 	batchBytes = 4 << 20
 	// A fetch also brings up to prefetch small messages that are soon to be sent.
 	prefetch = 64
+	// A route that lacks room for a message asks again this often, if nothing wakes it.
+	askEvery = 100 * time.Millisecond
 )
 
 // Dispatcher takes entries from a route's lines, and gives them back delivered or parked.
@@ -23,8 +25,10 @@ type Dispatcher[M any] struct {
 	retry  failure.Policy
 	random failure.Rand
 	window *window.Window[M]
+	bodies *window.Account
 	lines  *line.Lines[M]
 	calls  map[*Call[M]]struct{}
+	room   room // of the batch that is being formed
 	// notBefore holds back calls after a fetch has failed.
 	notBefore time.Time
 	// failed holds the messages that await a verdict, for the log.
@@ -33,8 +37,8 @@ type Dispatcher[M any] struct {
 }
 
 // New returns a dispatcher with no call in flight.
-func New[M any](retry failure.Policy, random failure.Rand, w *window.Window[M], lines *line.Lines[M]) *Dispatcher[M] {
-	return &Dispatcher[M]{retry: retry, random: random, window: w, lines: lines, calls: map[*Call[M]]struct{}{}, failed: map[*window.Entry[M]]*M{}}
+func New[M any](retry failure.Policy, random failure.Rand, w *window.Window[M], bodies *window.Account, lines *line.Lines[M]) *Dispatcher[M] {
+	return &Dispatcher[M]{retry: retry, random: random, window: w, bodies: bodies, lines: lines, calls: map[*Call[M]]struct{}{}, failed: map[*window.Entry[M]]*M{}}
 }
 
 // Idle reports whether no call is in flight.
@@ -56,18 +60,22 @@ func (d *Dispatcher[M]) InFlight(yield func(*window.Entry[M]) bool) {
 func (d *Dispatcher[M]) Dispatch(now time.Time, maySend bool) (calls []*Call[M], at time.Time) {
 	d.judge(now)
 	if now.Before(d.notBefore) {
-		return nil, d.notBefore
+		maySend, at = false, d.notBefore
 	}
 	for maySend && d.lines.Queue.Len() > 0 {
+		d.room = room{}
 		var items *lanes.Batch[*window.Entry[M]]
-		if items, at = d.lines.Queue.Next(now, d.fits()); items == nil {
+		if items, at = d.lines.Queue.Next(now, d.fits); items == nil {
+			if d.room.lacking {
+				return calls, now.Add(askEvery)
+			}
 			break
 		}
 		c := d.call(now, items)
 		d.calls[c] = struct{}{}
-		d.window.ChargeFetch(c.FetchBytes)
 		calls = append(calls, c)
 	}
+	d.bodies.Withdraw()
 	return calls, at
 }
 
@@ -81,7 +89,7 @@ func (d *Dispatcher[M]) Hold(now, until time.Time) bool {
 }
 
 func (d *Dispatcher[M]) call(now time.Time, items *lanes.Batch[*window.Entry[M]]) *Call[M] {
-	c := &Call[M]{items: items, Batch: make([]*M, len(items.Items))}
+	c := &Call[M]{items: items, room: d.room, Batch: make([]*M, len(items.Items))}
 	for i, it := range items.Items {
 		e := it.Value
 		if e.InFlight, c.Batch[i] = true, e.Message; e.Message == nil {
@@ -92,27 +100,32 @@ func (d *Dispatcher[M]) call(now time.Time, items *lanes.Batch[*window.Entry[M]]
 		for _, m := range c.Missing[:n] {
 			it := &m.entry.Item
 			limit := min(prefetch/n, it.Lane.Appetite(now))
-			c.wantAlso(it.Behind, limit)
-			c.wantAlso(it.Lane.Soon, limit)
+			c.wantAlso(it.Behind, limit, d.bodies)
+			c.wantAlso(it.Lane.Soon, limit, d.bodies)
 		}
 	}
 	return c
 }
 
-// fits returns a test that keeps one batch within the byte limits. A route with
-// nothing in flight may always send one message.
-func (d *Dispatcher[M]) fits() func(*window.Entry[M]) bool {
-	var count, size, fetch int64
-	return func(e *window.Entry[M]) bool {
-		count, size = count+1, size+int64(e.Size)
-		if e.Message == nil {
-			fetch += int64(e.Size) + window.MessageBytes
-			if !d.window.MayFetch(fetch) && (count > 1 || !d.Idle()) {
-				return false
-			}
-		}
-		return count == 1 || size <= batchBytes
+// fits reports whether the batch that is being formed can have an entry, and if so takes
+// room for its message.
+func (d *Dispatcher[M]) fits(e *window.Entry[M]) bool {
+	r := &d.room
+	if r.count > 0 && r.size+int64(e.Size) > batchBytes {
+		return false
 	}
+	switch size := fetchBytes(e); {
+	case e.Message != nil:
+	case d.bodies.Fetch(size):
+		r.fetched += size
+	case r.count == 0 && d.bodies.Borrow(size):
+		r.lent = size
+	default:
+		r.lacking = true
+		return false
+	}
+	r.count, r.size = r.count+1, r.size+int64(e.Size)
+	return true
 }
 
 // Fetched takes in a call's missing messages. If that leaves it nothing to send, it

@@ -44,9 +44,10 @@ func newWorld(t *testing.T, seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 0))
 	w := &world{t: t, random: random, now: time.Unix(1, 0), waiting: map[string][]*message{}}
 	w.cfg = lanes.Config{BatchSize: 1 + random.IntN(8), Total: lanes.Limit{Concurrency: 1 + random.IntN(4)}, Runs: random.IntN(2) == 0, Rand: random.Int64N}
-	win := window.New[message](window.NewBudget(1 << 30))
+	budget := window.NewBudget(1 << 30)
+	win := window.New[message](budget)
 	w.lines = line.New(win, lanes.New[*window.Entry[message]](w.cfg), outboxdb.State{}, 0)
-	w.dispatcher = dispatch.New(failure.Policy{}, random.Int64N, win, w.lines)
+	w.dispatcher = dispatch.New(failure.Policy{}, random.Int64N, win, budget.Account(func() {}), w.lines)
 	keys := 1 + random.IntN(20)
 	for p := range int64(200) {
 		m := &message{position: p + 1, key: fmt.Sprint(random.IntN(keys)), bad: random.IntN(60) == 0}

@@ -66,6 +66,7 @@ func (d *Dispatcher[M]) Finish(now time.Time, c *Call[M], result Result, cancell
 // Abandon ends every call, so that its result counts for nothing. The dispatcher is
 // not used afterwards.
 func (d *Dispatcher[M]) Abandon() {
+	d.bodies.Withdraw()
 	for c := range d.calls {
 		d.end(c)
 	}
@@ -73,7 +74,7 @@ func (d *Dispatcher[M]) Abandon() {
 
 func (d *Dispatcher[M]) end(c *Call[M]) {
 	delete(d.calls, c)
-	d.window.ChargeFetch(-c.FetchBytes)
+	d.bodies.Return(c.room.fetched, c.room.lent)
 	for _, it := range c.items.Items {
 		it.Value.InFlight = false
 	}

@@ -48,7 +48,6 @@ type Window[M any] struct {
 	maxSettled int64 // the highest position that ever was
 	ahead      int64 // bytes read and not yet sent, apart from what was evicted
 	charged    int64 // bytes of entries and messages counted in the budget
-	fetched    int64 // bytes of fetched messages counted in it
 	fullSince  time.Time
 	// behindSince is when it was first full, since the route last reached the log's end.
 	behindSince time.Time
@@ -214,15 +213,6 @@ func (w *Window[M]) Sweep(passed int64) (open []cursor.Range, late []int64) {
 	})
 	w.settled = 0
 	return open, late
-}
-
-// MayFetch reports whether the route may fetch so many more bytes of messages.
-func (w *Window[M]) MayFetch(size int64) bool { return w.budget.allowsFetch(w.fetched, size) }
-
-// ChargeFetch counts fetched bytes in the budget. A negative size gives them back.
-func (w *Window[M]) ChargeFetch(size int64) {
-	w.fetched += size
-	w.budget.fetched.Add(size)
 }
 
 // Charge brings the budget up to date. Callers do it once after many changes, since
