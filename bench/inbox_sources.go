@@ -14,7 +14,10 @@ import (
 )
 
 // memorySource delivers what Kafka would, without a broker.
-func memorySource(_ *run, b backlog) inbox.Source {
+func memorySource(_ *run, b backlog) inbox.Source { return sourceOf(b.received()) }
+
+// received returns the backlog as a Kafka source would deliver it.
+func (b backlog) received() []inbox.Message {
 	messages := make([]inbox.Message, b.events)
 	for i, record := range new(kafkawire.Encoder).Encode(b.messages()) {
 		m := inbox.Message{Key: string(record.Key), Body: record.Value}
@@ -24,6 +27,10 @@ func memorySource(_ *run, b backlog) inbox.Source {
 		}
 		messages[i] = m
 	}
+	return messages
+}
+
+func sourceOf(messages []inbox.Message) inbox.Source {
 	return inbox.SourceFunc(func(ctx context.Context, deliver inbox.Deliver) error {
 		for _, m := range messages {
 			if err := deliver(ctx, m, func() {}); err != nil {

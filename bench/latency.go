@@ -83,8 +83,9 @@ type stopwatch struct {
 	arrivals []time.Time
 }
 
-func (r *run) newStopwatch() *stopwatch {
-	n := latencyWarmUp + r.size(latencyEvents)
+func (r *run) newStopwatch() *stopwatch { return r.stopwatchFor(latencyWarmUp + r.size(latencyEvents)) }
+
+func (r *run) stopwatchFor(n int) *stopwatch {
 	return &stopwatch{r: r, commits: make([]time.Time, n), arrivals: make([]time.Time, n)}
 }
 
@@ -127,14 +128,20 @@ func (s *stopwatch) report() {
 		defer s.mu.Unlock()
 		return !slices.ContainsFunc(s.arrivals, time.Time.IsZero)
 	})
+	p50, p99 := s.percentiles(latencyWarmUp, len(s.commits))
+	s.r.report(p99, "ms")
+	s.r.measure("p50", p50, "ms")
+}
+
+// percentiles returns the milliseconds that a range of events took. All have arrived.
+func (s *stopwatch) percentiles(from, to int) (p50, p99 float64) {
 	var delays []time.Duration
-	for i := latencyWarmUp; i < len(s.commits); i++ {
+	for i := from; i < to; i++ {
 		// An event can arrive before its writer has heard of the commit.
 		delays = append(delays, max(0, s.arrivals[i].Sub(s.commits[i])))
 	}
 	slices.Sort(delays)
-	s.r.report(milliseconds(delays[len(delays)*99/100]), "ms")
-	s.r.measure("p50", milliseconds(delays[len(delays)/2]), "ms")
+	return milliseconds(delays[len(delays)/2]), milliseconds(delays[len(delays)*99/100])
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"runtime/pprof"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -96,6 +100,26 @@ func (m *meter) postgres() (cpu, memory float64) {
 		}
 	}
 	return cpu, memory
+}
+
+// watchHeap returns a function that says by how many bytes the live heap has grown, at most.
+func (r *run) watchHeap() (growth func() float64) {
+	live := func() uint64 {
+		sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	runtime.GC()
+	before := live()
+	var peak atomic.Uint64
+	peak.Store(before)
+	r.background(func(ctx context.Context) error {
+		for testenv.Sleep(ctx, 10*time.Millisecond) {
+			peak.Store(max(peak.Load(), live()))
+		}
+		return nil
+	})
+	return func() float64 { return float64(peak.Load() - before) }
 }
 
 // findPostmaster returns zero if PostgreSQL runs on another machine.

@@ -88,6 +88,15 @@ func (r *run) parallel(workers int, fn func(worker int)) {
 	r.must(r.ctx.Err())
 }
 
+// until polls a condition that may take as long as the run.
+func (r *run) until(what string, holds func() bool) {
+	for !holds() {
+		if !testenv.Sleep(r.ctx, 2*time.Millisecond) {
+			r.Fatalf("waiting for %s: %v", what, r.ctx.Err())
+		}
+	}
+}
+
 // background runs fn until stop is called or the run ends.
 func (r *run) background(fn func(ctx context.Context) error) (stop func()) {
 	ctx, cancel := context.WithCancel(r.ctx)

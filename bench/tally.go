@@ -83,14 +83,21 @@ func (t *tally) wait(r *run) time.Duration {
 			r.must(r.ctx.Err())
 		case <-time.After(testenv.Patience):
 		}
-		t.mu.Lock()
-		count := t.count
-		t.mu.Unlock()
+		count := t.progress(r)
 		if count == before {
 			r.Fatalf("only %d of %d events arrived", count, len(t.seen))
 		}
 		before = count
 	}
+}
+
+// progress returns how many events have arrived. It fails the run if one was wrong.
+func (t *tally) progress(r *run) int {
+	t.mu.Lock()
+	count, err := t.count, t.err
+	t.mu.Unlock()
+	r.must(err)
+	return count
 }
 
 // watch returns a transport that checks off what next acknowledges.

@@ -2,9 +2,11 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"time"
 
 	"github.com/postern/postern/core"
@@ -27,23 +29,42 @@ func init() {
 		"drain-webhook/100-kb":  {events: 1500, payload: 100_000},
 	} {
 		register(scenario{name: name, targets: []target{{atLeast: 0.8, against: bareClient}}, systems: systems{
-			postern:    func(r *run) { r.drainPostern(b, r.webhookTransport(r.slowEndpoint())) },
+			postern:    func(r *run) { r.drainPostern(b, r.webhookTo(r.slowEndpoint())) },
 			bareClient: func(r *run) { r.drainBareHTTP(b, r.slowEndpoint()) },
 		}})
 	}
 }
 
-func (r *run) slowEndpoint() string {
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+func (r *run) slowEndpoint() string { return r.serve(acceptSlowly) }
+
+func acceptSlowly(http.ResponseWriter, *http.Request) { time.Sleep(webhookDelay) }
+
+// serve returns the URL of a server on loopback that reads each request, and then answers.
+func (r *run) serve(answer http.HandlerFunc) string {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		_, _ = io.Copy(io.Discard, req.Body)
-		time.Sleep(webhookDelay)
+		answer(w, req)
 	}))
 	r.Cleanup(server.Close)
 	return server.URL
 }
 
-func (r *run) webhookTransport(url string) *webhook.Transport {
-	transport, err := webhook.NewTransport(webhook.TransportConfig{URL: url, Secret: webhookSecret})
+func (r *run) webhookTo(url string) *webhook.Transport {
+	return r.webhookTransport(webhook.TransportConfig{URL: url, Secret: webhookSecret})
+}
+
+// webhookPerTenant posts each event to the path that is named after its tenant.
+func (r *run) webhookPerTenant(url string) *webhook.Transport {
+	return r.webhookTransport(webhook.TransportConfig{
+		Allow: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")},
+		Endpoint: func(_ context.Context, m *core.Message) (webhook.Endpoint, error) {
+			return webhook.Endpoint{URL: url + "/" + m.Tenant, Secret: webhookSecret}, nil
+		},
+	})
+}
+
+func (r *run) webhookTransport(cfg webhook.TransportConfig) *webhook.Transport {
+	transport, err := webhook.NewTransport(cfg)
 	r.must(err)
 	r.Cleanup(func() { _ = transport.Close() })
 	return transport
@@ -51,7 +72,7 @@ func (r *run) webhookTransport(url string) *webhook.Transport {
 
 func (r *run) drainBareHTTP(b backlog, url string) {
 	b.events = r.size(b.events)
-	workers := min(core.TraitsOf(r.webhookTransport(url)).Concurrency, b.keyCount())
+	workers := min(core.TraitsOf(r.webhookTo(url)).Concurrency, b.keyCount())
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: workers}}
 	r.Cleanup(client.CloseIdleConnections)
 	messages := b.messages()

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"io"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern/postern/core"
+)
+
+const (
+	endpointTenants = 1000
+	// Of each 20 tenants, 3 have a bad endpoint, and so of each 20 events.
+	healthyShare, badShare = 17, 3
+)
+
+var faults = [badShare]string{"hangs", "refuses", "throttles"}
+
+func init() {
+	p99 := withinASecond
+	p99.measure = "p99"
+	register(scenario{name: "isolation/endpoints", systems: besideAlone(badEndpoints), targets: []target{keepsRate, p99}})
+}
+
+// badEndpoints lets the relay find the bad endpoints, and then measures a burst and a steady flow.
+func badEndpoints(r *run, troubled bool) {
+	each := r.size(endpointTenants / (healthyShare + badShare))
+	first, burst, steady := 10*healthyShare*each, r.size(17_000), r.size(steadyEvents)
+	url := r.database()
+	t := r.newTraffic(url, backlog{events: first + burst + steady, keys: 10 * healthyShare * each}.among(healthyShare*each))
+	var bad int
+	if troubled {
+		bad = badShare * each
+		t.beside = func(i int) *core.Message {
+			if i%healthyShare >= badShare {
+				return nil
+			}
+			m := backlog{keys: 10}.message(i)
+			asTrouble(m, faults[i%healthyShare]+"-"+strconv.Itoa(i/healthyShare%each))
+			return m
+		}
+	}
+
+	routes := standard.routesTo(t.watch(r.webhookPerTenant(r.serve(answerByTenant))))
+	routes[0].Timeout = time.Duration(r.tuned("endpoints.timeout-s", 5)) * time.Second
+	logger, named := countLanes()
+	began := time.Now()
+	r.startPostern(url, core.RelayConfig{Routes: routes, Logger: logger})
+	t.burst(first)
+	r.until("the relay to name each bad endpoint", func() bool { return named.Load() >= int64(bad) })
+	known := time.Since(began)
+
+	r.timed(burst, func() { t.burst(burst) })
+	p50, p99 := t.steady(steady)
+	r.measure("p50", p50, "ms")
+	r.measure("p99", p99, "ms")
+	if troubled {
+		r.measure("known", known.Seconds(), "s")
+	}
+}
+
+// countLanes returns a logger, and the number of lanes that it has been warned of.
+func countLanes() (*slog.Logger, *atomic.Int64) {
+	var lanes sync.Map
+	var count atomic.Int64
+	return slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{
+		Level: slog.LevelWarn,
+		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+			if a.Key == "lane" {
+				if _, again := lanes.LoadOrStore(a.Value.String(), true); !again {
+					count.Add(1)
+				}
+			}
+			return a
+		},
+	})), &count
+}
+
+// answerByTenant is every tenant's endpoint.
+func answerByTenant(w http.ResponseWriter, req *http.Request) {
+	switch fault, _, _ := strings.Cut(req.URL.Path[1:], "-"); fault {
+	case "hangs":
+		<-req.Context().Done()
+	case "refuses":
+		panic(http.ErrAbortHandler) // This closes the connection with no reply.
+	case "throttles":
+		w.Header().Set("Retry-After", "5")
+		w.WriteHeader(http.StatusTooManyRequests)
+	default:
+		acceptSlowly(w, req)
+	}
+}
