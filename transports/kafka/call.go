@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -11,7 +12,7 @@ import (
 )
 
 var errHeld = &core.Failure{
-	Kind: core.KindRetryable, Code: "kafka_held",
+	Kind: core.KindPlain, Code: "kafka_held",
 	Err: errors.New("kafka: not sent, because an earlier message of its key failed"),
 }
 
@@ -22,29 +23,74 @@ var errHeld = &core.Failure{
 //
 // A round is a list of indexes into the batch, in rising order.
 type call struct {
-	producer      *producer
-	batch         []*core.Message
-	records       []kgo.Record
-	outcomes      []error
-	severalTopics bool
+	producer *producer
+	batch    []*core.Message
+	records  []kgo.Record
+	outcomes []error
 
 	// failedKeys has the index of each key's first failure.
-	failedKeys   map[string]int
-	failedTopics map[string]error
+	failedKeys map[string]int
+	// avoided holds the topics and partitions to which nothing more is sent.
+	avoided troubles
 	// outage, once set, is the outcome of everything not yet sent.
 	outage error
+	// probe says that the call tries what the route avoids, and has all its time for that.
+	probe bool
 }
 
-func newCall(p *producer, batch []*core.Message, severalTopics bool) *call {
+func newCall(p *producer, batch []*core.Message) *call {
 	return &call{
 		producer: p, batch: batch, records: p.encoder.Encode(batch), outcomes: make([]error, len(batch)),
-		severalTopics: severalTopics, failedKeys: map[string]int{}, failedTopics: map[string]error{},
+		failedKeys: map[string]int{}, avoided: p.health.troubles(),
+	}
+}
+
+func (c *call) run(ctx context.Context, resumed time.Time) []error {
+	health := c.producer.health
+	if c.avoided != nil && c.skipAll() {
+		if !health.probe.TryLock() {
+			return c.outcomes
+		}
+		defer health.probe.Unlock()
+		defer c.mend(time.Now())
+		c.probe, c.avoided = true, nil
+		clear(c.outcomes)
+		clear(c.failedKeys)
+	}
+	keyed := slices.DeleteFunc(keyedTopics(c.batch), func(topic string) bool { return c.avoided[topic][wholeTopic].outcome != nil })
+	c.producer.begin(ctx, keyed, resumed)
+	for _, part := range splitAtTopicChanges(c.batch) {
+		c.send(ctx, part)
+	}
+	return c.outcomes
+}
+
+// skipAll fails the messages that must not be sent, and reports whether that is all of them.
+func (c *call) skipAll() bool {
+	all := true
+	for i := range c.batch {
+		all = c.skip(i) && all
+	}
+	return all
+}
+
+// mend tells the route what a probe has found to work.
+func (c *call) mend(began time.Time) {
+	topics := map[string]bool{}
+	for i, m := range c.batch {
+		if c.outcomes[i] == nil {
+			topics[m.Topic] = true
+		}
+	}
+	if len(topics) > 0 {
+		c.producer.health.mend(topics, began)
 	}
 }
 
 // splitAtTopicChanges splits a batch so that, within each part, a key goes to one topic.
 // Nothing orders records across topics but waiting.
-func splitAtTopicChanges(batch []*core.Message, mixed bool) [][]int {
+func splitAtTopicChanges(batch []*core.Message) [][]int {
+	mixed := slices.ContainsFunc(batch, func(m *core.Message) bool { return m.Topic != batch[0].Topic })
 	type place struct {
 		topic string
 		part  int
@@ -90,7 +136,8 @@ func (c *call) round(ctx context.Context, round []int) {
 	}
 	var refused []int
 	var broken bool
-	for n, err := range c.producer.flush(ctx, c.records, round) {
+	began := time.Now()
+	for n, err := range c.flush(ctx, round, began) {
 		if err == nil {
 			continue
 		}
@@ -101,11 +148,11 @@ func (c *call) round(ctx context.Context, round []int) {
 		case about == ofRecord:
 			c.fail(i, recordFailure(c.batch[i], err))
 		case about == ofTopic:
-			topic := c.batch[i].Topic
-			if c.failedTopics[topic] == nil {
-				c.failedTopics[topic] = topicFailure(topic, err, c.severalTopics)
-			}
-			c.fail(i, c.failedTopics[topic])
+			c.avoid(i, wholeTopic, err)
+			broken = true
+		case c.producer.health.answeredSince(began):
+			// The cluster works, apart from this partition.
+			c.avoid(i, c.records[i].Partition, err)
 			broken = true
 		default:
 			if c.outage == nil {
@@ -125,12 +172,52 @@ func (c *call) round(ctx context.Context, round []int) {
 	c.round(ctx, refused[half:])
 }
 
+// flush sends a round, and gives up on records that lag behind the route's others.
+func (c *call) flush(ctx context.Context, round []int, began time.Time) []error {
+	p := c.producer
+	results := p.flush(ctx, c.records, round, c.avoided, func(acknowledged bool) bool {
+		return !c.probe && (acknowledged || p.health.answeredSince(began))
+	})
+	if slices.Contains(results, nil) {
+		p.health.answer(began)
+	}
+	return results
+}
+
+// avoid fails a message for its topic's or partition's trouble, and tells the route.
+func (c *call) avoid(i int, number int32, err error) {
+	p := partition{c.batch[i].Topic, number}
+	outcome := c.avoided[p.topic][number].outcome
+	if outcome == nil {
+		outcome = troubleFailure(p, err)
+		c.avoided = c.avoided.with(p, outcome)
+		c.producer.health.note(p, outcome)
+	}
+	c.fail(i, outcome)
+}
+
+// troubleOf returns the outcome of a message whose topic or partition is avoided, or nil.
+func (c *call) troubleOf(i int) error {
+	r := &c.records[i]
+	topic := c.avoided[r.Topic]
+	if whole := topic[wholeTopic].outcome; whole != nil || topic == nil {
+		return whole
+	}
+	if number, fixed := c.producer.partitionOf(r); fixed {
+		return topic[number].outcome
+	}
+	return nil
+}
+
 // skip fails a message that must not be sent, and reports whether it did.
 func (c *call) skip(i int) bool {
 	m := c.batch[i]
+	if c.outcomes[i] != nil {
+		return true
+	}
 	if c.outage != nil {
 		c.outcomes[i] = c.outage
-	} else if err := c.failedTopics[m.Topic]; err != nil {
+	} else if err := c.troubleOf(i); err != nil {
 		c.fail(i, err)
 	} else if first, failed := c.failedKeys[m.Key]; failed && first < i {
 		c.outcomes[i] = errHeld

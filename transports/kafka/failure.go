@@ -23,13 +23,14 @@ const (
 
 func scopeOf(err error) scope {
 	switch answer := brokerAnswer(err); answer {
-	case kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException:
+	case kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed,
+		kerr.InvalidTimestamp: // The time is the relay's, and its limits are the topic's.
 		return ofTopic
 	case kerr.CorruptMessage: // Marked retriable, but it is about the batch.
 		return ofRecord
 	case nil, // The network, or a deadline.
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
-		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed,
+		kerr.ClusterAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed,
 		kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping,
 		kerr.UnsupportedVersion, kerr.UnsupportedCompressionType, kerr.BrokerNotAvailable:
 		return ofCluster
@@ -49,28 +50,29 @@ func brokerAnswer(err error) *kerr.Error {
 
 // recordFailure classes the refusal of a record that was sent alone.
 func recordFailure(m *core.Message, err error) error {
-	kind, hint := core.KindRetryable, ""
+	kind, hint := core.KindPlain, ""
 	switch brokerAnswer(err) {
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
 		kind = core.KindPermanent
 		hint = "; the limits are the topic's max.message.bytes and the producer's kgo.ProducerBatchMaxBytes"
-	case kerr.InvalidRecord, kerr.InvalidTimestamp:
+	case kerr.InvalidRecord:
 		kind = core.KindPermanent
 	}
 	return failure(kind, fmt.Errorf("kafka: a record for topic %q was refused: %w%s", m.Topic, err, hint))
 }
 
-// topicFailure pauses a route whose only topic is missing, since every event
-// would fail alike. A route with other topics carries on.
-func topicFailure(topic string, err error, severalTopics bool) error {
-	if errors.Is(err, kerr.InvalidTopicException) {
-		return failure(core.KindRetryable, fmt.Errorf("kafka: topic %q: %w", topic, err))
+// troubleFailure is the outcome of every message for a topic or partition that takes none.
+func troubleFailure(p partition, err error) error {
+	var detail string
+	switch answer := brokerAnswer(err); {
+	case p.number != wholeTopic:
+		detail = fmt.Sprint(", partition ", p.number)
+	case answer == kerr.UnknownTopicOrPartition:
+		detail = " does not exist; create it"
+	case answer == kerr.InvalidTimestamp:
+		detail = " refuses the relay's time; check the clocks"
 	}
-	kind := core.KindUnavailable
-	if severalTopics {
-		kind = core.KindRetryable
-	}
-	return failure(kind, fmt.Errorf("kafka: topic %q does not exist; create it: %w", topic, err))
+	return failure(core.KindUnavailable, fmt.Errorf("kafka: topic %q%s: %w", p.topic, detail, err))
 }
 
 func outageFailure(err, dialErr error) error {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -26,26 +27,26 @@ type service struct {
 	t     *testing.T
 	topic *kafkatest.Topic
 	// topics are what it subscribes to: by default, that one.
-	topics   []string
-	url      string
-	consumer *inbox.Consumer
+	topics []string
+	url    string
+	pool   *pgxpool.Pool
 }
 
 func newService(t *testing.T, partitions int32) *service {
 	t.Parallel()
 	o := outboxtest.New(t)
-	consumer, err := inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "service", Logger: testenv.Logger(t)},
-		func(context.Context, pgx.Tx, core.Event) error { return nil })
-	require.NoError(t, err)
 	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), partitions)
-	return &service{t, topic, []string{topic.Name}, o.URL, consumer}
+	return &service{t, topic, []string{topic.Name}, o.URL, o.Pool}
 }
 
 func (s *service) start(options ...kgo.Opt) (stop func()) {
+	consumer, err := inbox.New(inbox.Pgx(s.pool), inbox.Config{Name: "service", Logger: testenv.Logger(s.t)},
+		func(context.Context, pgx.Tx, core.Event) error { return nil })
+	require.NoError(s.t, err)
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
 	source := newSourceOf(s.t, s.topic, s.topics, options...)
-	running.Go(func() { assert.NoError(s.t, s.consumer.Run(ctx, source)) })
+	running.Go(func() { assert.NoError(s.t, consumer.Run(ctx, source)) })
 	stop = func() { cancel(); running.Wait() }
 	s.t.Cleanup(stop)
 	return stop

@@ -37,6 +37,7 @@ type partition struct {
 // member is one member of a consumer group.
 type member struct {
 	ctx    context.Context
+	end    context.CancelCauseFunc
 	config groupConfig
 	began  func(topic string) time.Time
 	// custody is nil unless a consumer runs the source.
@@ -49,10 +50,11 @@ type member struct {
 	abort     context.CancelFunc
 	// cluster is the cluster's id. It is set before the first assignment.
 	cluster atomic.Pointer[string]
+	topics  topicIDs
 
 	logger *slog.Logger
-	// warnings keeps an outage from flooding the log.
-	warnings rate.Sometimes
+	// warnings has a *rate.Sometimes for each kind, so that none floods the log or hides another.
+	warnings sync.Map
 
 	mu       sync.Mutex
 	assigned map[partition]*assignment
@@ -61,23 +63,24 @@ type member struct {
 }
 
 func join(ctx context.Context, config groupConfig, began func(topic string) time.Time, logger *slog.Logger) (*member, error) {
+	ctx, end := context.WithCancelCause(ctx)
 	m := &member{
-		ctx: ctx, config: config, began: began, custody: inbox.CustodyOf(ctx), connected: make(chan struct{}),
-		logger: logger, warnings: rate.Sometimes{Interval: 10 * time.Second},
+		ctx: ctx, end: end, config: config, began: began, custody: inbox.CustodyOf(ctx), connected: make(chan struct{}),
+		logger: logger, topics: topicIDs{ids: map[string]kadm.TopicID{}, disowned: map[string]bool{}},
 		assigned: map[partition]*assignment{}, released: map[partition]inbox.Bookmark{},
 	}
 	// The client outlives ctx, to make the last commit.
-	clientCtx, abort := context.WithCancel(context.WithoutCancel(ctx))
+	clientCtx, abort := context.WithCancel(kgo.PreCommitFnContext(context.WithoutCancel(ctx), m.stamp))
 	client, err := kgo.NewClient(slices.Concat(
-		[]kgo.Opt{kgo.AutoCommitCallback(m.onCommit)},
 		config.options,
 		[]kgo.Opt{
 			kgo.WithContext(clientCtx), kgo.WithHooks(m), kgo.AdjustFetchOffsetsFn(m.onOffsets),
-			kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost),
+			kgo.OnPartitionsRevoked(m.onRevoked), kgo.OnPartitionsLost(m.onLost), kgo.AutoCommitCallback(m.onCommit),
 		},
 	)...)
 	if err != nil {
 		abort()
+		end(nil)
 		return nil, err
 	}
 	m.client, m.admin, m.abort = client, kadm.NewClient(client), abort
@@ -101,6 +104,9 @@ func (m *member) poll(ctx context.Context) []fetched {
 	var all []fetched
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 		r := fetched{assignment: m.assigned[partition{p.Topic, p.Partition}], records: p.Records}
+		if errors.Is(p.Err, kerr.UnknownTopicID) || errors.Is(p.Err, kerr.InconsistentTopicID) {
+			m.topics.disown(p.Topic)
+		}
 		if isLoss(p.Err) {
 			r.loss = p.Err
 		} else {
@@ -150,7 +156,8 @@ func (m *member) onLost(_ context.Context, _ *kgo.Client, partitions map[string]
 	}
 }
 
-func (m *member) onCommit(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, reply *kmsg.OffsetCommitResponse, err error) {
+func (m *member) onCommit(client *kgo.Client, request *kmsg.OffsetCommitRequest, reply *kmsg.OffsetCommitResponse, err error) {
+	m.config.onCommit(client, request, reply, err)
 	if err = commitError(reply, err); !errors.Is(err, kerr.RebalanceInProgress) {
 		m.warn("commit", err)
 	}
@@ -179,7 +186,12 @@ func (m *member) warn(action string, err error, details ...any) {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return
 	}
-	m.warnings.Do(func() {
+	type kind struct {
+		action string
+		answer *kerr.Error
+	}
+	limit, _ := m.warnings.LoadOrStore(kind{action, brokerAnswer(err)}, &rate.Sometimes{Interval: 10 * time.Second})
+	limit.(*rate.Sometimes).Do(func() {
 		m.logger.With(details...).Warn("kafka: the source will try again", "action", action, "reason", redact.Text(err))
 	})
 }

@@ -147,6 +147,8 @@ type pinnedPartitioner struct {
 	topics sync.Map
 	// behind is set if the client knew fewer partitions than the route.
 	behind atomic.Bool
+	// avoided holds the partitions that the round's keyless records go around.
+	avoided atomic.Pointer[troubles]
 }
 
 // current reports whether the client can go on sending to the topics.
@@ -158,7 +160,8 @@ func (p *pinnedPartitioner) current(topics []string) bool {
 }
 
 // pin fixes the layouts that are known, before the client loads its own metadata.
-func (p *pinnedPartitioner) pin(topics []string) {
+func (p *pinnedPartitioner) pin(topics []string, avoided troubles) {
+	p.avoided.Store(&avoided)
 	for _, topic := range topics {
 		if _, ok := p.topics.Load(topic); !ok {
 			p.topics.Store(topic, p.layouts.get(topic))
@@ -184,20 +187,35 @@ type pinnedTopic struct {
 	partitions int
 }
 
+func (t *pinnedTopic) avoided() map[int32]trouble { return (*t.owner.avoided.Load())[t.topic] }
+
+// RequiresConsistency also holds while a partition is avoided, so that franz-go numbers them all.
+func (t *pinnedTopic) RequiresConsistency(r *kgo.Record) bool {
+	return t.TopicPartitioner.RequiresConsistency(r) || t.avoided() != nil
+}
+
 func (t *pinnedTopic) PartitionByBackup(r *kgo.Record, n int, backup kgo.TopicBackupIter) int {
-	if r.Key != nil && t.RequiresConsistency(r) {
-		if t.partitions == 0 {
-			t.partitions = t.owner.layouts.getOrSet(t.topic, n)
+	if r.Key == nil || !t.TopicPartitioner.RequiresConsistency(r) {
+		number, avoided := choose(t.TopicPartitioner, r, n, backup), t.avoided()
+		for left := len(avoided); left > 0 && avoided[number].outcome != nil; left-- {
+			number = (number + 1) % int32(n) //nolint:gosec // Kafka counts partitions in 32 bits.
 		}
-		if n < t.partitions {
-			t.owner.behind.Store(true)
-			t.owner.layouts.expire(t.topic)
-			return -1 // Fails the record as an outage, which replaces the client.
-		}
-		n = t.partitions
+		return int(number)
 	}
-	if inner, ok := t.TopicPartitioner.(kgo.TopicBackupPartitioner); ok {
-		return inner.PartitionByBackup(r, n, backup)
+	if t.partitions == 0 {
+		t.partitions = t.owner.layouts.getOrSet(t.topic, n)
 	}
-	return t.Partition(r, n)
+	if n < t.partitions {
+		t.owner.behind.Store(true)
+		t.owner.layouts.expire(t.topic)
+		return -1 // Fails the record as an outage, which replaces the client.
+	}
+	return int(choose(t.TopicPartitioner, r, t.partitions, backup))
+}
+
+func choose(p kgo.TopicPartitioner, r *kgo.Record, n int, backup kgo.TopicBackupIter) int32 {
+	if p, ok := p.(kgo.TopicBackupPartitioner); ok {
+		return int32(p.PartitionByBackup(r, n, backup)) //nolint:gosec // It is below n.
+	}
+	return int32(p.Partition(r, n)) //nolint:gosec // It is below n.
 }

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -12,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/kafkawire"
 	"github.com/postern/postern/internal/wake"
 )
@@ -20,6 +20,9 @@ import (
 // errWithdrawn is the result of a record that was held back because another
 // failed before the flush.
 var errWithdrawn = errors.New("withdrawn before it was sent")
+
+// errLagging is the result of a record that Kafka left unanswered while it took others.
+var errLagging = fmt.Errorf("no answer in %s: %w", lagLimit, context.DeadlineExceeded)
 
 // producer is a client that serves one call at a time.
 //
@@ -32,6 +35,7 @@ type producer struct {
 	client      *kgo.Client
 	hooks       *hooks
 	layouts     *layoutCache
+	health      *health
 	partitioner *pinnedPartitioner
 	// keyed lists the topics to which the call sends a key.
 	keyed []string
@@ -44,12 +48,13 @@ type producer struct {
 }
 
 // flush sends the records that round indexes, and returns a result for each.
-// The results are valid until the next flush.
-func (p *producer) flush(ctx context.Context, records []kgo.Record, round []int) []error {
+// The results are valid until the next flush. Keyless records go around the avoided
+// partitions. After each lagLimit, it asks giveUp whether to fail those that remain.
+func (p *producer) flush(ctx context.Context, records []kgo.Record, round []int, avoided troubles, giveUp func(acknowledged bool) bool) []error {
 	if err := p.connect(ctx); err != nil {
 		return slices.Repeat([]error{err}, len(round))
 	}
-	p.partitioner.pin(p.keyed)
+	p.partitioner.pin(p.keyed, avoided)
 	p.prepare(len(round))
 
 	p.hooks.buffering.Lock()
@@ -60,7 +65,7 @@ func (p *producer) flush(ctx context.Context, records []kgo.Record, round []int)
 	p.hooks.buffering.Unlock()
 
 	if err == nil {
-		err = p.client.Flush(ctx)
+		err = p.awaitAnswers(ctx, len(round), giveUp)
 	}
 	if err != nil {
 		p.disconnect() // Fails what is still buffered.
@@ -74,6 +79,29 @@ func (p *producer) flush(ctx context.Context, records []kgo.Record, round []int)
 		}
 	}
 	return p.results
+}
+
+func (p *producer) awaitAnswers(ctx context.Context, size int, giveUp func(acknowledged bool) bool) error {
+	for {
+		limited, cancel := context.WithTimeout(ctx, lagLimit)
+		err := p.client.Flush(limited)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if giveUp(p.client.BufferedProduceRecords()+p.failures.Load() < int64(size)) {
+			return errLagging
+		}
+	}
+}
+
+// partitionOf returns a record's partition, if its key fixes that.
+func (p *producer) partitionOf(r *kgo.Record) (number int32, fixed bool) {
+	inner, n := p.config.partitioner.ForTopic(r.Topic), p.layouts.get(r.Topic).partitions
+	if r.Key == nil || n == 0 || !inner.RequiresConsistency(r) {
+		return 0, false
+	}
+	return choose(inner, r, n, nil), true
 }
 
 func (p *producer) prepare(size int) {
@@ -135,8 +163,8 @@ func (p *producer) connect(ctx context.Context) error {
 
 // begin readies the producer for a call. It replaces a client whose partition counts
 // are no longer the route's.
-func (p *producer) begin(ctx context.Context, batch []*core.Message, resumed time.Time) {
-	p.keyed = keyedTopics(batch)
+func (p *producer) begin(ctx context.Context, keyed []string, resumed time.Time) {
+	p.keyed = keyed
 	p.layouts.refresh(ctx, p, p.keyed, resumed)
 	if p.client != nil && !p.partitioner.current(p.keyed) {
 		p.disconnect()

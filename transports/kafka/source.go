@@ -36,23 +36,35 @@ func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 	if err != nil {
 		return nil // ctx has ended.
 	}
-	m, err := join(ctx, s.config, began, s.logger)
-	if err != nil {
-		return fmt.Errorf("kafka: %w", err)
-	}
-	var bookmarks sync.WaitGroup
-	defer bookmarks.Wait()
-	bookmarks.Go(func() { m.keepBookmarks(ctx) })
-	defer m.leave()
 	for ctx.Err() == nil {
-		for _, f := range m.poll(ctx) {
+		m, err := join(ctx, s.config, began, s.logger)
+		if err != nil {
+			return fmt.Errorf("kafka: %w", err)
+		}
+		m.run(deliver)
+		if ctx.Err() == nil {
+			s.logger.WarnContext(ctx, "kafka: the source joins its group again", "reason", context.Cause(m.ctx))
+		}
+	}
+	return nil
+}
+
+// run delivers records until the member ends.
+func (m *member) run(deliver inbox.Deliver) {
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { m.keepBookmarks(m.ctx) })
+	background.Go(m.watchTopics)
+	defer m.leave()
+	defer m.end(nil)
+	for m.ctx.Err() == nil {
+		for _, f := range m.poll(m.ctx) {
 			f.deliver(deliver)
 			if f.loss != nil {
 				m.passLoss(f.assignment, f.loss)
 			}
 		}
 	}
-	return nil
 }
 
 // fetched is consecutive records of one partition.

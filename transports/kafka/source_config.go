@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/postern/postern/internal/text"
 )
@@ -41,7 +42,11 @@ type groupConfig struct {
 	// start and adjust are kgo.ConsumeStartOffset and kgo.AdjustFetchOffsetsFn.
 	start  kgo.Offset
 	adjust func(context.Context, offsets) (offsets, error)
+	// onCommit is kgo.AutoCommitCallback.
+	onCommit commitCallback
 }
+
+type commitCallback = func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error)
 
 func (c groupConfig) startsAtEnd() bool {
 	return c.start.EpochOffset().Offset == kgo.NewOffset().AtEnd().EpochOffset().Offset
@@ -75,6 +80,8 @@ func (c SourceConfig) resolve() (groupConfig, error) {
 	}
 	options = slices.Concat(options, []kgo.Opt{
 		kgo.ConsumerGroup(c.Group),
+		// A group takes a balancer that all its members have. The last three are Sarama's.
+		kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer(), kgo.RoundRobinBalancer(), kgo.StickyBalancer()),
 		kgo.AutoCommitMarks(),
 		kgo.AutoCommitInterval(time.Second),
 		kgo.BlockRebalanceOnPoll(),
@@ -82,12 +89,13 @@ func (c SourceConfig) resolve() (groupConfig, error) {
 		kgo.FetchMaxBytes(16 << 20),
 		// New topics and partitions are found by a refresh.
 		kgo.MetadataMaxAge(10 * time.Second),
-		kgo.KeepRetryableFetchErrors(),
+		kgo.AutoCommitCallback(func(*kgo.Client, *kmsg.OffsetCommitRequest, *kmsg.OffsetCommitResponse, error) {}),
 	}, c.Options)
 	err = inspect(options, func(s settings) error {
 		resolved.topics, resolved.patterns = topics, setting[bool](s, "ConsumeRegex")
 		resolved.start = setting[kgo.Offset](s, "ConsumeStartOffset")
 		resolved.adjust = setting[func(context.Context, offsets) (offsets, error)](s, "AdjustFetchOffsetsFn")
+		resolved.onCommit = setting[commitCallback](s, "AutoCommitCallback")
 		return c.check(s)
 	})
 	// The member moves a partition that has no commit, or whose offset is gone.
@@ -97,6 +105,7 @@ func (c SourceConfig) resolve() (groupConfig, error) {
 	}
 	resolved.options = slices.Concat(options, []kgo.Opt{
 		kgo.ConsumeTopics(topics...), kgo.ConsumeStartOffset(uncommitted), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(),
+		kgo.KeepRetryableFetchErrors(),
 	})
 	return resolved, err
 }

@@ -33,8 +33,16 @@ func (m *member) onOffsets(ctx context.Context, fetched offsets) (offsets, error
 			return err
 		}
 		m.cluster.Store(&cluster.Cluster)
+		if !m.topics.adopt(cluster.Topics) {
+			m.end(errRecreated)
+			return errRecreated
+		}
+		commits, err := m.commits(ctx)
+		if err != nil {
+			return err
+		}
 		for topic, partitions := range fetched {
-			if err := m.commitStart(ctx, cluster.Topics[topic], partitions); err != nil {
+			if err := m.commitStart(ctx, cluster.Topics[topic], commits[topic], partitions); err != nil {
 				return fmt.Errorf("topic %q: %w", topic, err)
 			}
 		}
@@ -62,10 +70,13 @@ func (m *member) onOffsets(ctx context.Context, fetched offsets) (offsets, error
 
 // commitStart commits a place for each of the partitions that has none, and
 // writes it into partitions.
-func (m *member) commitStart(ctx context.Context, topic kadm.TopicDetail, partitions map[int32]kgo.Offset) error {
+func (m *member) commitStart(ctx context.Context, topic kadm.TopicDetail, committed map[int32]kadm.OffsetResponse, partitions map[int32]kgo.Offset) error {
 	var missing []int32
 	for number, offset := range partitions {
-		if offset.EpochOffset().Offset < 0 {
+		if _, valid := committed[number]; !valid && offset.EpochOffset().Offset >= 0 {
+			partitions[number] = kgo.NewOffset().AtStart() // Its commit is for an earlier topic.
+		}
+		if partitions[number].EpochOffset().Offset < 0 {
 			missing = append(missing, number)
 		}
 	}
@@ -73,7 +84,7 @@ func (m *member) commitStart(ctx context.Context, topic kadm.TopicDetail, partit
 	if len(missing) == 0 || m.config.needsCommit() || errors.Is(topic.Err, kerr.UnknownTopicOrPartition) {
 		return nil
 	}
-	starts, err := m.starts(ctx, topic)
+	starts, err := m.starts(ctx, topic, committed)
 	if err != nil {
 		return err
 	}
@@ -98,13 +109,10 @@ func (m *member) commitStart(ctx context.Context, topic kadm.TopicDetail, partit
 }
 
 // starts returns where the group starts in each of a topic's partitions.
-func (m *member) starts(ctx context.Context, topic kadm.TopicDetail) (map[int32]int64, error) {
-	group, err := m.admin.FetchOffsets(ctx, m.config.group)
-	if err := cmp.Or(topic.Err, err); err != nil {
-		return nil, err
+func (m *member) starts(ctx context.Context, topic kadm.TopicDetail, committed map[int32]kadm.OffsetResponse) (map[int32]int64, error) {
+	if topic.Err != nil {
+		return nil, topic.Err
 	}
-	committed := maps.Clone(group[topic.Topic])
-	maps.DeleteFunc(committed, func(_ int32, o kadm.OffsetResponse) bool { return o.At < 0 })
 	oldest, err := listed(m.admin.ListStartOffsets(ctx, topic.Topic))
 	if err != nil {
 		return nil, err

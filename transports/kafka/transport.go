@@ -25,12 +25,9 @@ type Transport struct {
 
 // route is what the transport keeps for one route.
 type route struct {
-	idle []*producer
-	// topic is the first that the route sent to.
-	topic         string
-	severalTopics bool
-
+	idle    []*producer
 	layouts *layoutCache
+	health  health
 	calls   int
 	// ended is when its last call ended, and resumed when it last began one after idleTime.
 	ended, resumed time.Time
@@ -58,20 +55,14 @@ func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error 
 	if len(batch) == 0 {
 		return nil
 	}
-	name, topic := batch[0].Route, batch[0].Topic
-	mixed := slices.ContainsFunc(batch, func(m *core.Message) bool { return m.Topic != topic })
-	p, severalTopics, resumed := t.borrow(name, topic, mixed)
+	name := batch[0].Route
+	p, resumed := t.borrow(name)
 	if p == nil {
 		return slices.Repeat([]error{errClosed}, len(batch))
 	}
 	defer t.giveBack(name, p)
 
-	p.begin(ctx, batch, resumed)
-	c := newCall(p, batch, severalTopics)
-	for _, part := range splitAtTopicChanges(batch, mixed) {
-		c.send(ctx, part)
-	}
-	return c.outcomes
+	return newCall(p, batch).run(ctx, resumed)
 }
 
 // Close closes the connections. Call it after the relay has stopped.
@@ -90,26 +81,25 @@ func (t *Transport) Close() error {
 
 // borrow returns a producer, or nil after Close. It takes the one used last, so a
 // quiet route keeps to one client.
-func (t *Transport) borrow(name, topic string, mixed bool) (p *producer, severalTopics bool, resumed time.Time) {
+func (t *Transport) borrow(name string) (p *producer, resumed time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
-		return nil, false, resumed
+		return nil, resumed
 	}
 	r := t.routes[name]
 	if r == nil {
-		r = &route{topic: topic, layouts: newLayoutCache()}
+		r = &route{layouts: newLayoutCache()}
 		t.routes[name] = r
 	}
-	r.severalTopics = r.severalTopics || mixed || topic != r.topic
 	if r.calls++; r.calls == 1 && time.Since(r.ended) > idleTime {
 		r.resumed = time.Now()
 	}
 	if last := len(r.idle) - 1; last >= 0 {
 		p, r.idle = r.idle[last], r.idle[:last]
-		return p, r.severalTopics, r.resumed
+		return p, r.resumed
 	}
-	return &producer{config: t.config, layouts: r.layouts}, r.severalTopics, r.resumed
+	return &producer{config: t.config, layouts: r.layouts, health: &r.health}, r.resumed
 }
 
 func (t *Transport) giveBack(name string, p *producer) {

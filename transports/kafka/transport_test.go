@@ -38,8 +38,8 @@ func TestProducerConforms(t *testing.T) {
 				return all
 			},
 			Refuse: map[core.FailureKind]func(*core.Message){
-				core.KindPermanent: func(m *core.Message) { m.Payload = noise(300_000) },
-				core.KindRetryable: func(m *core.Message) { m.Topic = "missing" + topic.Name },
+				core.KindPermanent:   func(m *core.Message) { m.Payload = noise(300_000) },
+				core.KindUnavailable: func(m *core.Message) { m.Topic = "missing" + topic.Name },
 			},
 			Interrupt: func() func() { network.Cut(); return network.Restore },
 			Stall:     func() func() { network.BlackHole(); return network.Restore },
@@ -53,15 +53,15 @@ func TestBrokerErrorsAreClassed(t *testing.T) {
 		kerr.MessageTooLarge:              core.KindPermanent,
 		kerr.RecordListTooLarge:           core.KindPermanent,
 		kerr.InvalidRecord:                core.KindPermanent,
-		kerr.InvalidTimestamp:             core.KindPermanent,
+		kerr.InvalidTimestamp:             core.KindUnavailable,
 		kerr.NotEnoughReplicas:            core.KindUnavailable,
 		kerr.NotEnoughReplicasAfterAppend: core.KindUnavailable,
 		kerr.RequestTimedOut:              core.KindUnavailable,
 		kerr.KafkaStorageError:            core.KindUnavailable,
 		kerr.TopicAuthorizationFailed:     core.KindUnavailable,
 		kerr.ClusterAuthorizationFailed:   core.KindUnavailable,
-		kerr.CorruptMessage:               core.KindRetryable,
-		kerr.UnknownServerError:           core.KindRetryable,
+		kerr.CorruptMessage:               core.KindPlain,
+		kerr.UnknownServerError:           core.KindPlain,
 	} {
 		t.Run(answer.Message, func(t *testing.T) {
 			t.Parallel()
@@ -89,7 +89,7 @@ func TestRefusedProducerIDIsAskedForAgain(t *testing.T) {
 	require.NoError(t, publish(t, producer, messages("events", "a1"))[0])
 }
 
-func TestMissingTopicPausesOnlyARouteWithNoOther(t *testing.T) {
+func TestMissingTopicIsUnavailable(t *testing.T) {
 	t.Parallel()
 	topic := kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 1)
 	producer, missing := newProducer(t, topic.Brokers, kgo.UnknownTopicRetries(1)), testenv.Name("missing")
@@ -99,7 +99,7 @@ func TestMissingTopicPausesOnlyARouteWithNoOther(t *testing.T) {
 	require.Equal(t, core.KindUnavailable, core.Classify(err).Kind)
 
 	require.NoError(t, publish(t, producer, messages(topic.Name, "c1"))[0])
-	require.Equal(t, core.KindRetryable, core.Classify(publish(t, producer, messages(missing, "a1"))[0]).Kind)
+	require.Equal(t, core.KindUnavailable, core.Classify(publish(t, producer, messages(missing, "a1"))[0]).Kind)
 }
 
 func TestOutageNamesItsCause(t *testing.T) {
