@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -68,4 +69,25 @@ func TestOneFlushConfirmsTheBacklog(t *testing.T) {
 	brief, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 	defer cancel()
 	require.Error(t, publish(brief, late), "a commit after the flush is not confirmed, though later positions are")
+}
+
+func TestNewEventOfAnotherTenantDelaysNoConfirmedOne(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, testenv.StartPostgres(t, "fsync = off"))
+	_, h := f.handOver()
+	flush := f.readSlot(h.Slot)
+	f.routes[0].Limit = core.Limit{Concurrency: 1, Rate: 500} // Several calls, one by one.
+	f.relay()
+	confirm := func(id string) {
+		testenv.Eventually(t, "a confirmation", func() bool {
+			flush()
+			return testenv.Value[bool](t, f.URL, `SELECT status = 'PUBLISHED' FROM postern.outbox_event WHERE id = $1`, id)
+		})
+	}
+	confirm(f.enqueue("a"))
+
+	backlog := f.Enqueue(f.routes, slices.Repeat([]core.Event{{Type: "Tested", Tenant: "busy", Unordered: true}}, 3000)...)
+	confirm(backlog[0])
+	f.Enqueue(f.routes, core.Event{Type: "Tested", Tenant: "quiet", Key: "b"})
+	f.WaitStatus(backlog[2900], "PUBLISHED")
 }

@@ -67,11 +67,20 @@ func (t *Transport) Route(r core.Route) core.Route {
 	return r
 }
 
-// Traits are those of the Kafka producer.
+// Traits are those of the Kafka producer, but a route that is handed over has one lane.
 func (t *Transport) Traits() core.Traits {
 	traits := t.producer.Traits()
-	traits.Follows = true
+	traits.Follows, traits.Lane = true, t.lane
 	return traits
+}
+
+// lane keeps calls in the log's order while the connector sends. If lanes took turns, each
+// call would mix new events with the confirmed backlog, and so wait for the next flush.
+func (t *Transport) lane(m *core.Message) string {
+	if t.watcher(m.Route).handedOver.Load() {
+		return "debezium"
+	}
+	return ""
 }
 
 // Close closes the connections. Call it after the relay has stopped.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -25,6 +26,8 @@ var errNotHandedOver = errors.New("the route is not handed to Debezium")
 type watcher struct {
 	slots *outboxdb.Slots
 	route string
+	// handedOver is what the last look found.
+	handedOver atomic.Bool
 
 	turn         *semaphore.Weighted // guards the rest
 	ledger       ledger
@@ -59,7 +62,8 @@ func (w *watcher) unconfirmed(ctx context.Context, positions []int64) ([]int64, 
 	slot, handedOver, err := w.slots.Active(ctx, w.route)
 	if err != nil {
 		return positions, err
-	} else if !handedOver {
+	}
+	if w.handedOver.Store(handedOver); !handedOver {
 		w.ledger, w.relayedUntil = ledger{}, time.Now().Add(relayedFor)
 		return positions, errNotHandedOver
 	}
