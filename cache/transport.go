@@ -83,15 +83,11 @@ func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error 
 	return outcomes
 }
 
-// classify blames a message only for a key that the ACL forbids, since nothing
-// else about a key can make UNLINK fail.
+// classify never blames the message: only the server or its ACL can make UNLINK fail.
 func classify(err error) error {
 	classified := &core.Failure{Kind: core.KindUnavailable, Code: "redis_unreachable", Err: errors.New("unlink: " + describe(err))}
 	if word := refusal(err); word != "" {
 		classified.Code = "redis_" + strings.ToLower(word)
-		if word == "NOPERM" {
-			classified.Kind = core.KindRetryable
-		}
 	}
 	return classified
 }

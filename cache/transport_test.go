@@ -94,7 +94,7 @@ func TestRefusalsAreClassified(t *testing.T) {
 	outcomes := open(t, "redis://narrow:narrow@"+server.Addr).Publish(t.Context(),
 		[]*core.Message{unlinking("allowed:1"), unlinking("allowed:2", "other"), unlinking("allowed:3")})
 	assert.NoError(t, outcomes[0])
-	assert.Equal(t, core.KindRetryable, core.Classify(outcomes[1]).Kind)
+	assert.Equal(t, core.KindUnavailable, core.Classify(outcomes[1]).Kind)
 	assert.NoError(t, outcomes[2])
 
 	assert.NoError(t, publish(t, open(t, "rediss://:secret@"+testenv.Addr(t, server.TLSURL)+"?skip_verify=true"), unlinking("a")))

@@ -221,3 +221,24 @@ func TestDuplicateThroughTheOpenWindowIsReported(t *testing.T) {
 		return testenv.Value[bool](t, r.URL, "SELECT recheck_until IS NULL FROM postern.workflow_record")
 	})
 }
+
+func TestProcessThatIsNotDeployedHoldsOnlyItsLane(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.deploy()
+	var waiting []string
+	later := r.process + "_later"
+	for _, key := range strings.Split("abcdef", "") {
+		waiting = append(waiting, r.submit(func(ctx context.Context, tx core.Tx) (bool, error) {
+			return r.writer.Start(ctx, tx, workflow.Start{Process: later, BusinessKey: later + key})
+		}))
+	}
+	r.run(workflow.WorkerConfig{}, func(route *core.Route) { route.Retry.MaxAttempts = 1 })
+	for _, key := range strings.Split("abcdef", "") {
+		r.await(r.start(workflow.Start{BusinessKey: key}), "SUCCEEDED")
+	}
+	r.engine.Deploy("", camundatest.Receiving(later))
+	for _, id := range waiting {
+		r.await(id, "SUCCEEDED")
+	}
+}

@@ -32,7 +32,7 @@ func (w *Writer) store(ctx context.Context, tx core.Tx, s submission) (stored, d
 	}
 	stored, err = w.submitter.Submit(ctx, tx, outboxdb.Submission{
 		NewRow: outboxdb.NewRow{
-			Route: s.Route, ID: s.ID, Source: s.Source, Type: s.Type, Key: s.Key, Tenant: s.Tenant,
+			Route: s.Route, Topic: s.Topic, ID: s.ID, Source: s.Source, Type: s.Type, Key: s.Key, Tenant: s.Tenant,
 			AggregateType: s.AggregateType, AggregateID: s.AggregateID, CorrelationID: s.CorrelationID, CausationID: s.CausationID,
 			TraceParent: s.TraceParent, TraceState: s.TraceState, OccurredAt: s.OccurredAt, Payload: s.Payload,
 		},

@@ -52,7 +52,7 @@ func TestConformance(t *testing.T) {
 			// The engine's clock is too coarse to show order.
 			NoPayload: true, NoHeaders: true, NoOrder: true,
 			Refuse: map[core.FailureKind]func(*core.Message){
-				core.KindRetryable: func(m *core.Message) { m.Payload = []byte(`{"name": "not_deployed"}`) },
+				core.KindPlain:     func(m *core.Message) { m.Payload = []byte(`{"name": "not_deployed"}`) },
 				core.KindPermanent: func(m *core.Message) { m.ID = "never submitted" },
 				core.KindDeferred: func(m *core.Message) {
 					m.Type, m.Payload = string(workflow.CorrelateMessage), []byte(`{"name": "early", "max_wait_ms": 1000}`)

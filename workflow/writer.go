@@ -152,6 +152,8 @@ func (w *Writer) submit(ctx context.Context, tx core.Tx, c Command, dedupKey str
 	if err != nil {
 		return false, err
 	}
+	// The topic names the command's lane, so that a process that is not deployed holds no other.
+	messages[0].Topic = text.Storable(messages[0].Route+":"+c.Name, maxNameBytes)
 	stored, differs, err := w.store(ctx, tx, submission{messages[0], c.Name, dedupKey, text.Storable(source.ID, maxNameBytes)})
 	switch {
 	case err != nil:

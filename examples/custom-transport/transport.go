@@ -3,6 +3,7 @@
 package customtransport
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/redis/go-redis/v9"
@@ -34,12 +35,9 @@ func (s Streams) Publish(ctx context.Context, batch []*core.Message) []error {
 
 	outcomes := make([]error, len(batch))
 	for i, reply := range replies {
-		switch {
-		case reply.Val() != "": // Redis has given the entry an id.
-		case redis.HasErrorPrefix(reply.Err(), "WRONGTYPE"):
-			outcomes[i] = core.Permanent(reply.Err())
-		default:
-			outcomes[i] = core.Unavailable(failed)
+		// An entry with no id was not added, and its content is never the reason.
+		if reply.Val() == "" {
+			outcomes[i] = core.Unavailable(cmp.Or(reply.Err(), failed))
 		}
 	}
 	return outcomes

@@ -26,7 +26,7 @@ func TestStreams(t *testing.T) {
 			Interrupt:       func() (restore func()) { network.Cut(); return network.Restore },
 			Stall:           func() (restore func()) { network.BlackHole(); return network.Restore },
 			Refuse: map[core.FailureKind]func(*core.Message){
-				core.KindPermanent: func(m *core.Message) { m.Topic = notAStream },
+				core.KindUnavailable: func(m *core.Message) { m.Topic = notAStream },
 			},
 		}
 	})

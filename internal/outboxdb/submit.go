@@ -10,7 +10,7 @@ import (
 )
 
 // A command that replaces a discarded one takes the spare id, $17.
-const submitSQL = `SELECT @schema@.enqueue($2::text, $2::text, $4::text, $10::bytea, id => c.id, source => $11::text,
+const submitSQL = `SELECT @schema@.enqueue($2::text, $19::text, $4::text, $10::bytea, id => c.id, source => $11::text,
 	partition_key => $12::text, tenant_id => $3::text, aggregate_type => $18::text, aggregate_id => $5::text,
 	correlation_id => $9::text, causation_id => $13::text, traceparent => $14::text, tracestate => $15::text,
 	occurred_at => $16::timestamptz)
@@ -39,7 +39,7 @@ func NewSubmitter(schema pg.Schema) Submitter { return Submitter{schema.SQL(subm
 func (to Submitter) Submit(ctx context.Context, tx pg.Tx, s Submission) (bool, error) {
 	stored, err := pg.Affects(ctx, tx, to.sql,
 		s.ID, s.Route, s.Tenant, s.Type, s.AggregateID, s.Name, s.DedupKey, s.SourceEventID, s.CorrelationID, s.Payload,
-		s.Source, s.Key, s.CausationID, s.TraceParent, s.TraceState, s.OccurredAt.UTC(), s.SpareID, s.AggregateType)
+		s.Source, s.Key, s.CausationID, s.TraceParent, s.TraceState, s.OccurredAt.UTC(), s.SpareID, s.AggregateType, s.Topic)
 	if stored {
 		wake.All()
 	}

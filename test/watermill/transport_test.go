@@ -87,7 +87,7 @@ func TestPublishersErrorsAreClassed(t *testing.T) {
 	}), watermill.TransportConfig{Classify: func(error) error { return nil }}))
 	for i, err := range transport.Publish(t.Context(), batchOf("r", "panic", "network", "other")) {
 		require.Error(t, err)
-		assert.Equal(t, []core.FailureKind{core.KindRetryable, core.KindUnavailable, core.KindPlain}[i], core.Classify(err).Kind)
+		assert.Equal(t, []core.FailureKind{core.KindPlain, core.KindUnavailable, core.KindPlain}[i], core.Classify(err).Kind)
 		assert.NotContains(t, err.Error(), "secret")
 	}
 }

@@ -3,7 +3,8 @@ package rabbitmq
 import "github.com/postern/postern/core"
 
 // Address says where a message goes. It must give the same answer at enqueue and
-// for every attempt, and is called concurrently.
+// for every attempt, and is called concurrently. The relay also calls it without the
+// payload, to choose a lane.
 type Address func(m *core.Message) (exchange, routingKey string)
 
 // ToExchange sends every message to one exchange, with its topic as the routing

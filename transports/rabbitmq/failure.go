@@ -49,13 +49,13 @@ func diagnose(err error) (scope, core.FailureKind, string) {
 	case exception.Code == amqp.NotFound:
 		return ofExchange, core.KindUnavailable, codeNoExchange
 	case exception.Code == amqp.AccessRefused && strings.Contains(exception.Reason, "access to topic"):
-		return ofMessage, core.KindRetryable, codeForbidden
+		return ofMessage, core.KindPlain, codeForbidden
 	case exception.Code == amqp.AccessRefused:
 		return ofExchange, core.KindUnavailable, codeForbidden
 	case exception.Code == amqp.ContentTooLarge, strings.Contains(exception.Reason, "message size"):
 		return ofMessage, core.KindPermanent, codeTooLarge
 	default:
-		return ofMessage, core.KindRetryable, codeRefused
+		return ofMessage, core.KindPlain, codeRefused
 	}
 }
 

@@ -73,7 +73,7 @@ func testPermissions(t *testing.T, broker *testenv.RabbitMQ) {
 	transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url})
 	batch := p.messages(3)
 	batch[1].Type = "Forbidden"
-	assert.Equal(t, []string{"", "retryable amqp_access_refused", ""}, publish(t, transport, batch))
+	assert.Equal(t, []string{"", "error amqp_access_refused", ""}, publish(t, transport, batch))
 
 	internal := newPlace(t, broker.URL)
 	require.NoError(t, internal.channel().ExchangeDeclare(internal.name, "topic", true, false, true, false, nil))

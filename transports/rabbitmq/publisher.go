@@ -58,10 +58,10 @@ func (p *publisher) send(ctx context.Context, batch []*outgoing) ([]*outgoing, e
 		case !answered[i], closed && !confirms[i].Acked():
 			unknown = append(unknown, m)
 		case isReturned:
-			*m.outcome = failure(core.KindRetryable, codeUnroutable, fmt.Errorf(
+			*m.outcome = failure(core.KindPlain, codeUnroutable, fmt.Errorf(
 				"exchange %q has no queue bound for routing key %q (%s)", m.exchange, m.routingKey, reason))
 		case !confirms[i].Acked():
-			*m.outcome = failure(core.KindRetryable, codeNack, fmt.Errorf(
+			*m.outcome = failure(core.KindUnavailable, codeNack, fmt.Errorf(
 				"a queue of exchange %q rejected routing key %q; it is full or has failed", m.exchange, m.routingKey))
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/postern/postern/core"
@@ -79,4 +80,43 @@ func TestMissingExchangeHarmsNoOtherRouteAndLosesNothing(t *testing.T) {
 	missing.withQueue(nil)
 	waitCount(t, o.URL, missing.name, published, len(ids))
 	assert.ElementsMatch(t, ids, missing.ids())
+}
+
+func TestBrokenDestinationHoldsOnlyItsLane(t *testing.T) {
+	t.Parallel()
+	for name, destination := range map[string]func(*place) *place{
+		"missing exchange": func(p *place) *place { return p },
+		"no binding":       (*place).withExchange,
+		"full queue": func(p *place) *place {
+			return p.withQueue(amqp.Table{"x-max-length": int32(3), "x-overflow": "reject-publish"})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			o := outboxtest.New(t)
+			broken, sound := destination(newPlace(t, testenv.AMQPURL(t))), newPlace(t, testenv.AMQPURL(t)).withQueue(nil)
+			routes := []core.Route{sound.route(newTransport(t, rabbitmq.TransportConfig{URL: sound.url}))}
+			routes[0].Retry.MaxAttempts = 1
+			routes[0].Reshape = func(m *core.Message) error {
+				if m.Key < "key3" {
+					m.Topic = broken.name
+				}
+				return nil
+			}
+			o.StartRelay(core.RelayConfig{Routes: routes})
+			for round := 1; round <= 5; round++ {
+				o.Enqueue(routes, events(60, 6)...)
+				waitCount(t, o.URL, sound.name, "topic = route AND "+published, 30*round)
+			}
+			assert.Zero(t, count(t, o.URL, sound.name, "status = 'DEAD'"))
+		})
+	}
+}
+
+func TestLaneFollowsTheRoutingKey(t *testing.T) {
+	t.Parallel()
+	m := &core.Message{Topic: "orders", Event: core.Event{Type: "Placed", Tenant: "acme"}}
+	for query, want := range map[string]string{"": "orders:Placed/acme", "?exchange=events": ""} {
+		assert.Equal(t, want, newTransport(t, rabbitmq.TransportConfig{URL: testenv.AMQPURL(t) + query}).Traits().Lane(m))
+	}
 }

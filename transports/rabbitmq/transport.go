@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/text"
@@ -48,8 +47,6 @@ type Transport struct {
 	maxMessageBytes int
 	concurrency     int
 	pool            pool
-	// working maps a route to the exchange that last answered it.
-	working sync.Map
 }
 
 // NewTransport returns a transport. It does not connect, so the broker may be down.
@@ -89,7 +86,19 @@ func (cfg *TransportConfig) complete(b *broker) error {
 // Traits does not declare Ordered: a full queue can reject one message and take
 // the next.
 func (t *Transport) Traits() core.Traits {
-	return core.Traits{BatchSize: batchSize, Concurrency: t.concurrency, Check: t.check}
+	return core.Traits{BatchSize: batchSize, Concurrency: t.concurrency, Check: t.check, Lane: t.lane}
+}
+
+// lane tells a topic's types apart, unless the topic is the routing key: each may lead
+// to another queue. The empty name leaves a message in its topic's lane.
+func (t *Transport) lane(m *core.Message) string {
+	if _, routingKey := t.address(m); routingKey == m.Topic {
+		return ""
+	}
+	if m.Tenant == "" {
+		return m.Topic + ":" + m.Type
+	}
+	return m.Topic + ":" + m.Type + "/" + m.Tenant
 }
 
 // Publish sends the whole batch, and then waits for the broker's confirms.
@@ -104,7 +113,7 @@ func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error 
 		}
 	}
 	for part := range slices.Chunk(valid, batchSize) {
-		t.deliver(ctx, batch[0].Route, part)
+		t.deliver(ctx, part)
 	}
 	return outcomes
 }
@@ -117,22 +126,17 @@ func (t *Transport) Close() error {
 
 // deliver gives each message an outcome. When the broker refuses one without
 // saying which, it sends the unconfirmed ones again apart.
-func (t *Transport) deliver(ctx context.Context, route string, batch []*outgoing) {
+func (t *Transport) deliver(ctx context.Context, batch []*outgoing) {
 	unknown, err := t.send(ctx, batch)
 	if err == nil {
-		t.working.Store(route, batch[0].exchange)
 		return
 	}
 	about, kind, code := diagnose(err)
 	if parts := split(unknown, about); len(parts) > 1 {
 		for _, part := range parts {
-			t.deliver(ctx, route, part)
+			t.deliver(ctx, part)
 		}
 		return
-	}
-	// Pausing the route for one of its exchanges would hold up the others.
-	if other, ok := t.working.Load(route); ok && about == ofExchange && other != unknown[0].exchange {
-		kind = core.KindRetryable
 	}
 	for _, m := range unknown {
 		*m.outcome = failure(kind, code, err)

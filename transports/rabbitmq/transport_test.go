@@ -34,7 +34,7 @@ func TestConformance(t *testing.T) {
 					AttributePrefix: "cloudEvents_",
 					Received:        func() []transporttest.Delivery { return deliveries(p.received()) },
 					Refuse: map[core.FailureKind]func(*core.Message){
-						core.KindRetryable: func(m *core.Message) { m.Type = "not.bound" },
+						core.KindPlain:     func(m *core.Message) { m.Type = "not.bound" },
 						core.KindPermanent: func(m *core.Message) { m.Headers = map[string]string{"CC": "other"} },
 					},
 					Interrupt: func() func() { network.Cut(); return network.Restore },
@@ -77,7 +77,7 @@ func TestEveryReturnIsSeen(t *testing.T) {
 	batch, want := p.messages(700), make([]string, 700)
 	for i, m := range batch {
 		if i < 300 || i%3 == 0 {
-			m.Type, want[i] = "not.bound", "retryable amqp_unroutable"
+			m.Type, want[i] = "not.bound", "error amqp_unroutable"
 		}
 	}
 	assert.Equal(t, want, publish(t, newTransport(t, rabbitmq.TransportConfig{URL: p.url}), batch))
@@ -90,7 +90,7 @@ func TestFullQueueRejectsInsteadOfDropping(t *testing.T) {
 		URL: p.url, Topology: p.topology(rabbitmq.Queue{Classic: true, Args: amqp.Table{"x-max-length": 1}}),
 	})
 	batch := p.messages(2)
-	assert.Equal(t, []string{"", "retryable amqp_nack"}, publish(t, transport, batch))
+	assert.Equal(t, []string{"", "unavailable amqp_nack"}, publish(t, transport, batch))
 	assert.Equal(t, []string{batch[0].ID}, p.ids())
 }
 
@@ -129,9 +129,7 @@ func TestOneMissingExchangeOfSeveralFailsOnlyItsMessages(t *testing.T) {
 	transport := newTransport(t, rabbitmq.TransportConfig{URL: p.url})
 	batch := p.messages(3)
 	batch[1].Topic += "_missing"
-	assert.Equal(t, []string{"unavailable amqp_no_exchange"}, publish(t, transport, batch[1:2]), "no exchange is known to work")
-	assert.Equal(t, []string{""}, publish(t, transport, batch[:1]))
-	assert.Equal(t, []string{"retryable amqp_no_exchange", ""}, publish(t, transport, batch[1:]))
+	assert.Equal(t, []string{"unavailable amqp_no_exchange", ""}, publish(t, transport, batch[1:]))
 }
 
 func TestAddresses(t *testing.T) {
@@ -161,7 +159,7 @@ func TestTopologyIsDeclaredAgainAfterDeletion(t *testing.T) {
 	_, err := p.channel().QueueDelete(p.name, false, false, false)
 	require.NoError(t, err)
 	batch := p.messages(1)
-	assert.Equal(t, []string{"retryable amqp_unroutable"}, publish(t, transport, batch))
+	assert.Equal(t, []string{"error amqp_unroutable"}, publish(t, transport, batch))
 	assert.Equal(t, []string{""}, publish(t, transport, batch))
 	assert.Equal(t, []string{batch[0].ID}, p.ids())
 }

@@ -105,8 +105,11 @@ func checkCancelled(s *session) error {
 		return err
 	}
 	for _, outcome := range outcomes {
-		if outcome != nil && core.Classify(outcome).Kind == core.KindPermanent {
-			return fmt.Errorf("a cancelled call failed a message for good: %w", outcome)
+		if outcome == nil {
+			continue
+		}
+		if kind := core.Classify(outcome).Kind; kind == core.KindPermanent || kind == core.KindRetryable {
+			return fmt.Errorf("a cancelled call blamed a message: %w", outcome)
 		}
 	}
 	after := s.messages("c")
@@ -121,28 +124,27 @@ func checkDeadline(s *session) error {
 	if s.Stall == nil {
 		return fmt.Errorf("Stall is %w", errUndeclared)
 	}
-	// A message can be the reason why its destination is slow.
-	return s.survive(s.Stall, core.KindUnavailable, core.KindPlain, core.KindRetryable)
+	return s.survive(s.Stall)
 }
 
 func checkOutage(s *session) error {
 	if s.Interrupt == nil {
 		return fmt.Errorf("Interrupt is %w", errUndeclared)
 	}
-	return s.survive(s.Interrupt, core.KindUnavailable, core.KindPlain)
+	return s.survive(s.Interrupt)
 }
 
-// survive publishes before, during and after a fault.
-func (s *session) survive(fault func() (restore func()), kinds ...core.FailureKind) error {
+// survive publishes before, during and after a fault, for which no message may be blamed.
+func (s *session) survive(fault func() (restore func())) error {
 	before, during, after := s.messages("a", "b"), s.messages("a", "b"), s.messages("a", "b")
 	if err := s.deliver(before); err != nil {
 		return err
 	}
 	restore := fault()
 	// The first call finds a broken connection, and the second finds none.
-	err := s.fail(during, kinds)
+	err := s.fail(during)
 	if err == nil {
-		err = s.fail(during, kinds)
+		err = s.fail(during)
 	}
 	restore()
 	if err != nil {
@@ -157,13 +159,13 @@ func (s *session) survive(fault func() (restore func()), kinds ...core.FailureKi
 	return s.arriveInOrder(slices.Concat(before, during, after))
 }
 
-func (s *session) fail(messages []*core.Message, kinds []core.FailureKind) error {
+func (s *session) fail(messages []*core.Message) error {
 	outcomes, err := s.publish(faultTimeout, messages)
 	if err != nil {
 		return err
 	}
 	for i, outcome := range outcomes {
-		if err := wantKind(outcome, kinds...); err != nil {
+		if err := wantKind(outcome, core.KindUnavailable, core.KindPlain); err != nil {
 			return fmt.Errorf("message %d, during the fault: %w", messages[i].Position, err)
 		}
 	}

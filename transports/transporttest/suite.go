@@ -85,6 +85,7 @@ type check struct {
 var checks = []check{
 	{"Content", checkContent},
 	{"Order", checkOrder},
+	{"Plain", checkRefusal(core.KindPlain)},
 	{"Retryable", checkRefusal(core.KindRetryable)},
 	{"Permanent", checkRefusal(core.KindPermanent)},
 	{"Deferred", checkRefusal(core.KindDeferred)},

@@ -71,7 +71,7 @@ func (d *memory) toggle(flag *bool) func() func() {
 
 func (d *memory) through(transport core.Transport) Destination {
 	refuse := map[core.FailureKind]func(*core.Message){}
-	for _, kind := range []core.FailureKind{core.KindRetryable, core.KindPermanent, core.KindDeferred, core.KindUnavailable} {
+	for _, kind := range []core.FailureKind{core.KindPlain, core.KindRetryable, core.KindPermanent, core.KindDeferred, core.KindUnavailable} {
 		refuse[kind] = func(m *core.Message) { m.Headers = map[string]string{"refuse": string(kind)} }
 	}
 	return Destination{
@@ -169,6 +169,9 @@ func TestFaultyTransportFails(t *testing.T) {
 		{"drops an attribute", "Content", "header ce-tenantid", sending(func(m *core.Message) { m.Tenant = "" })},
 		{"blames messages for an outage", "Outage", `outcome is "permanent"`, reporting(func(err error, _ *core.Message) error {
 			return core.Permanent(err)
+		})},
+		{"uses attempts in a stall", "Deadline", `outcome is "retryable"`, reporting(func(err error, _ *core.Message) error {
+			return core.Retryable(err)
 		})},
 		{"quotes the payload", "Retryable", "holds its payload", reporting(func(err error, m *core.Message) error {
 			return fmt.Errorf("%s: %w", m.Payload, err)

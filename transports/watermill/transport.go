@@ -156,7 +156,7 @@ func (t *Transport) send(ctx context.Context, group []outgoing, results *outcome
 func (t *Transport) publishOne(o outgoing) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = core.Retryable(errors.New("watermill: " + text.Panic(value)))
+			err = &core.Failure{Kind: core.KindPlain, Code: "panic", Err: errors.New("watermill: " + text.Panic(value))}
 		}
 	}()
 	if err = t.publisher.Publish(o.topic, o.msg); err == nil {

@@ -58,9 +58,10 @@ func TestRealEngineRefusals(t *testing.T) {
 		command   workflow.Command
 	}{
 		{"ok", " " + engine.URL + "/\n", command("", workflow.Int(1))},
-		{"retryable http_500 ended", engine.URL, command("", workflow.String("hunter2"))},
+		{"error http_500 ended", engine.URL, command("", workflow.String("hunter2"))},
 		{"permanent invalid_command ended", engine.URL, command("", workflow.Value{Type: workflow.TypeLong, Encoded: []byte(`"hunter2"`)})},
-		{"retryable not_deployed ended", engine.URL, command("other", workflow.Int(1))},
+		{"error unsupported_type ended", engine.URL, command("", workflow.Value{Type: "OfAPlugin", Encoded: []byte(`"hunter2"`)})},
+		{"error not_deployed ended", engine.URL, command("other", workflow.Int(1))},
 		{"permanent invalid_command ended", engine.URL, command("..", workflow.Int(1))},
 		{"unavailable http_404 ended", engine.URL + "/typo", start},
 		{"unavailable http_404 ended", engine.URL + "-typo", start},
@@ -83,7 +84,7 @@ func TestInjectedReplies(t *testing.T) {
 		{200, `{}`, "unavailable bad_reply"},
 		{307, ``, "unavailable http_307 ended"},
 		{401, ``, "unavailable http_401 ended"},
-		{403, `{"type": "AuthorizationException"}`, "retryable http_403 ended"},
+		{403, `{"type": "AuthorizationException"}`, "error http_403 ended"},
 		{413, ``, "error http_413 ended"},
 		{429, ``, "unavailable http_429 ended"},
 		{500, `{"type": "RestException", "code": 1}`, "retryable conflict ended"},

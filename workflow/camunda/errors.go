@@ -59,12 +59,13 @@ func refused(path string, status int, body []byte) error {
 	engineID := engineCode.FindString(exception.Message)
 	unmatched := path == messagePath && status == http.StatusBadRequest && exception.Type == "RestException"
 
-	kind, code, advice := core.KindRetryable, fmt.Sprint("http_", status), "see the engine's log"
+	// A step that throws, or a missing process or permission, may fail every command alike.
+	kind, code, advice := core.KindPlain, fmt.Sprint("http_", status), "see the engine's log"
 	switch {
 	case status == http.StatusUnauthorized:
 		kind, advice = core.KindUnavailable, "check the credentials"
 	case status == http.StatusBadRequest && exception.Type == "", status == http.StatusRequestEntityTooLarge:
-		kind, advice = core.KindPlain, "a server in front of the engine refused the request"
+		advice = "a server in front of the engine refused the request"
 	case exception.Type == "" || exception.Type == "NotFoundException" || status == http.StatusTooManyRequests ||
 		status > http.StatusInternalServerError:
 		kind, advice = core.KindUnavailable, "the engine is not serving at this URL"
@@ -73,16 +74,17 @@ func refused(path string, status int, body []byte) error {
 	case unmatched:
 		return fmt.Errorf("camunda: %w", workflow.ErrNotWaiting)
 	case exception.Code == codeOptimisticLock || exception.Code == codeDeadlock:
-		code, advice = "conflict", "another transaction changed the instance"
+		kind, code, advice = core.KindRetryable, "conflict", "another transaction changed the instance"
 	case exception.Type == "ProcessEnginePersistenceException":
 		// Either the engine's database is down, or it refuses this command.
-		kind = core.KindPlain
 	case status == http.StatusNotFound:
 		code, advice = "not_deployed", "deploy the process, for the command's tenant if it has one"
 	case status == http.StatusForbidden:
 		advice = "the engine's user lacks a permission"
+	case strings.Contains(exception.Message, "Unsupported value type"):
+		code, advice = "unsupported_type", "Json and Object need the Spin plugin"
 	case status == http.StatusBadRequest && exception.Type == "InvalidRequestException":
-		kind, code, advice = core.KindPermanent, "invalid_command", "check the variables; Json and Object need the Spin plugin"
+		kind, code, advice = core.KindPermanent, "invalid_command", "check the variables"
 	}
 
 	reply := strings.TrimSpace(fmt.Sprint(status, " ", text.Storable(exception.Type, 64), " ", engineID))
