@@ -56,6 +56,9 @@ func (o *Outage) Probe(now time.Time) {
 	o.probeAt = now.Add(probePause.After(o.probes))
 }
 
+// Unprobe takes back a probe that showed nothing.
+func (o *Outage) Unprobe(now time.Time) { o.probes, o.probeAt = max(0, o.probes-1), now }
+
 // Follow makes this the outage of a whole, of which a part is out.
 func (o *Outage) Follow(part *Outage) {
 	if !o.On() {

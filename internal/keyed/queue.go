@@ -26,6 +26,9 @@ func (it *Item[T]) Key() string {
 // First reports whether the item is the first that waits in its line.
 func (it *Item[T]) First() bool { return it.line != nil && it.line.head == it }
 
+// Next returns the first waiting item of this item's key, or nil.
+func (it *Item[T]) Next() *Item[T] { return it.line.head }
+
 // Behind yields the waiting items of this item's key, in order.
 func (it *Item[T]) Behind(yield func(*Item[T]) bool) {
 	for w := it.line.head; w != nil && yield(w); w = w.next { //nolint:revive // The loop's header does the work.
@@ -135,6 +138,19 @@ func (q *Queue[T]) Take(it *Item[T], runs bool) {
 	}
 }
 
+// TakeNext adds to the present batch what [Item.Next] returned for one of its items,
+// whatever the group.
+func (q *Queue[T]) TakeNext(it *Item[T]) {
+	q.pop(it.line)
+	it.line.listed = nil
+}
+
+// Renew makes a taken item the newest, for when it is returned.
+func (q *Queue[T]) Renew(it *Item[T]) {
+	q.seq++
+	it.seq = q.seq
+}
+
 // TakeLeast adds the available item with the lowest score to the present batch, the
 // newest among equals, or returns nil. It looks at every key, so it suits rare calls.
 func (q *Queue[T]) TakeLeast(groups []Group[T], score func(*Item[T]) int) *Item[T] {
@@ -148,8 +164,7 @@ func (q *Queue[T]) TakeLeast(groups []Group[T], score func(*Item[T]) int) *Item[
 		}
 	}
 	if best != nil {
-		q.pop(best.line)
-		best.line.listed = nil
+		q.TakeNext(best)
 	}
 	return best
 }

@@ -31,6 +31,15 @@ func (b *Batch[T]) add(it *Item[T]) {
 	it.singledOut = it.History != Untried && it.Lane.blame.SinglesOut(it.place.Key())
 }
 
+func (b *Batch[T]) include(l *Lane[T]) {
+	if l.batch != b {
+		l.batch, b.lanes = b, append(b.lanes, l)
+		if l.calls++; b.pool >= slow {
+			l.untried++
+		}
+	}
+}
+
 // Next takes the batch to try now. It stops at the first item that fits refuses. If there
 // is none, it returns when to ask again, or the zero time if only a change can help.
 func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.Time) {
@@ -72,7 +81,7 @@ func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.T
 // choose brings a lane that has less than its share of the slots to the pool's front, if
 // there is one. It reports whether the front lane may have a slot.
 func (s *Scheduler[T]) choose(now time.Time, p pool) bool {
-	if s.cfg.BatchSize > 1 && !s.cfg.OneLane {
+	if s.cfg.BatchSize > 1 && !s.cfg.OneTenant {
 		return true // Each batch serves many lanes.
 	}
 	for range len(s.turns.lanes[p]) {
@@ -83,12 +92,16 @@ func (s *Scheduler[T]) choose(now time.Time, p pool) bool {
 	}
 	// One that has begun to hang would otherwise take every slot before it is known to.
 	t, _ := s.turns.front(now, p, nil)
+	if l := t.lane; s.cfg.Spare && s.slots.free() == 1 && l.Tenant != "" &&
+		(p == slow && s.slots.used[slow] > 0 || p == quick && !l.called && l.calls > 0) {
+		return false
+	}
 	return len(s.lanes) == 1 || !s.slots.reserved() || t.lane.calls < s.slots.total/2 || s.slots.total == 1
 }
 
 func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) bool) {
 	each := limit
-	if !s.cfg.OneLane {
+	if !s.cfg.OneTenant {
 		each = max(1, limit/len(s.turns.lanes[b.pool]))
 	}
 	b.Items = make([]*Item[T], 0, min(limit, s.queue.Len()))
@@ -107,14 +120,52 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 			return
 		}
 		l.bucket.spend(now, len(b.Items)-before)
-		if l.batch != b {
-			l.batch, b.lanes = b, append(b.lanes, l)
-			if l.calls++; b.pool >= slow {
-				l.untried++
+		b.include(l)
+		if s.turns.pass(b.pool); s.cfg.OneTenant {
+			if !full && !t.probe && b.pool >= slow && s.cfg.Lane == (Limit{}) {
+				s.fillFromTenant(b, limit, fits)
 			}
+			return
 		}
-		s.turns.pass(b.pool)
-		full = full || s.cfg.OneLane
+	}
+}
+
+// fillFromTenant adds to one lane's batch from the tenant's other healthy lanes.
+func (s *Scheduler[T]) fillFromTenant(b *Batch[T], limit int, fits func(T) bool) {
+	first := b.lanes[0]
+	others := s.tenants[first.Tenant]
+	if len(b.Items) == limit || len(others) == 1 {
+		return
+	}
+	if waiting := s.turns.lanes[b.pool]; len(waiting) < len(others) {
+		others = waiting
+	}
+	joins := func(l *Lane[T]) bool { return l.Tenant == first.Tenant && l.slow == first.slow && !l.Blocked() }
+	for _, l := range others {
+		if !joins(l) {
+			continue
+		}
+		before := len(b.Items)
+		fitted := s.takeRun(b, &l.groups[Untried], limit-before, fits)
+		if len(b.Items) > before {
+			b.include(l)
+		}
+		if !fitted || len(b.Items) == limit {
+			return
+		}
+	}
+	// A key's run goes on from lane to lane.
+	for i := 0; s.cfg.Runs && i < len(b.Items) && len(b.Items) < limit; i++ {
+		next := b.Items[i].place.Next()
+		if next == nil || next.Value.History != Untried || !joins(next.Value.Lane) {
+			continue
+		}
+		if !fits(next.Value.Value) {
+			return
+		}
+		s.queue.TakeNext(next)
+		b.add(next.Value)
+		b.include(next.Value.Lane)
 	}
 }
 

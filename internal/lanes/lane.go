@@ -73,12 +73,16 @@ type Lane[T any] struct {
 	finished       meter
 	accepted       int  // in the batch that is ending
 	slow           bool // its last call was
+	called         bool // it has had one
 	swept          bool // the scheduler has forgotten it
 	paused         bool
 	announced      bool // its outage has had a notice
 	listed         [pools]bool
 	wakeAt         time.Time
 }
+
+// Len returns the number of its items, taken or not.
+func (l *Lane[T]) Len() int { return l.size }
 
 // Blocked reports whether the lane is paused, or sends only probes.
 func (l *Lane[T]) Blocked() bool { return l.paused || l.blame.Closed() }

@@ -61,7 +61,7 @@ type world struct {
 
 func newWorld(t *testing.T, seed uint64, adjust func(*lanes.Config)) *world {
 	random := rand.New(rand.NewPCG(seed, 0))
-	cfg := lanes.Config{BatchSize: []int{1, 1, 20}[random.IntN(3)], Runs: random.IntN(2) == 0, OneLane: random.IntN(4) == 0, Rand: random.Int64N}
+	cfg := lanes.Config{BatchSize: []int{1, 1, 20}[random.IntN(3)], Runs: random.IntN(2) == 0, OneTenant: random.IntN(4) == 0, Rand: random.Int64N}
 	if cfg.Total.Concurrency = []int{1, 4, 32}[random.IntN(3)]; adjust != nil {
 		adjust(&cfg)
 	}
@@ -138,8 +138,8 @@ func (w *world) step() {
 			if c.faults = append(c.faults, f); f.hangs {
 				c.ends = w.now.Add(timeout)
 			}
-			if w.cfg.OneLane && it.Lane != b.Items[0].Lane {
-				w.t.Fatal("a batch has two lanes")
+			if w.cfg.OneTenant && it.Lane.Tenant != b.Items[0].Lane.Tenant {
+				w.t.Fatal("a batch has two tenants")
 			}
 		}
 		if len(b.Items) > w.cfg.BatchSize {

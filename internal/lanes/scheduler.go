@@ -8,6 +8,7 @@ package lanes
 
 import (
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,8 +24,11 @@ type Config struct {
 	BatchSize int
 	// Runs lets a batch hold several items of one key, in order.
 	Runs bool
-	// OneLane keeps each batch to a single lane.
-	OneLane bool
+	// OneTenant keeps each batch to one tenant's lanes.
+	OneTenant bool
+	// Spare keeps the last slot from a tenant's lane until it has proved quick, for
+	// callers that need a slot to reach the work of other tenants.
+	Spare bool
 	// Total bounds the whole, and needs a Concurrency. Lane bounds each lane.
 	Total, Lane Limit
 	Rand        failure.Rand
@@ -35,7 +39,8 @@ type Scheduler[T any] struct {
 	cfg     Config
 	queue   keyed.Queue[*Item[T]]
 	lanes   map[ID]*Lane[T]
-	sweepAt int // a number of lanes
+	tenants map[string][]*Lane[T] // only with OneTenant
+	sweepAt int                   // a number of lanes
 	paused  func(ID) bool
 	turns   turns[T]
 	slots   slots
@@ -47,7 +52,7 @@ type Scheduler[T any] struct {
 // New returns an empty scheduler.
 func New[T any](cfg Config) *Scheduler[T] {
 	s := &Scheduler[T]{
-		cfg: cfg, lanes: map[ID]*Lane[T]{}, sweepAt: keptLanes, paused: func(ID) bool { return false },
+		cfg: cfg, lanes: map[ID]*Lane[T]{}, tenants: map[string][]*Lane[T]{}, sweepAt: keptLanes, paused: func(ID) bool { return false },
 		slots: slots{total: cfg.Total.Concurrency}, bucket: newBucket(cfg.Total.Rate),
 	}
 	s.turns.queue, s.turns.concurrency = &s.queue, cfg.Lane.Concurrency
@@ -61,7 +66,9 @@ func (s *Scheduler[T]) Lane(id ID) *Lane[T] {
 	if l == nil {
 		id = ID{strings.Clone(id.Name), strings.Clone(id.Tenant)}
 		l = &Lane[T]{ID: id, bucket: newBucket(s.cfg.Lane.Rate), paused: s.paused(id)}
-		s.lanes[id] = l
+		if s.lanes[id] = l; s.cfg.OneTenant {
+			s.tenants[id.Tenant] = append(s.tenants[id.Tenant], l)
+		}
 	}
 	return l
 }
@@ -76,6 +83,11 @@ func (s *Scheduler[T]) Sweep(now time.Time, keep func(*Lane[T]) bool) {
 		l.swept = l.size == 0 && l.calls == 0 && allowed > 0 && !l.blame.Failing() && !keep(l)
 		return l.swept
 	})
+	for tenant, lanes := range s.tenants {
+		if s.tenants[tenant] = slices.DeleteFunc(lanes, func(l *Lane[T]) bool { return l.swept }); len(s.tenants[tenant]) == 0 {
+			delete(s.tenants, tenant)
+		}
+	}
 	s.sweepAt = max(keptLanes, 2*len(s.lanes))
 }
 
@@ -104,6 +116,9 @@ func (s *Scheduler[T]) Available(l *Lane[T]) (n int) {
 	return min(n, l.size)
 }
 
+// Lanes returns how many lanes are known.
+func (s *Scheduler[T]) Lanes() int { return len(s.lanes) }
+
 // Saturated reports whether every slot has a batch.
 func (s *Scheduler[T]) Saturated() bool { return s.slots.free() <= 0 }
 
@@ -120,6 +135,16 @@ func (s *Scheduler[T]) Push(key string, it *Item[T]) {
 
 // Return puts a taken item back at the front of its line. Return a key's run last item first.
 func (s *Scheduler[T]) Return(it *Item[T]) { s.list(s.queue.Return(it.group(), &it.place)) }
+
+// Renew is Return for an item that now stands for new work, perhaps of another lane. It
+// takes its turn after the items of other keys that wait.
+func (s *Scheduler[T]) Renew(it *Item[T], l *Lane[T]) {
+	it.Lane.size--
+	*it = Item[T]{Value: it.Value, Lane: l, place: it.place}
+	l.size++
+	s.queue.Renew(&it.place)
+	s.Return(it)
+}
 
 // Done ends a taken item.
 func (s *Scheduler[T]) Done(it *Item[T]) {

@@ -50,7 +50,8 @@ func (s *slots) allows(now time.Time, p pool, shared, quickWaits bool) bool {
 		return !quickWaits || !now.Before(s.restUntil)
 	}
 	if p == slow {
-		return !(shared && s.reserved()) && (!quickWaits || s.used[slow] < s.total/2)
+		// It has one even while quick lanes keep all the others busy.
+		return s.used[slow] == 0 || !(shared && s.reserved()) && (!quickWaits || s.used[slow] < s.total/2)
 	}
 	least := s.total / 8
 	if p == hanging {

@@ -65,6 +65,17 @@ func (s *Scheduler[T]) Fail(now time.Time, b *Batch[T], i int, f failure.Failure
 	}
 }
 
+// Void notes that a batch showed nothing of its lanes, so that if it was a probe the next
+// need not wait.
+func (s *Scheduler[T]) Void(now time.Time, b *Batch[T]) {
+	if b.Probe {
+		s.health.probeAt = now
+		for _, l := range b.lanes {
+			l.blame.Unprobe(now)
+		}
+	}
+}
+
 // End frees a batch's slot.
 func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 	h, took := &s.health, now.Sub(b.began)
@@ -79,7 +90,7 @@ func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 		}
 		// An item that is known to hang says nothing of its lane.
 		if b.pool >= slow || b.Probe {
-			l.slow = took > slowCall
+			l.slow, l.called = took > slowCall, true
 		}
 		if l.batch == b {
 			l.batch = nil
