@@ -176,6 +176,30 @@ func TestLongLineIsLoadedAndReadWithoutWalkingIt(t *testing.T) {
 	require.Less(t, r.blocks("SELECT * FROM postern.outbox_lines_from('main', '{0}', '{9980}', 5)"), 50)
 }
 
+func TestRoutesShareCommitsAndALockedOneHoldsNoOther(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	cfg := r.config()
+	for i := range 200 {
+		cfg.Routes = append(cfg.Routes, core.Route{Name: fmt.Sprint("route", i), Transport: r.sink})
+	}
+	var lost atomic.Bool
+	cfg.Hooks.Lease = func(route string, change core.LeaseChange) {
+		lost.CompareAndSwap(false, change == core.LeaseLost && route != "main")
+	}
+	r.StartRelay(cfg)
+	r.awaitCount(201, "outbox_route WHERE holder IS NOT NULL")
+	operator := r.begin()
+	_, err := operator.Exec(t.Context(), "SELECT postern.outbox_amend('main', 0, NULL, NULL)")
+	require.NoError(t, err)
+	for mark := 1; mark <= 2; mark++ {
+		r.add(fmt.Sprint("a", mark))
+		r.awaitCount(200, fmt.Sprint("outbox_route WHERE high_water = ", mark))
+	}
+	require.False(t, lost.Load())
+	require.Less(t, r.count("outbox_checkpoint c WHERE (route, n) IN (SELECT DISTINCT ON (xmin::text) route, n FROM postern.outbox_checkpoint WHERE high_water = 2)"), 150)
+}
+
 func TestKeysAreLoadedInPages(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

@@ -2,13 +2,7 @@ package outboxdb
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
-	"math/rand/v2"
-	"strings"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/postern/postern/internal/cursor"
 )
@@ -100,37 +94,6 @@ type Receipt struct {
 	Freed []string
 	// More requests wait. Contended means that one would discard a busy row.
 	More, Contended bool
-}
-
-var appendSQL = `SELECT ` + keysAsBytes("freed") + `, more IS TRUE, contended IS TRUE FROM @schema@.outbox_append(
-	$1::text, $2::bigint, $3::bigint, $4::bigint, $5::text, $6::interval, $7::bigint, $8::bigint, $9::int8multirange,
-	$10::text, $11::bigint, $12::timestamptz, $13::bigint[], $14::bigint[], $15::bigint[], nullif($16::text, 'null')::json,
-	$17::bigint[], $18::bigint[], $19::boolean, $20::bigint[], NULL)`
-
-// Append stores a checkpoint with all its changes, or nothing.
-func (db *DB) Append(ctx context.Context, c *Checkpoint) (Receipt, error) {
-	r := Receipt{Head: Head{c.Previous.N + 1, rand.Int64()}}
-	closed, _ := bounds(c.ClosedGaps)
-	firsts, lasts := bounds(c.NewGaps)
-	flying := make([]string, len(c.InFlight))
-	for i, f := range c.InFlight {
-		flying[i] = fmt.Sprintf("[%d,%d]", f.First, f.Last)
-	}
-	var freed [][]byte
-	rows := len(closed) + len(firsts) + len(c.Parks) + len(c.Delivered) + len(c.Late)
-	err := db.control.Do(ctx, callTimeout+time.Duration(rows)*rowTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		c := c.storableBy(conn)
-		parks, err := json.Marshal(c.Parks)
-		if err != nil {
-			return err
-		}
-		return db.query(ctx, conn, into(&freed, &r.More, &r.Contended), appendSQL,
-			c.Route, c.Previous.N, c.Previous.Token, r.Head.Token, c.Instance, c.Lease, c.High, c.LastLine,
-			"{"+strings.Join(flying, ",")+"}", c.Outage, c.Anchor.Position, c.Anchor.CreatedAt, closed, firsts, lasts,
-			string(parks), c.Delivered, c.Late, c.Requests, c.Busy)
-	})
-	r.Freed = keysOf(freed)
-	return r, db.explainTimeout(ctx, err)
 }
 
 const thinSQL = `SELECT @schema@.outbox_thin($1::text, $2::bigint, (SELECT max(n) FROM @schema@.outbox_checkpoint WHERE route = $1::text))`

@@ -29,6 +29,7 @@ type DB struct {
 	Chores *pg.Pool
 	// statements maps each statement to its text with the schema's name.
 	statements sync.Map
+	small      grouping
 }
 
 // Open returns a DB, which connects when first used.
@@ -44,7 +45,10 @@ func Open(config *pg.Config, schema pg.Schema) *DB {
 	}
 	config.OnNotice = watchNotices(config.OnNotice)
 	control := pg.NewPool(config, 2)
-	return &DB{schema: schema, control: control, pages: control.Sibling(1), loads: control.Sibling(2), Chores: control.Sibling(1)}
+	return &DB{
+		schema: schema, small: grouping{turn: make(chan struct{}, 1)},
+		control: control, pages: control.Sibling(1), loads: control.Sibling(2), Chores: control.Sibling(1),
+	}
 }
 
 // Close closes the connections.

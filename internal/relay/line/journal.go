@@ -9,7 +9,7 @@ import (
 )
 
 // changesPerCheckpoint keeps the statement short.
-const changesPerCheckpoint = 10_000
+const changesPerCheckpoint = 5000
 
 // Journal holds the changes to parked rows that wait for a checkpoint. Any prefix
 // of them is a consistent state.
@@ -48,7 +48,7 @@ func (j *Journal[M]) Empty() bool { return len(j.changes) == 0 }
 func (j *Journal[M]) Urgent() bool { return j.urgent }
 
 // Backlogged reports whether so many wait that the route should read no further.
-func (j *Journal[M]) Backlogged() bool { return len(j.changes) >= 2*changesPerCheckpoint }
+func (j *Journal[M]) Backlogged() bool { return len(j.changes) >= 4*changesPerCheckpoint }
 
 // Busy returns the parked rows that are in memory, or have a change waiting. Neither
 // a load nor an operator's request may touch them.
@@ -65,7 +65,7 @@ func (j *Journal[M]) record(c change[M]) {
 		}
 	}
 	j.changes = append(j.changes, c)
-	j.urgent = j.urgent || c.resume != "" || len(j.changes) >= changesPerCheckpoint/4
+	j.urgent = j.urgent || c.resume != "" || len(j.changes) >= changesPerCheckpoint/2
 }
 
 // drop forgets a parked row that leaves memory unchanged.
