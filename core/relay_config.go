@@ -26,9 +26,9 @@ type RelayConfig struct {
 	Name string
 	// Logger defaults to [slog.Default]. Payloads and headers are never logged.
 	Logger *slog.Logger
-	// MaxBufferBytes bounds the messages held in memory, over all routes. Beyond
-	// it a route holds one page of positions and one message, whatever its size.
-	// The default is 64 MiB, and the least 1 MiB.
+	// MaxBufferBytes bounds the messages held in memory, over all routes. Large
+	// ones take turns, and one that would never fit goes alone. Beyond it a route
+	// holds one page of positions. The default is 64 MiB, and the least 1 MiB.
 	MaxBufferBytes int
 	// StopTimeout is how long a stop waits for publishes in flight before it
 	// cancels them. Cancelled ones are sent again by the next holder, with no

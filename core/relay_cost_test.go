@@ -1,8 +1,10 @@
 package core_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -86,6 +88,54 @@ func TestRelayWorksWithAsFewAsOneConnection(t *testing.T) {
 	}
 }
 
+// pollCounter counts the reads of the log that a client writes, and the cheaper looks past its tail.
+type pollCounter struct {
+	net.Conn
+	reads, looks *atomic.Int64
+}
+
+func (c pollCounter) Write(p []byte) (int, error) {
+	c.reads.Add(int64(bytes.Count(p, []byte("outbox_page("))))
+	c.looks.Add(int64(bytes.Count(p, []byte("SELECT min(position)"))))
+	return c.Conn.Write(p)
+}
+
+func TestLargeOpenTransactionIsNotScannedAtEachPoll(t *testing.T) {
+	t.Parallel()
+	for _, next := range []string{"its commit", "another's"} {
+		t.Run(next, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			tx := r.begin("a1")
+			_, err := tx.Exec(t.Context(), "SELECT nextval('postern.outbox_position') FROM generate_series(1, 20000)")
+			require.NoError(t, err)
+			conn, err := pgx.ParseConfig(r.URL)
+			require.NoError(t, err)
+			var reads, looks atomic.Int64
+			dial := conn.DialFunc
+			conn.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+				socket, err := dial(ctx, network, address)
+				return pollCounter{socket, &reads, &looks}, err
+			}
+			cfg := r.config()
+			cfg.Logger = testenv.Logger(t)
+			relay, err := core.NewRelay(conn, cfg)
+			require.NoError(t, err)
+			testenv.Background(t, relay.Run)
+			testenv.Eventually(t, "five polls", func() bool { return looks.Load() >= 5 })
+			require.LessOrEqual(t, reads.Load(), int64(3))
+
+			if next == "another's" {
+				r.add("b1")
+				r.WaitStatus("b1", "PUBLISHED")
+			}
+			require.NoError(t, tx.Commit(t.Context()))
+			r.WaitStatus("a1", "PUBLISHED")
+			require.Contains(t, r.ids(), "a1")
+		})
+	}
+}
+
 func TestUnrelatedPreparedTransactionKeepsNoGap(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -112,10 +162,10 @@ func TestLargeEventsOnManyRoutesStayWithinTheLimit(t *testing.T) {
 		mu           sync.Mutex
 		flying, most int
 	)
-	add := func(bytes int) {
+	add := func(n int) {
 		mu.Lock()
 		defer mu.Unlock()
-		flying += bytes
+		flying += n
 		most = max(most, flying)
 	}
 	slow := core.TransportFunc(func(ctx context.Context, batch []*core.Message) []error {

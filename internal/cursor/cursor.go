@@ -35,7 +35,8 @@ type Snapshot struct {
 	Running []uint64
 }
 
-func (s Snapshot) ended(xid uint64) bool { return xid < s.Xmax && !slices.Contains(s.Running, xid) }
+// Ended reports whether a transaction had.
+func (s Snapshot) Ended(xid uint64) bool { return xid < s.Xmax && !slices.Contains(s.Running, xid) }
 
 // Page is what one read found.
 type Page struct {
@@ -45,6 +46,8 @@ type Page struct {
 	Present []Range
 	// Through is the last position found, if the read stopped there, or End.
 	Through int64
+	// Issued is the highest position given out, if the read found none.
+	Issued int64
 }
 
 type gap struct {
@@ -126,7 +129,7 @@ func (c *Cursor) Suspect(xids []uint64) {
 func (c *Cursor) Accepts(s Snapshot) bool {
 	before := len(c.resting)
 	c.resting = slices.DeleteFunc(c.resting, func(old cohort) bool {
-		if !slices.ContainsFunc(old.suspects, s.ended) {
+		if !slices.ContainsFunc(old.suspects, s.Ended) {
 			return false
 		}
 		for _, r := range old.gaps {
@@ -166,7 +169,7 @@ func (c *Cursor) Advance(page Page) {
 				return
 			}
 			if !slices.Equal(before, g.suspects) {
-				before, after = g.suspects, slices.DeleteFunc(slices.Clone(g.suspects), page.Snapshot.ended)
+				before, after = g.suspects, slices.DeleteFunc(slices.Clone(g.suspects), page.Snapshot.Ended)
 			}
 			switch {
 			case len(after) == 0:

@@ -106,6 +106,17 @@ func (db *DB) Suspects(ctx context.Context) ([]uint64, error) {
 	return xids, err
 }
 
+// Beyond reports whether the log has a row above a position, in the snapshot that it returns.
+func (db *DB) Beyond(ctx context.Context, position int64) (found bool, _ cursor.Snapshot, err error) {
+	var text string
+	if err := db.call(ctx, db.pages, callTimeout, into(&found, &text), `SELECT
+		(SELECT min(position) FROM @schema@.outbox WHERE position > $1::bigint) IS NOT NULL, pg_current_snapshot()::text`, position); err != nil {
+		return false, cursor.Snapshot{}, err
+	}
+	snapshot, err := parseSnapshot(text)
+	return found, snapshot, err
+}
+
 // widen returns the full transaction id nearest to near that ends in these 32 bits.
 func widen(xid uint32, near uint64) uint64 {
 	return near + uint64(int64(int32(xid-uint32(near))))
@@ -116,7 +127,7 @@ func decodePage(types *pgtype.Map, record []byte, limit int) (page cursor.Page, 
 	var position pgtype.Int8
 	var createdAt pgtype.Timestamptz
 	var positions []int64
-	err = types.Scan(pgtype.RecordOID, pgx.BinaryFormatCode, record, pgtype.CompositeFields{&snapshot, &position, &createdAt, &positions})
+	err = types.Scan(pgtype.RecordOID, pgx.BinaryFormatCode, record, pgtype.CompositeFields{&snapshot, &position, &createdAt, &positions, &page.Issued})
 	if err != nil {
 		return page, newest, err
 	}

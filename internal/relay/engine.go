@@ -4,6 +4,7 @@
 //	leases.go   decides which routes to hold
 //	thinner.go  deletes their old checkpoints
 //	reader.go   reads the log for all of them
+//	lull.go     skips the reads that could find nothing
 //	feed.go     gives one route its rows of a page
 //	keeper.go   records one route's progress, and loads its parked rows
 //	worker.go   guards the route's state, and starts the calls that it asks for
@@ -60,7 +61,7 @@ func (e *Engine[M]) Run(ctx context.Context) error {
 	defer abandon()
 
 	var background sync.WaitGroup
-	reader := &reader[M]{in: in, enqueued: wake.New()}
+	reader := &reader[M]{in: in, lull: lull[M]{db: in.db}, enqueued: wake.New()}
 	background.Go(func() { reader.run(ctx) })
 	thinner := &thinner[M]{in: in, reader: reader, routes: map[string]thinning{}}
 	background.Go(func() { thinner.run(ctx) })

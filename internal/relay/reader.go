@@ -26,6 +26,7 @@ const (
 type reader[M any] struct {
 	in     *instance[M]
 	pace   pace
+	lull   lull[M]
 	listed time.Time
 	// enqueued tells of an enqueue in this process, into whatever database.
 	enqueued wake.Signal
@@ -81,6 +82,7 @@ func (r *reader[M]) run(ctx context.Context) {
 			r.pace.heard(time.Now())
 		case <-r.in.poll:
 			r.pace.saw(time.Now(), 0)
+			r.lull.interrupt()
 		case <-r.in.room:
 		case <-timer.C:
 		case <-ctx.Done():
@@ -94,6 +96,7 @@ func (r *reader[M]) turn(ctx context.Context) (time.Duration, error) {
 	select {
 	case <-r.in.poll:
 		r.pace.saw(time.Now(), 0)
+		r.lull.interrupt()
 	case <-r.enqueued:
 		r.pace.heard(time.Now())
 	default:
@@ -112,7 +115,7 @@ func (r *reader[M]) turn(ctx context.Context) (time.Duration, error) {
 				lagging = group
 			}
 		} else if poll {
-			if err := r.read(ctx, group); err != nil {
+			if err := r.poll(ctx, group); err != nil {
 				return 0, err
 			}
 		}
@@ -156,10 +159,19 @@ func (r *reader[M]) listSuspects(ctx context.Context, feeds []*feed[M]) error {
 		return err
 	}
 	r.listed = time.Now()
+	r.lull.interrupt()
 	for _, f := range feeds {
 		f.view(func(s *state[M]) { s.cursor.Suspect(xids) })
 	}
 	return nil
+}
+
+// poll reads for a group that has caught up, unless there can be nothing new.
+func (r *reader[M]) poll(ctx context.Context, group []*feed[M]) error {
+	if lasts, err := r.lull.lasts(ctx, group); lasts || err != nil {
+		return err
+	}
+	return r.read(ctx, group)
 }
 
 // read makes one pass for a group, which is sorted by position.
@@ -216,5 +228,5 @@ func (r *reader[M]) read(ctx context.Context, group []*feed[M]) error {
 		}
 		f.behind, f.bulk, f.readAt = behind || !accepted, bulk, now
 	}
-	return nil
+	return r.lull.begin(ctx, pass.High, page.Issued)
 }

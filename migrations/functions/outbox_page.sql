@@ -1,7 +1,8 @@
 -- Reads the next page of the log. Being STABLE, all of it has the snapshot of the
 -- calling statement. The first result has only page: that snapshot, the position and
--- time of the log's newest row, and the positions found, those of other routes too.
--- The others are the given routes' rows at those positions.
+-- time of the log's newest row, the positions found, those of other routes too, and if
+-- there are none the last that was given out. The others are the given routes' rows
+-- at those positions.
 --
 -- With streamed, the caller's own statement selects the rows above high, which spares
 -- a large page the copy that a function makes of its result. No row may be sent before
@@ -22,7 +23,8 @@ SET plan_cache_mode = force_generic_plan SET work_mem = '32MB' AS $$
 DECLARE
     p CONSTANT record := @schema@.outbox_find_page(firsts, lasts, high, most, anchors, anchors_at);
 BEGIN
-    page := ROW(p.snapshot, p.newest, p.newest_at, p.late || p.fresh);
+    page := ROW(p.snapshot, p.newest, p.newest_at, p.late || p.fresh,
+        CASE WHEN p.late || p.fresh = '{}' THEN coalesce(pg_sequence_last_value('@schema@.outbox_position'), 0) ELSE 0 END);
     RETURN NEXT;
     -- IS TRUE keeps the planner from the index on route.
     IF cardinality(p.late) > 0 THEN
