@@ -18,6 +18,10 @@ type LossReport struct {
 
 // ReportLoss stores a loss, unless a stored one covers it.
 func (c *Consumer) ReportLoss(tx Tx, l LossReport) error {
+	// A group's members find that a topic was made again at the same moment.
+	if err := tx.Exec(`SELECT pg_advisory_xact_lock(hashtextextended('postern loss ' || $1::text, 0))`, c.settings.Name); err != nil {
+		return err
+	}
 	return tx.Exec(c.sql(`
 		INSERT INTO @schema@.inbox_loss (consumer, broker, topic, broker_partition, first_offset, last_offset, cause, sent_since, sent_until)
 		SELECT $1::text, $2::text, $3::text, $4::integer, $5::bigint, $6::bigint, $7::text, $8::text::timestamptz, coalesce($9::text::timestamptz, now())
