@@ -126,3 +126,24 @@ func TestAttributesCanBeLimited(t *testing.T) {
 	_, err := watermill.NewTransport(keep, watermill.TransportConfig{Attributes: []string{"ce_source"}})
 	assert.ErrorContains(t, err, `"ce_source" is not an attribute`)
 }
+
+func TestTopicThatHangsLeavesRoomForOthers(t *testing.T) {
+	t.Parallel()
+	ctx, giveUp := context.WithCancel(t.Context())
+	transport := must(watermill.NewTransport(publisherFunc(func(msg *message.Message) error {
+		if msg.UUID == "hangs" {
+			giveUp()
+			<-t.Context().Done()
+		}
+		return nil
+	}), watermill.TransportConfig{Concurrency: 1}))
+	require.Error(t, transport.Publish(ctx, batchOf("r", "hangs"))[0])
+
+	batch := batchOf("r", "a", "b")
+	batch[1].Topic = "other"
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	outcomes := transport.Publish(ctx, batch)
+	assert.Equal(t, core.KindUnavailable, core.Classify(outcomes[0]).Kind)
+	assert.NoError(t, outcomes[1])
+}

@@ -19,7 +19,8 @@ import (
 // TransportConfig configures a [Transport].
 type TransportConfig struct {
 	// Concurrency is the most Publish calls in flight for one route, each on a
-	// different key. The default is 32.
+	// different key. A topic with that many past their deadline gets no more
+	// until one returns. The default is 32.
 	Concurrency int
 	// Attributes, if not nil, lists the only CloudEvents attributes to send as
 	// metadata, such as "source", "type" and "partitionkey", for a broker that
@@ -38,14 +39,12 @@ type Transport struct {
 	publisher message.Publisher
 	config    TransportConfig
 
-	mu sync.Mutex
-	// slots holds a semaphore for each route. A call that outlives its deadline
-	// keeps its slot, so a hung publisher cannot pile up goroutines.
-	slots map[string]chan struct{}
+	mu     sync.Mutex
+	routes map[string]*capacity
 }
 
 var (
-	errNotSent     = core.Unavailable(errors.New("watermill: not sent, as earlier Publish calls used up the time"))
+	errNotSent     = core.Unavailable(errors.New("watermill: not sent, as earlier Publish calls have not returned"))
 	errEarlierFail = errors.New("watermill: not sent, as an earlier message of its key failed")
 	errNoAnswer    = fmt.Errorf("watermill: the publisher did not return in time: %w", context.DeadlineExceeded)
 )
@@ -69,7 +68,7 @@ func NewTransport(publisher message.Publisher, cfg TransportConfig) (*Transport,
 		}
 	}
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, 32)
-	return &Transport{publisher: publisher, config: cfg, slots: map[string]chan struct{}{}}, nil
+	return &Transport{publisher: publisher, config: cfg, routes: map[string]*capacity{}}, nil
 }
 
 // Traits declares order: a key's messages are published one after another, and
@@ -85,25 +84,27 @@ func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error 
 		return nil
 	}
 	results := &outcomes{errs: slices.Repeat([]error{errNotSent}, len(batch))}
-	slots := t.slotsOf(batch[0].Route)
+	route := t.capacityOf(batch[0].Route)
 	groups := t.groupByKey(ctx, batch)
+	slots := make([]slot, len(groups))
 	done := make(chan struct{}, len(groups))
-	for _, group := range groups {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return results.snapshot()
+	running := 0
+	for i, group := range groups {
+		if !route.take(ctx, &slots[i], group[0].topic) {
+			continue
 		}
+		running++
 		go func() {
 			t.send(ctx, group, results)
-			<-slots
+			route.release(&slots[i])
 			done <- struct{}{}
 		}()
 	}
-	for range groups {
+	for range running {
 		select {
 		case <-done:
 		case <-ctx.Done(): // Most publishers ignore the message's context.
+			route.abandon(slots)
 			return results.snapshot()
 		}
 	}
@@ -171,13 +172,13 @@ func (t *Transport) publishOne(o outgoing) (err error) {
 	return fmt.Errorf("watermill: %w", err)
 }
 
-func (t *Transport) slotsOf(route string) chan struct{} {
+func (t *Transport) capacityOf(route string) *capacity {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.slots[route] == nil {
-		t.slots[route] = make(chan struct{}, t.config.Concurrency)
+	if t.routes[route] == nil {
+		t.routes[route] = &capacity{running: make(chan struct{}, t.config.Concurrency), overdue: map[string]int{}}
 	}
-	return t.slots[route]
+	return t.routes[route]
 }
 
 // outcomes may still be written to after Publish has returned.
