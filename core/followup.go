@@ -30,8 +30,6 @@ func newFollowUps(ctx context.Context, source string, events []Event) followUps 
 	for i := range events {
 		if events[i].ID == "" {
 			f.ids[i] = f.handler.Next(source, events[i].Type)
-		} else if f.handler.Claim(events[i].ID) {
-			f.ids[i] = events[i].ID
 		}
 	}
 	return f

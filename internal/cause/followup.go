@@ -25,9 +25,7 @@ type FollowUps struct {
 
 	mu     sync.Mutex
 	counts map[kind]uint64
-	// reserved has the ids of Reserve, each with whether Claim is yet to take it.
-	reserved map[string]bool
-	ended    bool
+	ended  bool
 }
 
 type kind struct{ source, eventType string }
@@ -79,38 +77,6 @@ func (f *FollowUps) Next(source, eventType string) string {
 	copy(id[timeBytes:], sum[:])
 	id[6], id[8] = id[6]&0x0f|0x70, id[8]&0x3f|0x80 // version 7, RFC 9562 variant
 	return id.String()
-}
-
-// Reserve is Next for a handler that needs the id before it enqueues the event.
-func (f *FollowUps) Reserve(source, eventType string) string {
-	id := f.Next(source, eventType)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.reserved == nil {
-		f.reserved = map[string]bool{}
-	}
-	f.reserved[id] = true
-	return id
-}
-
-// Reserved reports whether Reserve gave an id.
-func (f *FollowUps) Reserved(id string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	_, reserved := f.reserved[id]
-	return reserved
-}
-
-// Claim reports whether an event is the first to be enqueued with a reserved id. A
-// second would meet this run's own event, and must not be skipped for it.
-func (f *FollowUps) Claim(id string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	first := f.reserved[id]
-	if first {
-		f.reserved[id] = false
-	}
-	return first
 }
 
 // timeBytes is the length of a UUIDv7's time, which is in milliseconds.

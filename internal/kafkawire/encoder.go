@@ -63,13 +63,15 @@ func (e *Encoder) encodeHeaders(m *core.Message) []kgo.RecordHeader {
 			headers = append(headers, kgo.RecordHeader{Key: a.Name, Value: view(value)})
 		}
 	}
-	for _, h := range [...]wire.Header{{Name: wire.ContentType, Value: m.ContentType}, {Name: wire.WatermillUUID, Value: m.ID}} {
+	for _, h := range [...]wire.Header{{Name: wire.ContentType, Value: m.ContentType}, {Name: wire.WatermillUUID, Value: wire.UUIDOf(m.ID, m.Headers)}} {
 		if h.Value != "" {
 			headers = append(headers, kgo.RecordHeader{Key: h.Name, Value: view(h.Value)})
 		}
 	}
 	for name, value := range m.Headers {
-		headers = append(headers, kgo.RecordHeader{Key: wire.Kafka.Rename(name), Value: view(value)})
+		if name != wire.OwnUUID {
+			headers = append(headers, kgo.RecordHeader{Key: wire.Kafka.Rename(name), Value: view(value)})
+		}
 	}
 	e.headers = headers
 	return slices.Clip(headers[start:])

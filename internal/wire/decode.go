@@ -84,7 +84,7 @@ func (d *decoder) header(h Header) {
 	switch name, value, isAttribute := ReadHeader(h.Name, h.Value); {
 	case isAttribute:
 		d.attribute(name, value)
-	case strings.EqualFold(h.Name, ContentType):
+	case strings.EqualFold(h.Name, ContentType), strings.EqualFold(h.Name, OwnUUID):
 	case strings.EqualFold(h.Name, TraceParent):
 		d.traceParent = h.Value
 	case strings.EqualFold(h.Name, TraceState):

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -33,7 +34,13 @@ const (
 	ContentType = "content-type"
 	// WatermillUUID is where Watermill's Kafka and AMQP subscribers look for the id.
 	WatermillUUID = "_watermill_message_uuid"
+	// OwnUUID is the entry of a stored event's Headers that has its Watermill UUID,
+	// if that is not its id.
+	OwnUUID = "_postern_watermill_uuid"
 )
+
+// UUIDOf returns the Watermill UUID of the event with this id and these Headers.
+func UUIDOf(id string, headers map[string]string) string { return cmp.Or(headers[OwnUUID], id) }
 
 // reserved are the headers, other than attributes, that some transport sets.
 var reserved = [...]string{ContentType, WatermillUUID, "webhook-id", "webhook-timestamp", "webhook-signature"}

@@ -55,7 +55,7 @@ func newOutbox(routes ...core.Route) *watermill.Outbox {
 	if len(routes) == 0 {
 		routes = []core.Route{{Name: "out"}}
 	}
-	return must(watermill.NewOutbox(watermill.OutboxConfig{Writer: core.WriterConfig{Source: "shop", Routes: routes}, GeneratedUUIDs: watermill.ReplaceUUIDs}))
+	return must(watermill.NewOutbox(watermill.OutboxConfig{Writer: core.WriterConfig{Source: "shop", Routes: routes}}))
 }
 
 func sqlPublisher(db wmsql.ContextExecutor, schema wmsql.SchemaAdapter) message.Publisher {

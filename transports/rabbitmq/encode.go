@@ -44,7 +44,9 @@ func (t *Transport) encode(m *core.Message) (*outgoing, error) {
 	}
 
 	for name, value := range m.Headers {
-		out.setHeader(wire.AMQP.Rename(name), value)
+		if name != wire.OwnUUID {
+			out.setHeader(wire.AMQP.Rename(name), value)
+		}
 	}
 	for a, value := range wire.Encode((*wire.Event)(&m.Event), m.CreatedAt) {
 		out.setHeader(a.Header(wire.AMQP), value)
@@ -52,7 +54,7 @@ func (t *Transport) encode(m *core.Message) (*outgoing, error) {
 			out.setHeader(a.Name, value)
 		}
 	}
-	out.setHeader(wire.WatermillUUID, m.ID)
+	out.setHeader(wire.WatermillUUID, wire.UUIDOf(m.ID, m.Headers))
 	return out, nil
 }
 

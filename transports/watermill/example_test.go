@@ -78,9 +78,8 @@ func ExampleMiddleware() {
 	router.AddHandler("billing", "orders", subscriber, "invoices", publisher,
 		func(msg *message.Message) ([]*message.Message, error) {
 			tx, _ := watermill.TxFrom[*sql.Tx](msg.Context())
-			invoice := message.NewMessage(outbox.NewUUID(msg.Context(), "Invoiced"), msg.Payload)
-			_, err := tx.ExecContext(msg.Context(), `INSERT INTO invoice VALUES ($1, $2)`, invoice.UUID, msg.Metadata.Get("order_id"))
-			return []*message.Message{invoice}, err
+			_, err := tx.ExecContext(msg.Context(), `INSERT INTO invoice VALUES ($1)`, msg.Metadata.Get("order_id"))
+			return []*message.Message{message.NewMessage(core.NewID(), msg.Payload)}, err
 		},
 	).AddMiddleware(once.Wrap)
 

@@ -27,5 +27,5 @@ func newOutbox(routes ...core.Route) *watermill.Outbox {
 	if len(routes) == 0 {
 		routes = []core.Route{{Name: "out"}}
 	}
-	return must(watermill.NewOutbox(watermill.OutboxConfig{Writer: core.WriterConfig{Source: "shop", Routes: routes}, GeneratedUUIDs: watermill.ReplaceUUIDs}))
+	return must(watermill.NewOutbox(watermill.OutboxConfig{Writer: core.WriterConfig{Source: "shop", Routes: routes}}))
 }

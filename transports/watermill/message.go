@@ -24,18 +24,21 @@ const (
 // toMessage makes a CloudEvent in binary mode, with only the given attributes
 // unless those are nil.
 func toMessage(e *core.Message, only []string) *message.Message {
-	msg := message.NewMessage(e.ID, e.Payload)
+	msg := message.NewMessage(wire.UUIDOf(e.ID, e.Headers), e.Payload)
 	if e.Payload == nil {
 		msg.Payload = []byte{} // nil would be a Kafka tombstone.
 	}
 	msg.Metadata = make(message.Metadata, len(e.Headers)+14)
 	for name, value := range e.Headers {
-		msg.Metadata[wire.Kafka.Rename(name)] = value
+		if name != wire.OwnUUID {
+			msg.Metadata[wire.Kafka.Rename(name)] = value
+		}
 	}
 	wanted := func(name string) bool { return only == nil || slices.Contains(only, name) }
 	for a, value := range wire.Encode((*wire.Event)(&e.Event), e.CreatedAt) {
-		// A time must not travel without the due time that corrects it.
-		if wanted(a.Name) || a.Name == wire.DueTime && wanted(wire.Time) {
+		// A time must not travel without the due time that corrects it, nor a UUID
+		// without the id that outranks it.
+		if wanted(a.Name) || a.Name == wire.DueTime && wanted(wire.Time) || a.Name == wire.ID && msg.UUID != e.ID {
 			msg.Metadata[a.Header(wire.Kafka)] = value
 			if a.Unprefixed {
 				msg.Metadata[a.Name] = value

@@ -61,9 +61,6 @@ func NewMiddleware[Tx any](db inbox.Database[Tx], cfg MiddlewareConfig) (*Middle
 	if (cfg.Outbox == nil) != (cfg.PublishTopic == "") {
 		return nil, errors.New("postern: watermill.MiddlewareConfig: set both Outbox and PublishTopic, or neither")
 	}
-	if cfg.Outbox != nil && cfg.Outbox.config.GeneratedUUIDs == 0 {
-		return nil, fmt.Errorf("postern: watermill.MiddlewareConfig: a UUID that the handler generates would differ on a replay; %w", errChooseUUIDs)
-	}
 	m := &Middleware{cfg: cfg, wrapped: make(chan struct{}), shared: make(chan struct{})}
 	var err error
 	m.consumer, err = inbox.New(db, cfg.Inbox, func(ctx context.Context, tx Tx, _ core.Event) error {

@@ -32,8 +32,6 @@ type OutboxConfig struct {
 	// That keeps the forwarder's order, but a topic then moves one message at a
 	// time, and a failing message holds all of it.
 	Describe func(topic string, msg *message.Message, e *core.Event) error
-	// GeneratedUUIDs is needed only by an Outbox that inbox handlers publish to.
-	GeneratedUUIDs GeneratedUUIDs
 }
 
 // Outbox enqueues Watermill messages. It holds no connection, and is safe for
@@ -46,9 +44,6 @@ type Outbox struct {
 
 // NewOutbox returns an Outbox, or an error that names the bad field.
 func NewOutbox(cfg OutboxConfig) (*Outbox, error) {
-	if cfg.GeneratedUUIDs < 0 || cfg.GeneratedUUIDs > KeepUUIDs {
-		return nil, errors.New("postern: watermill.OutboxConfig: GeneratedUUIDs is neither ReplaceUUIDs nor KeepUUIDs")
-	}
 	cfg.Writer.Routes = slices.Clone(cfg.Writer.Routes)
 	writer, err := newWriter(cfg.Writer, nil)
 	if err != nil {
@@ -69,7 +64,7 @@ func newWriter(cfg core.WriterConfig, last func(*core.Route, *core.Message) erro
 			}
 			delete(m.Headers, topicHeader)
 			if route.Reshape != nil {
-				err = route.Reshape(m)
+				err = reshape(&route, m)
 			}
 			if err == nil && last != nil {
 				err = last(&route, m)
@@ -80,6 +75,26 @@ func newWriter(cfg core.WriterConfig, last func(*core.Route, *core.Message) erro
 	return core.NewWriter(cfg)
 }
 
+// reshape calls a route's Reshape, which neither sees a message's own UUID nor drops
+// it with the headers. An id that it gives is also the UUID.
+func reshape(route *core.Route, m *core.Message) error {
+	id, uuid := m.ID, m.Headers[wire.OwnUUID]
+	delete(m.Headers, wire.OwnUUID)
+	err := route.Reshape(m)
+	if uuid != "" && m.ID == id {
+		m.Headers = withHeader(m.Headers, wire.OwnUUID, uuid)
+	}
+	return err
+}
+
+// withHeader adds to a copy, since the application may have given a map of its own.
+func withHeader(headers map[string]string, name, value string) map[string]string {
+	with := make(map[string]string, len(headers)+1)
+	maps.Copy(with, headers)
+	with[name] = value
+	return with
+}
+
 // Topic matches the messages that an [Outbox] is given for any of the topics.
 func Topic(topics ...string) func(core.Event) bool {
 	return func(e core.Event) bool { return slices.Contains(topics, e.Headers[topicHeader]) }
@@ -87,8 +102,9 @@ func Topic(topics ...string) func(core.Event) bool {
 
 // Publisher returns a publisher that enqueues in tx, under ctx. Each Publish is
 // one [core.Writer.Enqueue], with its errors, and each message's UUID becomes the
-// event's id, unless the message is a structured CloudEvent. Each topic takes an
-// id once. Close does nothing: the transaction is the caller's to end.
+// event's id, unless the message is a structured CloudEvent. In an inbox handler,
+// a message whose UUID looks generated is sent with that UUID and a follow-up id.
+// Each topic takes an id once. Close does nothing: the transaction is the caller's to end.
 func (o *Outbox) Publisher(ctx context.Context, tx core.Tx) message.Publisher {
 	return publisherFunc(func(topic string, messages ...*message.Message) error {
 		return o.enqueue(ctx, tx, topic, messages...)
@@ -115,6 +131,10 @@ func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages
 		events = append(events, e)
 	}
 	err := o.writer.Enqueue(ctx, tx, events...)
+	// Debezium sends one column as both id and UUID, and the handler may have stored the UUID.
+	if _, refused := errors.AsType[*outboxdb.Refusal](err); refused && useUUIDsAsIDs(events) {
+		err = o.writer.Enqueue(ctx, tx, events...)
+	}
 	if errors.Is(err, core.ErrDuplicate) {
 		return o.enqueueCopies(ctx, tx, topic, events)
 	}
@@ -135,18 +155,14 @@ func (o *Outbox) event(ctx context.Context, topic string, msg *message.Message) 
 			return e, err
 		}
 	}
-	if e.ID == id && !wire.IsEnvelope(e.ContentType) {
-		if derive, err := o.wantsFollowUpID(ctx, msg.UUID); err != nil {
-			return e, err
-		} else if derive {
-			e.ID = ""
-		}
-	}
 	if e.Key == "" && e.AggregateID == "" && !e.Unordered {
 		e.Key = topic
 	}
-	headers := make(map[string]string, len(e.Headers)+1) // Describe may have given its own.
-	maps.Copy(headers, e.Headers)
-	headers[topicHeader], e.Headers = topic, headers
+	e.Headers = withHeader(e.Headers, topicHeader, topic)
+	if e.ID == id && !wire.IsEnvelope(e.ContentType) && isFollowUp(ctx, msg) {
+		if e.ID = ""; msg.UUID != "" {
+			e.Headers[wire.OwnUUID] = msg.UUID
+		}
+	}
 	return e, nil
 }
