@@ -6,6 +6,7 @@ import (
 
 	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/redact"
+	"github.com/postern/postern/internal/wake"
 )
 
 var persistBackoff = failure.Backoff{First: 50 * time.Millisecond, Longest: 2 * time.Second}
@@ -26,10 +27,8 @@ func (r *run) keepTrying(ctx context.Context, action string, try func() error) e
 			warned = time.Now()
 			r.cfg.Logger.Warn("inbox waits for the database", "action", action, "reason", redact.Text(err))
 		}
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, persistBackoff.After(pauses)) {
 			return ctx.Err()
-		case <-time.After(persistBackoff.After(pauses)):
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
@@ -72,9 +73,7 @@ func (m migrator) persist(ctx context.Context, conn *pgx.Conn, s step, apply fun
 		default:
 			return ran, err
 		}
-		select {
-		case <-time.After(backoff.After(yields)):
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, backoff.After(yields)) {
 			return false, fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}
@@ -85,12 +84,7 @@ func (m migrator) watchBuild(ctx context.Context, script string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		for {
-			select {
-			case <-time.After(remindEvery):
-			case <-ctx.Done():
-				return
-			}
+		for wake.Sleep(ctx, remindEvery) {
 			oldest := "unknown"
 			// The build goes on whether or not this can be told.
 			_ = m.connected(ctx, func(conn *pgx.Conn) error { return conn.QueryRow(ctx, oldestSQL, m.schema, true).Scan(&oldest) })

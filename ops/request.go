@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/wake"
 )
 
 // discardWait outlasts a relay's hand-over, and the lease of one that has died.
@@ -46,12 +47,8 @@ func (c *Client) await(ctx context.Context, result *Result, wait time.Duration) 
 		if left.Racing == 0 && (left.Served == 0 || waited >= wait) {
 			return c.recount(ctx, result)
 		}
-		if waited < max(wait, discardWait) {
-			select {
-			case <-time.After(100 * time.Millisecond):
-				continue
-			case <-ctx.Done():
-			}
+		if waited < max(wait, discardWait) && wake.Sleep(ctx, 100*time.Millisecond) {
+			continue
 		}
 		if left.Racing > 0 {
 			result.Notes = append(result.Notes, fmt.Sprintf(

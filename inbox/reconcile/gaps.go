@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/wake"
 	"github.com/postern/postern/ops"
 )
 
@@ -18,10 +19,8 @@ func openGaps(ctx context.Context, p *pass) (findings []ops.Finding, err error) 
 	if err != nil || len(crowded) == 0 || len(before) == 0 {
 		return nil, err
 	}
-	select {
-	case <-ctx.Done():
+	if !wake.Sleep(ctx, time.Second) {
 		return nil, ctx.Err()
-	case <-time.After(time.Second):
 	}
 	crowded, after, err := p.readGaps(ctx)
 	var holders []string

@@ -12,6 +12,7 @@ import (
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/turn"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
@@ -71,10 +72,7 @@ func (j Job) Run(ctx context.Context) {
 			start()
 		}
 		failing = err != nil
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
+		wake.Sleep(ctx, wait)
 	}
 	cleaning.Wait()
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)

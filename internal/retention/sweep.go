@@ -14,6 +14,7 @@ import (
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/purge"
 	"github.com/postern/postern/internal/text"
+	"github.com/postern/postern/internal/wake"
 )
 
 // BatchTimeout bounds a batch, its archiving included.
@@ -72,10 +73,8 @@ func (j Job) sweep(ctx context.Context, table string, owners []string, keep time
 			j.Logger.DebugContext(ctx, "postern: retention deleted rows", "table", table, "rows", b.Deleted)
 		}
 		if busy && next.After >= 0 {
-			select {
-			case <-ctx.Done():
+			if !wake.Sleep(ctx, rest(time.Since(began)-archiving)) {
 				return from, ctx.Err()
-			case <-time.After(rest(time.Since(began) - archiving)):
 			}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
@@ -54,10 +55,8 @@ func (j Job) Run(ctx context.Context) {
 		if err := j.try(ctx); err != nil && ctx.Err() == nil {
 			j.Failed(err)
 		}
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, min(j.Every, lease)) {
 			return
-		case <-time.After(min(j.Every, lease)):
 		}
 	}
 }
@@ -71,12 +70,9 @@ func (j Job) try(ctx context.Context) error {
 	var renewals sync.WaitGroup
 	renewals.Go(func() {
 		defer end()
-		for kept := true; kept; {
-			select {
-			case <-held.Done():
+		for kept := true; kept; kept, _ = j.exec(held, extendSQL, j.Name, token, lease.Seconds()) {
+			if !wake.Sleep(held, lease/3) {
 				return
-			case <-time.After(lease / 3):
-				kept, _ = j.exec(held, extendSQL, j.Name, token, lease.Seconds())
 			}
 		}
 	})

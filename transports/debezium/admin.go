@@ -14,6 +14,7 @@ import (
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/wake"
 )
 
 // State is how far a hand-over has got. In all but Active, the relay sends.
@@ -152,10 +153,7 @@ func (a *Admin) until(ctx context.Context, c Change, try func(*bounded.Tx) (wait
 			told, toldAt = what, time.Now()
 			c.wait(what)
 		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-		}
+		wake.Sleep(ctx, pollInterval)
 	}
 }
 

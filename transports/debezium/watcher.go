@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
@@ -40,10 +41,7 @@ func (w *watcher) await(ctx context.Context, positions []int64) ([]int64, error)
 		if positions, err = w.unconfirmed(ctx, positions); err != nil || len(positions) == 0 {
 			return positions, err
 		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-		}
+		wake.Sleep(ctx, pollInterval)
 	}
 }
 
