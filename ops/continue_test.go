@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,6 +14,8 @@ import (
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/internal/testsupport/opstest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/ops"
 )
 
@@ -51,6 +54,32 @@ func TestRouteIsNotRenamedUnderAnInterruptedDiscard(t *testing.T) {
 	result, err := r.Client.RenameRoute(t.Context(), "q", "new", opstest.Audit)
 	require.NoError(t, err)
 	assert.Zero(t, result.Changed)
+}
+
+func TestFormerNamesDeadEventsWaitForAnInterruptedDiscard(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.PutMany("q", "d", 1001)
+	for i := range 1001 {
+		r.Fail(opstest.ErrRefused, fmt.Sprint("d", i+1))
+	}
+	_, stop := outboxtest.StartRelay(t, r.URL, core.RelayConfig{Routes: r.Routes("q"), Logger: slog.New(slog.DiscardHandler)})
+	r.WaitCounts("q", ops.Counts{Dead: 1001})
+	stop()
+	for i := range 1001 {
+		r.Fail(nil, fmt.Sprint("d", i+1))
+	}
+	operation := interrupted(t, r, ops.Filter{Route: "q", Statuses: []string{ops.StatusDead}})
+	relay, _ := outboxtest.StartRelay(t, r.URL, core.RelayConfig{Routes: []core.Route{{Name: "new", Formerly: "q", Transport: r}}})
+	testenv.Eventually(t, "the route to wait, or to send", func() bool {
+		return len(r.Sent()) > 0 || strings.Contains(fmt.Sprint(relay.Ready()), fmt.Sprint("postern operations continue ", operation))
+	})
+	require.Empty(t, r.Sent())
+
+	continues(t, r, operation, 1001)
+	r.Put("new", "n1")
+	r.WaitStatus("n1", "PUBLISHED")
+	assert.Equal(t, []string{"n1"}, r.Sent())
 }
 
 func TestAbandonedDiscardLeavesItsOtherEvents(t *testing.T) {

@@ -4,6 +4,7 @@
 CREATE OR REPLACE FUNCTION @schema@.outbox_vacate(former text) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     latest @schema@.outbox_checkpoint;
+    discard record;
 BEGIN
     SELECT * INTO latest FROM @schema@.outbox_checkpoint WHERE route = former ORDER BY n DESC LIMIT 1;
     IF latest.lease_until > clock_timestamp() THEN
@@ -19,6 +20,17 @@ BEGIN
     END IF;
     PERFORM @schema@.outbox_lock_requests(false);
     WHILE (SELECT more FROM @schema@.outbox_obey(former, NULL, '{}')) LOOP
+    END LOOP;
+    -- Adopted events start again as pending, which would send those that a discard has
+    -- yet to reach. Members are positions of 8 bytes; || unpacks them once.
+    FOR discard IN SELECT o.id, s.members || '' AS members FROM @schema@.operation_selection s
+            JOIN @schema@.operation o ON o.id = s.operation_id WHERE o.action = 'discard' ORDER BY o.id LOOP
+        IF EXISTS (SELECT FROM @schema@.outbox_parked WHERE route = former AND status IN ('DEAD', 'HELD') AND int8send(position) IN (
+                SELECT substr(discard.members, at, 8) FROM generate_series(1, length(discard.members), 8) at)) THEN
+            RAISE SQLSTATE 'PO010' USING MESSAGE = format(
+                'an unfinished discard has events of the route''s former name %L, which would be sent; '
+                'run postern operations continue %s, or postern operations abandon %2$s to keep them', former, discard.id);
+        END IF;
     END LOOP;
     RETURN coalesce(latest.high_water, 0);
 END $$;

@@ -15,6 +15,8 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @sc
     @schema@.outbox_duplicates, @schema@.outbox_take_replays TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_passed TO @role@;
 GRANT UPDATE (route) ON @schema@.outbox_request TO @role@;
+GRANT SELECT (id, action) ON @schema@.operation TO @role@;
+GRANT SELECT ON @schema@.operation_selection TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_lock_requests TO @role@;
 
 -- Routes that are handed to Debezium.
@@ -24,7 +26,7 @@ GRANT SELECT ON @schema@.outbox_cdc_slot TO @role@;
 -- Workflow commands.
 GRANT SELECT, UPDATE, DELETE ON @schema@.workflow_record TO @role@;
 GRANT SELECT ON @schema@.workflow_command, @schema@.workflow_done TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.command_hash TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.command_hash, @schema@.server_timeline TO @role@;
 
 -- Reports and upkeep.
 GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.outbox_tally TO @role@;
