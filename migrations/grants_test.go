@@ -66,6 +66,8 @@ func TestLeastGrants(t *testing.T) {
 		assert.Equal(t, want, told, "only a writer learns of an id this way")
 	}
 
+	assert.Empty(t, state(writer, `SELECT "Locked Down".server_timeline()`), "each workflow command's record needs it")
+
 	var pending int
 	require.NoError(t, reader.QueryRow(t.Context(), `SELECT count(*) FROM "Locked Down".outbox_event WHERE status = 'PENDING'`).Scan(&pending))
 	assert.Equal(t, 7, pending)

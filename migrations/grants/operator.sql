@@ -29,7 +29,7 @@ GRANT INSERT, UPDATE, DELETE ON @schema@.inbox_consumer, @schema@.inbox_cutoff, 
 GRANT INSERT ON @schema@.inbox_conflict, @schema@.inbox_bookmark TO @role@;
 GRANT DELETE ON @schema@.inbox_attempt TO @role@;
 GRANT UPDATE (consumer) ON @schema@.inbox_attempt TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.inbox_enter TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_enter, @schema@.inbox_forgotten, @schema@.inbox_digest, @schema@.inbox_set_aside TO @role@;
 GRANT UPDATE, DELETE ON @schema@.inbox_loss, @schema@.inbox_bookmark TO @role@;
 
 -- Guarding a handler's transaction.

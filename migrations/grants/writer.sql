@@ -5,7 +5,7 @@ GRANT EXECUTE ON FUNCTION @schema@.enqueue, @schema@.enqueue_row, @schema@.enque
 GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position, @schema@.outbox_raise_floor, @schema@.outbox_clashed,
     @schema@.outbox_place, @schema@.outbox_note_order, @schema@.outbox_store_list, @schema@.outbox_queue_check TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.cloudevent_envelope, @schema@.cloudevent_problem, @schema@.is_uri_reference,
-    @schema@.enqueued_elsewhere, @schema@.enqueued_formerly TO @role@;
+    @schema@.enqueued_elsewhere, @schema@.enqueued_formerly, @schema@.enqueued_before, @schema@.follow_up_id TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.as_utf8, @schema@.name_problem TO @role@;
 
 -- Routes that are handed to Debezium.
@@ -24,4 +24,5 @@ GRANT EXECUTE ON FUNCTION @schema@.await_standbys TO @role@;
 
 -- Workflow commands.
 GRANT INSERT ON @schema@.workflow_record TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.record_command, @schema@.replace_command, @schema@.command_differs TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.record_command, @schema@.replace_command, @schema@.command_differs,
+    @schema@.server_timeline TO @role@;
