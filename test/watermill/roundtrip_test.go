@@ -41,7 +41,6 @@ func TestOddEventsArriveAsTheyLeftOnEveryPath(t *testing.T) {
 			})
 		})
 	})
-	const secret = "whsec_dGhlIGZpcnN0IHNlY3JldCBvZiB0aGVzZSB0ZXN0cw=="
 	for name, cfg := range map[string]webhook.HandlerConfig{"webhook": {Sources: []string{"test"}}, "webhook with Sender": {Sender: "test"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

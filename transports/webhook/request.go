@@ -85,6 +85,9 @@ func (t *Transport) eventHeader(m *core.Message) (header http.Header, covered []
 	}
 	header, covered = make(http.Header, len(m.Headers)+28), make([]string, 0, len(m.Headers)+16)
 	for name, value := range m.Headers {
+		if name == wire.OwnUUID { // Proxies drop such a name, which would break the signature.
+			continue
+		}
 		if name = wire.HTTP.Rename(name); isAttribute(name) {
 			if header.Values(name) != nil { // under another prefix
 				continue
