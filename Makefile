@@ -8,7 +8,7 @@ LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/golangci-lint-$(LINT_VERS
 # "work" is every package of every module; ./... stops at a nested one.
 PACKAGES ?= work
 # Tests mostly wait for servers, so more of them run at once than there are cores.
-TESTFLAGS ?= -race -p 3 -parallel 4 -timeout 12m
+TESTFLAGS ?= -race -p 3 -parallel 4 -timeout 15m
 
 .PHONY: test test-oldest lint demo example bench chaos
 

@@ -89,10 +89,12 @@ func publish(t *testing.T) shell {
 }
 
 // newUser returns a shell with an empty module cache, which it also names. Paths
-// are trimmed so that the build cache serves every such user.
+// are trimmed so that the build cache serves every such user, and the compiler
+// optimises nothing, since it is most of these tests' time.
 func newUser(t *testing.T, env ...string) (user shell, cache string) {
 	cache = t.TempDir()
-	return shell{t, t.TempDir(), append(env, "GOMODCACHE="+cache, "GOFLAGS=-modcacherw -trimpath -buildvcs=false", "GOWORK=off", "GOSUMDB=off")}, cache
+	const flags = "GOFLAGS=-modcacherw -trimpath -buildvcs=false -ldflags=-w '-gcflags=all=-N -l -dwarf=false'"
+	return shell{t, t.TempDir(), append(env, "GOMODCACHE="+cache, flags, "CGO_ENABLED=0", "GOWORK=off", "GOSUMDB=off")}, cache
 }
 
 // gitUser gets Postern from a repository, and the rest from the real module cache,

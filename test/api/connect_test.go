@@ -37,7 +37,7 @@ func openers[D pg.Database]() map[string]opener[D] {
 			route := testenv.Name("route")
 			relay, err := core.NewRelay(database, core.RelayConfig{Routes: r.Routes(route), Logger: testenv.Logger(t)})
 			require.NoError(t, err)
-			start(t, relay.Run)
+			testenv.Background(t, relay.Run)
 			return func() error {
 				id := core.NewID()
 				r.Put(route, id)

@@ -2,10 +2,8 @@ package api
 
 import (
 	"context"
-	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
@@ -19,19 +17,6 @@ import (
 type checked interface {
 	Ready() error
 	Live() error
-}
-
-// start calls run in the background, until stop is called or the test ends.
-func start(t *testing.T, run func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	running.Go(func() { assert.NoError(t, run(ctx)) })
-	stop = func() {
-		cancel()
-		running.Wait()
-	}
-	t.Cleanup(stop)
-	return stop
 }
 
 func TestRelayAndConsumerReportHealthAlike(t *testing.T) {
@@ -59,7 +44,7 @@ func TestRelayAndConsumerReportHealthAlike(t *testing.T) {
 				require.Equal(t, live, c.Live() == nil, "liveness %s", when)
 			}
 			expect("before Run", false, false)
-			stop := start(t, run)
+			stop := testenv.Background(t, run)
 			expect("while running", true, true)
 			network.Cut()
 			expect("without the database", false, true)

@@ -35,7 +35,7 @@ func ledgerAt(t *testing.T, o *outboxtest.Outbox, cfg rabbitmq.SourceConfig) *le
 		})
 	require.NoError(t, err)
 	source := newSource(t, cfg)
-	background(t, func(ctx context.Context) error { return consumer.Run(ctx, source) })
+	testenv.Background(t, func(ctx context.Context) error { return consumer.Run(ctx, source) })
 	return &ledger{t, o.URL}
 }
 
@@ -56,7 +56,7 @@ func TestMessageWithNoTypeIsDead(t *testing.T) {
 	consumer, err := inbox.New(inbox.Pgx(o.Pool), inbox.Config{Name: "typed", Logger: testenv.Logger(t)}, mux.Dispatch)
 	require.NoError(t, err)
 	source := newSource(t, rabbitmq.SourceConfig{URL: p.url, Queue: p.name})
-	background(t, func(ctx context.Context) error { return consumer.Run(ctx, source) })
+	testenv.Background(t, func(ctx context.Context) error { return consumer.Run(ctx, source) })
 
 	testenv.Eventually(t, "an outcome", func() bool { return testenv.Value[bool](t, o.URL, "SELECT EXISTS (SELECT FROM postern.inbox_event)") })
 	assert.Equal(t, "DEAD no_type", testenv.Value[string](t, o.URL,

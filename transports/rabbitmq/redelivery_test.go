@@ -57,7 +57,7 @@ func newStuck(t *testing.T, url string, args amqp.Table) *stuck {
 }
 
 func (s *stuck) start() (stop func()) {
-	return background(s.t, func(ctx context.Context) error { return s.consumer.Run(ctx, s.source) })
+	return testenv.Background(s.t, func(ctx context.Context) error { return s.consumer.Run(ctx, s.source) })
 }
 
 func (s *stuck) waitConsumers(n int) {

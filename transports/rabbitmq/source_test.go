@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -38,19 +37,9 @@ func newSource(t *testing.T, cfg rabbitmq.SourceConfig) *rabbitmq.Source {
 	return source
 }
 
-// background runs fn until stop is called or the test ends.
-func background(t *testing.T, fn func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
-	var running sync.WaitGroup
-	running.Go(func() { assert.NoError(t, fn(ctx)) })
-	stop = func() { cancel(); running.Wait() }
-	t.Cleanup(stop)
-	return stop
-}
-
 func newTap(t *testing.T, cfg rabbitmq.SourceConfig) *tap {
 	source, messages := newSource(t, cfg), make(chan delivered)
-	return &tap{t, messages, background(t, func(ctx context.Context) error {
+	return &tap{t, messages, testenv.Background(t, func(ctx context.Context) error {
 		return source.Consume(ctx, func(ctx context.Context, m inbox.Message, ack func()) error {
 			select {
 			case messages <- delivered{m, ctx, ack}:
