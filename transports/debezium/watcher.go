@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/wake"
 )
 
 const (
@@ -43,10 +44,7 @@ func (w *watcher) await(ctx context.Context, positions []int64) ([]int64, error)
 		if positions, err = w.unconfirmed(ctx, positions); err != nil || len(positions) == 0 {
 			return positions, err
 		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-		}
+		wake.Sleep(ctx, pollInterval)
 	}
 }
 

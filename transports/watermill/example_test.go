@@ -6,7 +6,6 @@ import (
 	"log"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	_ "github.com/jackc/pgx/v5/stdlib"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/postern/postern/core"
@@ -78,9 +77,8 @@ func ExampleMiddleware() {
 	router.AddHandler("billing", "orders", subscriber, "invoices", publisher,
 		func(msg *message.Message) ([]*message.Message, error) {
 			tx, _ := watermill.TxFrom[*sql.Tx](msg.Context())
-			invoice := message.NewMessage(outbox.NewUUID(msg.Context(), "Invoiced"), msg.Payload)
-			_, err := tx.ExecContext(msg.Context(), `INSERT INTO invoice VALUES ($1, $2)`, invoice.UUID, msg.Metadata.Get("order_id"))
-			return []*message.Message{invoice}, err
+			_, err := tx.ExecContext(msg.Context(), `INSERT INTO invoice VALUES ($1)`, msg.Metadata.Get("order_id"))
+			return []*message.Message{message.NewMessage(core.NewID(), msg.Payload)}, err
 		},
 	).AddMiddleware(once.Wrap)
 
