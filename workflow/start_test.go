@@ -143,7 +143,17 @@ func TestEngineOutageKillsNothing(t *testing.T) {
 func TestStatusFollowsTheOperator(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.run(workflow.WorkerConfig{}, func(route *core.Route) { route.Retry.MaxAttempts = 1 })
+	// A process that is not deployed kills no command, unless it is told to.
+	r.run(workflow.WorkerConfig{}, func(route *core.Route) {
+		worker := route.Transport
+		route.Transport = core.TransportFunc(func(ctx context.Context, batch []*core.Message) []error {
+			outcomes := worker.Publish(ctx, batch)
+			if outcomes[0] != nil {
+				outcomes[0] = core.Permanent(outcomes[0])
+			}
+			return outcomes
+		})
+	})
 	id := r.start(workflow.Start{})
 	attempts := func(n int) {
 		testenv.Eventually(t, "another attempt", func() bool { c := r.command(id); return c.Attempts == n && c.Status == "DEAD" })
