@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/cursor"
@@ -193,9 +194,9 @@ func (s lineStarts[M]) take(keys []string) []int64 {
 // note remembers the lines that filled their depth, and so will be loaded again.
 func (s lineStarts[M]) note(rows []line.Row[M], depth int) {
 	counts := map[string]int{}
-	for i := len(rows) - 1; i >= 0; i-- {
-		if counts[rows[i].Key]++; counts[rows[i].Key] == depth {
-			s[rows[i].Key] = rows[i].Line
+	for _, row := range slices.Backward(rows) {
+		if counts[row.Key]++; counts[row.Key] == depth {
+			s[row.Key] = row.Line
 		}
 	}
 }

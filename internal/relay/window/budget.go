@@ -2,7 +2,7 @@ package window
 
 import (
 	"slices"
-	"sync"
+	"sync" //nolint:depguard // The budget is the one thing here that routes share.
 	"sync/atomic"
 )
 

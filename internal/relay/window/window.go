@@ -1,5 +1,6 @@
 // Package window holds what a route has read of the log and not yet settled, and
-// decides whether it has room for more. It has no clock, lock or goroutine.
+// decides whether it has room for more. It has no clock or goroutine, and only the
+// budget, which routes share, has a lock.
 package window
 
 import (
