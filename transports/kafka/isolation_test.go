@@ -47,7 +47,7 @@ func silenceBroker(t *testing.T, c *kfake.Cluster) (mend func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	c.ControlKey(kmsg.Produce.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
 		if c.CurrentNode() != 1 || ctx.Err() != nil {
-			return nil, nil, false
+			return nil, nil, false //nolint:nilerr // The broker answers as usual.
 		}
 		c.KeepControl()
 		c.SleepControl(func() { <-ctx.Done() })

@@ -198,7 +198,7 @@ func (t *pinnedTopic) PartitionByBackup(r *kgo.Record, n int, backup kgo.TopicBa
 	if r.Key == nil || !t.TopicPartitioner.RequiresConsistency(r) {
 		number, avoided := choose(t.TopicPartitioner, r, n, backup), t.avoided()
 		for left := len(avoided); left > 0 && avoided[number].outcome != nil; left-- {
-			number = (number + 1) % int32(n) //nolint:gosec // Kafka counts partitions in 32 bits.
+			number = (number + 1) % int32(n)
 		}
 		return int(number)
 	}
@@ -215,7 +215,7 @@ func (t *pinnedTopic) PartitionByBackup(r *kgo.Record, n int, backup kgo.TopicBa
 
 func choose(p kgo.TopicPartitioner, r *kgo.Record, n int, backup kgo.TopicBackupIter) int32 {
 	if p, ok := p.(kgo.TopicBackupPartitioner); ok {
-		return int32(p.PartitionByBackup(r, n, backup)) //nolint:gosec // It is below n.
+		return int32(p.PartitionByBackup(r, n, backup))
 	}
-	return int32(p.Partition(r, n)) //nolint:gosec // It is below n.
+	return int32(p.Partition(r, n))
 }

@@ -34,7 +34,7 @@ func NewSource(cfg SourceConfig) (*Source, error) {
 func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
 	began, err := firstRuns(ctx, s.config)
 	if err != nil {
-		return nil // ctx has ended.
+		return nil //nolint:nilerr // ctx has ended.
 	}
 	for ctx.Err() == nil {
 		m, err := join(ctx, s.config, began, s.logger)
