@@ -238,13 +238,13 @@ func TestProcessThatIsNotDeployedHoldsOnlyItsLane(t *testing.T) {
 	r.deploy()
 	var waiting []string
 	later := r.process + "_later"
-	for _, key := range strings.SplitSeq("abcdef", "") {
+	for key := range strings.SplitSeq("abcdef", "") {
 		waiting = append(waiting, r.submit(func(ctx context.Context, tx core.Tx) (bool, error) {
 			return r.writer.Start(ctx, tx, workflow.Start{Process: later, BusinessKey: later + key})
 		}))
 	}
 	r.run(workflow.WorkerConfig{}, func(route *core.Route) { route.Retry.MaxAttempts = 1 })
-	for _, key := range strings.SplitSeq("abcdef", "") {
+	for key := range strings.SplitSeq("abcdef", "") {
 		r.await(r.start(workflow.Start{BusinessKey: key}), "SUCCEEDED")
 	}
 	r.engine.Deploy("", camundatest.Receiving(later))
