@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/inboxdb"
@@ -111,6 +112,7 @@ func (r *run) call(tx *transaction, t *task) (Outcome, error) {
 	if err := r.guard(tx); err != nil {
 		return "", err
 	}
+	tx.noteGuard()
 	t.admitted = true
 	tx.usesBefore, _ = tx.session.Uses()
 	tx.allow(max(r.cfg.Timeout+statementTimeout, r.cfg.Timeout)) // The sum can overflow.
@@ -118,15 +120,18 @@ func (r *run) call(tx *transaction, t *task) (Outcome, error) {
 	defer cancel()
 	ctx = context.WithValue(core.CausedBy(followUps.Begin(ctx), t.event), messageKey{}, &t.message)
 
-	outcome, returned := Processed, false
+	outcome, returned, w, began := Processed, false, t.worker, time.Now()
+	w.enter(handlerCall{ctx: ctx, cancel: cancel, tx: tx, task: t})
 	defer func() {
-		if !returned {
+		if !returned && w.leave() {
 			t.exit = &handlerError{task: t, err: errGoexit}
 			tx.inspect(t.exit)
 		}
 	}()
 	err = r.invoke(txguard.NewContext(ctx, tx), tx, t)
 	returned = true
+	w.resume()
+	t.took = max(time.Since(began), 1)
 	if core.IsSkip(err) {
 		outcome, err = Skipped, r.skip(tx, t)
 	}
@@ -136,7 +141,7 @@ func (r *run) call(tx *transaction, t *task) (Outcome, error) {
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) && core.Classify(err).Kind == core.KindPlain {
 		err = &core.Failure{Kind: core.KindRetryable, Code: codeTimeout, Err: err}
 	}
-	return "", &handlerError{task: t, err: err}
+	return "", &handlerError{task: t, err: err, interrupted: errors.Is(ctx.Err(), context.Canceled) && w.interrupted.Load()}
 }
 
 const codeTimeout = "handler_timeout"

@@ -2,16 +2,23 @@ package inbox
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
 )
 
-// maxLost is how many lost connections in a row are blamed on the network.
-// After that, the handler is taken to be what breaks them.
-const maxLost = 2
+const (
+	// maxLost is how many lost connections in a row are blamed on the network.
+	// After that, the handler is taken to be what breaks them.
+	maxLost = 2
+	// freeConflicts is how many deadlocks and serialization failures of a lone message count for nothing.
+	freeConflicts = 10
+)
 
 // blame decides what follows a handler's failure. If the message is to be
 // parked, it sets the task's failure.
@@ -20,18 +27,26 @@ func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) re
 		return report{split: len(batch) > 1}
 	}
 	cause := core.Classify(failed.err)
+	plain := cause.Kind == core.KindPlain
 	t := failed.task
 	if len(batch) == 1 {
 		t = batch[0]
 	}
 	switch {
-	case contended(failed.err):
+	case failed.interrupted:
+		return report{}
+	case failed.abandoned:
+		t.maxBatch, t.failure = 1, decide(r.cfg.Retry, cause, t.attempts)
+		t.failure.abandoned = true
+		return report{split: len(batch) > 1}
+	case plain && contended(failed.err) && (len(batch) > 1 || t.conflicts < freeConflicts):
 		return contention(batch)
-	case cause.Kind == core.KindUnavailable, databaseDown(failed.err):
-		if t != nil {
+	case cause.Kind == core.KindUnavailable, (plain || failed.lost) && databaseDown(failed.err):
+		if t != nil && len(batch) > 1 {
 			t.maxBatch = 1
+			return report{split: true}
 		}
-		return report{outage: failed.err, until: cause.Until}
+		return outage(batch, failed.err)
 	case t == nil, pg.SQLState(failed.err) == "25P02" && len(batch) > 1: // An earlier handler hid an error.
 		halve(batch)
 		return report{split: true}
@@ -47,7 +62,7 @@ func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) re
 		t.lost++
 		return report{wait: quickRetries[0]}
 	}
-	mayPass := cause.Kind == core.KindPlain || cause.Kind == core.KindRetryable
+	mayPass := plain || cause.Kind == core.KindRetryable
 	if mayPass && !timedOut && t.parked == 0 && t.tries < len(quickRetries) {
 		t.tries++
 		return report{wait: quickRetries[t.tries-1]}
@@ -56,10 +71,52 @@ func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) re
 	return report{}
 }
 
-// contention retries without counting. Smaller batches hold fewer locks, and the
-// jitter keeps two rivals from meeting again.
-func contention(batch []*task) report {
+// blameStore decides what follows the result of a statement of Postern's.
+func (r *run) blameStore(ctx context.Context, batch []*task, err error) report {
+	switch t := batch[0]; {
+	case err == nil, ctx.Err() != nil, errors.Is(err, errRerun), errors.Is(err, inboxdb.ErrLineage):
+		return report{}
+	case refusesText(err) && r.makeStorable(ctx, batch):
+		return report{}
+	case pg.SQLState(err) == lockTimeout && len(batch) == 1 && t.polled == 0 && !t.mustPark():
+		// Its turn comes in the database, where it keeps no worker waiting.
+		t.failure = nil
+		return report{locked: true}
+	case pg.SQLState(err) == lockTimeout:
+		// Each further try with the message that waits would cost the others as long again.
+		for _, t := range batch {
+			t.maxBatch = 1
+		}
+		return report{wait: quickRetries[0]}
+	case contended(err):
+		return contention(batch)
+	}
+	next := outage(batch, err)
+	next.ours = true
+	return next
+}
+
+// outage leaves it to the scheduler to find out whose failure it is. That takes a lone message.
+func outage(batch []*task, err error) report {
 	halve(batch)
+	for _, t := range batch {
+		if t.tries, t.lost, t.conflicts = 0, 0, 0; !t.mustPark() && t.worker != nil {
+			t.failure = nil // The outage may have been the cause.
+		}
+	}
+	f := failure.Failure(core.Classify(err))
+	if f.Kind != failure.Unavailable {
+		f = failure.Failure{Kind: failure.Unavailable, Code: string(failure.Unavailable), Err: err}
+	}
+	return report{outage: &f}
+}
+
+// contention retries without counting an attempt. Smaller batches hold fewer locks, and
+// the jitter keeps two rivals from meeting again.
+func contention(batch []*task) report {
+	if halve(batch); len(batch) == 1 {
+		batch[0].conflicts++
+	}
 	return report{wait: time.Millisecond + rand.N(20*time.Millisecond), split: len(batch) > 1}
 }
 

@@ -8,13 +8,15 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/lanes"
 )
 
 // A message that makes the process exit leaves no trace in its own transaction.
 // Noting every message beforehand would cost round trips, so only those that
 // could have caused a crash are noted: retries, those that the broker marks as
-// redelivered, and the first new ones of each partition. A message whose note
-// outlives a process runs alone, so that a further crash can only be its own.
+// redelivered, and the first new ones of each partition and of the backlog. A
+// message whose note outlives a process runs alone, so that a further crash can only
+// be its own.
 const (
 	// watchedMessages is how many new messages of a partition are noted. If the
 	// cause comes later, each restart gets closer to it.
@@ -46,6 +48,9 @@ type crashWatch struct {
 
 func (w *crashWatch) stream(t *task) *stream {
 	name := streamName{t.message.Receipt.Topic, t.message.Receipt.Partition}
+	if t.parked != 0 {
+		name = streamName{partition: -1}
+	}
 	s := w.streams[name]
 	if s != nil {
 		select {
@@ -73,7 +78,7 @@ func (w *crashWatch) covers(batch []*task) bool {
 	return slices.ContainsFunc(batch, func(t *task) bool {
 		switch {
 		case t.parked != 0:
-			return t.parked == t.polled
+			return t.crashed || t.retried || !t.follows && w.stream(t).noted < watchedMessages
 		case t.undecodable != nil:
 			return false
 		}
@@ -85,7 +90,7 @@ func (w *crashWatch) count(batch []*task, crashes []int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for i, t := range batch {
-		if t.parked == 0 && t.tries+t.outages == 0 && crashes[i] == 0 {
+		if !t.retried && t.tries == 0 && t.item.History == lanes.Untried && crashes[i] == 0 {
 			w.stream(t).noted++
 		}
 	}
@@ -96,11 +101,11 @@ func (w *crashWatch) count(batch []*task, crashes []int) {
 // always calls release, once the try has ended.
 func (r *run) watchForCrash(ctx context.Context, batch []*task) (release func(), ready bool, err error) {
 	w, t := &r.watch, batch[0]
-	if t.failure != nil || !w.covers(batch) {
+	if !w.covers(batch) {
 		w.alone.RLock()
 		return w.alone.RUnlock, true, nil
 	}
-	// A retry's task may have become the next message by the time of release.
+	// A task may have another name by the time of release.
 	names := make([]inboxdb.Name, len(batch))
 	for i, t := range batch {
 		names[i] = t.arrival.Name
@@ -130,7 +135,7 @@ func (r *run) watchForCrash(ctx context.Context, batch []*task) (release func(),
 		}
 	}
 	if t.crashed = t.crashed && !alone; alone && crashes[0] >= maxCrashes {
-		t.failure = &parking{outcome: Dead, code: "crash", message: fmt.Sprintf("the process exited %d times while handling it", crashes[0])}
+		t.failure = &parking{outcome: Dead, counted: true, code: "crash", message: fmt.Sprintf("the process exited %d times while handling it", crashes[0])}
 	}
 	return func() {
 		defer unlock()

@@ -5,13 +5,13 @@ import (
 	"slices"
 )
 
-// keepBatch is the most messages that Keep stores in one transaction.
-const keepBatch = 50
-
 // Custody is a [Source]'s way to its consumer's database, for what a broker
-// cannot be trusted to keep. Each method waits through an outage, and returns an
-// error only when its context has ended. It is safe for concurrent use.
-type Custody struct{ r *run }
+// cannot be trusted to keep. Each method that takes a context waits through an
+// outage, and returns an error only when that has ended. It is safe for concurrent use.
+type Custody struct {
+	r    *run
+	feed *feed
+}
 
 type custodyKey struct{}
 
@@ -22,9 +22,13 @@ func CustodyOf(ctx context.Context) *Custody {
 	return c
 }
 
-func (r *run) withCustody(ctx context.Context) context.Context {
-	return context.WithValue(ctx, custodyKey{}, &Custody{r})
+func (r *run) withCustody(f *feed) context.Context {
+	return context.WithValue(f.ctx, custodyKey{}, &Custody{r, f})
 }
+
+// Stay keeps the source running while the consumer cannot use its database. Call it
+// if the source would lose messages by stopping, as one in memory does.
+func (c *Custody) Stay() { c.feed.stays.Store(true) }
 
 // Await returns once the database takes writes. Call it before you take messages
 // that the broker would count as failed if they came back.
@@ -37,43 +41,29 @@ func (c *Custody) Await(ctx context.Context) error {
 // from the database, in order, and ahead of those that are delivered afterwards.
 // They may pass messages that were delivered earlier and have not begun.
 func (c *Custody) Keep(ctx context.Context, messages ...Message) error {
-	for part := range slices.Chunk(messages, keepBatch) {
+	for part := range slices.Chunk(messages, maxHeldLines) {
 		tasks := make([]*task, len(part))
 		for i, m := range part {
-			tasks[i] = c.r.newTask(ctx, m)
-		}
-		if c.keep(ctx, tasks) == nil {
-			continue
-		}
-		// One by one, each holds a single key, and so cannot deadlock.
-		for i := range tasks {
-			if err := c.r.keepTrying(ctx, "store a message", func() error { return c.keep(ctx, tasks[i:i+1]) }); err != nil {
+			err := c.r.keepTrying(ctx, "decode a message", func() error {
+				if tasks[i] = c.r.newTask(ctx, m); tasks[i].unkeyed {
+					return tasks[i].undecodable
+				}
+				return nil
+			})
+			if err != nil {
 				return err
 			}
 		}
-	}
-	return nil
-}
-
-func (c *Custody) keep(ctx context.Context, tasks []*task) error {
-	outcomes, failures := make([]Outcome, len(tasks)), make([]*parking, len(tasks))
-	err := c.r.inTx(ctx, func(tx *transaction) (err error) {
-		for i, t := range tasks {
-			if failures[i] = held; t.undecodable != nil {
-				failures[i] = undecodable(t.undecodable)
+		err := c.r.keepTrying(ctx, "store messages", func() error {
+			err := c.r.hold(ctx, tasks)
+			if refusesText(err) {
+				c.r.makeStorable(ctx, tasks)
 			}
-			if outcomes[i], err = c.r.park(tx, t, failures[i]); err != nil {
-				return err
-			}
+			return err
+		})
+		if err != nil {
+			return err
 		}
-		return nil
-	})
-	if err != nil {
-		return err
 	}
-	for i, t := range tasks {
-		c.r.settle(ctx, t, outcomes[i], failures[i])
-	}
-	c.r.pollNow.Send()
 	return nil
 }

@@ -19,13 +19,10 @@ const (
 	unconvertible = "0A000"
 )
 
-// processStorable keeps text that the database refuses from passing for an outage.
-func (r *run) processStorable(ctx context.Context, batch []*task) report {
-	next := r.process(ctx, batch)
-	if state := pg.SQLState(next.outage); (state == untranslatable || state == unconvertible) && r.makeStorable(ctx, batch) {
-		return report{}
-	}
-	return next
+// refusesText reports an error that must not pass for an outage.
+func refusesText(err error) bool {
+	state := pg.SQLState(err)
+	return state == untranslatable || state == unconvertible
 }
 
 // makeStorable makes a batch fit to store in a database that is not in UTF-8, and has

@@ -80,7 +80,7 @@ func (r *run) blameEnding(ctx context.Context, batch []*task, failed *handlerErr
 	for _, t := range affected {
 		if t.admitted {
 			t.maxBatch = 1
-			t.failure = &parking{outcome: Dead, code: codeEnded, message: redact.Text(reason), committed: committed}
+			t.failure = &parking{outcome: Dead, counted: true, code: codeEnded, message: redact.Text(reason), committed: committed}
 			r.logger(t).Error("inbox message may have taken effect in part", "reason", t.failure.message)
 		}
 	}

@@ -28,16 +28,18 @@ type parking struct {
 	code, message string
 	// committed says that the handler has committed the message's record.
 	committed bool
+	// counted says that it uses an attempt, and abandoned that its handler is still running.
+	counted, abandoned bool
 }
 
 var held = &parking{outcome: Held}
 
 func (f *parking) stored() inboxdb.Parking {
-	return inboxdb.Parking{Status: strings.ToUpper(string(f.outcome)), Due: f.due, Code: f.code, Message: f.message}
+	return inboxdb.Parking{Status: strings.ToUpper(string(f.outcome)), Counted: f.counted, Due: f.due, Code: f.code, Message: f.message}
 }
 
 func undecodable(err error) *parking {
-	f := &parking{outcome: Dead, code: "undecodable", message: redact.Text(err)}
+	f := &parking{outcome: Dead, counted: true, code: "undecodable", message: redact.Text(err)}
 	if errors.Is(err, errNoID) {
 		f.code = "no_id"
 	}
@@ -49,7 +51,11 @@ func undecodable(err error) *parking {
 func decide(policy core.RetryPolicy, cause core.Failure, attempts int) *parking {
 	now := time.Now()
 	d := failure.Policy(policy).Decide(now, failure.Failure(cause), attempts, rand.Int64N)
-	return &parking{outcome: Outcome(strings.ToLower(string(d.Status))), due: d.Due(now), code: d.Code, message: d.Reason}
+	return &parking{outcome: Outcome(strings.ToLower(string(d.Status))), counted: d.Counted, due: d.Due(now), code: d.Code, message: d.Reason}
+}
+
+func isUnavailable(err error) bool {
+	return err != nil && core.Classify(err).Kind == core.KindUnavailable
 }
 
 // contended reports a deadlock or a serialization failure.
@@ -58,7 +64,7 @@ func contended(err error) bool {
 	return state == "40001" || state == "40P01"
 }
 
-// databaseDown reports an error that no message can cause. It leaves out 08P01,
+// databaseDown reports an error that says that a database is unavailable. It leaves out 08P01,
 // which a bad statement also gets.
 func databaseDown(err error) bool {
 	switch state := pg.SQLState(err); state {

@@ -31,6 +31,7 @@ func (c *Consumer) guard(tx *transaction) (err error) {
 		tx.guard = c.firstGuard.Load().Unopened()
 		watcher.BeforeRisk(func() error {
 			c.risky.Store(true)
+			defer tx.noteGuard()
 			return tx.guard.Reopen(tx.ctx, tx.db, c.guards)
 		})
 	default:
@@ -41,6 +42,21 @@ func (c *Consumer) guard(tx *transaction) (err error) {
 		c.firstGuard.Store(tx.guard.Unopened())
 	}
 	return err
+}
+
+// noteGuard lets another goroutine know of the guard, once it is open.
+func (tx *transaction) noteGuard() {
+	if tx.guard.XID != "" {
+		tx.openGuard.Store(tx.guard)
+	}
+}
+
+// xid returns the id of a transaction whose guard was opened, or else the empty string.
+func (tx *transaction) xid() string {
+	if g := tx.openGuard.Load(); g != nil {
+		return g.XID
+	}
+	return ""
 }
 
 // closing returns the statements that go before COMMIT.

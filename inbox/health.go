@@ -12,8 +12,8 @@ import (
 const stuckAfter = 5 * time.Minute
 
 // Ready returns nil while the consumer is running and can take on work, and
-// otherwise says why not: it cannot use its database, or its handler reports an
-// outage. An operator's pause leaves it ready.
+// otherwise says why not: it cannot use its database, or messages wait through an
+// outage in which nothing succeeds. An operator's pause leaves it ready.
 func (c *Consumer) Ready() error {
 	r := c.running()
 	if r == nil {
@@ -26,8 +26,8 @@ func (c *Consumer) Ready() error {
 }
 
 // Live returns nil while Run is running and its loops turn. Outages do not fail
-// it, since a restart would not mend them. A handler that ignores its context
-// does, five minutes after its deadline.
+// it, since a restart would not mend them. A hook or a Decode that never returns
+// does, five minutes after the handler's deadline.
 func (c *Consumer) Live() error { return c.liveAt(time.Now()) }
 
 func (c *Consumer) liveAt(now time.Time) error {

@@ -13,8 +13,6 @@ import (
 const (
 	pollInterval      = time.Second
 	heartbeatInterval = 10 * time.Second
-	// maxDue is the most parked messages in the queue.
-	maxDue = 256
 )
 
 // poll follows what other instances and operators do, and queues due retries.
@@ -53,10 +51,10 @@ func (r *run) poll(ctx context.Context) error {
 
 func (r *run) pollOnce(ctx context.Context, beat bool) error {
 	var (
-		name   string
-		paused bool
-		due    []inboxdb.DueMessage
-		gaps   []inboxdb.Gap
+		name         string
+		more, paused bool
+		due          []inboxdb.DueMessage
+		gaps         []inboxdb.Gap
 	)
 	err := r.inTx(ctx, func(tx *transaction) (err error) {
 		if beat {
@@ -66,7 +64,7 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 			gaps, err = r.store.NewGaps(tx, r.cfg.GapTimeout)
 		}
 		if err == nil {
-			due, paused, err = r.store.Due(tx, maxDue)
+			due, more, paused, err = r.store.Due(tx, maxDue)
 		}
 		return err
 	})
@@ -84,11 +82,6 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 			r.cfg.Hooks.Gap(Gap(gap))
 		}
 	}
-	tasks := make([]*task, len(due))
-	for i, d := range due {
-		t := &task{line: d.Key, claim: ctx, parked: d.Parked, polled: d.Parked, maxBatch: 1, arrival: inboxdb.Arrival{Name: d.Name}}
-		t.item.Value, tasks[i] = t, t
-	}
-	r.queue.pushDue(tasks, paused)
+	r.queue.pushDue(ctx, due, more, paused)
 	return nil
 }

@@ -5,27 +5,40 @@ import (
 	"errors"
 	"time"
 
-	"github.com/postern/postern/internal/inboxdb"
-	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/failure"
+	"github.com/postern/postern/internal/redact"
 )
 
-// report tells the queue what to do with a batch's unfinished tasks.
+// report tells the queue what to do with a job's unfinished tasks.
 type report struct {
 	// wait delays them.
 	wait time.Duration
-	// outage pauses the consumer, until at least the given time.
-	outage error
-	until  time.Time
+	// outage is a failure that may be no message's fault. ours says that it was in a
+	// statement of Postern's.
+	outage *failure.Failure
+	ours   bool
 	// split says that a failure undid other messages' work.
 	split bool
+	// locked says that another transaction has the lone message's key, or its record.
+	locked bool
 }
 
-// process makes one try at a batch, and marks the tasks that it finishes.
-func (r *run) process(ctx context.Context, batch []*task) report {
-	release, ready, err := r.watchForCrash(ctx, batch)
-	defer release()
-	if err == nil && ready {
-		err = r.try(ctx, batch)
+// process makes one try at a worker's job, and marks the tasks that it finishes.
+func (r *run) process(ctx context.Context, w *worker) report {
+	batch := w.job.tasks
+	var err error
+	switch t := batch[0]; {
+	case t.failure != nil:
+		err = r.record(ctx, t)
+	case w.job.batch == nil:
+		err = r.hold(ctx, batch)
+	case t.parked == 0 && (t.unkeyed || isUnavailable(t.undecodable)):
+		return r.decodeAgain(t)
+	default:
+		var ready bool
+		if w.release, ready, err = r.watchForCrash(ctx, batch); err == nil && ready {
+			err = r.try(ctx, batch)
+		}
 	}
 	if r.stopBatching(batch, err) {
 		return report{split: true}
@@ -35,15 +48,26 @@ func (r *run) process(ctx context.Context, batch []*task) report {
 		if len(batch) > 1 || batch[0].failure == nil {
 			return next
 		}
-		err = r.try(ctx, batch)
+		err = r.record(ctx, batch[0])
 	}
-	switch {
-	case err == nil, ctx.Err() != nil, errors.Is(err, errRerun), errors.Is(err, inboxdb.ErrLineage):
-		return report{}
-	case contended(err), pg.SQLState(err) == lockTimeout:
-		return contention(batch)
+	return r.blameStore(ctx, batch, err)
+}
+
+// decodeAgain tries a message that Decode could not read, or that waits behind one.
+func (r *run) decodeAgain(t *task) report {
+	if isUnavailable(t.undecodable) {
+		e, err := r.cfg.decode(t.message)
+		if isUnavailable(err) {
+			if t.unavailable == nil {
+				r.logger(t).Warn("inbox cannot decode a message for now; it keeps trying", "reason", redact.Text(err))
+			}
+			return outage([]*task{t}, err)
+		}
+		t.event, t.undecodable = e, err
+		r.identify(t)
 	}
-	return report{outage: err}
+	t.done, t.handled = t.unkeyed, t.unkeyed // The queue gives it its real line.
+	return report{}
 }
 
 func (r *run) try(ctx context.Context, batch []*task) error {
@@ -98,7 +122,8 @@ func (r *run) record(ctx context.Context, t *task) error {
 
 // settle announces a committed outcome.
 func (r *run) settle(ctx context.Context, t *task, outcome Outcome, f *parking) {
-	t.done = true
+	t.done, t.settled, t.handled = true, true, outcome == Processed || outcome == Skipped
+	t.holdsKey = t.arrival.Key != "" && !t.forgotten && (outcome == Held || outcome == Failed || outcome == Dead)
 	if t.forgotten && outcome == Dead {
 		f = forgotten
 	}
@@ -115,7 +140,7 @@ func (r *run) settle(ctx context.Context, t *task, outcome Outcome, f *parking) 
 		settled(r.handling(t), outcome, code)
 	}
 	if t.ack != nil {
-		t.ack()
+		t.feed.acknowledge(t.ack)
 	}
 	if t.result != nil {
 		t.result <- outcome

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/postern/postern/internal/failure"
-	"github.com/postern/postern/internal/keyed"
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/wake"
 )
 
@@ -18,44 +19,65 @@ const (
 	maxBatchBytes = 16 << 20
 	// smallBatch is where a transaction's own cost outweighs what a failure wastes.
 	smallBatch = 32
-	// lookAhead is how many batches' worth of messages are searched for one tenant's.
-	lookAhead = 8
 )
 
 var errStarting = errors.New("the database has not answered yet")
 
-// queue hands tasks to workers: a key's in order, and only probes in an outage.
+type lane = lanes.Lane[*task]
+
+// queue holds the messages in memory, and hands them to workers. Its scheduler says
+// which are handled next, and who is to blame for an outage.
 type queue struct {
 	log                *slog.Logger
+	retry              core.RetryPolicy
 	pollNow            wake.Signal
 	maxTasks, maxBytes int
-	maxBatch           int
+	maxBatch, workers  int
 	// closed is closed when the workers have gone.
 	closed chan struct{}
 
-	mu           sync.Mutex
-	work         sync.Cond
-	room         chan struct{} // made by a push that waits
-	lines        keyed.Queue[*task]
-	all          [1]keyed.Group[*task]
-	items        []*keyed.Item[*task]
+	mu    sync.Mutex
+	work  sync.Cond
+	idle  int           // workers that wait for work
+	room  chan struct{} // made by a push that waits
+	alarm time.Time     // when a timer next wakes a worker
+
+	scheduler *lanes.Scheduler[*task]
+	all       taskList
+	// tasks and bytes count the messages that are not parked.
 	tasks, bytes int
+	unkeyed      int
 	batchSize    int
-	due          map[int64]bool
-	moreDue      bool
+	due          dueSet
+	backlogs     backlogs
+	paces        paces
 
 	stopped, paused bool
 	databaseErr     error
-	outage          failure.Outage
+	// storeFailed says that the last outage seen was the database's, and not a handler's.
+	storeFailed          bool
+	polledAt, finishedAt time.Time
 }
 
-func newQueue(cfg Config, pollNow wake.Signal) *queue {
+// job is the work of one transaction: a batch to handle, or else backlogs to park.
+type job struct {
+	tasks    []*task
+	batch    *lanes.Batch[*task]
+	backlogs []*backlog
+}
+
+func newQueue(cfg Config, workers int, pollNow wake.Signal) *queue {
 	q := &queue{
-		log: cfg.Logger, pollNow: pollNow, closed: make(chan struct{}), due: map[int64]bool{},
+		log: cfg.Logger, retry: cfg.Retry, pollNow: pollNow, closed: make(chan struct{}),
 		maxTasks: max(minBuffer, 3*cfg.Workers*cfg.BatchSize), maxBytes: cfg.MaxBufferBytes,
-		maxBatch: cfg.BatchSize, batchSize: cfg.BatchSize,
+		maxBatch: cfg.BatchSize, batchSize: cfg.BatchSize, workers: workers,
+		// What a handler sets with SET LOCAL lasts for its batch, which therefore has one tenant.
+		scheduler: lanes.New[*task](lanes.Config{
+			BatchSize: cfg.BatchSize, Runs: true, OneTenant: true, Spare: true, Total: lanes.Limit{Concurrency: workers}, Rand: rand.Int64N,
+		}),
+		due: newDueSet(), backlogs: newBacklogs(), paces: newPaces(),
 		// Until the first poll, nobody knows whether an operator has paused it.
-		paused: true, databaseErr: errStarting,
+		paused: true, databaseErr: errStarting, polledAt: time.Now(),
 	}
 	q.work.L = &q.mu
 	return q
@@ -64,18 +86,21 @@ func newQueue(cfg Config, pollNow wake.Signal) *queue {
 // push adds a message, once there is room. One larger than the buffer goes alone.
 func (q *queue) push(t *task) error {
 	for {
+		if err := t.unwanted(); err != nil {
+			return err
+		}
 		select {
-		case <-t.claim.Done():
-			return t.claim.Err()
 		case <-q.closed:
-			return cmp.Or(t.claim.Err(), ErrNotRunning)
+			return cmp.Or(t.unwanted(), ErrNotRunning)
 		default:
 		}
+		t.since = time.Now()
 		q.mu.Lock()
 		if q.tasks == 0 || q.tasks < q.maxTasks && q.bytes+t.size <= q.maxBytes {
 			q.tasks++
 			q.bytes += t.size
-			q.lines.Push(&q.all[0], t.line, &t.item)
+			q.all.add(t)
+			q.enqueue(t)
 			q.mu.Unlock()
 			q.work.Signal()
 			return nil
@@ -88,152 +113,170 @@ func (q *queue) push(t *task) error {
 		select {
 		case <-room:
 		case <-t.claim.Done():
+		case <-t.feed.ended():
 		case <-q.closed:
 		}
 	}
 }
 
-// pushDue adds the parked messages that are not queued yet. They take no room,
-// since they are loaded only by a worker.
-func (q *queue) pushDue(tasks []*task, paused bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.paused, q.moreDue = paused, len(tasks) == maxDue
-	for _, t := range tasks {
-		if !q.due[t.polled] && len(q.due) < maxDue {
-			q.due[t.polled] = true
-			q.lines.Push(&q.all[0], t.line, &t.item)
+// enqueue puts a message at the back of its line.
+func (q *queue) enqueue(t *task) {
+	if q.unkeyed > 0 && !t.unkeyed && !t.rekeyed {
+		// An earlier message that could not be decoded may have the same key.
+		if _, waits := q.scheduler.Taken(t.brokerLine()); waits {
+			t.line, t.unkeyed = t.brokerLine(), true
 		}
 	}
-	q.work.Broadcast()
+	t.item = lanes.Item[*task]{Value: t, Lane: q.scheduler.Lane(t.laneID())}
+	if t.unkeyed {
+		q.unkeyed++
+	} else if q.joinBacklog(t) {
+		return
+	}
+	q.scheduler.Push(t.line, &t.item)
 }
 
-// take waits for a batch, and returns none once the queue has stopped.
-func (q *queue) take(batch []*task) (_ []*task, probe bool) {
+// take waits for a worker's next job, and reports false once the queue has stopped.
+func (q *queue) take(w *worker) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for !q.stopped {
-		items := q.next()
-		q.lines.Seal()
-		if len(items) == 0 {
+		now := time.Now()
+		if q.paused || !q.takeBacklogs(now, &w.job) && !q.takeBatch(now, w) {
+			q.idle++
 			q.work.Wait()
+			q.idle--
 			continue
 		}
-		for _, it := range items {
-			if t := it.Value; t.claim.Err() == nil || t.mustPark() {
-				batch = append(batch, t)
-			} else {
-				q.remove(t)
-			}
-		}
-		clear(items)
-		if len(batch) == 0 {
-			continue
-		}
-		if q.outage.On() {
-			q.outage.Probe(time.Now())
-			q.wakeForProbe()
-		} else if q.lines.Len() > 0 {
+		if q.scheduler.Len() > 0 || len(q.backlogs.pending) > 0 {
 			q.work.Signal()
 		}
-		return batch, q.outage.On()
+		return true
 	}
-	return nil, false
+	return false
 }
 
-func (q *queue) next() []*keyed.Item[*task] {
-	switch {
-	case q.paused, q.outage.On() && time.Now().Before(q.outage.ProbeAt()):
-		return nil
-	case q.outage.On():
-		// The key least tried, in case one message is what reports the outage.
-		if it := q.lines.TakeLeast(q.all[:], func(it *keyed.Item[*task]) int { return it.Value.outages }); it != nil {
-			return append(q.items[:0], it)
-		}
-		return nil
-	}
-	return q.nextBatch()
-}
-
-// nextBatch takes messages of one tenant, since what a handler sets with SET LOCAL
-// lasts for the whole transaction. It passes over other tenants' messages, and
-// whatever follows those in their keys.
-func (q *queue) nextBatch() []*keyed.Item[*task] {
-	var (
-		tenant string
-		passed map[string]bool // by line
-		others []*keyed.Item[*task]
-	)
-	count, bytes, limit := 0, 0, q.batchSize
-	most := limit * lookAhead
-	fits := func(it *keyed.Item[*task]) bool {
-		t := it.Value
-		switch {
-		case count == 0:
-			tenant = t.event.Tenant
-		case count >= limit:
+func (q *queue) takeBatch(now time.Time, w *worker) bool {
+	for {
+		count, bytes, limit := 0, 0, q.batchSize
+		batch, at := q.scheduler.Next(now, func(t *task) bool {
+			count, bytes, limit = count+1, bytes+t.size, min(limit, t.batchLimit())
+			return count == 1 || count <= limit && bytes <= maxBatchBytes
+		})
+		if batch == nil {
+			q.wakeAt(now, at)
 			return false
-		case t.event.Tenant != tenant || passed[t.line]:
-			if passed == nil {
-				passed = map[string]bool{}
+		}
+		w.job.batch = batch
+		w.interrupted.Store(false)
+		for _, it := range batch.Items {
+			t := it.Value
+			if t.done = t.dropped(); !t.done {
+				t.worker, t.takenAt, w.job.tasks = w, now, append(w.job.tasks, t)
 			}
-			passed[t.line], others = true, append(others, it)
+			if t.polled != 0 {
+				q.due.resuming[t.line] = true
+			}
+		}
+		if len(w.job.tasks) > 0 {
 			return true
 		}
-		count, bytes, limit = count+1, bytes+t.size, min(limit, t.maxBatch)
-		return count == 1 || count <= limit && bytes <= maxBatchBytes
+		q.finishBatch(now, &w.job, report{})
+		w.job.batch = nil
 	}
-	q.items = q.items[:0]
-	for it := q.lines.Peek(&q.all[0]); it != nil && len(q.items) < most && fits(it); it = q.lines.Peek(&q.all[0]) {
-		q.lines.Take(it, true)
-		q.items = append(q.items, it)
-	}
-	for _, it := range slices.Backward(others) {
-		q.lines.Return(&q.all[0], it)
-	}
-	// others is a subsequence of the items.
-	q.items = slices.DeleteFunc(q.items, func(it *keyed.Item[*task]) bool {
-		if len(others) == 0 || others[0] != it {
-			return false
-		}
-		others = others[1:]
-		return true
-	})
-	return q.items
 }
 
-// finish ends a batch, whose tasks are all done or all to be tried again.
-func (q *queue) finish(batch []*task, probe bool, r report) {
+// wakeAt has a worker look for work at a time, unless that is zero.
+func (q *queue) wakeAt(now, at time.Time) {
+	if at.IsZero() || q.alarm.After(now) && !q.alarm.After(at) {
+		return
+	}
+	q.alarm = at
+	time.AfterFunc(at.Sub(now), func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.work.Signal()
+	})
+}
+
+// finish ends a job, whose tasks are all done or all to be tried again.
+func (q *queue) finish(j *job, r report) {
+	now := time.Now()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.resize(len(batch), r.split)
-	if r.outage != nil {
-		for _, t := range batch {
-			t.outages++
-			t.tries, t.lost = 0, 0
-			if !t.mustPark() {
-				t.failure = nil // The outage may have been the cause.
-			}
-		}
-		r.wait = failure.ProbeWait(time.Now(), batch[0].outages-1, r.until)
-		q.beginOutage(r.outage, r.until)
-	} else if probe {
-		q.endOutage()
+	if j.tasks[0].done && !j.tasks[0].unkeyed {
+		q.finishedAt = now
 	}
-	switch {
-	case batch[0].done:
-		for _, t := range batch {
-			q.remove(t)
+	if j.batch != nil {
+		q.resize(len(j.tasks), r.split)
+		q.finishBatch(now, j, r)
+	} else {
+		q.finishBacklogs(now, j, r)
+	}
+	clear(j.tasks)
+	clear(j.backlogs)
+	*j = job{tasks: j.tasks[:0], backlogs: j.backlogs[:0]}
+}
+
+func (q *queue) finishBatch(now time.Time, j *job, r report) {
+	var again []*task
+	telling := false
+	for i, it := range j.batch.Items {
+		t := it.Value
+		tried := t.worker != nil
+		t.worker = nil
+		q.paces.note(t)
+		switch {
+		case t.done:
+			// A duplicate, say, shows nothing of what the handler needs.
+			if t.handled || tried && q.storeFailed {
+				q.scheduler.Succeed(j.batch, i)
+				telling = true
+			}
+			q.leave(now, t)
+		case r.outage != nil && len(j.tasks) == 1:
+			q.scheduler.Fail(now, j.batch, i, *r.outage)
+			if telling, q.storeFailed = true, r.ours; !r.ours {
+				t.unavailable = r.outage
+			}
+		default:
+			again = append(again, t)
 		}
-	case r.wait > 0:
-		batch = slices.Clone(batch)
-		time.AfterFunc(r.wait, func() {
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			q.giveBack(batch)
-		})
-	default:
-		q.giveBack(batch)
+	}
+	if !telling {
+		q.scheduler.Void(now, j.batch)
+	}
+	if r.locked {
+		q.setAside(now, again[0].line, true)
+	}
+	q.giveBack(again, r.wait)
+	q.scheduler.End(now, j.batch)
+	q.judge(now)
+}
+
+// judge parks the messages that the scheduler has found to be unavailable by themselves.
+func (q *queue) judge(now time.Time) {
+	for _, c := range q.scheduler.Judge(now) {
+		t := c.Message.Value
+		if t.unkeyed {
+			q.giveBack([]*task{t}, time.Second) // It has no name to be parked under.
+			continue
+		}
+		t.failure = cmp.Or(t.failure, decide(q.retry, core.Failure(c.Failure), t.attempts))
+		q.scheduler.Return(&t.item)
+		q.setAside(now, t.line, false)
+	}
+	for _, n := range q.scheduler.Notices() {
+		switch {
+		case n.Whole && n.Reason != "":
+			q.log.Warn("inbox pauses: something that it needs is unavailable", "reason", n.Reason)
+		case n.Whole:
+			q.log.Info("inbox resumes")
+		case n.Reason != "":
+			q.log.Warn("inbox pauses a lane: something that it needs is unavailable", "lane", n.Lane.String(), "reason", n.Reason)
+		default:
+			q.log.Info("inbox resumes a lane", "lane", n.Lane.String())
+		}
 	}
 }
 
@@ -246,22 +289,47 @@ func (q *queue) resize(size int, split bool) {
 	}
 }
 
-func (q *queue) giveBack(batch []*task) {
-	for _, t := range slices.Backward(batch) {
-		q.lines.Return(&q.all[0], &t.item)
+// giveBack puts taken tasks at the front of their lines, after a wait.
+func (q *queue) giveBack(tasks []*task, wait time.Duration) {
+	if wait > 0 {
+		time.AfterFunc(wait, func() {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.giveBack(tasks, 0)
+			q.work.Signal()
+		})
+		return
 	}
-	q.work.Signal()
+	for _, t := range slices.Backward(tasks) {
+		q.scheduler.Return(&t.item)
+	}
 }
 
-func (q *queue) remove(t *task) {
-	q.lines.Done(&t.item)
-	if t.polled != 0 {
-		delete(q.due, t.polled)
-		if q.moreDue && len(q.due) <= maxDue/4 {
-			q.moreDue = false
-			q.pollNow.Send()
-		}
+// leave ends a taken task that is done.
+func (q *queue) leave(now time.Time, t *task) {
+	if t.polled != 0 && q.advance(now, t) {
 		return
+	}
+	if t.holdsKey {
+		q.parkFollowers(now, t)
+	}
+	if q.scheduler.Done(&t.item); t.unkeyed && t.handled {
+		q.unkeyed--
+		t.line, t.unkeyed, t.rekeyed, t.done, t.handled = lineOf(&t.arrival), false, true, false, false
+		q.enqueue(t)
+		return
+	}
+	q.forget(t)
+}
+
+// forget takes a task that is in no line out of memory.
+func (q *queue) forget(t *task) {
+	if q.all.remove(t); t.polled != 0 {
+		q.forgetDue(t)
+		return
+	}
+	if t.unkeyed {
+		q.unkeyed--
 	}
 	q.tasks--
 	q.bytes -= t.size
@@ -271,53 +339,34 @@ func (q *queue) remove(t *task) {
 	}
 }
 
-func (q *queue) beginOutage(cause error, until time.Time) {
-	before := q.outage.ProbeAt()
-	if q.outage.Fail(time.Now(), failure.Failure{Code: string(failure.Unavailable), Until: until, Err: cause}) {
-		q.log.Warn("inbox pauses: something that it needs is unavailable", "reason", q.outage.Reason())
+// sift takes the waiting tasks that match out of a line, and returns them in order.
+func (q *queue) sift(line string, matches func(*task) bool) (out []*task) {
+	for _, t := range q.scheduler.Drain(line) {
+		if matches(t) {
+			out = append(out, t)
+		} else {
+			q.scheduler.Push(line, &t.item)
+		}
 	}
-	if q.outage.ProbeAt().After(before) {
-		q.wakeForProbe()
-	}
+	return out
 }
 
-func (q *queue) wakeForProbe() {
-	time.AfterFunc(time.Until(q.outage.ProbeAt()), func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.work.Signal()
-	})
+// pauseLanes says which lanes begin no message.
+func (q *queue) pauseLanes(paused func(lanes.ID) bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.scheduler.Pause(paused)
+	q.work.Broadcast()
 }
 
-func (q *queue) endOutage() {
-	if q.outage.On() {
-		q.outage = failure.Outage{}
-		q.log.Info("inbox resumes")
-		q.work.Broadcast()
-	}
-}
-
+// setDatabaseError takes the result of a poll.
 func (q *queue) setDatabaseError(err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.databaseErr = err
-	// With nothing left to probe with, an instance that is sent no message
-	// because it is not ready would never become so.
-	if err == nil && q.tasks+len(q.due) == 0 {
-		q.endOutage()
+	if q.databaseErr = err; err == nil {
+		q.polledAt = time.Now()
+		q.work.Signal()
 	}
-}
-
-func (q *queue) trouble() error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.stopped {
-		return ErrNotRunning
-	}
-	if q.databaseErr == nil && q.outage.On() {
-		return errors.New(q.outage.Reason())
-	}
-	return q.databaseErr
 }
 
 func (q *queue) stop() {

@@ -7,13 +7,12 @@ import (
 	"github.com/postern/postern/internal/inboxdb"
 )
 
-// retry handles a parked message. If its key's next message is then due, the task
-// becomes that one, so that a line empties faster than new arrivals can join it.
+// retry handles a parked message.
 func (r *run) retry(ctx context.Context, t *task) error {
 	var (
 		outcome Outcome
 		why     *parking
-		next    int64
+		next    *inboxdb.DueMessage
 	)
 	// Resume sets an idle limit that leaves time for the handler.
 	err := r.inTxAfter(ctx, nil, func(tx *transaction) error {
@@ -25,6 +24,9 @@ func (r *run) retry(ctx context.Context, t *task) error {
 		m, err := unmarshalStored(stored.Envelope, stored.Body)
 		if r.read(t, m); err != nil {
 			t.undecodable = errors.New("the stored envelope cannot be read")
+		}
+		if isUnavailable(t.undecodable) {
+			return &handlerError{task: t, err: t.undecodable}
 		}
 		if t.undecodable == nil && isPlaceholder(t.arrival.ID) {
 			t.arrival = newArrival(r.cfg, &t.message, &t.event)
@@ -67,9 +69,7 @@ func (r *run) retry(ctx context.Context, t *task) error {
 	if r.cfg.HoldEarly {
 		r.pollNow.Send() // The next version may have another key, or none.
 	}
-	if next != 0 {
-		*t = task{item: t.item, claim: t.claim, polled: t.polled, parked: next, maxBatch: 1}
-	}
+	t.next = next
 	return nil
 }
 

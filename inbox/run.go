@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/internal/wake"
 )
 
@@ -17,6 +16,8 @@ import (
 type run struct {
 	*Consumer
 	queue   *queue
+	feeds   feeds
+	working sync.WaitGroup
 	watch   crashWatch
 	pollNow wake.Signal
 	// changesSettings is set once a handler has changed its role or search path in a batch.
@@ -32,8 +33,11 @@ type run struct {
 }
 
 func newRun(c *Consumer) *run {
-	r := &run{Consumer: c, pollNow: wake.New(), renamed: wake.New(), workerLoops: make([]loop, c.cfg.Workers)}
-	r.queue = newQueue(c.cfg, r.pollNow)
+	// Workers beyond the pool's size would wait behind slow handlers, take that
+	// for an outage, and get the connection that a failure needs to be parked.
+	workers := min(c.cfg.Workers, cmp.Or(c.poolSize(), c.cfg.Workers))
+	r := &run{Consumer: c, pollNow: wake.New(), renamed: wake.New(), workerLoops: make([]loop, workers)}
+	r.queue = newQueue(c.cfg, workers, r.pollNow)
 	return r
 }
 
@@ -46,62 +50,49 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 	defer stopSources()
 	group, ctx := errgroup.WithContext(ctx)
 
-	var workers sync.WaitGroup
-	// Workers beyond the pool's size would wait behind slow handlers, take that
-	// for an outage, and get the connection that a failure needs to be parked.
-	for i := range min(r.cfg.Workers, cmp.Or(r.poolSize(), r.cfg.Workers)) {
-		workers.Go(func() { r.work(working, &workers, &r.workerLoops[i]) })
-	}
-	workers.Go(func() { r.underPresentName(ctx, r.retain) })
+	r.working.Add(len(r.workerLoops))
+	r.working.Go(func() { r.underPresentName(ctx, r.retain) })
+	group.Go(func() error {
+		r.supervise(working, consuming.Done())
+		return nil
+	})
 	group.Go(func() error { return r.poll(ctx) })
 	for _, source := range sources {
-		group.Go(func() error {
-			if err := source.Consume(r.withCustody(consuming), r.deliver); consuming.Err() == nil {
-				return err
-			} else if err != nil && err != consuming.Err() { //nolint:errorlint // Only the bare one says nothing.
-				r.cfg.Logger.Warn("inbox source did not stop cleanly; some messages may come again", "reason", redact.Text(err))
-			}
-			return nil
-		})
+		group.Go(func() error { return r.consume(consuming, source) })
 	}
 
 	<-ctx.Done()
 	r.queue.stop()
 	patience := time.AfterFunc(r.cfg.StopTimeout, interrupt)
-	workers.Wait()
+	r.working.Wait()
 	patience.Stop()
 	stopSources()
 	r.queue.close()
 	return group.Wait()
 }
 
-func (r *run) deliver(ctx context.Context, m Message, ack func()) error {
-	t := r.newTask(ctx, m)
-	t.ack = ack
-	return r.queue.push(t)
-}
-
-func (r *run) work(ctx context.Context, workers *sync.WaitGroup, loop *loop) {
-	var batch []*task
-	var probe bool
-	defer func() {
-		// Nothing stops a runtime.Goexit, so a new worker takes this one's place.
-		if len(batch) > 0 {
-			failed := &handlerError{err: errGoexit}
-			for _, t := range batch {
-				failed, t.exit = cmp.Or(t.exit, failed), nil
-			}
-			r.queue.finish(batch, probe, r.blame(ctx, batch, failed))
-			workers.Go(func() { r.work(ctx, workers, loop) })
-		}
-	}()
+// supervise starts the workers, and until stop acts on whatever takes too long.
+func (r *run) supervise(ctx context.Context, stop <-chan struct{}) {
+	workers := make([]*worker, len(r.workerLoops))
+	for i := range workers {
+		workers[i] = &worker{loop: &r.workerLoops[i]}
+		go r.work(ctx, workers[i])
+	}
+	ticker := time.NewTicker(250 * time.Millisecond)
+	defer ticker.Stop()
 	for {
-		loop.end()
-		if batch, probe = r.queue.take(batch[:0]); len(batch) == 0 {
+		select {
+		case <-stop:
 			return
+		case <-ticker.C:
 		}
-		loop.begin(len(batch), r.cfg.Timeout)
-		r.queue.finish(batch, probe, r.processStorable(ctx, batch))
-		clear(batch)
+		now := time.Now()
+		for i, w := range workers {
+			if call, abandoned := w.abandon(now); abandoned {
+				workers[i] = r.replace(ctx, w, call)
+			}
+		}
+		r.followDatabase(now)
+		r.queue.review(now)
 	}
 }

@@ -9,6 +9,10 @@ type Source interface {
 	// ctx only after its last call of an ack function.
 	//
 	// Consume rides out broker outages by itself. An error stops the consumer.
+	//
+	// A consumer that has been without its database for 20 s ends ctx, so that the
+	// broker gives the messages to another instance, and calls Consume again once the
+	// database is back. [Custody.Stay] prevents that.
 	Consume(ctx context.Context, deliver Deliver) error
 }
 

@@ -4,25 +4,27 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/inboxdb"
-	"github.com/postern/postern/internal/keyed"
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/text"
 )
 
 var errNoID = errors.New("the message has no id: no CloudEvents id, Watermill UUID, message id or id header")
 
-// task is a message in the queue. Whoever took it from there owns it.
+// task is a message in the queue. Whoever took it from there owns it, but for its place.
 type task struct {
-	item keyed.Item[*task]
-	// line is its key in the queue.
-	line string
+	place
 	size int
 
 	// claim ends when the message's source no longer wants it handled.
 	claim  context.Context
+	feed   *feed
 	ack    func()
 	result chan<- Outcome
 
@@ -41,8 +43,10 @@ type task struct {
 	// replaces is a parked message without an id that this one is, now that
 	// Decode finds one.
 	replaces int64
-	// polled is the parked message that the poll queued.
-	polled int64
+	// next is the parked message of its line that is due after it.
+	next *inboxdb.DueMessage
+	// retried says that it was parked for a failure, and follows that it was such a next.
+	retried, follows bool
 
 	// admitted says that its last transaction recorded it as processed.
 	admitted bool
@@ -50,40 +54,106 @@ type task struct {
 	// exit is set if its handler has called runtime.Goexit, for the worker to act on.
 	exit *handlerError
 
-	attempts int // failures on record
-	tries    int // failures in memory
-	outages  int
-	lost     int      // connections lost under its handler
-	failure  *parking // decided on, and yet to be recorded
-	maxBatch int      // set when a batch is split
+	attempts  int // failures on record
+	tries     int // failures in memory
+	conflicts int
+	lost      int           // connections lost under its handler
+	took      time.Duration // by its last handler
+	failure   *parking      // decided on, and yet to be recorded
+	maxBatch  int           // set when a batch is split
 
 	crashed   bool // it was being handled when a process died
 	forgotten bool // it was parked as a possible repeat
 	asciiOnly bool // the database has refused some of its text
-	done      bool
+
+	// done says that no more is to be tried, and settled that it has an outcome. Then its
+	// handler may have succeeded, or it may be parked: in its key's line, and perhaps first.
+	done, settled, handled, holdsKey, first bool
+}
+
+// place is what the queue knows of a task. Only its lock's holder changes it.
+type place struct {
+	item lanes.Item[*task]
+	// line is its key in the scheduler. If it is unkeyed, that stands in until it or an
+	// earlier message can be decoded; then it is rekeyed.
+	line             string
+	unkeyed, rekeyed bool
+	// polled is its id among the parked messages, if the queue found it there.
+	polled int64
+
+	name         inboxdb.Name
+	since        time.Time
+	older, newer *task
+	// worker has been handling it since takenAt, unless it is nil.
+	worker  *worker
+	takenAt time.Time
+	// unavailable is the last outage that its handler reported.
+	unavailable *failure.Failure
 }
 
 func (r *run) newTask(claim context.Context, m Message) *task {
 	t := &task{claim: claim, size: m.size(), maxBatch: r.cfg.BatchSize}
-	t.item.Value = t
 	r.read(t, m)
+	r.identify(t)
+	if t.line = lineOf(&t.arrival); isUnavailable(t.undecodable) && t.event.ID == "" {
+		t.line, t.unkeyed = t.brokerLine(), true
+	}
+	return t
+}
+
+// identify names a decoded message that is not parked.
+func (r *run) identify(t *task) {
 	if t.arrival = newArrival(r.cfg, &t.message, &t.event); r.hasOtherName(t) {
 		t.alias = r.aliasOf(t)
 	}
 	if t.undecodable != nil || r.unbatched.Load() {
 		t.maxBatch = 1
 	}
-	// Without a key, an aggregate's versions must still reach the guard in the
-	// order they came, and a duplicate need not hold a connection to wait.
-	if t.line = cmp.Or(t.arrival.Key, t.arrival.Aggregate); t.line == "" {
-		t.line = "\x00" + t.arrival.Source + "\x00" + t.arrival.ID
-	}
-	return t
 }
 
-// mustPark says that a handler has ended the message's transaction. Delivered
-// again, it would pass for a duplicate or repeat some of its writes.
-func (t *task) mustPark() bool { return t.failure != nil && t.failure.code == codeEnded }
+// lineOf names the messages that are handled one after another. Without a key, an
+// aggregate's versions must still reach the guard in the order they came, and a
+// duplicate need not hold a connection to wait. No stored text has a NUL.
+func lineOf(a *inboxdb.Arrival) string {
+	switch {
+	case a.Key != "":
+		return a.Source + "\x00" + a.Key
+	case a.Aggregate != "":
+		return a.Aggregate
+	}
+	return a.Source + "\x00\x00" + a.ID
+}
+
+// brokerLine names the messages that a broker keeps in order.
+func (t *task) brokerLine() string {
+	m := &t.message
+	return fmt.Sprintf("\x00\x00\x00%q %d %s", m.Receipt.Topic, m.Receipt.Partition, m.Key)
+}
+
+func (t *task) laneID() lanes.ID { return lanes.ID{Name: t.arrival.Topic, Tenant: t.arrival.Tenant} }
+
+func (t *task) batchLimit() int {
+	if t.unkeyed {
+		return 1
+	}
+	return t.maxBatch
+}
+
+// unwanted returns an error once the message's source no longer wants it handled.
+func (t *task) unwanted() error {
+	if err := t.claim.Err(); err != nil || t.feed == nil {
+		return err
+	}
+	return t.feed.ctx.Err()
+}
+
+func (t *task) dropped() bool { return t.unwanted() != nil && !t.mustPark() }
+
+// mustPark says that a handler has ended the message's transaction, or still has the
+// message. Delivered again, it would pass for a duplicate or repeat some of its writes.
+func (t *task) mustPark() bool {
+	return t.failure != nil && (t.failure.code == codeEnded || t.failure.abandoned)
+}
 
 func (r *run) read(t *task, m Message) {
 	t.message = m

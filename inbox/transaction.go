@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -28,9 +29,13 @@ type transaction struct {
 	session  txpool.Session
 	handle   func(context.Context, core.Event) error
 	watchdog *time.Timer
+	cancel   context.CancelCauseFunc
+	// abandoned says that its handler has kept it, and that its connection is closed.
+	abandoned atomic.Bool
 
 	// guard is open from before the first handler until the commit.
-	guard *txguard.Guard
+	guard     *txguard.Guard
+	openGuard atomic.Pointer[txguard.Guard]
 	// usesBefore is the session's count when the last handler began.
 	usesBefore int
 	batched    bool
@@ -75,6 +80,8 @@ type handlerError struct {
 	task     *task
 	err      error
 	atCommit bool
+	// abandoned says that the handler has not returned, and interrupted that it was told to stop.
+	abandoned, interrupted bool
 	// lost says that the transaction could not even be rolled back.
 	lost bool
 	// ending is one of txguard's errors if the handler ended the transaction xid.
@@ -111,10 +118,13 @@ func (c *Consumer) inTxAfter(ctx context.Context, first *pg.Query, fn func(*tran
 	if tx == nil {
 		return err
 	}
-	tx.watchdog = watchdog
+	tx.watchdog, tx.cancel = watchdog, cancel
 	committed := false
 	// Deferred, since a handler may call runtime.Goexit.
 	defer func() {
+		if tx.abandoned.Load() {
+			return
+		}
 		if !committed {
 			tx.abort(err)
 		}
@@ -150,6 +160,12 @@ func (tx *transaction) commit() error {
 		err = fmt.Errorf("the connection was lost, or the handler left rows open: %w", err)
 	}
 	return &handlerError{err: err, atCommit: true, lost: lost}
+}
+
+// abandon ends the transaction of a handler that may still be using it.
+func (tx *transaction) abandon() {
+	tx.watchdog.Stop()
+	tx.session.Abandon(func() { tx.cancel(nil) })
 }
 
 func (tx *transaction) abort(cause error) {

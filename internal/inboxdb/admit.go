@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -100,17 +101,24 @@ func (c *Consumer) Admission(batch []*Arrival, root string, guard bool) *Admissi
 
 // batchArgs passes only the locks of a message whose verdict may depend on an earlier one.
 func (c *Consumer) batchArgs(batch []*Arrival) []any {
-	records, times, fixed := make([]string, len(batch)), make([]string, len(batch)), make([]string, len(batch))
-	seen := make(map[Name]bool, len(batch))
+	passed, seen := slices.Clone(batch), make(map[Name]bool, len(batch))
 	for i, a := range batch {
 		if c.settings.SkipStale || c.settings.HoldEarly || seen[a.Name] {
-			a = &Arrival{Key: a.Key, Aggregate: a.Aggregate}
+			passed[i] = &Arrival{Name: Name{Source: a.Source}, Key: a.Key, Aggregate: a.Aggregate}
 		} else {
 			seen[a.Name] = true
 		}
+	}
+	return c.arrivalArgs(passed)
+}
+
+// arrivalArgs returns the consumer's name, and arrays of the records and of their dating.
+func (c *Consumer) arrivalArgs(batch []*Arrival) []any {
+	records, times, fixed := make([]string, len(batch)), make([]string, len(batch)), make([]string, len(batch))
+	for i, a := range batch {
 		records[i], times[i], fixed[i] = a.record(c.settings.Name), cmp.Or(timestamp(a.Dating.at), "NULL"), strconv.FormatBool(a.Dating.fixed)
 	}
-	return append(make([]any, 0, 8), c.settings.Name, array(records), "{"+strings.Join(times, ",")+"}", "{"+strings.Join(fixed, ",")+"}")
+	return append(make([]any, 0, 8), c.settings.Name, array(records), plainArray(times), plainArray(fixed))
 }
 
 // ErrLineage means that an admission was prepared for a consumer without a lineage,
@@ -147,7 +155,7 @@ func (c *Consumer) readSeeds(begun string, n int) ([]string, error) {
 	return lineage.Seeds, nil
 }
 
-var verdictByInitial = map[byte]Verdict{'r': Run, 's': Stale, 'h': Held, 'd': Duplicate, 'c': Conflict}
+var verdictByInitial = map[byte]Verdict{'r': Run, 's': Stale, 'h': Held, 'd': Duplicate, 'c': Conflict, 'f': First}
 
 // Verdict returns that of the batch's message i. If it is [Undecided], call
 // [Consumer.Admit] in the message's turn.

@@ -99,6 +99,8 @@ const (
 	Conflict Verdict = "conflict"
 	// Parked means that it is parked as asked.
 	Parked Verdict = "parked"
+	// First means that it is parked as HELD with nothing before it, and is due.
+	First Verdict = "first"
 	// Forgotten means that it is parked as DEAD, since retention may have deleted its record.
 	Forgotten Verdict = "forgotten"
 )

@@ -120,7 +120,8 @@ func Find(tx *bounded.Tx, f Filter, walk Walk) (_ []Message, err error) {
 		       concat_ws(' ', e.broker, e.topic, 'partition ' || e.broker_partition, 'offset ' || e.broker_offset) AS receipt,
 		       (SELECT count(*) FROM @schema@.inbox_conflict p WHERE `+sameMessageSQL+`) AS conflicts,
 		       coalesce((SELECT nullif(h.event_id, e.event_id) FROM @schema@.inbox_parked h
-		                 WHERE p.status = 'HELD' AND h.partition_key = p.partition_key AND h.consumer = p.consumer AND h.line IS NOT NULL
+		                 WHERE p.status = 'HELD' AND h.consumer = p.consumer AND h.line IS NOT NULL
+		                   AND @schema@.inbox_key(h.source_service, h.partition_key) = @schema@.inbox_key(p.source_service, p.partition_key)
 		                 ORDER BY h.line, h.aggregate_version, h.id LIMIT 1), '') AS blocked_by
 		FROM (SELECT * FROM (`+strings.Join(sources, " UNION ALL ")+`) e`+order+limit+`) e
 		LEFT JOIN LATERAL (SELECT * FROM `+storedSQL+` p WHERE `+sameMessageSQL+` OFFSET 0) p ON true`+order, w.Args)

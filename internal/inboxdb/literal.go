@@ -27,6 +27,9 @@ func array(elements []string) string {
 	return w.String()
 }
 
+// plainArray is for elements that need no quotes.
+func plainArray(elements []string) string { return "{" + strings.Join(elements, ",") + "}" }
+
 func nameArrays(names []Name) (sources, ids string) {
 	s, d := make([]string, len(names)), make([]string, len(names))
 	for i, name := range names {

@@ -15,8 +15,10 @@ type Content struct {
 
 // Parking is the state that a message is parked in.
 type Parking struct {
-	// Status is FAILED or DEAD, which count as an attempt, or HELD or SCHEDULED.
+	// Status is FAILED, DEAD, HELD or SCHEDULED.
 	Status string
+	// Counted says that it uses an attempt.
+	Counted bool
 	// Due is zero if no time makes it due.
 	Due           time.Time
 	Code, Message string
@@ -28,7 +30,7 @@ func (p Parking) args() []any {
 		wait = interval(time.Until(p.Due))
 	}
 	attempts := 0
-	if p.Status == "FAILED" || p.Status == "DEAD" {
+	if p.Counted {
 		attempts = 1
 	}
 	return []any{p.Status, wait, attempts, p.Code, p.Message}
@@ -96,10 +98,13 @@ func (c *Consumer) Review(tx Tx, id int64, d Dating) (Verdict, error) {
 
 // Resume is the admission of a parked message. Any verdict but [Run] and [Stale] means
 // that it is not this transaction's to handle. next is the message of its key that is
-// then due, or 0.
-func (c *Consumer) Resume(tx Tx, id int64) (v Verdict, next int64, err error) {
-	err = tx.QueryRow(c.sql(`SELECT verdict, coalesce(next_id, 0)
-		FROM @schema@.inbox_resume($1::bigint, @skip_stale@, @hold_early@, @handler_idle@)`), id).Scan((*string)(&v), &next)
+// then due, or nil.
+func (c *Consumer) Resume(tx Tx, id int64) (v Verdict, next *DueMessage, err error) {
+	due, err := scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT (SELECT `+dueListSQL+` FROM @schema@.inbox_parked p WHERE id = next_id), verdict
+		FROM @schema@.inbox_resume($1::bigint, @skip_stale@, @hold_early@, @handler_idle@)`), id), (*string)(&v))
+	if len(due) > 0 {
+		next = &due[0]
+	}
 	return v, next, err
 }
 

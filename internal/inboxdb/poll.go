@@ -54,17 +54,44 @@ func (c *Consumer) NewGaps(tx Tx, timeout time.Duration) ([]Gap, error) {
 type DueMessage struct {
 	Name
 	// Parked is its id among the parked messages.
-	Parked int64
-	Key    string
+	Parked                        int64
+	Key, Aggregate, Topic, Tenant string
+	// Code is that of its last failure.
+	Status, Code string
 }
 
-// Due returns the messages that have been due longest, and whether an operator has
-// paused the consumer.
-func (c *Consumer) Due(tx Tx, limit int) (due []DueMessage, paused bool, err error) {
-	due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT coalesce(json_agg(p), '[]')::text,
+// dueListSQL aggregates rows p of inbox_parked as a list of [DueMessage].
+const dueListSQL = `coalesce(json_agg(json_build_object('Source', source_service, 'ID', event_id, 'Parked', id,
+	'Key', partition_key, 'Aggregate', aggregate, 'Tenant', tenant_id, 'Status', status, 'Code', last_error_code,
+	'Topic', (SELECT topic FROM @schema@.inbox_event e WHERE ` + sameMessageSQL + `)) ORDER BY next_attempt_at, id), '[]')::text`
+
+// laneSQL is a parked message's lane, as the index inbox_parked_lane has it.
+const laneSQL = `coalesce(tenant_id, ''), left(coalesce(envelope ->> 'topic', ''), 255) COLLATE "C"`
+
+// dueByLaneSQL steps from lane to lane, and gives each that has due messages a share of the limit $2.
+const dueByLaneSQL = `WITH RECURSIVE lane (tenant, topic, at) AS (
+		(SELECT ` + laneSQL + `, next_attempt_at FROM @schema@.inbox_parked
+		 WHERE consumer = ` + presentName + ` AND next_attempt_at IS NOT NULL ORDER BY 1, 2, 3 LIMIT 1)
+		UNION ALL
+		SELECT next.* FROM lane, LATERAL (SELECT ` + laneSQL + `, next_attempt_at FROM @schema@.inbox_parked
+			WHERE consumer = ` + presentName + ` AND next_attempt_at IS NOT NULL AND (` + laneSQL + `) > (lane.tenant, lane.topic)
+			ORDER BY 1, 2, 3 LIMIT 1) next)
+	SELECT ` + dueListSQL + ` FROM (SELECT *, count(*) OVER () AS lanes FROM lane WHERE at <= now()) due, LATERAL (
+		SELECT * FROM @schema@.inbox_parked
+		WHERE consumer = ` + presentName + ` AND (` + laneSQL + `) = (due.tenant, due.topic) AND next_attempt_at BETWEEN due.at AND now()
+		ORDER BY next_attempt_at LIMIT $2::integer / due.lanes + 1) p`
+
+// Due returns the messages that have been due longest, and whether an operator has paused
+// the consumer. If there are as many as limit, each lane has a share, so that one's backlog
+// hides no other's; more then says that some may be left.
+func (c *Consumer) Due(tx Tx, limit int) (due []DueMessage, more, paused bool, err error) {
+	due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT `+dueListSQL+`,
 			EXISTS (SELECT FROM @schema@.inbox_pause WHERE consumer = `+presentName+`)
-		FROM (SELECT id AS parked, partition_key AS key, source_service AS source, event_id AS id FROM @schema@.inbox_parked
+		FROM (SELECT * FROM @schema@.inbox_parked
 		      WHERE consumer = `+presentName+` AND next_attempt_at <= now() ORDER BY next_attempt_at LIMIT $2::integer) p`),
 		c.settings.Name, limit), &paused)
-	return due, paused, err
+	if more = len(due) == limit; more {
+		due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(dueByLaneSQL), c.settings.Name, limit))
+	}
+	return due, more, paused, err
 }

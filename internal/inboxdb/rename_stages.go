@@ -34,7 +34,8 @@ var renameStages = []renameStage{
 		`UPDATE @schema@.inbox_parked p SET early_since = NULL, last_error_code = NULL, last_error_message = NULL, next_attempt_at = now()
 		 WHERE consumer = @to AND early_since IS NOT NULL AND @page@
 		   AND aggregate_version - 1 <= (SELECT version FROM @schema@.inbox_version WHERE aggregate = p.aggregate AND consumer = @to)`,
-		`SELECT @schema@.inbox_wake(@to, partition_key) FROM @schema@.inbox_parked WHERE consumer = @to AND @page@ GROUP BY partition_key`)},
+		`SELECT @schema@.inbox_wake(@to, @schema@.inbox_key(source_service, partition_key))
+		 FROM @schema@.inbox_parked WHERE consumer = @to AND @page@ GROUP BY source_service, partition_key`)},
 	{name: "release", run: statements(moveCutoffSQL, `UPDATE @schema@.inbox_lineage SET held = false WHERE consumer = @to`)},
 
 	// From here on the consumer runs, and inbox_enter copies the rows that it needs.
@@ -94,7 +95,8 @@ func merging(table, key string) []string {
 // moveParked leaves one row of inbox_event for each parked message: a finished one
 // if either name has that, and else the old name's, which is first in line.
 func moveParked(p *page) error {
-	err := p.exec(`
+	// The names' lines become one, in which another message may be first.
+	err := p.exec(`UPDATE @schema@.inbox_parked SET leads = false WHERE consumer IN (@from, @to) AND leads AND @page@`, `
 		WITH twin AS (
 			SELECT p.id, e.payload_hash, e.payload_hash <> t.payload_hash OR e.event_type <> t.event_type
 			       OR e.tenant_id IS DISTINCT FROM t.tenant_id AS differs

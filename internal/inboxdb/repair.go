@@ -28,7 +28,7 @@ func callOnParked(tx *bounded.Tx, call string, refs []Ref, due []string) (change
 		SELECT DISTINCT @schema@.inbox_lock_id(p.consumer, name) AS id
 		FROM (SELECT event_id, consumer, source_service, partition_key, aggregate FROM @schema@.inbox_parked
 		      UNION ALL SELECT event_id, consumer, source_service, partition_key, aggregate FROM @schema@.inbox_discarded) p,
-		LATERAL (VALUES (p.partition_key), (p.aggregate)) v (name)
+		LATERAL (VALUES (@schema@.inbox_key(p.source_service, p.partition_key)), (p.aggregate)) v (name)
 		WHERE name IS NOT NULL AND `+amongRefsSQL+` ORDER BY 1) ids`, args)
 	if err != nil {
 		return 0, err

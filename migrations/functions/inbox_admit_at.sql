@@ -21,7 +21,8 @@ BEGIN
         IF num_nulls(CASE WHEN p_cause IS NOT NULL THEN set_config('postern.cause', p_cause, true) END, @schema@.inbox_limit_idle(idle)) < 0
             OR (pg_try_advisory_xact_lock_shared(@schema@.inbox_lock_id(p_consumer, ''))
                 AND pg_sequence_last_value('@schema@.inbox_any_lineage') = 2 AND p_aggregate IS NULL
-                AND (p_key IS NULL OR pg_try_advisory_xact_lock(@schema@.inbox_lock_id(p_consumer, p_key)))) IS NOT TRUE THEN
+                AND (p_key IS NULL
+                    OR pg_try_advisory_xact_lock(@schema@.inbox_lock_id(p_consumer, @schema@.inbox_key(p_source, p_key))))) IS NOT TRUE THEN
             IF p_cause IS NOT NULL THEN
                 PERFORM pg_advisory_xact_lock_shared(@schema@.inbox_lock_id(p_consumer, ''));
                 IF pg_sequence_last_value('@schema@.inbox_any_lineage') IS DISTINCT FROM 2 THEN
@@ -33,12 +34,12 @@ BEGIN
             ELSIF current_setting('postern.consumer', true) IS DISTINCT FROM p_consumer THEN
                 p_consumer := @schema@.inbox_enter(p_consumer, ARRAY[p_source], ARRAY[p_id]);
             END IF;
-            IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(p_consumer, p_key)) THEN
-                PERFORM @schema@.inbox_lock(p_consumer, p_key);
+            IF NOT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(p_consumer, @schema@.inbox_key(p_source, p_key))) THEN
+                PERFORM @schema@.inbox_lock(p_consumer, @schema@.inbox_key(p_source, p_key));
             END IF;
             IF p_aggregate IS NOT NULL THEN
                 verdict := @schema@.inbox_judge(p_consumer, p_aggregate, p_version, skip_stale, hold_early);
-                m.consumer := p_consumer; m.key := p_key; m.aggregate := p_aggregate; m.version := p_version;
+                m.consumer := p_consumer; m.source := p_source; m.key := p_key; m.aggregate := p_aggregate; m.version := p_version;
                 EXIT admit WHEN verdict = 'early' OR @schema@.inbox_blocked(m);
             END IF;
         END IF;
@@ -47,7 +48,8 @@ BEGIN
         SELECT p_consumer, p_source, p_id, p_type, CASE verdict WHEN 'stale' THEN 'STALE' ELSE 'PROCESSED' END, now(), p_hash,
             p_tenant, p_aggregate_id, p_correlation, p_broker, p_topic, p_partition, p_offset, p_time, fixed
         WHERE p_aggregate IS NOT NULL OR NOT EXISTS (
-            SELECT FROM @schema@.inbox_parked WHERE partition_key = p_key AND consumer = p_consumer AND line IS NOT NULL)
+            SELECT FROM @schema@.inbox_parked
+            WHERE @schema@.inbox_key(source_service, partition_key) = @schema@.inbox_key(p_source, p_key) AND consumer = p_consumer AND line IS NOT NULL)
         ON CONFLICT DO NOTHING;
         IF FOUND AND verdict IS NULL AND nullif(pg_sequence_last_value('@schema@.inbox_horizon'), 1)
                 <= @schema@.inbox_safe_horizon(p_time, fixed) THEN

@@ -25,7 +25,7 @@ BEGIN
         '@schema@.inbox_refuse_commit'::regproc);
     PERFORM pg_advisory_xact_lock(id) FROM (
         SELECT DISTINCT @schema@.inbox_lock_id(p_consumer, name) AS id
-        FROM unnest(batch) m, LATERAL (VALUES (m.key), (m.aggregate)) v (name) WHERE name IS NOT NULL ORDER BY 1) ids;
+        FROM unnest(batch) m, LATERAL (VALUES (@schema@.inbox_key(m.source, m.key)), (m.aggregate)) v (name) WHERE name IS NOT NULL ORDER BY 1) ids;
     WITH admitted AS (
         INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, processed_at, payload_hash,
             tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset, event_time, time_fixed)
@@ -35,7 +35,8 @@ BEGIN
         FROM unnest(batch) WITH ORDINALITY m
         WHERE m.id IS NOT NULL AND ((SELECT true FROM @schema@.inbox_parked WHERE line IS NOT NULL LIMIT 1) IS NULL OR (
             SELECT true FROM @schema@.inbox_parked
-            WHERE partition_key = m.key AND consumer = p_consumer AND line IS NOT NULL LIMIT 1) IS NULL)
+            WHERE @schema@.inbox_key(source_service, partition_key) = @schema@.inbox_key(m.source, m.key)
+              AND consumer = p_consumer AND line IS NOT NULL LIMIT 1) IS NULL)
         ORDER BY m.id COLLATE "C", m.source COLLATE "C"
         ON CONFLICT DO NOTHING
         RETURNING event_id, source_service

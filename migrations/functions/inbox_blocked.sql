@@ -3,7 +3,7 @@
 CREATE OR REPLACE FUNCTION @schema@.inbox_blocked(m @schema@.inbox_arrival) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    head bigint := @schema@.inbox_head(m.consumer, m.key);
+    head bigint := @schema@.inbox_head(m.consumer, @schema@.inbox_key(m.source, m.key));
 BEGIN
     IF head IS NULL OR m.aggregate IS NULL THEN
         RETURN head IS NOT NULL;

@@ -5,7 +5,7 @@ LANGUAGE plpgsql STRICT SET enable_seqscan = off AS $$
 DECLARE
     p record;
 BEGIN
-    PERFORM @schema@.inbox_lock(consumer, partition_key) FROM @schema@.inbox_parked WHERE id = p_id;
+    PERFORM @schema@.inbox_lock(consumer, @schema@.inbox_key(source_service, partition_key)) FROM @schema@.inbox_parked WHERE id = p_id;
     SELECT consumer, source_service, event_id, aggregate, aggregate_version INTO p FROM @schema@.inbox_parked WHERE id = p_id FOR UPDATE;
     IF NOT FOUND THEN
         RETURN false;

@@ -10,7 +10,7 @@ BEGIN
     IF current_setting('postern.consumer', true) IS DISTINCT FROM m.consumer THEN
         m.consumer := @schema@.inbox_enter(m.consumer, ARRAY[m.source], ARRAY[m.id]);
     END IF;
-    PERFORM @schema@.inbox_lock(m.consumer, m.key);
+    PERFORM @schema@.inbox_lock(m.consumer, @schema@.inbox_key(m.source, m.key));
     -- Retention may take a row between the conflict and the count.
     LOOP
         INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, attempt_count, last_error,
@@ -44,7 +44,7 @@ BEGIN
         aggregate_id, aggregate, aggregate_version, status, line, early_since, attempt_count, next_attempt_at,
         last_error_code, last_error_message, envelope, payload)
     VALUES (m.consumer, m.source, m.id, m.type, m.key, m.tenant, m.aggregate_id, m.aggregate, m.version, p_status,
-        CASE WHEN p_status <> 'SCHEDULED' THEN @schema@.inbox_place(m.consumer, m.key, m.aggregate, m.version) END,
+        CASE WHEN p_status <> 'SCHEDULED' THEN @schema@.inbox_place(m.consumer, @schema@.inbox_key(m.source, m.key), m.aggregate, m.version) END,
         CASE WHEN p_status = 'HELD' AND code = 'early_version' THEN clock_timestamp() END,
         attempts, clock_timestamp() + wait, code, message, p_envelope, p_payload)
     RETURNING id INTO parked;

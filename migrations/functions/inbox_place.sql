@@ -1,5 +1,4 @@
--- A new place in a key's line: the back, or that of the first higher version of
--- the same aggregate, before which the lower one sorts.
+-- A new place in a line: that of a higher version of the same aggregate, or the back.
 CREATE OR REPLACE FUNCTION @schema@.inbox_place(p_consumer text, p_key text, p_aggregate text, p_version bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -8,13 +7,17 @@ BEGIN
     IF p_key IS NULL THEN
         RETURN NULL;
     ELSIF p_aggregate IS NOT NULL THEN
-        SELECT line INTO place FROM @schema@.inbox_parked
-        WHERE aggregate = p_aggregate AND consumer = p_consumer AND aggregate_version > p_version
-          AND partition_key = p_key AND line IS NOT NULL
-        ORDER BY aggregate_version, line LIMIT 1;
+        -- Of this and inbox_hold, the second must see the versions that the first has placed.
+        PERFORM pg_advisory_xact_lock_shared(@schema@.inbox_tail_lock_id(p_consumer, p_key));
     END IF;
-    -- The sequence may have been set back, as a move by logical replication leaves it.
-    RETURN coalesce(place, greatest(nextval('@schema@.inbox_line'), (
-        SELECT line + 1 FROM @schema@.inbox_parked
-        WHERE partition_key = p_key AND consumer = p_consumer AND line IS NOT NULL ORDER BY line DESC LIMIT 1)));
+    place := coalesce(@schema@.inbox_higher_place(p_consumer, p_key, p_aggregate, p_version),
+        greatest(nextval('@schema@.inbox_line'), @schema@.inbox_tail(p_consumer, p_key) + 1));
+    -- Lower places must commit first, or this message could be taken to lead. The lock
+    -- is given back, since a batch would need one for each key.
+    BEGIN
+        PERFORM pg_advisory_xact_lock_shared(@schema@.inbox_tail_lock_id(p_consumer, p_key));
+        RAISE no_data_found;
+    EXCEPTION WHEN no_data_found THEN
+        RETURN place;
+    END;
 END $$;

@@ -5,8 +5,9 @@ RETURNS boolean LANGUAGE plpgsql STRICT SET enable_seqscan = off AS $$
 DECLARE
     d @schema@.inbox_discarded;
     e record;
+    key text;
 BEGIN
-    PERFORM @schema@.inbox_lock(consumer, partition_key) FROM @schema@.inbox_discarded
+    PERFORM @schema@.inbox_lock(consumer, @schema@.inbox_key(source_service, partition_key)) FROM @schema@.inbox_discarded
     WHERE event_id = p_id AND consumer = p_consumer AND source_service = p_source;
     -- Retention locks in this order too.
     PERFORM FROM @schema@.inbox_event
@@ -21,11 +22,16 @@ BEGIN
     UPDATE @schema@.inbox_event SET status = 'FAILED', processed_at = NULL
     WHERE event_id = p_id AND consumer = p_consumer AND source_service = p_source
     RETURNING event_type, attempt_count, last_error INTO e;
+    key := @schema@.inbox_key(p_source, d.partition_key);
+    -- What leads now is at the head's place.
+    UPDATE @schema@.inbox_parked SET leads = false
+    WHERE @schema@.inbox_key(source_service, partition_key) = key AND consumer = p_consumer AND leads
+      AND line = (SELECT line FROM @schema@.inbox_parked WHERE id = (SELECT @schema@.inbox_head(p_consumer, key)));
     INSERT INTO @schema@.inbox_parked (consumer, source_service, event_id, event_type, partition_key, tenant_id,
         aggregate_id, aggregate, aggregate_version, status, line, attempt_count, next_attempt_at,
         last_error_code, last_error_message, parked_at, envelope, payload)
     VALUES (p_consumer, p_source, p_id, e.event_type, d.partition_key, d.tenant_id, d.aggregate_id, d.aggregate,
-        d.aggregate_version, 'FAILED', coalesce(d.line, @schema@.inbox_place(p_consumer, d.partition_key, d.aggregate, d.aggregate_version)),
+        d.aggregate_version, 'FAILED', coalesce(d.line, @schema@.inbox_place(p_consumer, key, d.aggregate, d.aggregate_version)),
         e.attempt_count, due, d.last_error_code, e.last_error, d.parked_at, d.envelope, d.payload);
     RETURN true;
 END $$;

@@ -11,18 +11,19 @@ BEGIN
     PERFORM @schema@.inbox_enter(consumer, NULL, NULL) FROM @schema@.inbox_parked WHERE id = p_id;
     idle := @schema@.inbox_limit_idle(idle);
     verdict := 'gone';
-    IF NOT (SELECT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(consumer, partition_key))
+    IF NOT (SELECT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(consumer, @schema@.inbox_key(source_service, partition_key)))
             FROM @schema@.inbox_parked WHERE id = p_id) THEN
         RETURN;
     END IF;
-    SELECT consumer, partition_key, line, aggregate, aggregate_version, next_attempt_at INTO p
+    SELECT consumer, @schema@.inbox_key(source_service, partition_key) AS key, CASE WHEN leads THEN line END AS lowest,
+        aggregate, aggregate_version, next_attempt_at INTO p
     FROM @schema@.inbox_parked WHERE id = p_id FOR UPDATE SKIP LOCKED;
     IF (p.next_attempt_at <= clock_timestamp()) IS NOT TRUE THEN
         RETURN;
     END IF;
-    IF p.partition_key IS NOT NULL AND @schema@.inbox_head(p.consumer, p.partition_key) IS DISTINCT FROM p_id THEN
+    IF p.key IS NOT NULL AND @schema@.inbox_head_from(p.consumer, p.key, p.lowest) IS DISTINCT FROM p_id THEN
         PERFORM @schema@.inbox_set(p_id, 'HELD', NULL, 0, NULL, NULL);
-        IF @schema@.inbox_head(p.consumer, p.partition_key) <> p_id THEN
+        IF @schema@.inbox_head(p.consumer, p.key) <> p_id THEN
             verdict := 'held';
             RETURN;
         END IF;
@@ -35,6 +36,6 @@ BEGIN
     END IF;
     PERFORM @schema@.inbox_unpark(p_id, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END);
     PERFORM @schema@.inbox_advance(p.consumer, p.aggregate, p.aggregate_version, false);
-    next_id := @schema@.inbox_head(p.consumer, p.partition_key);
+    next_id := @schema@.inbox_head_from(p.consumer, p.key, p.lowest);
     next_id := (SELECT id FROM @schema@.inbox_parked WHERE id = next_id AND next_attempt_at <= clock_timestamp());
 END $$;

@@ -2,7 +2,7 @@
 CREATE OR REPLACE FUNCTION @schema@.inbox_retry(p_id bigint, due timestamptz DEFAULT now()) RETURNS boolean
 LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    PERFORM @schema@.inbox_lock(consumer, partition_key) FROM @schema@.inbox_parked WHERE id = p_id;
+    PERFORM @schema@.inbox_lock(consumer, @schema@.inbox_key(source_service, partition_key)) FROM @schema@.inbox_parked WHERE id = p_id;
     RETURN coalesce((
         SELECT @schema@.inbox_set(id, replace(status, 'DEAD', 'FAILED'), due - clock_timestamp(), 0, NULL, NULL)
         FROM @schema@.inbox_parked WHERE id = p_id AND status <> 'HELD'), false);

@@ -8,7 +8,7 @@ DECLARE
     e @schema@.inbox_event;
 BEGIN
     PERFORM @schema@.inbox_enter(consumer, NULL, NULL) FROM @schema@.inbox_parked WHERE id = p_id;
-    IF NOT (SELECT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(consumer, partition_key))
+    IF NOT (SELECT pg_try_advisory_xact_lock(@schema@.inbox_lock_id(consumer, @schema@.inbox_key(source_service, partition_key)))
             FROM @schema@.inbox_parked WHERE id = p_id) THEN
         RETURN 'gone';
     END IF;

@@ -4,14 +4,17 @@ CREATE OR REPLACE FUNCTION @schema@.inbox_set(p_id bigint, p_status text, wait i
 RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     p record;
+    lowest bigint;
 BEGIN
-    PERFORM @schema@.inbox_lock(consumer, partition_key) FROM @schema@.inbox_parked WHERE id = p_id;
+    PERFORM @schema@.inbox_lock(consumer, @schema@.inbox_key(source_service, partition_key)) FROM @schema@.inbox_parked WHERE id = p_id;
+    SELECT line INTO lowest FROM @schema@.inbox_parked WHERE id = p_id AND leads;
     UPDATE @schema@.inbox_parked SET
         status = p_status, next_attempt_at = clock_timestamp() + wait, attempt_count = attempt_count + attempts,
         early_since = CASE WHEN p_status = 'HELD' AND code = 'early_version' THEN clock_timestamp() END,
         last_error_code = coalesce(code, last_error_code), last_error_message = coalesce(message, last_error_message),
         line = CASE WHEN p_status <> 'SCHEDULED' THEN
-            coalesce(line, @schema@.inbox_place(consumer, partition_key, aggregate, aggregate_version)) END
+            coalesce(line, @schema@.inbox_place(consumer, @schema@.inbox_key(source_service, partition_key), aggregate, aggregate_version)) END,
+        leads = leads AND p_status <> 'SCHEDULED'
     WHERE id = p_id
     RETURNING consumer, source_service, event_id, partition_key, attempt_count, last_error_message INTO p;
     IF NOT FOUND THEN
@@ -19,6 +22,6 @@ BEGIN
     END IF;
     UPDATE @schema@.inbox_event SET status = p_status, attempt_count = p.attempt_count, last_error = p.last_error_message
     WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service;
-    PERFORM @schema@.inbox_wake(p.consumer, p.partition_key);
+    PERFORM @schema@.inbox_wake_from(p.consumer, @schema@.inbox_key(p.source_service, p.partition_key), lowest);
     RETURN true;
 END $$;

@@ -9,8 +9,10 @@ GRANT EXECUTE ON FUNCTION @schema@.inbox_lock_id, @schema@.inbox_lock, @schema@.
     @schema@.inbox_wake, @schema@.inbox_judge, @schema@.inbox_advance, @schema@.inbox_repeat, @schema@.inbox_admit,
     @schema@.inbox_refuse_commit, @schema@.inbox_admit_batch, @schema@.inbox_set, @schema@.inbox_park,
     @schema@.inbox_unpark, @schema@.inbox_resume, @schema@.inbox_note, @schema@.inbox_place, @schema@.inbox_blocked TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_key, @schema@.inbox_head_from, @schema@.inbox_wake_from, @schema@.inbox_tail,
+    @schema@.inbox_tail_lock_id, @schema@.inbox_higher_place TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_admit_at, @schema@.inbox_admit_batch_at, @schema@.inbox_park_at, @schema@.inbox_review,
-    @schema@.inbox_forgotten, @schema@.inbox_digest, @schema@.inbox_set_aside TO @role@;
+    @schema@.inbox_forgotten, @schema@.inbox_digest, @schema@.inbox_set_aside, @schema@.inbox_hold TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_summarize, @schema@.inbox_safe_horizon, @schema@.inbox_knows_alias TO @role@;
 GRANT SELECT ON @schema@.inbox_lineage, @schema@.inbox_seed TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_begin, @schema@.inbox_enter, @schema@.inbox_present_name TO @role@;

@@ -10,6 +10,7 @@ GRANT SELECT ON @schema@.outbox_cdc, @schema@.outbox_cdc_slot TO @role@;
 GRANT SELECT ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.inbox_conflict, @schema@.inbox_version,
     @schema@.inbox_attempt, @schema@.inbox_consumer, @schema@.inbox_pause, @schema@.inbox_progress,
     @schema@.inbox_gap, @schema@.inbox_discarded, @schema@.inbox_cutoff, @schema@.inbox_tombstone TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_key TO @role@;
 GRANT SELECT ON @schema@.inbox_lineage, @schema@.inbox_seed TO @role@;
 GRANT SELECT ON @schema@.inbox_loss, @schema@.inbox_bookmark TO @role@;
 

@@ -7,7 +7,19 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-const amqpPackage = "github.com/ThreeDotsLabs/watermill-amqp"
+const (
+	amqpPackage      = "github.com/ThreeDotsLabs/watermill-amqp"
+	goChannelPackage = "github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
+)
+
+// inMemory reports a subscriber that keeps nothing for a subscription that has ended.
+func inMemory(subscriber message.Subscriber) (found bool) {
+	_ = eachClient[message.Subscriber](reflect.ValueOf(subscriber), maxDecorators, func(client reflect.Value) error {
+		found = found || from(goChannelPackage, client)
+		return nil
+	})
+	return found
+}
 
 // checkPublisher refuses a publisher that is known to lose or reorder what it has
 // acknowledged.

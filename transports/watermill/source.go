@@ -59,6 +59,9 @@ func NewSource(subscriber message.Subscriber, cfg SourceConfig) (*Source, error)
 // Consume implements [inbox.Source]. It subscribes again whenever a subscription
 // fails or ends, since Watermill's errors do not tell an outage from a mistake.
 func (s *Source) Consume(ctx context.Context, deliver inbox.Deliver) error {
+	if custody := inbox.CustodyOf(ctx); custody != nil && inMemory(s.subscriber) {
+		custody.Stay()
+	}
 	var topics sync.WaitGroup
 	for _, topic := range s.topics {
 		topics.Go(func() {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/wire"
@@ -154,8 +155,11 @@ func tooLarge(limit int64) *refusal {
 // admit judges the event as the inbox will read it, so that no header or envelope
 // can say one thing here and another there.
 func (h *handler) admit(m inbox.Message) *refusal {
-	e, _ := h.consumer.Decode(m) // The inbox parks a bad event under what could be read of it.
-	if e.ID == "" {              // It would be parked, and may be retried with another Decode.
+	e, err := h.consumer.Decode(m) // The inbox parks a bad event under what could be read of it.
+	if err != nil && core.Classify(err).Kind == core.KindUnavailable {
+		return &refusal{http.StatusServiceUnavailable, "the event cannot be decoded for now"}
+	}
+	if e.ID == "" { // It would be parked, and may be retried with another Decode.
 		e, _ = inbox.Decode(m)
 	}
 	switch {

@@ -2,8 +2,10 @@ package txpool
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/postern/postern/core"
@@ -47,7 +49,7 @@ func acquire(ctx context.Context, pool *pgxpool.Pool) (pgx.Tx, *pgxSession, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &pgxSession{conn: conn}
+	s := &pgxSession{conn: conn, wire: conn.Conn().PgConn()}
 	if s.blanks, err = blanksOf(ctx, conn.Conn()); err != nil {
 		s.Release(ctx, true)
 		return nil, nil, err
@@ -56,7 +58,9 @@ func acquire(ctx context.Context, pool *pgxpool.Pool) (pgx.Tx, *pgxSession, erro
 }
 
 type pgxSession struct {
-	conn   *pgxpool.Conn
+	conn *pgxpool.Conn
+	// wire stays when conn is abandoned.
+	wire   *pgconn.PgConn
 	blanks blanks
 	// closed is set once the lent transaction takes no more statements.
 	closed bool
@@ -65,7 +69,7 @@ type pgxSession struct {
 	beforeRisk func() error
 }
 
-func (s *pgxSession) idle() bool { return s.conn.Conn().PgConn().TxStatus() == 'I' }
+func (s *pgxSession) idle() bool { return s.wire.TxStatus() == 'I' }
 
 func (s *pgxSession) Check() error {
 	switch {
@@ -109,6 +113,21 @@ func (s *pgxSession) Release(ctx context.Context, discard bool) {
 		_ = s.conn.Conn().Close(ctx)
 	}
 	s.conn.Release()
+}
+
+func (s *pgxSession) Abandon(cancel func()) {
+	sever(s.wire)
+	cancel()
+	s.conn.Hijack()
+}
+
+// sever stops a connection's statement and closes its socket, which unlike Close is safe
+// while it is in use. A server that is running a statement would not notice the second alone.
+func sever(conn *pgconn.PgConn) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = conn.CancelRequest(ctx)
+	_ = conn.Conn().Close()
 }
 
 // blanks are two transactions that began nothing: an open one to do the work, and

@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jmoiron/sqlx"
 
 	"github.com/postern/postern/core"
@@ -63,10 +64,17 @@ func sqlPool[T sqlTx](db *sql.DB, begin func(context.Context) (*sql.Conn, T, err
 				}
 				return tx, nil, err
 			}
+			s := sqlSession{conn: conn, tx: tx}
+			_ = conn.Raw(func(conn any) error {
+				if c, ok := conn.(interface{ Conn() *pgx.Conn }); ok {
+					s.wire = c.Conn().PgConn()
+				}
+				return nil
+			})
 			if first != nil {
 				err = pg.QueryRow(ctx, tx, first.SQL, first.Args...).Scan(first.Dest...)
 			}
-			return tx, sqlSession{conn, tx}, err
+			return tx, s, err
 		},
 	}
 }
@@ -74,6 +82,8 @@ func sqlPool[T sqlTx](db *sql.DB, begin func(context.Context) (*sql.Conn, T, err
 type sqlSession struct {
 	conn *sql.Conn
 	tx   sqlTx
+	// wire is nil unless the driver is pgx.
+	wire *pgconn.PgConn
 }
 
 func (s sqlSession) Commit(ctx context.Context, last string) error {
@@ -89,12 +99,21 @@ func (s sqlSession) Rollback(context.Context) error { return s.tx.Rollback() }
 func (s sqlSession) Uses() (n int, known bool)      { return 0, false }
 
 func (s sqlSession) Check() error {
-	return s.conn.Raw(func(conn any) error {
-		if c, ok := conn.(interface{ Conn() *pgx.Conn }); ok && c.Conn().PgConn().TxStatus() == 'T' {
+	return s.conn.Raw(func(any) error {
+		if s.wire != nil && s.wire.TxStatus() == 'T' {
 			return nil
 		}
 		return errors.ErrUnsupported
 	})
+}
+
+// Abandon leaves it to lib/pq to stop its statement, which it does when the context ends.
+func (s sqlSession) Abandon(cancel func()) {
+	if s.wire != nil {
+		sever(s.wire)
+	}
+	cancel()
+	go s.Release(context.Background(), true) // It waits for that statement.
 }
 
 func (s sqlSession) Release(_ context.Context, discard bool) {

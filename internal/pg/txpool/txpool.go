@@ -32,6 +32,10 @@ type Session interface {
 	// Release gives the connection back to the pool once the transaction has
 	// ended, or closes it, as one to a demoted primary must be.
 	Release(ctx context.Context, discard bool)
+	// Abandon takes the place of Rollback and Release while another goroutine may be using
+	// the transaction. It closes the connection, and frees its place in the pool. cancel
+	// ends the context that the transaction began with.
+	Abandon(cancel func())
 }
 
 // Watcher is a Session that sees each statement of the transaction that it has lent.

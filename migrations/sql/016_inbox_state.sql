@@ -24,3 +24,18 @@ CREATE TABLE @schema@.inbox_seed (
     seed           text NOT NULL,
     PRIMARY KEY (event_id, consumer, source_service)
 );
+
+-- Upper bounds on inbox_cutoff and inbox_lineage, which spare admission a look at them.
+-- They are sequences because those cost almost nothing to read. Below 2 they are unset.
+
+-- 2 if no consumer has a cutoff, and otherwise a Unix time that no deleted_until or tombstones_until is after.
+CREATE SEQUENCE @schema@.inbox_horizon;
+-- 2 if no consumer has a lineage, and otherwise 3.
+CREATE SEQUENCE @schema@.inbox_any_lineage;
+GRANT SELECT ON SEQUENCE @schema@.inbox_horizon, @schema@.inbox_any_lineage TO PUBLIC;
+
+@lock inbox_parked@
+
+-- No message of its line has a lower place. The search for the next can then start
+-- here, past the deleted rows that an old snapshot keeps in the index.
+ALTER TABLE @schema@.inbox_parked ADD leads boolean NOT NULL DEFAULT false;

@@ -1,0 +1,180 @@
+package inbox_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/internal/testsupport/testenv"
+)
+
+const parkedSQL = `SELECT concat_ws(' ', event_id, status, last_error_code, attempt_count) FROM postern.inbox_parked ORDER BY event_id`
+
+func TestAnUnavailableDecodeKillsNothingAndKeepsOrder(t *testing.T) {
+	t.Parallel()
+	for _, withID := range []bool{false, true} {
+		t.Run(fmt.Sprint("with an id ", withID), func(t *testing.T) {
+			t.Parallel()
+			db, source := inboxtest.New(t), listOf(message("a1", "a"), message("a2", "a"), message("b1", "b"))
+			var calls atomic.Int32
+			var back atomic.Bool
+			cfg := fragile
+			cfg.Decode = func(m inbox.Message) (core.Event, error) {
+				e, err := inbox.Decode(m)
+				if e.ID != "a1" || back.Load() {
+					return e, err
+				}
+				if calls.Add(1); !withID {
+					e = core.Event{}
+				}
+				return e, core.Unavailable(errors.New("the schema registry is down"))
+			}
+			db.Start(cfg, apply, source)
+			db.WaitStatus("b1", "PROCESSED")
+			testenv.Eventually(t, "more tries", func() bool { return calls.Load() >= 3 })
+			assert.Zero(t, db.Count(`postern.inbox_parked WHERE status = 'DEAD' OR attempt_count > 0`))
+			back.Store(true)
+			db.WaitCount(3, "effect")
+			assert.Equal(t, []string{"b1", "a1", "a2"}, db.Effects())
+		})
+	}
+}
+
+func TestAnUnavailableDecodeDoesNotKillARetry(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	park(t, db, 1, "", "a")
+	db.Operate("retry", "bad a 00000")
+	var calls atomic.Int32
+	db.Start(inbox.Config{Decode: func(m inbox.Message) (core.Event, error) {
+		if calls.Add(1) <= 3 {
+			return core.Event{}, core.Unavailable(errPoison)
+		}
+		return inbox.Decode(m)
+	}}, apply)
+	db.WaitCount(1, "effect")
+}
+
+func TestAKeyThatIsUnavailableWhileOthersSucceedIsParked(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	var f faults
+	f.set("a1", core.Unavailable(errPoison))
+	c, _ := db.Start(fragile, f.handle, listOf(message("a1", "a"), message("a2", "a")))
+	n := 0
+	testenv.Eventually(t, "the key to be parked", func() bool {
+		n++
+		assert.Equal(t, inbox.Processed, handle(t, c, message(fmt.Sprint(n), "b")))
+		return db.Count("postern.inbox_parked") == 2
+	})
+	assert.Equal(t, []string{"a1 FAILED unavailable 0", "a2 HELD 0"}, db.Strings(parkedSQL))
+	assert.NoError(t, c.Ready())
+}
+
+func TestAConflictThatLastsIsCountedAndAnExplicitClassWins(t *testing.T) {
+	t.Parallel()
+	db, conflict := inboxtest.New(t), &pgconn.PgError{Code: "40001"}
+	var f faults
+	f.set("plain", conflict)
+	f.set("permanent", core.Permanent(conflict))
+	f.set("deferred", core.Deferred(conflict, time.Now().Add(time.Hour)))
+	f.set("another database", core.Permanent(&pgconn.PgError{Code: "53300"}))
+	c, _ := db.Start(inbox.Config{}, f.handle)
+	for _, id := range []string{"plain", "permanent", "deferred", "another database"} {
+		handle(t, c, message(id, id))
+	}
+	assert.Equal(t, []string{"another database DEAD permanent 1", "deferred SCHEDULED deferred 0", "permanent DEAD permanent 1", "plain FAILED error 1"},
+		db.Strings(parkedSQL))
+}
+
+func TestAHandlerThatIgnoresItsContextIsAbandoned(t *testing.T) {
+	t.Parallel()
+	t.Run("pgx", func(t *testing.T) {
+		t.Parallel()
+		db := inboxtest.New(t)
+		abandons(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL, 1)))
+	})
+	for _, driver := range []string{"pgx", "postgres"} {
+		t.Run("database/sql on "+driver, func(t *testing.T) {
+			t.Parallel()
+			db := inboxtest.New(t)
+			pool := openSQL(t, driver, db.URL)
+			pool.SetMaxOpenConns(1)
+			abandons(t, db, inbox.SQL(pool.DB))
+		})
+	}
+}
+
+func abandons[Tx any](t *testing.T, db *inboxtest.DB, pool inbox.Database[Tx]) {
+	entered, release, late := make(chan string, 10), make(chan struct{}), make(chan error, 10)
+	cfg := inbox.Config{Timeout: time.Second, StopTimeout: time.Millisecond}
+	c, stop := inboxtest.Start(t, pool, cfg, func(_ context.Context, tx Tx, e core.Event) error {
+		run := func(query string, args ...any) error {
+			_, err := pool.CoreTx(tx).ExecContext(context.Background(), query, args...) //nolint:usetesting // It must never end.
+			return err
+		}
+		err := run(inboxtest.EffectSQL, e.ID)
+		switch entered <- e.ID; {
+		case strings.HasPrefix(e.ID, "stuck"):
+			<-release
+			late <- run(inboxtest.EffectSQL, "late")
+		case e.ID == "sleeps":
+			_ = run(`SELECT pg_sleep(600)`)
+		}
+		return err
+	})
+	assert.Equal(t, inbox.Failed, handle(t, c, message("stuck", "a")))
+	assert.Equal(t, inbox.Failed, handle(t, c, message("sleeps", "b")))
+	assert.Equal(t, inbox.Processed, handle(t, c, message("fine", "c")))
+	assert.Equal(t, []string{"sleeps FAILED handler_timeout 1", "stuck FAILED handler_timeout 1"}, db.Strings(parkedSQL))
+
+	go c.Handle(t.Context(), message("stuck at the stop", "d")) //nolint:errcheck // It is never settled.
+	for <-entered != "stuck at the stop" {                      //nolint:revive // The loop's header does the work.
+	}
+	stop()
+	close(release)
+	assert.Error(t, <-late)
+	assert.Error(t, <-late)
+	assert.Equal(t, []string{"fine"}, db.Effects())
+	assert.Equal(t, 3, db.Count("postern.inbox_event"))
+}
+
+func TestAnAbandonedHandlersCommitIsNoticed(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	c, _ := db.Start(inbox.Config{Timeout: time.Second}, func(ctx context.Context, tx pgx.Tx, _ core.Event) error {
+		err := exec(ctx, tx, `CLOSE ALL; COMMIT`)
+		<-t.Context().Done()
+		return err
+	})
+	assert.Equal(t, inbox.Dead, handle(t, c, message("1", "a")))
+	assert.Equal(t, []string{"1 DEAD transaction_ended 1"}, db.Strings(parkedSQL))
+}
+
+func TestOneSourcesKeyIsNotAnothers(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	var f faults
+	f.set("dead", core.Permanent(errPoison))
+	c, _ := db.Start(inbox.Config{Timeout: time.Hour}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		if e.ID == "slow" {
+			<-t.Context().Done()
+		}
+		return f.handle(ctx, tx, e)
+	}, listOf(message("slow", "42", "source", "slow")))
+	db.WaitCount(1, `pg_stat_activity WHERE datname = current_database() AND query LIKE '%inbox_admit_at%' AND state = 'idle in transaction'`)
+	assert.Equal(t, inbox.Dead, handle(t, c, message("dead", "42")))
+	assert.Equal(t, inbox.Processed, handle(t, c, message("free", "42", "source", "billing")))
+	assert.Equal(t, inbox.Held, handle(t, c, message("held", "42")))
+}

@@ -1,0 +1,140 @@
+package inbox
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/postern/postern/internal/redact"
+)
+
+// handOverAfter is how long an instance goes without its database before it stops its
+// sources, so that their brokers give its share to another.
+const handOverAfter = 20 * time.Second
+
+// feed is one call of a source's Consume. Messages given to Handle have a nil one.
+type feed struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	stays  atomic.Bool
+	// acking is held for reading during an ack, none of which may follow the end of ctx.
+	acking sync.RWMutex
+}
+
+func (f *feed) ended() <-chan struct{} {
+	if f == nil {
+		return nil
+	}
+	return f.ctx.Done()
+}
+
+func (f *feed) acknowledge(ack func()) {
+	f.acking.RLock()
+	defer f.acking.RUnlock()
+	if f.ctx.Err() == nil {
+		ack()
+	}
+}
+
+func (f *feed) end() {
+	f.acking.Lock()
+	defer f.acking.Unlock()
+	f.cancel()
+}
+
+// feeds are those of a run.
+type feeds struct {
+	mu   sync.Mutex
+	open []*feed
+	// back is made when they are handed over, and closed when they are taken back.
+	back chan struct{}
+}
+
+// begin waits while the sources are handed over. It returns nil once ctx has ended.
+func (s *feeds) begin(ctx context.Context) *feed {
+	s.mu.Lock()
+	back := s.back
+	f := &feed{}
+	if back == nil {
+		f.ctx, f.cancel = context.WithCancel(ctx)
+		s.open = append(s.open, f)
+	}
+	s.mu.Unlock()
+	if back == nil {
+		return f
+	}
+	select {
+	case <-back:
+		return s.begin(ctx)
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+// handOver reports whether it has ended any.
+func (s *feeds) handOver() (ended bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var staying []*feed
+	for _, f := range s.open {
+		if f.stays.Load() {
+			staying = append(staying, f)
+			continue
+		}
+		if !ended {
+			ended, s.back = true, make(chan struct{})
+		}
+		f.end()
+	}
+	s.open = staying
+	return ended
+}
+
+// takeBack reports whether any were handed over.
+func (s *feeds) takeBack() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.back == nil {
+		return false
+	}
+	close(s.back)
+	s.back = nil
+	return true
+}
+
+// consume runs a source until ctx ends, and again after each hand-over.
+func (r *run) consume(ctx context.Context, source Source) error {
+	for ctx.Err() == nil {
+		f := r.feeds.begin(ctx)
+		if f == nil {
+			break
+		}
+		err := source.Consume(r.withCustody(f), func(claim context.Context, m Message, ack func()) error {
+			t := r.newTask(claim, m)
+			t.ack, t.feed = ack, f
+			return r.queue.push(t)
+		})
+		if f.ctx.Err() == nil {
+			f.stays.Store(true) // It has finished, and would not deliver its messages again.
+			return err
+		}
+		if err != nil && err != f.ctx.Err() { //nolint:errorlint // Only the bare one says nothing.
+			r.cfg.Logger.Warn("inbox source did not stop cleanly; some messages may come again", "reason", redact.Text(err))
+		}
+	}
+	return nil
+}
+
+// followDatabase hands the sources over while this instance cannot use its database. A poll
+// also fails while slow handlers have the whole pool, so a finished message counts too.
+func (r *run) followDatabase(now time.Time) {
+	switch s := r.queue.state(); {
+	case now.Sub(s.PolledAt) < handOverAfter:
+		if r.feeds.takeBack() {
+			r.cfg.Logger.Info("inbox starts its sources again")
+		}
+	case now.Sub(s.FinishedAt) >= handOverAfter && r.feeds.handOver():
+		r.cfg.Logger.Warn("inbox stops its sources until it can use its database, so that another instance gets their messages")
+	}
+}
