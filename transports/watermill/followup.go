@@ -27,14 +27,5 @@ func isFollowUp(ctx context.Context, msg *message.Message) bool {
 		msg.UUID != cause.From(ctx).ID && msg.UUID != msg.Metadata[wire.Prefix+wire.ID] && generated.MatchString(msg.UUID)
 }
 
-// useUUIDsAsIDs undoes the follow-ups that have a UUID of their own, and reports
-// whether there were any.
-func useUUIDsAsIDs(events []core.Event) (found bool) {
-	for i := range events {
-		if e := &events[i]; e.Headers[wire.OwnUUID] != "" {
-			e.ID, found = e.Headers[wire.OwnUUID], true
-			delete(e.Headers, wire.OwnUUID)
-		}
-	}
-	return found
-}
+// hasOwnUUID reports whether an event is a follow-up that is sent with another UUID.
+func hasOwnUUID(e core.Event) bool { return e.Headers[wire.OwnUUID] != "" }

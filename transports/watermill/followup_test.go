@@ -51,7 +51,9 @@ func TestWhichIDAndUUIDAHandlersMessageHas(t *testing.T) {
 		send(core.Route{Name: "bare", Reshape: func(m *core.Message) error { m.Headers = nil; return nil }})
 		send(core.Route{Name: "renamed", Reshape: func(m *core.Message) error { m.ID = "other"; return nil }})
 		send(core.Route{Name: "chosen"}, "ce_id", uuid, "_postern_watermill_uuid", "copied from another")
-		send(core.Route{Name: "debezium"})
+		refused := newOutbox(core.Route{Name: "debezium"}).Publisher(msg.Context(), tx).Publish("t", newMessage(uuid, `{}`))
+		assert.ErrorContains(t, refused, "leave the UUID empty")
+		send(core.Route{Name: "debezium"}, "ce_id", uuid)
 		return nil, err
 	})
 	publish(newMessage("1", `{}`))

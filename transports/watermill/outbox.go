@@ -131,9 +131,11 @@ func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages
 		events = append(events, e)
 	}
 	err := o.writer.Enqueue(ctx, tx, events...)
-	// Debezium sends one column as both id and UUID, and the handler may have stored the UUID.
-	if _, refused := errors.AsType[*outboxdb.Refusal](err); refused && useUUIDsAsIDs(events) {
-		err = o.writer.Enqueue(ctx, tx, events...)
+	// Debezium sends one column as both id and UUID. A replay would change the UUID, and
+	// the handler may have stored it, so neither can stand for the other.
+	if _, refused := errors.AsType[*outboxdb.Refusal](err); refused && slices.ContainsFunc(events, hasOwnUUID) {
+		return fmt.Errorf("%w; a handler's generated UUID travels as a header, so leave the UUID empty for a follow-up id, "+
+			"or if a replay may send it as a new message, put it in the metadata ce_id too", err)
 	}
 	if errors.Is(err, core.ErrDuplicate) {
 		return o.enqueueCopies(ctx, tx, topic, events)
