@@ -15,8 +15,8 @@ import (
 const (
 	// readAhead is enough to keep a fast transport busy.
 	readAhead = 12 << 20
-	// A window that stays full for EvictAfter while the transport has room is
-	// clogged by a few keys. Past keyDepth, they then keep only their positions.
+	// EvictAfter is how long a window may stay full while the transport has room. It is
+	// then clogged by a few keys. Past keyDepth, they then keep only their positions.
 	EvictAfter = 50 * time.Millisecond
 	keyDepth   = 16
 	// A route that has been behind the log for laneAfter knows each lane's pace. A lane
