@@ -3,10 +3,12 @@ package inbox
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/pause"
 	"github.com/postern/postern/internal/redact"
 )
 
@@ -51,10 +53,11 @@ func (r *run) poll(ctx context.Context) error {
 
 func (r *run) pollOnce(ctx context.Context, beat bool) error {
 	var (
-		name         string
-		more, paused bool
-		due          []inboxdb.DueMessage
-		gaps         []inboxdb.Gap
+		name   string
+		more   bool
+		paused pause.Set
+		due    []inboxdb.DueMessage
+		gaps   []inboxdb.Gap
 	)
 	err := r.inTx(ctx, func(tx *transaction) (err error) {
 		if beat {
@@ -82,6 +85,10 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 			r.cfg.Hooks.Gap(Gap(gap))
 		}
 	}
-	r.queue.pushDue(ctx, due, more, paused)
+	if !slices.Equal(paused.Lanes, r.paused.Lanes) || !slices.Equal(paused.Tenants, r.paused.Tenants) {
+		r.queue.pauseLanes(paused.Covers)
+	}
+	r.paused = paused
+	r.queue.pushDue(ctx, due, more, paused.Whole)
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/postern/postern/internal/pause"
 	"github.com/postern/postern/internal/wake"
 )
 
@@ -27,6 +28,9 @@ type run struct {
 	// present is the name that the consumer has in the database.
 	present atomic.Pointer[string]
 	renamed wake.Signal
+
+	// paused is what the poll last saw.
+	paused pause.Set
 
 	pollLoop    loop
 	workerLoops []loop
@@ -56,6 +60,7 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 		r.supervise(working, consuming.Done())
 		return nil
 	})
+	r.working.Go(func() { r.watchForStalls(ctx) })
 	group.Go(func() error { return r.poll(ctx) })
 	for _, source := range sources {
 		group.Go(func() error { return r.consume(consuming, source) })

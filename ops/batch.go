@@ -31,7 +31,7 @@ func searchAll(tx *bounded.Tx, f Filter, step walk) (batch []Event, last *place,
 func (r *repair) next(tx *bounded.Tx, j *job, search search) ([]Event, error) {
 	f := j.Filter
 	if len(f.Statuses) == 0 {
-		f.Statuses = slices.DeleteFunc(slices.Clone(r.statuses[f.Kind]), func(status string) bool {
+		f.Statuses = slices.DeleteFunc(r.reach(f), func(status string) bool {
 			return len(f.IDs) == 0 && slices.Contains(r.explicit, status)
 		})
 	}

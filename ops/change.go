@@ -69,6 +69,8 @@ type repair struct {
 	// statuses leaves out the explicit ones.
 	statuses map[Kind][]string
 	explicit []string
+	// byID are further statuses, which only a filter with ids selects.
+	byID []string
 	// parkedOnly is for a repair of events that are yet to be delivered or handled.
 	parkedOnly bool
 	// releases is for one that frees the events behind. It takes the HELD ones first,
@@ -87,12 +89,23 @@ type repair struct {
 	verify func(*bounded.Tx, Filter) error
 }
 
+// reach returns the statuses that the repair can take with a filter.
+func (r *repair) reach(f Filter) []string {
+	statuses := slices.Clone(r.statuses[f.Kind])
+	for _, status := range r.byID {
+		if len(f.IDs) > 0 && slices.Contains(f.Kind.Statuses(), status) {
+			statuses = append(statuses, status)
+		}
+	}
+	return statuses
+}
+
 func (r *repair) validate(ch Change) (Filter, error) {
 	f, err := ch.Filter.clean()
 	if err != nil {
 		return f, err
 	}
-	allowed := r.statuses[f.Kind]
+	allowed := r.reach(f)
 	switch {
 	case allowed == nil && f.Kind == Inbox && r.paced:
 		return f, errorf(ErrInvalid, "the inbox keeps no finished message; have the consumer forget the event, then replay it from its outbox")
@@ -110,7 +123,9 @@ func (r *repair) validate(ch Change) (Filter, error) {
 		return f, errorf(ErrInvalid, "the rate is %v; it must be from 0.001 to 1e9 events per second", ch.Rate)
 	}
 	for _, status := range f.Statuses {
-		if !slices.Contains(allowed, status) {
+		if slices.Contains(r.byID, status) && len(f.IDs) == 0 {
+			return f, errorf(ErrInvalid, "%s takes an event that is %s only by its id", r.name, status)
+		} else if !slices.Contains(allowed, status) {
 			return f, errorf(ErrInvalid, "%s applies to events that are %s, not %s", r.name, strings.Join(allowed, " or "), status)
 		}
 	}

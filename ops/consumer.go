@@ -25,22 +25,32 @@ type Consumer struct {
 	Overdue Age `json:"overdue_seconds"`
 	// Lost counts the messages of its [Client.Losses].
 	Lost int64 `json:"lost"`
+	// Stalled is set if one of its instances is stalled, or if parked messages have waited a
+	// minute and it has finished none in that time.
+	Stalled *Waiting   `json:"stalled,omitempty"`
+	Lanes   LaneCounts `json:"lanes,omitzero"`
 }
 
-// State sums the consumer up as the first that applies of [StatePaused],
-// [StateStopped], [StateBlocked], [StateLost] and [StateOK].
-func (c Consumer) State() string {
+// State sums the consumer up as the first that applies of [StatePaused], [StateStalled],
+// [StateStopped], [StateDegraded], [StateBlocked], [StateLost] and [StateOK].
+func (c Consumer) State() string { return c.States()[0] }
+
+// States is State and, after [StateStalled], the next that applies but for [StateOK].
+func (c Consumer) States() []string {
+	state := StateOK
 	switch {
 	case c.Paused:
-		return StatePaused
+		return []string{StatePaused} // An instance may not have seen the pause yet.
 	case !c.Running:
-		return StateStopped
+		state = StateStopped
+	case c.Stalled == nil && c.Lanes.degraded():
+		state = StateDegraded
 	case c.Failed+c.Dead > 0:
-		return StateBlocked
+		state = StateBlocked
 	case c.Lost > 0:
-		return StateLost
+		state = StateLost
 	}
-	return StateOK
+	return withStall(c.Stalled, state)
 }
 
 // Stranded reports whether it has parked messages and no instance to handle them,

@@ -105,7 +105,7 @@ func (r *repair) refusal(tx *bounded.Tx, f Filter, id string) error {
 	if err != nil || len(events) == 0 {
 		return errors.Join(err, errorf(ErrNotFound, "event %q has just been removed", id))
 	}
-	e, allowed := events[0], r.statuses[f.Kind]
+	e, allowed := events[0], r.reach(f)
 	var discards map[int64]int64
 	if e.Kind == Workflow { // A command has no position, but the row that it travels as does.
 		events, err = findOutbox(tx, Filter{Route: e.Route, IDs: []string{id}}, walk{limit: 1})

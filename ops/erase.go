@@ -64,6 +64,9 @@ var erase = repair{
 		if err := requireErasable(tx, f); err != nil {
 			return 0, err
 		}
+		if err := inboxdb.EraseReports(tx); err != nil {
+			return 0, err
+		}
 		return changed, outboxdb.EraseOutages(tx)
 	},
 }

@@ -51,7 +51,8 @@ type Event struct {
 	Attempts      int        `json:"attempt_count"`
 	ErrorCode     string     `json:"last_error_code,omitempty"`
 	ErrorMessage  string     `json:"last_error_message,omitempty"`
-	// BlockedBy is the id of the event that a HELD one waits for.
+	// BlockedBy is the id of the event that a HELD one waits for. It is empty for an
+	// outbox event in a backlog, which waits only for its turn.
 	BlockedBy string `json:"blocked_by,omitempty"`
 	// Erased is true once [Client.Erase] has removed the payload and headers.
 	Erased bool `json:"erased,omitempty"`
@@ -80,7 +81,7 @@ const (
 
 	StatusFailed    = "FAILED"    // to be tried again; it holds its key
 	StatusDead      = "DEAD"      // waiting for an operator; it holds its key
-	StatusHeld      = "HELD"      // waiting behind another event, or for a version
+	StatusHeld      = "HELD"      // waiting behind another event, in a backlog, or for a version
 	StatusScheduled = "SCHEDULED" // delayed, deferred or replayed
 	StatusDiscarded = "DISCARDED" // given up by an operator
 

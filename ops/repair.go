@@ -17,13 +17,6 @@ func (c *Client) Retry(ctx context.Context, ch Change) (Result, error) {
 	return c.change(ctx, &retry, ch)
 }
 
-// Discard gives up on parked events, and so releases the events held behind
-// them. A filter with neither ids nor statuses leaves out the HELD and SCHEDULED
-// ones. A discarded outbox event can be replayed, and an inbox message retried.
-func (c *Client) Discard(ctx context.Context, ch Change) (Result, error) {
-	return c.change(ctx, &discard, ch)
-}
-
 // Replay sends PUBLISHED or DISCARDED events again, with the same id, each at
 // the back of its key's line. A filter with neither ids nor statuses leaves out
 // the DISCARDED ones. To have a consumer take one again, [Client.Forget] it first.
@@ -87,6 +80,7 @@ var retry = repair{
 
 var discard = repair{
 	name: "discard", statuses: everywhere(parkedStatuses...), explicit: []string{StatusHeld, StatusScheduled}, parkedOnly: true, releases: true,
+	byID: []string{StatusPending, StatusPublishing},
 	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		if j.Filter.Kind == Inbox {
 			return inboxdb.Discard(tx, inboxRefs(batch))

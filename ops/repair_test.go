@@ -89,7 +89,7 @@ func TestWrongChangesChangeNothing(t *testing.T) {
 		{c.Discard, byFilter(ops.Filter{Route: "none"}), ops.ErrNotFound, `"q"`},
 		{c.Retry, byID(ops.Outbox, "d1", "none"), ops.ErrNotFound, `"none"`},
 		{c.Retry, byID(ops.Outbox, "d1", "d2"), ops.ErrRefused, `waits for "d1"`},
-		{c.Discard, byID(ops.Outbox, "p1"), ops.ErrRefused, "is PENDING"},
+		{c.Retry, byID(ops.Outbox, "p1"), ops.ErrRefused, "is PENDING"},
 		{c.Replay, byID(ops.Outbox, "d1"), ops.ErrRefused, "is DEAD"},
 		{c.Replay, byID(ops.Inbox, "a1"), ops.ErrInvalid, "forget"},
 		{c.Replay, ops.Change{Filter: ops.Filter{Route: "q"}, Rate: -1}, ops.ErrInvalid, "rate"},

@@ -27,24 +27,34 @@ type Route struct {
 	// Requests counts the repairs that the holder has yet to carry out.
 	Requests int64 `json:"requests"`
 	Counts
+	// Stalled is set if events have waited a minute, and none has been delivered in that
+	// time. Those that are paused, delayed or kept to a rate do not count.
+	Stalled *Waiting   `json:"stalled,omitempty"`
+	Lanes   LaneCounts `json:"lanes,omitzero"`
 }
 
-// State sums the route up as the first that applies of [StateRetired],
-// [StatePaused], [StateUnserved], [StateOutage], [StateBlocked] and [StateOK].
-func (r Route) State() string {
+// State sums the route up as the first that applies of [StateStalled], [StateRetired],
+// [StatePaused], [StateUnserved], [StateOutage], [StateDegraded], [StateBlocked] and [StateOK].
+func (r Route) State() string { return r.States()[0] }
+
+// States is State and, after [StateStalled], the next that applies but for [StateOK].
+func (r Route) States() []string {
+	state := StateOK
 	switch {
 	case r.Retired && !r.Served && r.Undelivered() == 0:
-		return StateRetired
+		state = StateRetired
 	case r.Paused:
-		return StatePaused
+		state = StatePaused
 	case !r.Served:
-		return StateUnserved
+		state = StateUnserved
 	case r.Outage != "":
-		return StateOutage
+		state = StateOutage
+	case r.Stalled == nil && r.Lanes.degraded():
+		state = StateDegraded
 	case r.Failed+r.Dead > 0:
-		return StateBlocked
+		state = StateBlocked
 	}
-	return StateOK
+	return withStall(r.Stalled, state)
 }
 
 // readCursors returns the cursor of the named route, or all cursors for an empty name.

@@ -11,18 +11,23 @@ import (
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
-// The states of a [Route] or a [Consumer].
+// The states of a [Route], a [Consumer], an [Instance] or a [Lane].
 const (
-	StateOK      = "ok"      // nothing is in the way
-	StateBlocked = "blocked" // some event is FAILED or DEAD
-	StatePaused  = "paused"  // an operator has paused it
+	StateOK       = "ok"       // nothing is in the way
+	StateBlocked  = "blocked"  // some event is FAILED or DEAD
+	StatePaused   = "paused"   // an operator has paused it
+	StateStalled  = "stalled"  // work has waited a minute, and none has finished
+	StateDegraded = "degraded" // some of its lanes are stalled or out
 
-	StateOutage   = "outage"   // a route's destination is unavailable
+	StateOutage   = "outage"   // the destination of a route or a lane is unavailable
 	StateUnserved = "unserved" // no running relay has the route
 	StateRetired  = "retired"  // the route is no longer in use
 
 	StateStopped = "stopped" // no instance of the consumer runs
 	StateLost    = "lost"    // a broker has dropped messages that the consumer had not read
+
+	StateSilent  = "silent"  // an instance has died, or cannot reach the database
+	StateBacklog = "backlog" // a slow lane's events are set aside as HELD
 )
 
 // maxTenants bounds [Status.Tenants], and so the labels of a metric made from it.
@@ -44,18 +49,25 @@ type Status struct {
 	OtherTenants Counts     `json:"other_tenants"`
 	Consumers    []Consumer `json:"consumers"`
 	Relays       []Relay    `json:"relays"`
+	// Instances are those of the consumers. One of format 1 is not listed.
+	Instances []Instance `json:"instances"`
+	// Lanes lists the paused lanes and tenants, and for each route and consumer instance
+	// up to 100 lanes in trouble, worst first.
+	Lanes []Lane `json:"lanes"`
 }
 
 // Counts are exact numbers of undelivered events.
 type Counts struct {
 	// Pending includes the events being published for the first time, and the
 	// replays that are due on a route that no relay serves.
-	Pending   int64 `json:"pending"`
-	Failed    int64 `json:"failed"`
-	Dead      int64 `json:"dead"`
+	Pending int64 `json:"pending"`
+	Failed  int64 `json:"failed"`
+	Dead    int64 `json:"dead"`
+	// Held events wait behind a FAILED or DEAD one, or in the backlog of a slow key or lane.
 	Held      int64 `json:"held"`
 	Scheduled int64 `json:"scheduled"`
-	// OldestPending is how long the oldest pending event has been due.
+	// OldestPending is how long the oldest pending event has been due. For a route, that
+	// takes in a backlog that is set aside.
 	OldestPending Age `json:"oldest_pending_seconds"`
 	// OldestParked is how long ago the first FAILED, DEAD or HELD event was
 	// parked. It is known for routes and consumers only.
@@ -100,7 +112,7 @@ type Relay struct {
 // Status reports on every route and consumer. Its cost follows the number of
 // pending events, not that of published or parked ones.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	status := Status{Database: c.name}
+	status := Status{Database: c.name, Instances: []Instance{}, Lanes: []Lane{}}
 	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
 		cursors, err := outboxdb.ReadCursors(tx)
 		if err != nil {
@@ -110,6 +122,12 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 			return err
 		}
 		if status.Consumers, err = readConsumers(tx, cursors.Now); err != nil {
+			return err
+		}
+		if err := status.watchRoutes(tx); err != nil {
+			return err
+		}
+		if err := status.watchConsumers(tx); err != nil {
 			return err
 		}
 		instances, err := outboxdb.Instances(tx)

@@ -84,6 +84,7 @@ func (e Event) firstStep() Step {
 func (e Event) lastStep(c outboxdb.Cursors) Step {
 	var f facts
 	f.add(e.BlockedBy != "", "blocked by %s", e.BlockedBy)
+	f.add(e.Status == StatusHeld && e.BlockedBy == "" && (e.Kind != Inbox || e.ErrorCode == ""), "waits its turn in a backlog")
 	f.add(e.Status == StatusHeld && e.ErrorCode != "" && e.Kind == Inbox, "waits for the version before %d", e.AggregateVersion)
 	f.add(e.ProcessInstanceID != "", "process instance %s", e.ProcessInstanceID)
 	f.add(e.Attempts > 1 || e.Attempts == 1 && e.SettledAt == nil, "attempts: %d", e.Attempts)

@@ -26,7 +26,7 @@ func (a *app) eventCommands(kind ops.Kind) []*cobra.Command {
 	commands := []*cobra.Command{
 		a.listCommand(kind), a.showCommand(kind),
 		a.repairCommand(kind, "retry", "Try failed or dead events again now", (*ops.Client).Retry),
-		a.repairCommand(kind, "discard", "Give up on parked events, and release those held behind them", (*ops.Client).Discard),
+		a.repairCommand(kind, "discard", "Give up on parked events, or by id on any that waits, and release those behind them", (*ops.Client).Discard),
 		a.targetCommand(kind, "pause", "Stop a route or a consumer, or one of its lanes or tenants, until it is resumed", (*ops.Client).Pause),
 		a.targetCommand(kind, "resume", "Undo a pause", (*ops.Client).Resume),
 	}

@@ -50,6 +50,8 @@ func (p *page) listing(listing ops.Listing) {
 		note := cmp.Or(e.ErrorMessage, e.ErrorCode)
 		if e.BlockedBy != "" {
 			note = "blocked by " + e.BlockedBy
+		} else if e.Status == ops.StatusHeld && e.ErrorCode == "" {
+			note = "in a backlog"
 		}
 		p.row(e.ID, e.Owner(), e.Status, e.Type, e.AggregateID, moment(&e.CreatedAt), number(e.Attempts), brief(note))
 	}

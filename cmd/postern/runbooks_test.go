@@ -122,6 +122,18 @@ func (s quoteService) lose(ids ...string) {
 	stop()
 }
 
+func TestRunbookStall(t *testing.T) {
+	t.Parallel()
+	s := outboxtest.At(t, testenv.Database(t))
+	r := openRunbook(t, "Stall", s.URL)
+	r.eventID = "e1"
+	s.Enqueue([]core.Route{{Name: "quotes"}}, core.Event{ID: "e1", Type: "QuoteAccepted", Payload: []byte("e1")})
+	testenv.Exec(t, s.URL, `UPDATE postern.outbox SET created_at = created_at - interval '2 minutes'`)
+	assert.Regexp(t, `(?s)quotes +stalled,unserved.*oldest event, e1, has waited 2m`, r.run("status"))
+	assert.Contains(t, r.run("discard"), "discard: 1 event")
+	assert.NotContains(t, r.run("status"), "stalled")
+}
+
 func TestRunbookBrokerOutage(t *testing.T) {
 	t.Parallel()
 	o := outboxtest.New(t)

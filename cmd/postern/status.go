@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -31,6 +32,8 @@ func (a *app) statusCommand() *cobra.Command {
 			}{status, trouble}, func(p *page) {
 				p.routes(status.Routes)
 				p.consumers(status.Consumers)
+				p.instances(status.Instances)
+				p.lanes(status)
 				if backlog {
 					p.backlog(status)
 				}
@@ -55,9 +58,10 @@ func (p *page) routes(routes []ops.Route) {
 	}
 	p.row(slices.Concat([]string{"ROUTE", "STATE"}, countHeadings, []string{"HOLDER"})...)
 	for _, r := range routes {
-		p.row(slices.Concat([]string{r.Name, r.State()}, countCells(r.Counts), []string{r.Holder})...)
+		p.row(slices.Concat([]string{r.Name, strings.Join(r.States(), ",")}, countCells(r.Counts), []string{r.Holder})...)
 	}
 	for _, r := range routes {
+		p.stall(r.Name, r.Stalled)
 		if r.Outage != "" {
 			p.section()
 			p.linef("%s: the destination is unavailable: %s", r.Name, r.Outage)
@@ -76,9 +80,10 @@ func (p *page) consumers(consumers []ops.Consumer) {
 	p.section()
 	p.row("CONSUMER", "STATE", "FAILED", "DEAD", "HELD", "SCHEDULED", "LAST PROCESSED")
 	for _, c := range consumers {
-		p.row(c.Name, c.State(), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled), moment(c.LastProcessedAt))
+		p.row(c.Name, strings.Join(c.States(), ","), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled), moment(c.LastProcessedAt))
 	}
 	for _, c := range consumers {
+		p.stall(c.Name, c.Stalled)
 		if c.Lost > 0 {
 			p.section()
 			p.linef("%s: a broker has dropped messages that it had not read; to see what to replay, run: postern reconcile", c.Name)
@@ -87,6 +92,51 @@ func (p *page) consumers(consumers []ops.Consumer) {
 			p.section()
 			p.linef("%s: no instance runs to handle its parked messages; if it has a new name, run: postern inbox rename OLD NEW", c.Name)
 		}
+	}
+}
+
+func (p *page) stall(name string, oldest *ops.Waiting) {
+	if oldest != nil {
+		p.section()
+		p.linef("%s: stalled; its oldest event, %s, has waited %s", name, oldest.ID, oldest.Waited.String())
+	}
+}
+
+func waitingCells(oldest *ops.Waiting) []string {
+	if oldest == nil {
+		return []string{"", ""}
+	}
+	return []string{oldest.ID, age(oldest.Waited)}
+}
+
+// instances lists them only if one is in trouble.
+func (p *page) instances(instances []ops.Instance) {
+	if !slices.ContainsFunc(instances, func(i ops.Instance) bool { return i.State() != ops.StateOK }) {
+		return
+	}
+	p.section()
+	p.row("INSTANCE", "OF", "STATE", "LAST SEEN", "OLDEST EVENT", "WAITED")
+	for _, i := range instances {
+		p.row(append([]string{i.ID, i.Consumer, i.State(), moment(&i.SeenAt)}, waitingCells(i.Stalled)...)...)
+	}
+}
+
+func (p *page) lanes(status ops.Status) {
+	if len(status.Lanes) == 0 {
+		return
+	}
+	p.section()
+	p.row("LANE", "OF", "STATE", "SINCE", "OLDEST EVENT", "WAITED", "REASON")
+	for _, l := range status.Lanes {
+		name := l.Name
+		if l.Tenant != "" {
+			name = "(tenant " + l.Tenant + ")"
+		}
+		p.row(slices.Concat([]string{name, l.Owner(), l.State, moment(&l.Since)}, waitingCells(l.Oldest), []string{brief(l.Reason)})...)
+	}
+	if more := status.UnlistedLanes(); more > 0 {
+		p.section()
+		p.linef("Not listed: %s in trouble.", counted(more, "lane"))
 	}
 }
 

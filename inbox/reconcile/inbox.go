@@ -12,6 +12,8 @@ import (
 	"github.com/postern/postern/ops"
 )
 
+const lookInto = "Look in its log for a handler that hangs, or a broker or dependency that is unavailable."
+
 func stuckConsumers(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
 	unseen := maps.Clone(p.cfg.ExpectProgress)
 	for _, c := range p.status.Consumers {
@@ -44,7 +46,6 @@ func stuckConsumers(ctx context.Context, p *pass) (findings []ops.Finding, err e
 }
 
 func (p *pass) whyStuck(c ops.Consumer) (why, next string) {
-	const lookInto = "Look in its log for a handler that hangs, or a broker or dependency that is unavailable."
 	since := func(t time.Time) ops.Age { return ops.Age(p.status.At.Sub(t)) }
 	quiet, expected := p.cfg.ExpectProgress[c.Name]
 	rename := "If it has a new name, run " + p.command("inbox", "rename", c.Name, "NEW", "--reason", "WHY") + ". "

@@ -21,14 +21,23 @@ func pendingEvents(ctx context.Context, p *pass) (findings []ops.Finding, err er
 			next = "Start a relay that serves the route."
 		case r.Outage != "":
 			next = "Bring the destination back; delivery then resumes by itself. It is unavailable: " + r.Outage
+		case r.Lanes != ops.LaneCounts{}:
+			next = "Some of its lanes are slow, unavailable or paused; " + p.command("status") + " lists them."
 		}
 		samples, err := p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{ops.StatusPending, ops.StatusPublishing}, Until: p.status.At.Add(-p.cfg.PendingAfter)})
 		if err != nil {
 			return findings, err
 		}
+		what, count := "pending events", r.Pending
+		if len(samples) == 0 && r.Held > 0 {
+			what, count = "a backlog that is set aside as HELD", r.Held
+			if samples, err = p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{ops.StatusHeld}}); err != nil {
+				return findings, err
+			}
+		}
 		findings = append(findings, ops.Finding{
-			Subject: r.Name, Count: r.Pending, Samples: samples, NextStep: next,
-			Summary: fmt.Sprintf("the route %q has pending events, the oldest for %s", r.Name, r.OldestPending),
+			Subject: r.Name, Count: count, Samples: samples, NextStep: next,
+			Summary: fmt.Sprintf("the route %q has %s, the oldest for %s", r.Name, what, r.OldestPending),
 		})
 	}
 	return findings, nil

@@ -60,7 +60,7 @@ func TestEachFaultIsReported(t *testing.T) {
 	}{
 		{name: "a route that no relay serves", want: []string{"unserved_route 1 [a1]"},
 			stage: func(_ *testing.T, r *opstest.Rig) { r.Put("typo", "a1") }},
-		{name: "events pending through an outage", want: []string{"pending_events 2 [a1]"}, stage: func(t *testing.T, r *opstest.Rig) {
+		{name: "events pending through an outage", want: []string{"stalled 1 [a1]", "pending_events 2 [a1]"}, stage: func(t *testing.T, r *opstest.Rig) {
 			r.Fail(core.Unavailable(assert.AnError), "a1", "a2")
 			r.Put("q", "a1", "a2")
 			r.Inbox.Exec(`UPDATE postern.outbox SET created_at = ` + earlier + ` WHERE id = 'a1'`)
@@ -83,7 +83,7 @@ func TestEachFaultIsReported(t *testing.T) {
 					ANALYZE postern.inbox_version, postern.inbox_attempt;
 					DELETE FROM postern.inbox_version WHERE aggregate > '1'`)
 			}},
-		{name: "a dead message and one that keeps failing", want: []string{"dead_events 1 [a1]", "stuck_consumer 1 [b1]"}, stage: func(_ *testing.T, r *opstest.Rig) {
+		{name: "a dead message and one that keeps failing", want: []string{"stalled 1 [b1]", "dead_events 1 [a1]", "stuck_consumer 1 [b1]"}, stage: func(_ *testing.T, r *opstest.Rig) {
 			c, _ := r.Consume(inbox.Config{})
 			r.Fail(opstest.ErrRefused, "a1")
 			r.Fail(opstest.ErrFlaky, "b1")

@@ -66,6 +66,7 @@ func New[D pg.Database](database D, cfg Config) (*Reconciler, error) {
 		return nil, fmt.Errorf("postern: reconcile: %w", err)
 	}
 	r := &Reconciler{cfg: cfg, db: db, client: client, checks: []check{
+		{"stalled", stalls},
 		{"pending_events", pendingEvents},
 		{"failing_events", failingEvents},
 		{"dead_events", deadEvents},

@@ -1,6 +1,9 @@
 package inboxdb
 
 import (
+	"encoding/json"
+	"slices"
+
 	"github.com/postern/postern/internal/pause"
 	"github.com/postern/postern/internal/pg/bounded"
 )
@@ -26,4 +29,25 @@ func Resume(tx *bounded.Tx, t pause.Target) (bool, error) {
 func Pauses(tx *bounded.Tx) ([]pause.Pause, error) {
 	return bounded.Structs[pause.Pause](tx, `SELECT consumer AS owner, lane, tenant, o.created_at AS since, o.reason
 		FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id ORDER BY 1, 2, 3`, nil)
+}
+
+// pausesSQL lists the pauses of the consumer $1, for [decodePauses].
+const pausesSQL = `(SELECT coalesce(json_agg(p), '[]')::text FROM (SELECT lane, tenant FROM @schema@.inbox_pause WHERE consumer = ` + presentName + `) p)`
+
+func decodePauses(list string) (set pause.Set, err error) {
+	var targets []pause.Target
+	err = json.Unmarshal([]byte(list), &targets)
+	for _, t := range targets {
+		switch {
+		case t.Whole():
+			set.Whole = true
+		case t.Lane != "":
+			set.Lanes = append(set.Lanes, t.Lane)
+		default:
+			set.Tenants = append(set.Tenants, t.Tenant)
+		}
+	}
+	slices.Sort(set.Lanes)
+	slices.Sort(set.Tenants)
+	return set, err
 }

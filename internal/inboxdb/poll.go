@@ -1,6 +1,10 @@
 package inboxdb
 
-import "time"
+import (
+	"time"
+
+	"github.com/postern/postern/internal/pause"
+)
 
 // Heartbeat checks the schema's version, records that an instance is running, and
 // returns the consumer's present name.
@@ -81,16 +85,19 @@ const dueByLaneSQL = `WITH RECURSIVE lane (tenant, topic, at) AS (
 		WHERE consumer = ` + presentName + ` AND (` + laneSQL + `) = (due.tenant, due.topic) AND next_attempt_at BETWEEN due.at AND now()
 		ORDER BY next_attempt_at LIMIT $2::integer / due.lanes + 1) p`
 
-// Due returns the messages that have been due longest, and whether an operator has paused
-// the consumer. If there are as many as limit, each lane has a share, so that one's backlog
+// Due returns the messages that have been due longest, and what operators have
+// paused. If there are as many as limit, each lane has a share, so that one's backlog
 // hides no other's; more then says that some may be left.
-func (c *Consumer) Due(tx Tx, limit int) (due []DueMessage, more, paused bool, err error) {
-	due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT `+dueListSQL+`,
-			EXISTS (SELECT FROM @schema@.inbox_pause WHERE consumer = `+presentName+`)
+func (c *Consumer) Due(tx Tx, limit int) (due []DueMessage, more bool, paused pause.Set, err error) {
+	var pauses string
+	due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT `+dueListSQL+`, `+pausesSQL+`
 		FROM (SELECT * FROM @schema@.inbox_parked
 		      WHERE consumer = `+presentName+` AND next_attempt_at <= now() ORDER BY next_attempt_at LIMIT $2::integer) p`),
-		c.settings.Name, limit), &paused)
-	if more = len(due) == limit; more {
+		c.settings.Name, limit), &pauses)
+	if err == nil {
+		paused, err = decodePauses(pauses)
+	}
+	if more = err == nil && len(due) == limit; more {
 		due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(dueByLaneSQL), c.settings.Name, limit))
 	}
 	return due, more, paused, err

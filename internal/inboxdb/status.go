@@ -19,10 +19,13 @@ type ConsumerState struct {
 	PausedAt, LastProcessedAt *time.Time
 }
 
+// runningSQL is true of a heartbeat that is recent.
+const runningSQL = `seen_at > now() - interval '30 seconds'`
+
 // Consumers returns the state of each, by name.
 func Consumers(tx *bounded.Tx) ([]ConsumerState, error) {
 	return bounded.Structs[ConsumerState](tx, `
-		SELECT consumer AS name, seen_at > now() - interval '30 seconds' AS running, paused, seen_at, last_processed_at,
+		SELECT consumer AS name, `+runningSQL+` AS running, paused, seen_at, last_processed_at,
 		       (SELECT o.created_at FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id
 		        WHERE p.consumer = c.consumer AND `+wholeSQL+`) AS paused_at
 		FROM @schema@.inbox_progress c ORDER BY consumer`, nil)

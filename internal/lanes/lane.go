@@ -79,6 +79,8 @@ type Lane[T any] struct {
 	announced      bool // its outage has had a notice
 	listed         [pools]bool
 	wakeAt         time.Time
+	movedAt        time.Time // its last success
+	fruitless      bool      // its last call had none
 }
 
 // Len returns the number of its items, taken or not.

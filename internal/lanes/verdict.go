@@ -95,6 +95,9 @@ func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 		if l.batch == b {
 			l.batch = nil
 		}
+		if l.fruitless = l.accepted == 0; !l.fruitless {
+			l.movedAt = now
+		}
 		l.finished.turn(now, time.Second)
 		l.finished.present, l.accepted = l.finished.present+l.accepted, 0
 		if !succeeded && l.blame.Failing() && h.failingSince.IsZero() {

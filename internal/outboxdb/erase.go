@@ -91,10 +91,11 @@ func Erase(tx *bounded.Tx, positions []int64) error {
 
 // EraseOutages removes the reasons for outages, and the findings, which quote them.
 // Such an error is about nobody in particular. What is still so is written again, by
-// the next checkpoint and check.
+// the next checkpoint, report and check.
 func EraseOutages(tx *bounded.Tx) error {
 	return tx.ExecAll(nil,
 		`UPDATE @schema@.outbox_checkpoint SET outage = 'erased' WHERE outage <> 'erased'`,
+		`UPDATE @schema@.outbox_report SET lanes = NULL WHERE lanes IS NOT NULL`,
 		`UPDATE @schema@.reconcile_check SET findings = (
 			SELECT jsonb_agg(f || jsonb_build_object('summary', 'an erasure has removed the details', 'next_step', 'Run postern reconcile again.'))
 			FROM jsonb_array_elements(findings) f) WHERE findings <> '[]'`)

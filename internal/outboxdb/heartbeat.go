@@ -17,14 +17,20 @@ type Route struct {
 	PausedLanes, PausedTenants []string
 }
 
-const heartbeatSQL = `SELECT name, candidates, coalesce(holder, ''), paused, requested
-FROM @schema@.relay_survey($1::text, $2::text[], $3::interval)`
+// The function calls a route paused if any part is, for the sake of format 1, or if
+// its name is a former one.
+const heartbeatSQL = `SELECT name, candidates, coalesce(holder, ''), paused AND p.whole IS NOT FALSE, requested, p.lanes, p.tenants
+FROM @schema@.relay_survey($1::text, $2::text[], $3::interval) s, LATERAL (
+	SELECT bool_or(` + wholeSQL + ` OR EXISTS (
+	           SELECT FROM @schema@.relay_instance WHERE s.name = ANY (former) AND seen_at > now() - $3::interval)) AS whole,
+	       array_agg(lane) FILTER (WHERE lane <> '') AS lanes, array_agg(tenant) FILTER (WHERE tenant <> '') AS tenants
+	FROM @schema@.outbox_pause WHERE s.paused AND route = s.name COLLATE "C") p`
 
 // Heartbeat marks an instance as alive for a lifetime, and returns the routes by name.
 func (db *DB) Heartbeat(ctx context.Context, instance string, serves []string, lifetime time.Duration) (routes []Route, err error) {
 	err = db.call(ctx, db.control, callTimeout, func(row pgx.CollectableRow) error {
 		var r Route
-		err := row.Scan(&r.Name, &r.Candidates, &r.Holder, &r.Paused, &r.Requested)
+		err := row.Scan(&r.Name, &r.Candidates, &r.Holder, &r.Paused, &r.Requested, &r.PausedLanes, &r.PausedTenants)
 		routes = append(routes, r)
 		return err
 	}, heartbeatSQL, instance, serves, lifetime)

@@ -84,8 +84,10 @@ func WaitingDiscards(tx *bounded.Tx, positions []int64) (map[int64]int64, error)
 type Waiting struct {
 	// Served are those of All on a route that a relay serves.
 	All, Served int64
-	// Racing are the discards of events that a holder may have in memory.
+	// Racing are the discards of events that a holder may have in memory, or may read.
 	Racing int64
+	// Unheld are the routes that [DiscardUnsent] has work on.
+	Unheld []string
 }
 
 // CountWaiting returns those of an operation.
@@ -103,13 +105,26 @@ func CountWaiting(tx *bounded.Tx, operation int64) (w Waiting, err error) {
 			held = append(held, r.Name)
 		}
 	}
-	err = tx.Row(`SELECT count(*), count(*) FILTER (WHERE route = ANY(@served::text[])),
-		       count(*) FILTER (WHERE action = 'discard' AND route = ANY(@held::text[]) AND EXISTS (
+	err = tx.Row(`WITH q AS (SELECT * FROM @schema@.outbox_request WHERE operation_id = @id), unsent AS (
+			SELECT u.route FROM (SELECT DISTINCT route FROM q WHERE action = 'discard') r, @schema@.outbox_unsent_discards(r.route) u
+			WHERE u.operation_id = @id)
+		SELECT count(*), count(*) FILTER (WHERE route = ANY(@served::text[])),
+		       (SELECT count(*) FROM unsent) + count(*) FILTER (WHERE action = 'discard' AND route = ANY(@held::text[]) AND EXISTS (
 		           SELECT FROM @schema@.outbox_parked p
-		           WHERE p.position = q.position AND (p.status = 'HELD' OR p.next_attempt_at <= now()) OFFSET 0))
-		FROM @schema@.outbox_request q WHERE operation_id = @id`,
-		bounded.Args{"id": operation, "served": served, "held": held}).Scan(&w.All, &w.Served, &w.Racing)
+		           WHERE p.position = q.position AND (p.status = 'HELD' OR p.next_attempt_at <= now()) OFFSET 0)),
+		       ARRAY(SELECT DISTINCT route FROM unsent WHERE (route = ANY(@held::text[])) IS NOT TRUE)
+		FROM q`,
+		bounded.Args{"id": operation, "served": served, "held": held}).Scan(&w.All, &w.Served, &w.Racing, &w.Unheld)
 	return w, err
+}
+
+// DiscardUnsent carries out the discards of unparked events on routes that nobody holds.
+func DiscardUnsent(tx *bounded.Tx, routes []string) error {
+	if err := LockRequests(tx); err != nil {
+		return err
+	}
+	_, err := tx.Exec(`SELECT @schema@.outbox_discard_unsent(route) FROM unnest(@routes::text[]) route`, bounded.Args{"routes": routes})
+	return err
 }
 
 // CountDiscarded counts the events that an operation has discarded, or still will.

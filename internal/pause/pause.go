@@ -1,7 +1,12 @@
 // Package pause names what operators pause, for routes and consumers alike.
 package pause
 
-import "time"
+import (
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/lanes"
+)
 
 // Target is a route or a consumer, or with one of Lane and Tenant, that part of it.
 type Target struct{ Owner, Lane, Tenant string }
@@ -15,4 +20,24 @@ type Pause struct {
 	Since time.Time
 	// Reason is the operator's.
 	Reason string
+}
+
+// Set is the pauses of one route or consumer. Its lists are sorted.
+type Set struct {
+	Whole          bool
+	Lanes, Tenants []string
+}
+
+// Covers reports whether a lane is paused by name or by tenant, as the SQL function
+// lane_paused does. A topic's name covers it for every tenant.
+func (s Set) Covers(id lanes.ID) bool {
+	return len(s.Lanes) > 0 && (has(s.Lanes, id.Name) || has(s.Lanes, id.String())) || s.HasTenant(id.Tenant)
+}
+
+// HasTenant reports whether a tenant is paused.
+func (s Set) HasTenant(tenant string) bool { return tenant != "" && has(s.Tenants, tenant) }
+
+func has(sorted []string, name string) bool {
+	_, found := slices.BinarySearch(sorted, name)
+	return found
 }

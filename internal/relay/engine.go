@@ -3,6 +3,7 @@
 //	engine.go   starts and stops the rest
 //	leases.go   decides which routes to hold
 //	thinner.go  deletes their old checkpoints
+//	watcher.go  tells of their work that is not moving
 //	reader.go   reads the log for all of them
 //	lull.go     skips the reads that could find nothing
 //	feed.go     gives one route its rows of a page
@@ -66,7 +67,12 @@ func (e *Engine[M]) Run(ctx context.Context) error {
 	thinner := &thinner[M]{in: in, reader: reader, routes: map[string]thinning{}}
 	background.Go(func() { thinner.run(ctx) })
 	leases := newLeases(in, reader)
-	err := leases.run(ctx, lasting, func() { background.Go(func() { e.cfg.Background(ctx, in.db.Chores) }) })
+	watcher := &watcher[M]{in: in, reader: reader}
+	err := leases.run(ctx, lasting, func() {
+		background.Go(func() { watcher.report(ctx) })
+		background.Go(func() { watcher.check(ctx) })
+		background.Go(func() { e.cfg.Background(ctx, in.db.Chores) })
+	})
 	stop()
 	defer time.AfterFunc(e.cfg.StopTimeout+handoverTimeout, abandon).Stop()
 	leases.handOver(lasting)

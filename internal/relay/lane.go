@@ -1,10 +1,9 @@
 package relay
 
 import (
-	"slices"
-
 	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/pause"
 )
 
 // origin is an event's lane, before pauses are looked at.
@@ -30,22 +29,12 @@ func originOf[M any](route *Route[M], messages Messages[M], row *outboxdb.Row, m
 	return o
 }
 
-// pauses are the lanes and tenants of a route that operators have paused, each sorted.
-type pauses struct{ lanes, tenants []string }
-
-func has(sorted []string, name string) bool {
-	_, found := slices.BinarySearch(sorted, name)
-	return found
-}
-
-// covers reports whether a lane is paused. A topic's name covers it for every tenant.
-func (p pauses) covers(id lanes.ID) bool {
-	return len(p.lanes) > 0 && (has(p.lanes, id.Name) || has(p.lanes, id.String())) || id.Tenant != "" && has(p.tenants, id.Tenant)
-}
+// pauses are the lanes and tenants of a route that operators have paused.
+type pauses struct{ pause.Set }
 
 // lane returns where an event goes. A paused tenant's part of a shared lane is a lane of its own.
 func (p pauses) lane(o origin) lanes.ID {
-	if len(p.tenants) > 0 && has(p.tenants, o.tenant) {
+	if len(p.Tenants) > 0 && p.HasTenant(o.tenant) {
 		o.lane.Tenant = o.tenant
 	}
 	return o.lane

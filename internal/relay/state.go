@@ -7,6 +7,7 @@ import (
 	"github.com/postern/postern/internal/cursor"
 	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/pause"
 	"github.com/postern/postern/internal/relay/checkpoint"
 	"github.com/postern/postern/internal/relay/dispatch"
 	"github.com/postern/postern/internal/relay/line"
@@ -29,6 +30,7 @@ type state[M any] struct {
 	bodies     *window.Account
 	cursor     *cursor.Cursor
 	anchor     outboxdb.Anchor
+	readAt     time.Time // when it last took a page
 	window     *window.Window[M]
 	lines      *line.Lines[M]
 	loader     *line.Loader[M]
@@ -81,7 +83,7 @@ func (s *state[M]) restore(now time.Time, route *Route[M], stored outboxdb.State
 		maxKeys = 0
 	}
 	s.lines = line.New(s.window, lanes.New[*window.Entry[M]](route.Limits), stored, maxKeys)
-	s.lines.Queue.Pause(s.pauses.covers)
+	s.lines.Queue.Pause(s.pauses.Covers)
 	s.loader = line.NewLoader(now, s.lines, stored)
 	s.dispatcher = dispatch.New(route.Retry, route.Limits.Rand, s.window, s.bodies, s.lines)
 	s.planner = checkpoint.New(stored)
@@ -92,10 +94,10 @@ func (s *state[M]) direct(now time.Time, r outboxdb.Route) (tenants bool) {
 	if s.paused = r.Paused; r.Requested {
 		s.requested, s.unsure = true, !s.lines.Journal.Idle()
 	}
-	next := pauses{slices.Sorted(slices.Values(r.PausedLanes)), slices.Sorted(slices.Values(r.PausedTenants))}
-	if tenants = !slices.Equal(next.tenants, s.pauses.tenants); tenants || !slices.Equal(next.lanes, s.pauses.lanes) {
+	next := pauses{pause.Set{Lanes: slices.Sorted(slices.Values(r.PausedLanes)), Tenants: slices.Sorted(slices.Values(r.PausedTenants))}}
+	if tenants = !slices.Equal(next.Tenants, s.pauses.Tenants); tenants || !slices.Equal(next.Lanes, s.pauses.Lanes) {
 		s.pauses = next
-		s.lines.Queue.Pause(next.covers)
+		s.lines.Queue.Pause(next.Covers)
 		s.loader.Wake(now)
 	}
 	return tenants
@@ -144,6 +146,7 @@ func (s *state[M]) receive(now time.Time, page cursor.Page, newest outboxdb.Anch
 		}
 	}
 	s.cursor.Advance(page)
+	s.readAt = now
 	if newest.Position > s.anchor.Position {
 		s.anchor = newest
 	}

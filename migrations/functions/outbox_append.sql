@@ -58,7 +58,11 @@ BEGIN
 
     IF obey THEN
         SELECT * INTO freed, more FROM @schema@.outbox_obey(name, mark, busy);
-        contended := EXISTS (SELECT FROM @schema@.outbox_request WHERE position = ANY (busy) AND action = 'discard');
+        contended := EXISTS (SELECT FROM @schema@.outbox_request WHERE position = ANY (busy) AND action = 'discard')
+            OR NOT more AND EXISTS (SELECT FROM @schema@.outbox_unsent_discards(name));
+        IF contended AND lease = '0' THEN
+            PERFORM @schema@.outbox_discard_unsent(name);
+        END IF;
     END IF;
     -- Only a relay of format 1 thins here.
     IF thinned IS NOT NULL THEN

@@ -1,6 +1,7 @@
 -- Carries out a route's oldest requests. One about a row that the holder is busy
--- with waits, as does one about a delayed event that it has yet to park. freed
--- lists the keys whose blocker was discarded. Without a high_water, replays wait too.
+-- with waits, as does one about a delayed event that it has yet to park, and the
+-- discard of an event that it has yet to pass. freed lists the keys whose blocker was discarded.
+-- Without a high_water, replays wait too.
 CREATE OR REPLACE FUNCTION @schema@.outbox_obey(name text, high_water bigint, busy bigint[], OUT freed text[], OUT more boolean)
 LANGUAGE plpgsql SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
@@ -20,6 +21,7 @@ BEGIN
                 WHEN position IN (SELECT unnest(busy)) THEN false
                 WHEN EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = r.position OFFSET 0) THEN true
                 WHEN EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = r.position OFFSET 0) THEN true
+                WHEN action = 'discard' AND (SELECT passed FROM @schema@.outbox_passed(name, high_water, r.position)) IS NOT TRUE THEN false
                 ELSE (SELECT o.available_at > o.created_at FROM @schema@.outbox o WHERE o.position = r.position) IS NOT TRUE END
             ORDER BY id LIMIT most FOR UPDATE SKIP LOCKED))
         RETURNING q)

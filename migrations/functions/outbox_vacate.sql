@@ -19,6 +19,8 @@ BEGIN
             'the route''s former name %L is handed to Debezium, which would overtake it; run postern debezium stop on that name', former);
     END IF;
     PERFORM @schema@.outbox_lock_requests(false);
+    PERFORM @schema@.outbox_discard_unsent(former);
+    SELECT * INTO latest FROM @schema@.outbox_checkpoint WHERE route = former ORDER BY n DESC LIMIT 1;
     WHILE (SELECT more FROM @schema@.outbox_obey(former, NULL, '{}')) LOOP
     END LOOP;
     -- Adopted events start again as pending, which would send those that a discard has

@@ -27,3 +27,7 @@ GRANT EXECUTE ON FUNCTION @schema@.guard_transaction, @schema@.inbox_unapply TO 
 GRANT SELECT, UPDATE (status), DELETE ON @schema@.idempotency_record TO @role@;
 GRANT SELECT, INSERT, UPDATE ON @schema@.job_turn TO @role@;
 GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;
+
+-- Stalls.
+GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.inbox_instance TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_stall, @schema@.lane_paused TO @role@;

@@ -43,3 +43,8 @@ GRANT UPDATE, DELETE ON @schema@.workflow_record TO @role@;
 -- Reports and upkeep.
 GRANT INSERT, UPDATE, DELETE ON @schema@.job_turn, @schema@.reconcile_check, @schema@.outbox_horizon, @schema@.retention_policy TO @role@;
 GRANT UPDATE, DELETE ON @schema@.idempotency_record TO @role@;
+
+-- Stalls.
+GRANT UPDATE (lanes) ON @schema@.outbox_report TO @role@;
+GRANT UPDATE (report, to_park) ON @schema@.inbox_instance TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_unsent_discards, @schema@.outbox_discard_unsent TO @role@;

@@ -25,3 +25,7 @@ GRANT SELECT ON @schema@.outbox_tally, @schema@.outbox_retired, @schema@.outbox_
     @schema@.reconcile_check, @schema@.retention_policy TO @role@;
 GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_verify TO @role@;
+
+-- Stalls.
+GRANT SELECT ON @schema@.outbox_report, @schema@.inbox_instance TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_stall, @schema@.outbox_waiting, @schema@.lane_paused, @schema@.inbox_stall TO @role@;

@@ -39,3 +39,8 @@ GRANT SELECT, INSERT, UPDATE ON @schema@.job_turn, @schema@.outbox_horizon TO @r
 GRANT SELECT ON @schema@.outbox_retired, @schema@.outbox_route TO @role@;
 GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
 GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;
+
+-- Stalls.
+GRANT SELECT, INSERT, UPDATE ON @schema@.outbox_report TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_stall, @schema@.outbox_waiting, @schema@.lane_paused,
+    @schema@.outbox_unsent_discards, @schema@.outbox_discard_unsent TO @role@;

@@ -20,8 +20,9 @@ SELECT o.id, o.route, o.topic, o.event_type, o.payload, o.source, o.partition_ke
        coalesce(p.last_error_code, d.last_error_code) AS last_error_code,
        coalesce(p.last_error_message, d.last_error_message) AS last_error_message,
        CASE WHEN s.status = 'HELD' THEN (
+           -- A line that begins with a HELD row is a backlog, which nothing blocks.
            SELECT b.id FROM @schema@.outbox b WHERE b.position = (
-               SELECT h.position FROM @schema@.outbox_parked h
+               SELECT CASE WHEN h.status <> 'HELD' THEN h.position END FROM @schema@.outbox_parked h
                WHERE h.route = p.route AND h.partition_key = p.partition_key AND h.line < p.line
                ORDER BY h.line LIMIT 1)
        ) END AS blocked_by,

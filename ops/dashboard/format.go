@@ -68,8 +68,8 @@ func capital(s string) string {
 // tones gives a colour to statuses and states.
 var tones = map[string][]string{
 	"good": {ops.StateOK, ops.StatusPublished, ops.StatusProcessed, ops.StatusSucceeded},
-	"bad":  {ops.StateOutage, ops.StateUnserved, ops.StateStopped, ops.StatusDead, ops.StatusMisrouted},
-	"warn": {ops.StateBlocked, ops.StateLost, ops.StatePaused, ops.StatusFailed, ops.StatusHeld},
+	"bad":  {ops.StateStalled, ops.StateOutage, ops.StateUnserved, ops.StateStopped, ops.StatusDead, ops.StatusMisrouted},
+	"warn": {ops.StateDegraded, ops.StateSilent, ops.StateBacklog, ops.StateBlocked, ops.StateLost, ops.StatePaused, ops.StatusFailed, ops.StatusHeld},
 	"info": {ops.StatusPending, ops.StatusPublishing, ops.StatusScheduled},
 }
 

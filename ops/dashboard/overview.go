@@ -3,6 +3,7 @@ package dashboard
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/postern/postern/ops"
@@ -15,6 +16,8 @@ type overviewData struct {
 	Hours               string
 	Backlog, Throughput chart
 	Estimated           bool
+	// Ailing are the consumer instances that are stalled or silent.
+	Ailing []ops.Instance
 }
 
 func (d *dashboard) overview(r *http.Request, _ Access) (any, error) {
@@ -36,6 +39,7 @@ func (d *dashboard) overview(r *http.Request, _ Access) (any, error) {
 	for _, consumer := range data.Consumers {
 		data.add(consumer.Counts)
 	}
+	data.Ailing = slices.DeleteFunc(slices.Clone(data.Instances), func(i ops.Instance) bool { return i.State() == ops.StateOK })
 	// The step under way counts as at least a second, or one event would be a spike.
 	rate := func(n int64, p ops.Point) float64 { return float64(n) / max(p.End.Sub(p.Start).Seconds(), 1) }
 	data.Estimated = history.Estimated

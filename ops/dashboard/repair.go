@@ -35,6 +35,10 @@ func repairLinks(f ops.Filter, kind ops.Kind, status string) []repairLink {
 		names = []string{"retry", "discard"}
 	case ops.StatusHeld:
 		names = []string{"discard"}
+	case ops.StatusPending, ops.StatusPublishing:
+		if len(f.IDs) > 0 {
+			names = []string{"discard"}
+		}
 	case ops.StatusPublished, ops.StatusDiscarded:
 		if kind != ops.Inbox {
 			names = []string{"replay"}

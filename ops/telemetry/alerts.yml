@@ -3,6 +3,30 @@
 groups:
   - name: postern
     rules:
+      - alert: PosternRouteStalled
+        expr: max by (database, route, event_id) (postern_route_stalled_seconds)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Route {{ $labels.route }} delivers nothing; its oldest event is {{ $labels.event_id }}"
+          runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#stall
+
+      - alert: PosternConsumerStalled
+        expr: max by (database, consumer, event_id) (postern_consumer_stalled_seconds)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Consumer {{ $labels.consumer }}, or an instance of it, finishes nothing; its oldest message is {{ $labels.event_id }}"
+          runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#stall
+
+      - alert: PosternLanesStalled
+        expr: max by (database, route, consumer) (postern_route_lanes{state="stalled"} or postern_consumer_lanes{state="stalled"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.route }}{{ $labels.consumer }} has stalled lanes"
+          runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#stall
+
       - alert: PosternDestinationUnavailable
         expr: max by (database, route) (postern_route_state{state="outage"}) == 1
         for: 2m

@@ -21,6 +21,8 @@ const (
 	observeTimeout = 5 * time.Second
 	// maxTopics bounds the series of routes that choose a topic per event.
 	maxTopics = 50
+	// maxLanes bounds the series that name a lane, over all routes and consumers.
+	maxLanes = 50
 )
 
 type gauge = metric.Float64ObservableGauge
@@ -31,26 +33,35 @@ type gauges struct {
 	up, routeState, routeEvents, routePending, routeParked, gaps gauge
 	topicEvents, topicPending, tenantEvents                      gauge
 	consumerState, consumerEvents, consumerParked, consumerLost  gauge
+	routeStalled, consumerStalled, routeLanes, consumerLanes     gauge
+	instances, instanceStalled, laneTrouble                      gauge
 	findings, checkAge                                           gauge
 }
 
 func newGauges(in *instruments) gauges {
 	g := gauges{
-		up:             in.gauge("postern.database.up", "", "1 if the database's status could be read."),
-		routeState:     in.gauge("postern.route.state", "", "1 for the state that a route is in."),
-		routeEvents:    in.gauge("postern.route.events", "", "Undelivered events."),
-		routePending:   in.gauge("postern.route.oldest_pending", "s", "How long the oldest pending event has been due."),
-		routeParked:    in.gauge("postern.route.oldest_parked", "s", "Age of the oldest failed, dead or held event."),
-		gaps:           in.gauge("postern.route.gaps", "", "Unsettled ranges below the high-water mark."),
-		topicEvents:    in.gauge("postern.topic.events", "", "Undelivered events of the topics that have the most."),
-		topicPending:   in.gauge("postern.topic.oldest_pending", "s", "How long a topic's oldest pending event has been due."),
-		tenantEvents:   in.gauge("postern.tenant.events", "", "Undelivered events of the tenants that have the most."),
-		consumerState:  in.gauge("postern.consumer.state", "", "1 for the state that a consumer is in."),
-		consumerEvents: in.gauge("postern.consumer.events", "", "Parked messages."),
-		consumerParked: in.gauge("postern.consumer.oldest_parked", "s", "Age of the oldest failed, dead or held message."),
-		consumerLost:   in.gauge("postern.consumer.lost_messages", "", "Messages that a broker dropped, until the loss is dismissed."),
-		findings:       in.gauge("postern.reconcile.findings", "", "Findings of a check's last run."),
-		checkAge:       in.gauge("postern.reconcile.age", "s", "Time since a check last ran."),
+		up:              in.gauge("postern.database.up", "", "1 if the database's status could be read."),
+		routeState:      in.gauge("postern.route.state", "", "1 for each state that a route is in."),
+		routeEvents:     in.gauge("postern.route.events", "", "Undelivered events."),
+		routePending:    in.gauge("postern.route.oldest_pending", "s", "How long the oldest event that is pending, or in a backlog, has been due."),
+		routeParked:     in.gauge("postern.route.oldest_parked", "s", "Age of the oldest failed, dead or held event."),
+		gaps:            in.gauge("postern.route.gaps", "", "Unsettled ranges below the high-water mark."),
+		topicEvents:     in.gauge("postern.topic.events", "", "Undelivered events of the topics that have the most."),
+		topicPending:    in.gauge("postern.topic.oldest_pending", "s", "How long a topic's oldest pending event has been due."),
+		tenantEvents:    in.gauge("postern.tenant.events", "", "Undelivered events of the tenants that have the most."),
+		consumerState:   in.gauge("postern.consumer.state", "", "1 for each state that a consumer is in."),
+		consumerEvents:  in.gauge("postern.consumer.events", "", "Parked messages."),
+		consumerParked:  in.gauge("postern.consumer.oldest_parked", "s", "Age of the oldest failed, dead or held message."),
+		consumerLost:    in.gauge("postern.consumer.lost_messages", "", "Messages that a broker dropped, until the loss is dismissed."),
+		routeStalled:    in.gauge("postern.route.stalled", "s", "How long the oldest event of a stalled route has waited."),
+		consumerStalled: in.gauge("postern.consumer.stalled", "s", "How long the oldest message of a stalled consumer has waited."),
+		routeLanes:      in.gauge("postern.route.lanes", "", "Lanes that are in trouble or paused."),
+		consumerLanes:   in.gauge("postern.consumer.lanes", "", "Lanes that are in trouble or paused."),
+		instances:       in.gauge("postern.consumer.instances", "", "Instances, by state."),
+		instanceStalled: in.gauge("postern.instance.stalled", "s", "How long the oldest message of a stalled consumer instance has waited."),
+		laneTrouble:     in.gauge("postern.lane.trouble", "s", "How long each of the worst lanes has been in its state."),
+		findings:        in.gauge("postern.reconcile.findings", "", "Findings of a check's last run."),
+		checkAge:        in.gauge("postern.reconcile.age", "s", "Time since a check last ran."),
 	}
 	g.all = in.observable
 	return g
@@ -110,7 +121,9 @@ func (o observation) read(ctx context.Context, client *ops.Client) error {
 	}
 	for _, r := range status.Routes {
 		o := o.with("route", r.Name)
-		o.with("state", r.State()).set(o.routeState, 1)
+		o.states(o.routeState, r.States())
+		o.stall(o.routeStalled, r.Stalled)
+		o.laneCounts(o.routeLanes, r.Lanes)
 		o.counts(o.routeEvents, r.Counts, true)
 		o.set(o.routePending, r.OldestPending.Seconds())
 		o.set(o.routeParked, r.OldestParked.Seconds())
@@ -127,11 +140,15 @@ func (o observation) read(ctx context.Context, client *ops.Client) error {
 	o.with("tenant", "").set(o.tenantEvents, float64(status.OtherTenants.Undelivered()))
 	for _, c := range status.Consumers {
 		o := o.with("consumer", c.Name)
-		o.with("state", c.State()).set(o.consumerState, 1)
+		o.states(o.consumerState, c.States())
+		o.stall(o.consumerStalled, c.Stalled)
+		o.laneCounts(o.consumerLanes, c.Lanes)
+		o.instancesOf(c.Name, status.Instances)
 		o.counts(o.consumerEvents, c.Counts, false)
 		o.set(o.consumerParked, c.OldestParked.Seconds())
 		o.set(o.consumerLost, float64(c.Lost))
 	}
+	o.worstLanes(status)
 	for _, run := range runs {
 		o := o.with("check", run.Name)
 		o.set(o.findings, float64(len(run.Findings)))

@@ -142,6 +142,17 @@ func TestMetricsTellWhatHappened(t *testing.T) {
 		`postern_consumer_events{consumer="orders",database="shop",status="dead"} 1`,
 		`postern_reconcile_findings{check="missing",database="shop"} 1`)
 
+	testenv.Exec(t, o.URL, `INSERT INTO postern.inbox_instance VALUES ('stuck', 'orders', now(), '{"stalled": {"id": "m1"},
+		"lanes": [{"name": "t/acme", "state": "stalled", "oldest": {"id": "m1"}}], "counts": {"stalled": 700}}')`)
+	o.Enqueue([]core.Route{{Name: "forgotten"}}, core.Event{ID: "e1", Type: "Good"})
+	testenv.Exec(t, o.URL, `UPDATE postern.outbox SET created_at = created_at - interval '2 minutes' WHERE id = 'e1'`)
+	w.expect(
+		`postern_route_state{database="shop",route="forgotten",state="stalled"} 1`,
+		`postern_route_state{database="shop",route="forgotten",state="unserved"} 1`,
+		`postern_consumer_lanes{consumer="orders",database="shop",state="stalled"} 700`,
+		`postern_consumer_instances{consumer="orders",database="shop",state="stalled"} 1`)
+	assert.Contains(t, w.scrape(), `postern_route_stalled_seconds{database="shop",event_id="e1",route="forgotten"} 12`)
+
 	for _, file := range []string{"alerts.yml", "../../docs/telemetry.md"} {
 		content, err := os.ReadFile(file)
 		require.NoError(t, err)

@@ -146,5 +146,7 @@ func (l *Lines[M]) wake(now time.Time) {
 			delete(l.backlogs, lane)
 		}
 	}
-	l.Queue.Sweep(now, func(lane *lanes.Lane[*window.Entry[M]]) bool { return l.backlogs[lane] != nil })
+	l.Queue.Sweep(now, func(lane *lanes.Lane[*window.Entry[M]]) bool {
+		return l.backlogs[lane] != nil || l.failed[lane.ID] != nil
+	})
 }

@@ -31,6 +31,8 @@ type Lines[M any] struct {
 	// backlogs holds the lanes that have keys set aside.
 	backlogs map[*lanes.Lane[*window.Entry[M]]]*backlog[M]
 	maxKeys  int
+	// failed holds the first positions of each lane that wait for a retry.
+	failed map[lanes.ID][]int64
 }
 
 // line is a key with FAILED, DEAD or HELD rows.
@@ -53,7 +55,7 @@ type line[M any] struct {
 func New[M any](w *window.Window[M], queue *lanes.Scheduler[*window.Entry[M]], stored outboxdb.State, maxKeys int) *Lines[M] {
 	l := &Lines[M]{
 		Queue: queue, window: w, held: map[string]*line[M]{}, last: stored.LastLine,
-		backlogs: map[*lanes.Lane[*window.Entry[M]]]*backlog[M]{}, maxKeys: maxKeys,
+		backlogs: map[*lanes.Lane[*window.Entry[M]]]*backlog[M]{}, maxKeys: maxKeys, failed: map[lanes.ID][]int64{},
 	}
 	l.Journal = Journal[M]{window: w, busy: map[int64]struct{}{}}
 	for _, key := range slices.Concat(stored.Blocked, stored.Freed) {
@@ -92,6 +94,7 @@ func (l *Lines[M]) Acknowledge(e *window.Entry[M]) {
 		l.window.Settle(e)
 		return
 	}
+	l.noteFailed(e, false)
 	l.Journal.record(change[M]{entry: e})
 	l.leave(e)
 }
@@ -100,6 +103,7 @@ func (l *Lines[M]) Acknowledge(e *window.Entry[M]) {
 // wait behind it.
 func (l *Lines[M]) Park(e *window.Entry[M], p outboxdb.Park) {
 	l.Queue.Done(&e.Item)
+	l.noteFailed(e, p.Status == outboxdb.Failed)
 	p.Aside = p.Aside || e.Unordered
 	l.park(e, p)
 }

@@ -201,3 +201,41 @@ tests:
             exp_annotations:
               summary: "A broker dropped messages before consumer a had them"
               runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#missing-downstream-effect
+  - interval: 1m
+    input_series:
+      - { series: 'postern_route_stalled_seconds{database="shop",route="a",event_id="e1"}', values: 60+60x10 }
+    alert_rule_test:
+      - { alertname: PosternRouteStalled, eval_time: 0m }
+      - alertname: PosternRouteStalled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { database: shop, route: a, event_id: e1, severity: critical }
+            exp_annotations:
+              summary: "Route a delivers nothing; its oldest event is e1"
+              runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#stall
+  - interval: 1m
+    input_series:
+      - { series: 'postern_consumer_stalled_seconds{database="shop",consumer="a",event_id="e1"}', values: 60+60x10 }
+    alert_rule_test:
+      - { alertname: PosternConsumerStalled, eval_time: 0m }
+      - alertname: PosternConsumerStalled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { database: shop, consumer: a, event_id: e1, severity: critical }
+            exp_annotations:
+              summary: "Consumer a, or an instance of it, finishes nothing; its oldest message is e1"
+              runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#stall
+  - interval: 1m
+    input_series:
+      - { series: 'postern_route_lanes{database="shop",route="a",state="stalled"}', values: 2x10 }
+      - { series: 'postern_route_lanes{database="shop",route="b",state="backlog"}', values: 2x10 }
+      - { series: 'postern_consumer_lanes{database="shop",consumer="c",state="stalled"}', values: 0x10 }
+    alert_rule_test:
+      - { alertname: PosternLanesStalled, eval_time: 0m }
+      - alertname: PosternLanesStalled
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { database: shop, route: a, severity: warning }
+            exp_annotations:
+              summary: "a has stalled lanes"
+              runbook_url: https://github.com/postern/postern/blob/main/docs/runbooks.md#stall

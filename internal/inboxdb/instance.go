@@ -1,0 +1,73 @@
+package inboxdb
+
+import (
+	"time"
+
+	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/stall"
+)
+
+// An instance that has not stopped cleanly is listed for this long after its last heartbeat.
+const listedSQL = `interval '10 minutes'`
+
+// Beat stores an instance's heartbeat and report. It returns the ids of the messages that
+// operators have asked it to park since the last.
+func (c *Consumer) Beat(tx Tx, instance string, report stall.Report) (toPark []string, err error) {
+	toPark, err = scanJSON[string](tx.QueryRow(c.sql(`WITH expired AS (
+			DELETE FROM @schema@.inbox_instance WHERE id IN (
+				SELECT id FROM @schema@.inbox_instance WHERE seen_at < now() - `+listedSQL+` AND id <> $2::text FOR UPDATE SKIP LOCKED)
+		), beat AS (
+			INSERT INTO @schema@.inbox_instance VALUES ($2::text, $1::text, now(), nullif($3::bytea, ''))
+			ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, report = excluded.report, to_park = NULL)
+		SELECT coalesce((SELECT to_json(to_park) FROM @schema@.inbox_instance WHERE id = $2::text), '[]')::text`),
+		c.settings.Name, instance, bytea(report.Encode())))
+	return toPark, err
+}
+
+// Leave records that an instance has stopped.
+func (c *Consumer) Leave(tx Tx, instance string) error {
+	return tx.Exec(c.sql(`DELETE FROM @schema@.inbox_instance WHERE id = $1::text`), instance)
+}
+
+// Stall returns the oldest parked message if the consumer is stalled, and otherwise none.
+func (c *Consumer) Stall(tx Tx) ([]stall.Event, error) {
+	return scanJSON[stall.Event](tx.QueryRow(c.sql(`SELECT coalesce(json_agg(s), '[]')::text
+		FROM @schema@.inbox_stall(`+presentName+`, $2::text::interval, false) s`), c.settings.Name, interval(stall.After)))
+}
+
+// Stall is [Consumer.Stall]. withDead takes in the DEAD messages that hold others.
+func Stall(tx *bounded.Tx, consumer string, withDead bool) ([]stall.Event, error) {
+	return bounded.Structs[stall.Event](tx, `SELECT * FROM @schema@.inbox_stall(@consumer, @after::interval, @dead::boolean)`,
+		bounded.Args{"consumer": consumer, "after": stall.After, "dead": withDead})
+}
+
+// Instance is a consumer instance that has not stopped cleanly.
+type Instance struct {
+	ID, Consumer string
+	SeenAt       time.Time
+	Running      bool
+	// Report is for [stall.Decode].
+	Report []byte
+}
+
+// Instances returns them by consumer and id.
+func Instances(tx *bounded.Tx) ([]Instance, error) {
+	return bounded.Structs[Instance](tx, `
+		SELECT id, coalesce(l.successor, i.name) AS consumer, seen_at, `+runningSQL+` AS running, report
+		FROM @schema@.inbox_instance i LEFT JOIN @schema@.inbox_lineage l ON l.consumer = i.name
+		WHERE seen_at > now() - `+listedSQL+` ORDER BY 2, 1`, nil)
+}
+
+// AskToPark asks an instance to park some of the messages that its report names.
+func AskToPark(tx *bounded.Tx, instance string, ids []string) error {
+	_, err := tx.Exec(`UPDATE @schema@.inbox_instance SET to_park = ARRAY(SELECT DISTINCT unnest(to_park || @ids::text[])) WHERE id = @id`,
+		bounded.Args{"id": instance, "ids": ids})
+	return err
+}
+
+// EraseReports removes the instances' reports, which may quote errors. What is still so is
+// written again within seconds.
+func EraseReports(tx *bounded.Tx) error {
+	_, err := tx.Exec(`UPDATE @schema@.inbox_instance SET report = NULL WHERE report IS NOT NULL`, nil)
+	return err
+}

@@ -1,0 +1,94 @@
+package ops_test
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/internal/testsupport/opstest"
+	"github.com/postern/postern/ops"
+)
+
+// This is the one test that waits out a real minute.
+func TestAStalledInstanceIsNamedAndGivesUpItsMessage(t *testing.T) {
+	t.Parallel()
+	r, log := opstest.New(t), &logLines{}
+	_, stopWell := r.Consume(inbox.Config{Name: "orders"})
+	cfg := inbox.Config{Name: "orders", Timeout: time.Hour, Logger: slog.New(slog.NewTextHandler(log, nil))}
+	stuck, _ := r.Inbox.Start(cfg, func(ctx context.Context, _ pgx.Tx, _ core.Event) error {
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	handled := make(chan error, 1)
+	go func() {
+		_, err := stuck.Handle(t.Context(), inboxtest.Message("a1", "a"))
+		handled <- err
+	}()
+	awaitStatus(t, r, "two instances", func(s ops.Status) bool { return len(s.Instances) == 2 })
+	time.Sleep(55 * time.Second)
+	status := awaitStatus(t, r, "the stall", func(s ops.Status) bool { return s.Consumers[0].State() == ops.StateStalled })
+	assert.Equal(t, "a1", status.Consumers[0].Stalled.ID)
+	assert.ElementsMatch(t, []string{ops.StateOK, ops.StateStalled}, []string{status.Instances[0].State(), status.Instances[1].State()})
+	log.await(t, "inbox instance is stalled", "event_id=a1")
+
+	change := ops.Change{Filter: ops.Filter{Consumer: "orders", IDs: []string{"a1"}}, Audit: ops.Audit{DryRun: true}}
+	result, err := r.Client.Discard(t.Context(), change)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, result.Matched)
+	change.Audit = opstest.Audit
+	result, err = r.Client.Discard(t.Context(), change)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, result.Changed)
+	require.NoError(t, <-handled)
+	assert.Equal(t, 1, r.Inbox.Count("postern.inbox_discarded JOIN postern.inbox_event USING (event_id) WHERE status = 'DISCARDED'"))
+
+	stopWell()
+	awaitStatus(t, r, "one healthy instance", func(s ops.Status) bool { return len(s.Instances) == 1 && s.Consumers[0].State() == ops.StateOK })
+}
+
+func TestParkedMessagesStallAConsumerThatFinishesNothing(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Fail(opstest.ErrRefused, "a1")
+	c, stop := r.Consume(inbox.Config{Name: "orders"})
+	r.Receive(c, "a1", "a2")
+	stop()
+	r.Inbox.Exec(`UPDATE postern.inbox_parked SET parked_at = parked_at - interval '10 minutes'`)
+	consumer := awaitStatus(t, r, "a status", func(ops.Status) bool { return true }).Consumers[0]
+	require.NotNil(t, consumer.Stalled)
+	assert.Equal(t, "a1", consumer.Stalled.ID)
+
+	_, err := r.Client.Pause(t.Context(), ops.Target{Consumer: "orders", Tenant: "acme"}, opstest.Audit)
+	require.NoError(t, err)
+	status := awaitStatus(t, r, "a status", func(ops.Status) bool { return true })
+	assert.Equal(t, ops.StateBlocked, status.Consumers[0].State())
+	assert.Equal(t, "acme", status.Lanes[0].Tenant)
+}
+
+func TestAPausedTenantHoldsBackNoOtherInAConsumer(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	_, stop := r.Consume(inbox.Config{Name: "orders"})
+	stop()
+	target := ops.Target{Consumer: "orders", Tenant: "acme"}
+	_, err := r.Client.Pause(t.Context(), target, opstest.Audit)
+	require.NoError(t, err)
+	c, _ := r.Consume(inbox.Config{Name: "orders"})
+	go func() { _, _ = c.Handle(t.Context(), inboxtest.Message("a1", "a", "tenantid", "acme")) }()
+	for _, id := range []string{"b1", "b2", "b3"} {
+		r.Handle(c, inboxtest.Message(id, "b", "tenantid", "other"))
+	}
+	const processed = "postern.inbox_event WHERE status = 'PROCESSED'"
+	assert.Equal(t, 3, r.Inbox.Count(processed))
+	_, err = r.Client.Resume(t.Context(), target, opstest.Audit)
+	require.NoError(t, err)
+	r.Inbox.WaitCount(4, processed)
+}

@@ -1,0 +1,124 @@
+package ops
+
+import (
+	"slices"
+	"time"
+
+	"github.com/postern/postern/internal/inboxdb"
+	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/stall"
+)
+
+// Instance is an instance of a consumer. One that has not stopped cleanly is listed for
+// ten minutes after its last heartbeat.
+type Instance struct {
+	ID       string    `json:"id"`
+	Consumer string    `json:"consumer"`
+	SeenAt   time.Time `json:"seen_at"`
+	// Running is true if it has been seen in the last half minute.
+	Running bool `json:"running"`
+	// Stalled is set if its messages have waited a minute and it has finished none.
+	Stalled *Waiting `json:"stalled,omitempty"`
+}
+
+// State returns [StateSilent], [StateStalled] or [StateOK].
+func (i Instance) State() string {
+	switch {
+	case !i.Running:
+		return StateSilent
+	case i.Stalled != nil:
+		return StateStalled
+	}
+	return StateOK
+}
+
+// watchRoutes adds the stalls and the lanes of routes that have been counted.
+func (s *Status) watchRoutes(tx *bounded.Tx) error {
+	var names, idle []string
+	for _, r := range s.Routes {
+		if names = append(names, r.Name); time.Duration(r.OldestPending) < stall.After {
+			idle = append(idle, r.Name)
+		}
+	}
+	stalls, err := outboxdb.Stalls(tx, names, idle)
+	if err != nil {
+		return err
+	}
+	setAside, err := outboxdb.OldestSetAside(tx)
+	if err != nil {
+		return err
+	}
+	reports, err := outboxdb.Reports(tx)
+	if err != nil {
+		return err
+	}
+	pauses, err := outboxdb.Pauses(tx)
+	for i := 0; i < len(s.Routes) && err == nil; i++ {
+		r := &s.Routes[i]
+		r.Stalled = waiting(stalls[r.Name], time.Now())
+		if j := slices.IndexFunc(setAside, func(b outboxdb.SetAside) bool { return b.Route == r.Name }); j >= 0 {
+			r.OldestPending = max(r.OldestPending, ageAt(s.At, &setAside[j].Since))
+		}
+		if j := slices.IndexFunc(reports, func(report outboxdb.StoredReport) bool { return report.Route == r.Name }); j >= 0 {
+			_, err = s.addLanes(Lane{Route: r.Name}, &r.Lanes, reports[j].Lanes)
+		}
+		s.addPauses(Lane{Route: r.Name}, &r.Lanes, pauses)
+	}
+	return err
+}
+
+// watchConsumers adds the instances, the stalls and the lanes of consumers that have been counted.
+func (s *Status) watchConsumers(tx *bounded.Tx) error {
+	instances, err := inboxdb.Instances(tx)
+	if err != nil {
+		return err
+	}
+	pauses, err := inboxdb.Pauses(tx)
+	for i := 0; i < len(s.Consumers) && err == nil; i++ {
+		c := &s.Consumers[i]
+		err = s.watchConsumer(tx, c, instances)
+		s.addPauses(Lane{Consumer: c.Name}, &c.Lanes, pauses)
+	}
+	return err
+}
+
+func (s *Status) watchConsumer(tx *bounded.Tx, c *Consumer, instances []inboxdb.Instance) error {
+	if c.Undelivered() > 0 {
+		parked, err := inboxdb.Stall(tx, c.Name, c.Dead > 0 && c.Held > 0)
+		if err != nil {
+			return err
+		} else if len(parked) > 0 {
+			c.Stalled = waiting(parked[0], s.At)
+		}
+	}
+	for _, i := range instances {
+		if i.Consumer != c.Name {
+			continue
+		}
+		instance := Instance{ID: i.ID, Consumer: i.Consumer, SeenAt: i.SeenAt, Running: i.Running}
+		if i.Running {
+			report, err := s.addLanes(Lane{Consumer: c.Name, Instance: i.ID}, &c.Lanes, i.Report)
+			if err != nil {
+				return err
+			}
+			instance.Stalled = waiting(report.Stalled, s.At)
+		}
+		if w := instance.Stalled; w != nil && (c.Stalled == nil || w.Waited > c.Stalled.Waited) {
+			c.Stalled = w
+		}
+		s.Instances = append(s.Instances, instance)
+	}
+	return nil
+}
+
+// withStall puts a stall before the state that may explain it.
+func withStall(stalled *Waiting, state string) []string {
+	switch {
+	case stalled == nil:
+		return []string{state}
+	case state == StateOK:
+		return []string{StateStalled}
+	}
+	return []string{StateStalled, state}
+}
