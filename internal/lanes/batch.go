@@ -90,12 +90,17 @@ func (s *Scheduler[T]) choose(now time.Time, p pool) bool {
 		}
 		s.turns.pass(p)
 	}
-	// One that has begun to hang would otherwise take every slot before it is known to.
 	t, _ := s.turns.front(now, p, nil)
 	if l := t.lane; s.cfg.Spare && s.slots.free() == 1 && l.Tenant != "" &&
 		(p == slow && s.slots.used[slow] > 0 || p == quick && !l.called && l.calls > 0) {
 		return false
 	}
+	// One that has timed out will likely keep a slot as long again, while quick work comes.
+	if p == slow && t.lane.blame.Failing() && len(s.lanes) > 1 && 2*s.slots.used[slow] >= s.slots.total {
+		s.turns.pass(p)
+		return false
+	}
+	// One that has begun to hang would otherwise take every slot before it is known to.
 	return len(s.lanes) == 1 || !s.slots.reserved() || t.lane.calls < s.slots.total/2 || s.slots.total == 1
 }
 
