@@ -11,12 +11,15 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 const (
 	endpointTenants = 1000
 	// Of each 20 tenants, 3 have a bad endpoint, and so of each 20 events.
 	healthyShare, badShare = 17, 3
+	// trickle is the time between healthy events while the relay finds those.
+	trickle = 100 * time.Millisecond
 )
 
 var faults = [badShare]string{"hangs", "refuses", "throttles"}
@@ -32,7 +35,7 @@ func badEndpoints(r *run, troubled bool) {
 	each := r.size(endpointTenants / (healthyShare + badShare))
 	first, burst, steady := 10*healthyShare*each, r.size(17_000), r.size(steadyEvents)
 	url := r.database()
-	t := r.newTraffic(url, backlog{events: first + burst + steady, keys: 10 * healthyShare * each}.among(healthyShare*each))
+	t := r.newTraffic(url, backlog{events: first + int(runLimit/trickle) + burst + steady, keys: 10 * healthyShare * each}.among(healthyShare*each))
 	var bad int
 	if troubled {
 		bad = badShare * each
@@ -52,7 +55,13 @@ func badEndpoints(r *run, troubled bool) {
 	began := time.Now()
 	r.startPostern(url, core.RelayConfig{Routes: routes, Logger: logger})
 	t.burst(first)
-	r.until("the relay to name each bad endpoint", func() bool { return named.Load() >= int64(bad) })
+	// With no success to compare them with, the relay would blame the whole route.
+	for named.Load() < int64(bad) {
+		if t.commit(1); !testenv.Sleep(r.ctx, trickle) {
+			r.Fatalf("the relay named only %d of %d bad endpoints", named.Load(), bad)
+		}
+	}
+	t.await()
 	known := time.Since(began)
 
 	r.timed(burst, func() { t.burst(burst) })
