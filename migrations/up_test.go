@@ -203,7 +203,8 @@ func TestAToolThatGoesOnAfterAnErrorSkipsNoScript(t *testing.T) {
 			require.NoError(t, long.Commit(t.Context()))
 			require.ErrorContains(t, apply(t, tool, rest[1]), fmt.Sprint("needs the schema at version ", rest[0].Version))
 			for _, s := range rest[2:] {
-				require.Error(t, apply(t, tool, s))
+				// An index may be built early, but is not recorded.
+				require.True(t, apply(t, tool, s) != nil || s.OutsideTransaction, s.Name)
 			}
 			applied, err := migrations.Up(t.Context(), db, "")
 			require.NoError(t, err)

@@ -1,5 +1,4 @@
 -- Run outside a transaction, one statement at a time.
-DROP INDEX CONCURRENTLY IF EXISTS @schema@.inbox_parked_line;
 DROP INDEX CONCURRENTLY IF EXISTS @schema@.inbox_parked_lane;
 -- Each lane's due messages, so that one lane's backlog hides no other's.
 CREATE INDEX CONCURRENTLY inbox_parked_lane ON @schema@.inbox_parked

@@ -11,3 +11,7 @@ WITH RECURSIVE head AS (
         ORDER BY key, consumer, line, aggregate_version, id LIMIT 1) next)
 UPDATE @schema@.inbox_parked SET next_attempt_at = now()
 WHERE id = ANY (ARRAY(SELECT id FROM head)) AND status = 'HELD' AND early_since IS NULL AND next_attempt_at IS NULL;
+
+@lock inbox_parked@
+
+DROP INDEX @schema@.inbox_parked_line;
