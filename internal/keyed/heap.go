@@ -32,6 +32,15 @@ func (h *lineHeap[T]) pop() {
 	}
 }
 
+// dropLast removes a leaf.
+func (h *lineHeap[T]) dropLast() {
+	s := *h
+	last := len(s) - 1
+	s[last].line.slots--
+	s[last] = slot[T]{}
+	*h = s[:last]
+}
+
 // replaceTop gives the first line a new age.
 func (h *lineHeap[T]) replaceTop(seq uint64) {
 	h.sink(slot[T]{seq, (*h)[0].line})

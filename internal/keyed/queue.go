@@ -126,6 +126,20 @@ func (q *Queue[T]) Peek(g *Group[T]) *Item[T] {
 	return nil
 }
 
+// PeekLate returns one of the group's newer items for [Queue.TakeNext], or nil. The
+// present batch must be empty.
+func (q *Queue[T]) PeekLate(g *Group[T]) *Item[T] {
+	for ; len(g.ready) > 0; g.ready.dropLast() {
+		if l := g.ready[len(g.ready)-1].line; l.listed == g {
+			if l.head != nil && l.head.group == g && l.taken == 0 {
+				return l.head
+			}
+			l.listed = nil
+		}
+	}
+	return nil
+}
+
 // Take adds the item that Peek has just returned to the present batch. With runs, the
 // batch may go on to take its key's next items. The caller passes each to Done or Return.
 func (q *Queue[T]) Take(it *Item[T], runs bool) {

@@ -24,6 +24,7 @@ type Batch[T any] struct {
 	sent      uint64 // the number of its first item's try
 	lanes     []*Lane[T]
 	succeeded bool
+	late      bool // its first lane gave it a newer item out of turn
 }
 
 func (b *Batch[T]) add(it *Item[T]) {
@@ -118,6 +119,8 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 		l, before := t.lane, len(b.Items)
 		if t.probe {
 			full = !s.takeProbe(now, b, t, fits)
+		} else if before == 0 && b.pool >= slow && s.takeLate(b, l, fits) {
+			full = true
 		} else {
 			full = !s.takeRun(b, &t.groups[0], min(each, t.allowed, limit-before), fits)
 		}
@@ -172,6 +175,23 @@ func (s *Scheduler[T]) fillFromTenant(b *Batch[T], limit int, fits func(T) bool)
 		b.add(next.Value)
 		b.include(next.Value.Lane)
 	}
+}
+
+// takeLate gives half of a lane's calls to its newer items while some have timed out.
+// Items that hang come in runs, and the rest of the run would take every slot again.
+func (s *Scheduler[T]) takeLate(b *Batch[T], l *Lane[T], fits func(T) bool) bool {
+	if s.cfg.BatchSize > 1 || 2*l.late >= l.calls || s.queue.Peek(&l.groups[TimedOut]) == nil {
+		return false
+	}
+	it := s.queue.PeekLate(&l.groups[Untried])
+	if it == nil || !fits(it.Value.Value) {
+		return false
+	}
+	s.queue.TakeNext(it)
+	b.add(it.Value)
+	b.late = true
+	l.late++
+	return true
 }
 
 // takeRun takes up to n of a group's oldest items, and reports whether they all fitted.

@@ -69,6 +69,7 @@ type Lane[T any] struct {
 	size int
 	// calls counts the batches that have some, and untried those of untried ones.
 	calls, untried int
+	late           int       // those that took a newer item out of turn
 	batch          *Batch[T] // the last of them
 	finished       meter
 	accepted       int  // in the batch that is ending

@@ -80,6 +80,9 @@ func (s *Scheduler[T]) Void(now time.Time, b *Batch[T]) {
 func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 	h, took := &s.health, now.Sub(b.began)
 	s.slots.release(now, b.pool, took)
+	if b.late {
+		b.lanes[0].late--
+	}
 	succeeded := b.succeeded
 	if succeeded {
 		h.succeededAt, h.failingSince = now, time.Time{}
