@@ -259,7 +259,7 @@ func TestPrintedSQLAndGrantsAreEnough(t *testing.T) {
 	var script screen
 	require.Zero(t, offline.call(t.Context(), &script, &script, "migrate", "sql"))
 	// psql sends each statement alone, which a concurrent index build needs.
-	apart := regexp.MustCompile(`(?m)^.* INDEX CONCURRENTLY .*;$`).ReplaceAllString(script.String(), "\x00$0\x00")
+	apart := regexp.MustCompile(`(?m)^[A-Z ]+ INDEX CONCURRENTLY [^;]*;$`).ReplaceAllString(script.String(), "\x00$0\x00")
 	for part := range strings.SplitSeq(apart, "\x00") {
 		testenv.Exec(t, owner, part)
 	}
