@@ -91,8 +91,13 @@ func (w *Window[M]) Wants(now time.Time, flow Flow) (wants bool, surplus []*Entr
 // Behind reports whether the window has been full since the route last reached the log's end.
 func (w *Window[M]) Behind() bool { return !w.behindSince.IsZero() }
 
-// CaughtUp notes that the route has read to the end of the log.
-func (w *Window[M]) CaughtUp() { w.behindSince = time.Time{} }
+// CaughtUp notes that the route has read to the end of the log. If that has filled the
+// window, the route is still behind: the next event would have to wait for room.
+func (w *Window[M]) CaughtUp() {
+	if w.hasRoom(Flow{}) {
+		w.behindSince = time.Time{}
+	}
+}
 
 // Reopened reports whether a window that refused a page has room again.
 func (w *Window[M]) Reopened(flow Flow) bool { return !w.fullSince.IsZero() && w.hasRoom(flow) }

@@ -173,3 +173,23 @@ func TestSlowLanesBacklogIsSurplusOnceItFillsTheWindow(t *testing.T) {
 		}
 	}
 }
+
+func TestLastPageThatFillsTheWindowCostsNoSecondWait(t *testing.T) {
+	t.Parallel()
+	random, now, busy := rand.New(rand.NewPCG(1, 0)), time.Unix(0, 0), Flow{Saturated: true}
+	r := &route{Window: New[message](NewBudget(limit))}
+	fill := func() {
+		for r.hasRoom(busy) {
+			r.addPage(random, 1000, busy)
+		}
+	}
+	fill()
+	require.False(t, r.wants(now, busy))
+	now = now.Add(laneAfter)
+	require.True(t, r.wants(now, busy))
+
+	fill()
+	r.CaughtUp()
+	require.False(t, r.wants(now, busy))
+	require.True(t, r.wants(now.Add(EvictAfter), busy), "newer events wait behind the backlog again")
+}
