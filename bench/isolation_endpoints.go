@@ -1,7 +1,7 @@
 package main
 
 import (
-	"io"
+	"context"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -51,14 +51,14 @@ func badEndpoints(r *run, troubled bool) {
 
 	routes := standard.routesTo(t.watch(r.webhookPerTenant(r.serve(answerByTenant))))
 	routes[0].Timeout = time.Duration(r.tuned("endpoints.timeout-s", 5)) * time.Second
-	logger, named := countLanes()
+	var outages outageLog
 	began := time.Now()
-	r.startPostern(url, core.RelayConfig{Routes: routes, Logger: logger})
+	r.startPostern(url, core.RelayConfig{Routes: routes, Logger: slog.New(&outages)})
 	t.burst(first)
 	// With no success to compare them with, the relay would blame the whole route.
-	for named.Load() < int64(bad) {
+	for outages.count.Load() < int64(bad) {
 		if t.commit(1); !testenv.Sleep(r.ctx, trickle) {
-			r.Fatalf("the relay named only %d of %d bad endpoints", named.Load(), bad)
+			r.Fatalf("the relay named only %d of %d bad endpoints", outages.count.Load(), bad)
 		}
 	}
 	t.await()
@@ -73,21 +73,25 @@ func badEndpoints(r *run, troubled bool) {
 	}
 }
 
-// countLanes returns a logger, and the number of lanes that it has been warned of.
-func countLanes() (*slog.Logger, *atomic.Int64) {
-	var lanes sync.Map
-	var count atomic.Int64
-	return slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{
-		Level: slog.LevelWarn,
-		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
-			if a.Key == "lane" {
-				if _, again := lanes.LoadOrStore(a.Value.String(), true); !again {
-					count.Add(1)
-				}
+// outageLog is a [slog.Handler] that counts the lanes that a relay has found unavailable.
+type outageLog struct {
+	lanes sync.Map
+	count atomic.Int64
+}
+
+func (l *outageLog) Enabled(context.Context, slog.Level) bool { return true }
+func (l *outageLog) WithAttrs([]slog.Attr) slog.Handler       { return l }
+func (l *outageLog) WithGroup(string) slog.Handler            { return l }
+
+func (l *outageLog) Handle(_ context.Context, record slog.Record) error {
+	for a := range record.Attrs {
+		if a.Key == "lane" && strings.Contains(record.Message, "is unavailable") {
+			if _, again := l.lanes.LoadOrStore(a.Value.String(), true); !again {
+				l.count.Add(1)
 			}
-			return a
-		},
-	})), &count
+		}
+	}
+	return nil
 }
 
 // answerByTenant is every tenant's endpoint.
