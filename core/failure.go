@@ -64,7 +64,7 @@ func Deferred(err error, until time.Time) error {
 }
 
 // Unavailable marks an outage that is not the message's fault. It counts no
-// attempt and parks nothing; work pauses until a probe succeeds.
+// attempt. The message's key waits, or its lane if that has no success either.
 func Unavailable(err error) error { return &Failure{Kind: KindUnavailable, Err: err} }
 
 // Classify returns the outermost [Failure] in a non-nil error, or a plain one.

@@ -10,7 +10,9 @@ import (
 )
 
 // handOverAfter is how long an instance goes without its database before it stops its
-// sources, so that their brokers give its share to another.
+// sources, so that their brokers give its share to another. One without messages stops
+// in half the time: if all are cut off, it would get another's and give them back, and a
+// broker may count that against them.
 const handOverAfter = 20 * time.Second
 
 // feed is one call of a source's Consume. Messages given to Handle have a nil one.
@@ -129,12 +131,16 @@ func (r *run) consume(ctx context.Context, source Source) error {
 // followDatabase hands the sources over while this instance cannot use its database. A poll
 // also fails while slow handlers have the whole pool, so a finished message counts too.
 func (r *run) followDatabase(now time.Time) {
-	switch s := r.queue.state(); {
-	case now.Sub(s.PolledAt) < handOverAfter:
+	s, limit := r.queue.state(), handOverAfter
+	if s.Unparked == 0 {
+		limit /= 2
+	}
+	switch without := now.Sub(s.PolledAt); {
+	case without < handOverAfter/2:
 		if r.feeds.takeBack() {
 			r.cfg.Logger.Info("inbox starts its sources again")
 		}
-	case now.Sub(s.FinishedAt) >= handOverAfter && r.feeds.handOver():
+	case without >= limit && now.Sub(s.FinishedAt) >= limit && r.feeds.handOver():
 		r.cfg.Logger.Warn("inbox stops its sources until it can use its database, so that another instance gets their messages")
 	}
 }

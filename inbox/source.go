@@ -10,9 +10,9 @@ type Source interface {
 	//
 	// Consume rides out broker outages by itself. An error stops the consumer.
 	//
-	// A consumer that has been without its database for 20 s ends ctx, so that the
-	// broker gives the messages to another instance, and calls Consume again once the
-	// database is back. [Custody.Stay] prevents that.
+	// A consumer that has been without its database for 10 to 20 s ends ctx, so that
+	// the broker gives the messages to another instance, and calls Consume again once
+	// the database is back. [Custody.Stay] prevents that.
 	Consume(ctx context.Context, deliver Deliver) error
 }
 

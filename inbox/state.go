@@ -11,8 +11,8 @@ import (
 
 // queueState is a queue at one moment.
 type queueState struct {
-	// Waiting counts the unfinished messages in memory, parked or not.
-	Waiting int
+	// Waiting counts the unfinished messages in memory, and Unparked those that are only there.
+	Waiting, Unparked int
 	// Oldest has been there longest.
 	Oldest      inboxdb.Name
 	OldestLane  lanes.ID
@@ -30,7 +30,7 @@ type queueState struct {
 func (q *queue) state() queueState {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s := queueState{Waiting: q.tasks + len(q.due.ids), FinishedAt: q.finishedAt, PolledAt: q.polledAt}
+	s := queueState{Waiting: q.tasks + len(q.due.ids), Unparked: q.tasks, FinishedAt: q.finishedAt, PolledAt: q.polledAt}
 	if t := q.all.oldest; t != nil {
 		s.Oldest, s.OldestLane, s.OldestSince = t.name, t.item.Lane.ID, t.since
 		s.Outage, s.OutageSince = q.scheduler.Outage()

@@ -40,14 +40,17 @@ func amqpConfig(address, group string) (config wmamqp.Config, topic string) {
 
 func openAMQP(address, group string) (inbox.Source, error) {
 	config, topic := amqpConfig(address, group)
-	subscriber, err := wmamqp.NewSubscriber(config, wm.NopLogger{})
-	if err != nil {
-		return nil, err
-	}
-	source, err := watermill.NewSource(subscriber, watermill.SourceConfig{Topics: []string{topic}})
 	return inbox.SourceFunc(func(ctx context.Context, deliver inbox.Deliver) error {
-		return errors.Join(source.Consume(ctx, deliver), subscriber.Close())
-	}), err
+		subscriber, err := wmamqp.NewSubscriber(config, wm.NopLogger{})
+		if err != nil {
+			return err
+		}
+		source, err := watermill.NewSource(subscriber, watermill.SourceConfig{Topics: []string{topic}})
+		if err == nil {
+			err = source.Consume(ctx, deliver)
+		}
+		return errors.Join(err, subscriber.Close())
+	}), nil
 }
 
 func TestSourceKeepsTheInboxsPromises(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,32 +29,39 @@ type stuck struct {
 	ids               []string
 	databaseURL       string
 	database, network *proxy.Proxy
+	pool              *pgxpool.Pool
 	consumer          *inbox.Consumer
 	source            *rabbitmq.Source
 }
 
 func newStuck(t *testing.T, url string, args amqp.Table) *stuck {
 	s := &stuck{place: newPlace(t, url).withQueue(args), databaseURL: outboxtest.New(t).URL}
-	messages := make([]amqp.Publishing, 300)
-	for i := range messages {
-		s.ids = append(s.ids, fmt.Sprint(i))
-		messages[i] = amqp.Publishing{MessageId: s.ids[i], Headers: amqp.Table{"cloudEvents_partitionkey": "key"}}
-	}
-	s.put(messages...)
+	s.putMore()
 
 	var databaseURL string
 	s.database, databaseURL = proxy.ForURL(t, s.databaseURL)
 	pool, err := pgxpool.New(t.Context(), databaseURL)
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
-	s.consumer, err = inbox.New(inbox.Pgx(pool), inbox.Config{Name: "ledger", Logger: testenv.Logger(t)},
-		func(context.Context, pgx.Tx, core.Event) error {
-			return core.Unavailable(errors.New("the dependency is down"))
-		})
+	s.pool = pool
+	s.consumer, err = inbox.New(inbox.Pgx(pool), inbox.Config{Name: "ledger", Logger: testenv.Logger(t)}, unavailable)
 	require.NoError(t, err)
 	s.network, url = proxy.ForURL(t, url)
 	s.source = newSource(t, rabbitmq.SourceConfig{URL: url, Queue: s.name})
 	return s
+}
+
+func unavailable(context.Context, pgx.Tx, core.Event) error {
+	return core.Unavailable(errors.New("the dependency is down"))
+}
+
+func (s *stuck) putMore() {
+	messages := make([]amqp.Publishing, 300)
+	for i := range messages {
+		messages[i] = amqp.Publishing{MessageId: fmt.Sprint(len(s.ids)), Headers: amqp.Table{"cloudEvents_partitionkey": "key"}}
+		s.ids = append(s.ids, messages[i].MessageId)
+	}
+	s.put(messages...)
 }
 
 func (s *stuck) start() (stop func()) {
@@ -105,6 +113,26 @@ func TestRequeuesDoNotUseUpTheDeliveryLimit(t *testing.T) {
 				cancel()
 			}
 		}},
+		"every instance loses its database": {
+			amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": int32(2), "x-single-active-consumer": true}, func(s *stuck) {
+				const instances = 4
+				// The queue's own count leaves out those that stand by.
+				subscribed := func(n int) {
+					testenv.Eventually(s.t, fmt.Sprint(n, " subscriptions"), func() bool {
+						return strings.Count(server.Ctl("list_consumers", "queue_name"), s.name) == n
+					})
+				}
+				for range instances {
+					c, err := inbox.New(inbox.Pgx(s.pool), inbox.Config{Name: "ledger", Logger: testenv.Logger(s.t)}, unavailable)
+					require.NoError(s.t, err)
+					defer testenv.Background(s.t, func(ctx context.Context) error { return c.Run(ctx, s.source) })()
+				}
+				subscribed(instances)
+				s.database.Cut()
+				s.putMore()
+				subscribed(0)
+			},
+		},
 		"lost connections": {low, func(s *stuck) {
 			defer s.start()()
 			for cuts := range 4 {

@@ -195,6 +195,12 @@ func TestSenderIsJudgedAsTheConsumerDecodes(t *testing.T) {
 	assert.Equal(t, []string{"6", "7"}, rc.takeIDs())
 }
 
+func TestSenderThatCannotBeJudgedYetIsAskedAgain(t *testing.T) {
+	t.Parallel()
+	rc := newDecodingReceiver(t, func(inbox.Message) (core.Event, error) { return core.Event{}, core.Unavailable(nil) })
+	assert.Equal(t, 503, sendAs(t, rc.handler(webhook.HandlerConfig{Sender: "partner", Timeout: time.Hour}), "1", `{}`))
+}
+
 func TestWebhookParkedByFormat1KeepsItsSenderAndID(t *testing.T) {
 	t.Parallel()
 	rc := newReceiver(t)

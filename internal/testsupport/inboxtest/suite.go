@@ -46,6 +46,7 @@ func Run(t *testing.T, b Broker) {
 		"SmallPool":                   smallPool,
 		"StopInAHandler":              stopInAHandler,
 		"DatabaseStopsConsumerKilled": databaseStopsConsumerKilled,
+		"OneInstanceLosesItsDatabase": oneInstanceLosesItsDatabase,
 		"MessageExitsTheProcess":      messageExitsTheProcess,
 		"RandomKills":                 randomKills,
 	} {
