@@ -121,7 +121,7 @@ func abandons[Tx any](t *testing.T, db *inboxtest.DB, pool inbox.Database[Tx]) {
 	cfg := inbox.Config{Timeout: time.Second, StopTimeout: time.Millisecond}
 	c, stop := inboxtest.Start(t, pool, cfg, func(_ context.Context, tx Tx, e core.Event) error {
 		run := func(query string, args ...any) error {
-			_, err := pool.CoreTx(tx).ExecContext(context.Background(), query, args...) //nolint:usetesting // It must never end.
+			_, err := pool.CoreTx(tx).ExecContext(context.Background(), query, args...)
 			return err
 		}
 		err := run(inboxtest.EffectSQL, e.ID)

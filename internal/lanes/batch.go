@@ -25,6 +25,9 @@ type Batch[T any] struct {
 	lanes     []*Lane[T]
 	succeeded bool
 	late      bool // its first lane gave it a newer item out of turn
+	// These spare a batch of one its allocations.
+	firstItem [1]*Item[T]
+	firstLane [1]*Lane[T]
 }
 
 func (b *Batch[T]) add(it *Item[T]) {
@@ -110,18 +113,22 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 	if !s.cfg.OneTenant {
 		each = max(1, limit/len(s.turns.lanes[b.pool]))
 	}
-	b.Items = make([]*Item[T], 0, min(limit, s.queue.Len()))
+	b.Items, b.lanes = b.firstItem[:0], b.firstLane[:0]
+	if n := min(limit, s.queue.Len()); n > 1 {
+		b.Items = make([]*Item[T], 0, n)
+	}
 	for full := false; !full && len(b.Items) < limit; {
 		t, ok := s.turns.front(now, b.pool, b)
 		if !ok {
 			return
 		}
 		l, before := t.lane, len(b.Items)
-		if t.probe {
+		switch {
+		case t.probe:
 			full = !s.takeProbe(now, b, t, fits)
-		} else if before == 0 && b.pool >= slow && s.takeLate(b, l, fits) {
+		case before == 0 && b.pool >= slow && s.takeLate(b, l, fits):
 			full = true
-		} else {
+		default:
 			full = !s.takeRun(b, &t.groups[0], min(each, t.allowed, limit-before), fits)
 		}
 		if len(b.Items) == before {

@@ -51,7 +51,7 @@ func (s *slots) allows(now time.Time, p pool, shared, quickWaits bool) bool {
 	}
 	if p == slow {
 		// It has one even while quick lanes keep all the others busy.
-		return s.used[slow] == 0 || !(shared && s.reserved()) && (!quickWaits || s.used[slow] < s.total/2)
+		return s.used[slow] == 0 || (!shared || !s.reserved()) && (!quickWaits || s.used[slow] < s.total/2)
 	}
 	least := s.total / 8
 	if p == hanging {
