@@ -170,7 +170,11 @@ func (r *reader[M]) read(ctx context.Context, group []*feed[M]) error {
 	}
 	defer func() {
 		for _, f := range group {
-			f.rows = nil
+			// A route that is behind fills as large a page again at once.
+			clear(f.rows)
+			if f.rows = f.rows[:0]; !f.bulk {
+				f.rows = nil
+			}
 		}
 	}()
 	pass.Gaps = cursor.Normalize(pass.Gaps, pass.High)
