@@ -111,7 +111,8 @@ func (s *Scheduler[T]) choose(now time.Time, p pool) bool {
 func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) bool) {
 	each := limit
 	if !s.cfg.OneTenant {
-		each = max(1, limit/len(s.turns.lanes[b.pool]))
+		// A turn costs more than an item, so large batches take a few at each.
+		each = max(1, min(limit/32, 8), limit/len(s.turns.lanes[b.pool]))
 	}
 	b.Items, b.lanes = b.firstItem[:0], b.firstLane[:0]
 	if n := min(limit, s.queue.Len()); n > 1 {
@@ -136,7 +137,13 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 		}
 		l.bucket.spend(now, len(b.Items)-before)
 		b.include(l)
-		if s.turns.pass(b.pool); s.cfg.OneTenant {
+		// One that is empty leaves now, while it is in the processor's cache.
+		if b.pool == quick && !t.probe && l.groups[Untried].Len() == 0 {
+			s.turns.drop(quick)
+		} else {
+			s.turns.pass(b.pool)
+		}
+		if s.cfg.OneTenant {
 			if !full && !t.probe && b.pool >= slow && s.cfg.Lane == (Limit{}) {
 				s.fillFromTenant(b, limit, fits)
 			}

@@ -54,9 +54,15 @@ func (t *turns[T]) front(now time.Time, p pool, b *Batch[T]) (turn[T], bool) {
 				heap.Push(&t.sleepers, sleeper[T]{at, l})
 			}
 		}
-		t.lanes[p][0], t.lanes[p], l.listed[p] = nil, t.lanes[p][1:], false
+		t.drop(p)
 	}
 	return turn[T]{}, false
+}
+
+// drop removes a pool's first lane.
+func (t *turns[T]) drop(p pool) {
+	t.lanes[p][0].listed[p] = false
+	t.lanes[p][0], t.lanes[p] = nil, t.lanes[p][1:]
 }
 
 // pass moves a pool's first lane to the back.
