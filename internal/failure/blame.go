@@ -27,6 +27,8 @@ type Case[T any] struct {
 	Key string
 	// Sent numbers the message's try. Later tries have higher numbers.
 	Sent uint64
+	// First says that the message has not failed before.
+	First bool
 	// SingledOut says that it has failed before, and that [Blame.SinglesOut] held when
 	// this try began.
 	SingledOut bool
@@ -63,8 +65,8 @@ type Blame[T any] struct {
 	// convicted counts the messages found at fault since the last success with no
 	// later try to compare with. Many of those are more likely a new outage.
 	convicted int
-	// atFault holds a digest of the error of each key that was found at fault. The same
-	// error needs no new evidence, and any other may be an outage.
+	// atFault holds a digest of the error of each message that was found at fault, by key.
+	// The same error needs no new evidence, and any other may be an outage.
 	atFault map[string]uint64
 	// undecided holds failures for as long as other tries may yet explain them.
 	undecided []Case[T]
@@ -106,6 +108,9 @@ func (b *Blame[T]) reopen(sent uint64) {
 // Fail takes a try that failed. The case comes back once, from [Blame.Judge].
 func (b *Blame[T]) Fail(now time.Time, c Case[T]) {
 	defer func() { b.undecided = append(b.undecided, c) }()
+	if c.First {
+		delete(b.atFault, c.Key) // That was an earlier message of its key.
+	}
 	if !c.mayBeOutage() {
 		// The destination is there, though it has vouched for no other message.
 		b.reopen(c.Sent)

@@ -157,8 +157,8 @@ func (s *Scheduler[T]) Waits(it *Item[T]) bool { return it.place.First() }
 
 // Remove takes out an unordered item that waits.
 func (s *Scheduler[T]) Remove(it *Item[T]) {
-	it.Lane.size--
 	s.queue.Remove(&it.place)
+	s.removed(it)
 }
 
 // Drain removes and returns the waiting values of a key, in order.
@@ -166,10 +166,17 @@ func (s *Scheduler[T]) Drain(key string) []T {
 	items := s.queue.Drain(key)
 	values := make([]T, len(items))
 	for i, it := range items {
-		it.Value.Lane.size--
+		s.removed(it.Value)
 		values[i] = it.Value.Value
 	}
 	return values
+}
+
+func (s *Scheduler[T]) removed(it *Item[T]) {
+	// A closed lane offers its failed items only once it has no untried one.
+	if it.Lane.size--; it.Lane.blame.Closed() {
+		s.turns.list(it.Lane)
+	}
 }
 
 func (s *Scheduler[T]) list(freed *keyed.Item[*Item[T]]) {

@@ -57,7 +57,8 @@ func (s *Scheduler[T]) Fail(now time.Time, b *Batch[T], i int, f failure.Failure
 		s.health.undecided = append(s.health.undecided, it.Lane)
 	}
 	it.Lane.blame.Fail(now, failure.Case[*Item[T]]{
-		Failure: f, Message: it, Key: it.place.Key(), Sent: sent, SingledOut: it.singledOut, Overtaken: it.overtaken,
+		Failure: f, Message: it, Key: it.place.Key(), Sent: sent,
+		First: it.History == Untried, SingledOut: it.singledOut, Overtaken: it.overtaken,
 	})
 	it.undecided = true
 	if it.History = Failed; now.Sub(b.began) > slowCall {
