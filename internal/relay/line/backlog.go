@@ -1,6 +1,9 @@
 package line
 
 import (
+	"hash/fnv"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,10 +17,15 @@ import (
 // its events can be in flight at once.
 const unorderedLines = 1024
 
+// exchangeEvery is how often a lane that sends only probes gets other events to try.
+const exchangeEvery = 5 * time.Second
+
 // backlog is a lane's keys whose HELD rows wait for nothing but the lane's appetite.
 type backlog[M any] struct {
 	asleep []string
 	waking int
+	// exchangeAt is the earliest time for the next exchange.
+	exchangeAt time.Time
 	// line stands in for each sleeping key's, to save memory.
 	line line[M]
 }
@@ -59,7 +67,10 @@ func (l *Lines[M]) setKeyAside(key string, lane *lanes.Lane[*window.Entry[M]], i
 			l.Journal.record(change[M]{entry: e, park: p, stays: true})
 		}
 	}
-	for _, e := range l.Queue.Drain(key) {
+	for i, e := range l.Queue.Drain(key) {
+		if i == 0 {
+			lane = e.Item.Lane // The key waits for its first event's lane alone.
+		}
 		l.hold(e)
 	}
 	if len(inFlight) == 0 {
@@ -103,9 +114,12 @@ func (l *Lines[M]) parkAlone(e *window.Entry[M]) bool {
 	return true
 }
 
-// backlogKey names the line that holds an unordered event while it is set aside.
+// backlogKey names the line that holds an unordered event while it is set aside. It has
+// a hash of the lane's name, which the database's encoding or index might not take whole.
 func backlogKey[M any](e *window.Entry[M]) string {
-	return "\x1f" + strconv.FormatInt(e.Position%unorderedLines, 10) + " " + e.Item.Lane.String()
+	lane := fnv.New64a()
+	_, _ = lane.Write([]byte(e.Item.Lane.String()))
+	return "\x1f" + strconv.FormatInt(e.Position%unorderedLines, 10) + " " + strconv.FormatUint(lane.Sum64(), 16)
 }
 
 // sleep leaves a key's HELD rows in the database until the lane has appetite for them.
@@ -130,9 +144,42 @@ func (l *Lines[M]) Draining(now time.Time) bool {
 	return false
 }
 
+// exchange sets aside the events that a blocked lane has tried. They may all be bad, and
+// the lane would then never reopen. Since bad events come in runs, the keys that wake in
+// their place are from anywhere in the backlog.
+func (l *Lines[M]) exchange(now time.Time, lane *lanes.Lane[*window.Entry[M]], b *backlog[M]) {
+	b.exchangeAt = now.Add(exchangeEvery)
+	for i := range min(len(b.asleep), lane.Appetite(now)) {
+		j := i + rand.IntN(len(b.asleep)-i)
+		b.asleep[i], b.asleep[j] = b.asleep[j], b.asleep[i]
+	}
+	for _, e := range slices.Collect(lane.Available) {
+		switch k := l.held[e.Key]; {
+		case e.Item.History == lanes.Untried || !l.Queue.Waits(&e.Item):
+		case k != nil:
+			behind := l.Queue.Drain(e.Key)[1:]
+			l.park(e, outboxdb.Park{Status: outboxdb.Held, Attempts: int(e.Attempts)}) // Its row may be FAILED.
+			for _, next := range behind {
+				l.hold(next)
+			}
+			l.stopWaiting(k)
+			l.sleep(e.Key, lane)
+		case e.Key == "":
+			if l.parkAlone(e) {
+				l.Queue.Remove(&e.Item)
+			}
+		case len(l.held) < l.maxKeys:
+			l.setKeyAside(e.Key, lane, nil)
+		}
+	}
+}
+
 // wake resumes as many sleeping keys as their lanes have appetite for.
 func (l *Lines[M]) wake(now time.Time) {
 	for lane, b := range l.backlogs {
+		if lane.Blocked() && len(b.asleep) > 0 && !now.Before(b.exchangeAt) {
+			l.exchange(now, lane, b)
+		}
 		n := min(len(b.asleep), min(lane.Appetite(now), LoadRows)-b.waking-l.Queue.Available(lane))
 		for i := range n {
 			l.held[b.asleep[i]] = &line[M]{backlog: b}

@@ -21,6 +21,8 @@ const (
 	// A key that has sent its last rows within quickLine then gets more, and any other slowRows.
 	quickLine = time.Second
 	slowRows  = 16
+	// So many freed keys resume at a time even while others do, which a backlog's may for ever.
+	leastFreed = 64
 	// Rows that fall due this close together come back together.
 	dueTogether = 10 * time.Millisecond
 )
@@ -88,13 +90,18 @@ func (l *Loader[M]) Stored(now time.Time, changes Changes, requests bool, receip
 // Wake resumes the keys whose turn has come.
 func (l *Loader[M]) Wake(now time.Time) {
 	l.lines.wake(now)
-	// A new holder may find very many, and keys that are freed later must not wait for all.
-	if n := min(len(l.freed), LoadRows); !l.requestsWait && len(l.resumable) < LoadRows/2 && !l.lines.Journal.urgent {
-		for _, key := range l.freed[len(l.freed)-n:] {
-			l.lines.resume(key)
-		}
-		l.freed = l.freed[:len(l.freed)-n]
+	if l.requestsWait {
+		return
 	}
+	// A new holder may find very many, and keys that are freed later must not wait for all.
+	n := min(len(l.freed), LoadRows)
+	if len(l.resumable) >= LoadRows/2 || l.lines.Journal.urgent {
+		n = min(n, leastFreed)
+	}
+	for _, key := range l.freed[len(l.freed)-n:] {
+		l.lines.resume(key)
+	}
+	l.freed = l.freed[:len(l.freed)-n]
 }
 
 // WantsDue reports whether to ask for up to [LoadRows] due rows that are not busy.

@@ -70,8 +70,14 @@ func (w *world) line(key string) (rows []*row) {
 
 var keys = strings.Split("a,a,a,b,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q,r,s,,,,,,", ",")
 
-// takeOver forgets all that is not stored.
+// takeOver has a new holder take the lease.
 func (w *world) takeOver() {
+	w.restart()
+	w.checkpoint(false)
+}
+
+// restart forgets all that is not stored.
+func (w *world) restart() {
 	stored := outboxdb.State{LastLine: w.lastLine}
 	lines := map[string]bool{}
 	for _, r := range w.rows {
@@ -87,10 +93,10 @@ func (w *world) takeOver() {
 		}
 	}
 	w.window = window.New[event](window.NewBudget(1 << 30))
-	w.lines = line.New(w.window, lanes.New[*entry](lanes.Config{BatchSize: 1, Total: lanes.Limit{Concurrency: 3}}), stored, 1000)
+	queue := lanes.New[*entry](lanes.Config{BatchSize: 1, Total: lanes.Limit{Concurrency: 3}, Rand: w.random.Int64N})
+	w.lines = line.New(w.window, queue, stored, 1000)
 	w.loader, w.read, w.calls, w.fromLog = line.NewLoader(w.now, w.lines, stored), 0, nil, nil
 	w.loader.BusyForAll = w.busyForAll
-	w.checkpoint(false)
 }
 
 func (w *world) readLog(rows int) {
@@ -129,14 +135,17 @@ func (w *world) send(healthy bool) {
 			require.True(w.t, earlier.delivered || earlier.discarded, "position %d is sent before %d", e.Position, p+1)
 		}
 	}
-	switch outcome := w.random.IntN(12); {
-	case healthy || outcome > 2:
+	switch outcome := w.random.IntN(15); {
+	case healthy || outcome > 5:
 		ev.delivered = true
 		w.lines.Acknowledge(e)
 	case outcome == 0:
-		w.lines.Park(e, outboxdb.Park{Status: outboxdb.Failed, Wait: time.Second})
+		w.lines.Park(e, outboxdb.Park{Status: outboxdb.Failed, Wait: time.Second, Code: "no"})
 	case outcome == 1:
 		w.lines.Park(e, outboxdb.Park{Status: outboxdb.Dead})
+	case outcome > 2:
+		e.Item.History = lanes.Failed
+		w.lines.Queue.Return(&e.Item)
 	default:
 		ev.aside = true
 		w.lines.Park(e, outboxdb.Park{Status: outboxdb.Scheduled, Wait: time.Second})
@@ -194,7 +203,7 @@ func (w *world) checkpoint(repair bool) {
 func (w *world) parked(r *row) line.Row[event] {
 	ev := w.event(r.Position)
 	return line.Row[event]{
-		Parked: outboxdb.Parked{Position: r.Position, Key: w.key(r), Unordered: ev.key == "", Line: r.Line, Newest: int64(len(w.log))},
+		Parked: outboxdb.Parked{Position: r.Position, Key: w.key(r), Unordered: ev.key == "", Line: r.Line, Code: r.Code, Newest: int64(len(w.log))},
 		Lane:   lanes.ID{Name: ev.lane},
 	}
 }
@@ -237,6 +246,11 @@ func (w *world) load() {
 
 func (w *world) step(healthy bool) {
 	w.now = w.now.Add(50 * time.Millisecond)
+	if w.random.IntN(20) == 0 {
+		paused := keys[2+w.random.IntN(4)]
+		w.lines.Queue.Pause(func(id lanes.ID) bool { return !healthy && id.Name == paused })
+		w.now = w.now.Add(5 * time.Second)
+	}
 	switch step := w.random.IntN(100); {
 	case step < 5 && w.clogged:
 		w.setAside()
