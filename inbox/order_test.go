@@ -22,8 +22,7 @@ func TestOrderGuards(t *testing.T) {
 	t.Parallel()
 	db := inboxtest.New(t)
 	stale, early, both := inbox.Config{SkipStale: true}, inbox.Config{HoldEarly: true}, inbox.Config{SkipStale: true, HoldEarly: true}
-	// An event is its version and a tag: s has a skipped type, k no key, o
-	// another source. u has no version.
+	// An event is its version and a tag: s has a skipped type, k no key. u has no version.
 	tests := []struct {
 		name       string
 		cfg        inbox.Config
@@ -38,7 +37,6 @@ func TestOrderGuards(t *testing.T) {
 		{"skipped type advances", both, "1 3 2s", "1 3"},
 		{"without a key", both, "3k 2k 1k", "1k 2k 3k"},
 		{"late is handled unless told", early, "1 2 1b", "1 2 1b"},
-		{"sources are apart", stale, "5 1o", "5 1o"},
 	}
 	for _, tt := range tests {
 		for _, batchSize := range []int{1, 10} {
@@ -46,12 +44,9 @@ func TestOrderGuards(t *testing.T) {
 				t.Parallel()
 				source := listOf()
 				for id := range strings.FieldsSeq(tt.sent) {
-					attributes, key := []string{"aggregateid", "a", "aggregateversion", strings.Trim(id, "absuko")}, "a"
-					switch id[len(id)-1] {
-					case 'k':
+					attributes, key := []string{"aggregateid", "a", "aggregateversion", strings.Trim(id, "absuk")}, "a"
+					if strings.HasSuffix(id, "k") {
 						key = ""
-					case 'o':
-						attributes = append(attributes, "source", "other")
 					}
 					source.messages = append(source.messages, message(id, key, attributes...))
 				}
@@ -68,6 +63,19 @@ func TestOrderGuards(t *testing.T) {
 			})
 		}
 	}
+}
+
+// Two sources' messages have no order, so the first is awaited.
+func TestOneSourcesVersionMakesNoOthersStale(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	c, _ := db.Start(inbox.Config{SkipStale: true}, apply)
+	from := func(source, n string) inbox.Message {
+		return message(n, "a", "aggregateid", "a", "aggregateversion", n, "source", source)
+	}
+	assert.Equal(t, inbox.Processed, handle(t, c, from("shop", "5")))
+	assert.Equal(t, inbox.Processed, handle(t, c, from("other", "1")))
+	assert.Equal(t, inbox.Stale, handle(t, c, from("shop", "2")))
 }
 
 func TestGapIsReportedAndCanBeGivenUp(t *testing.T) {
