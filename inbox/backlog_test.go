@@ -213,3 +213,29 @@ func TestOneLanesDueMessagesHideNoOthers(t *testing.T) {
 	db.WaitCount(1, "effect")
 	assert.Less(t, calls.Load(), int32(100))
 }
+
+// Around a rebalance, one instance sets aside what the other is sent again.
+func TestABatchDoesNotPassWhatAnotherInstanceIsSettingAside(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	db.Exec(`CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END $$;
+		CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON postern.inbox_parked INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION linger()`)
+	gate, err := db.Pool.Begin(t.Context())
+	require.NoError(t, err)
+	defer gate.Rollback(t.Context())
+	require.NoError(t, exec(t.Context(), gate, `SELECT pg_advisory_xact_lock(1)`))
+	const waiting = `pg_stat_activity WHERE datname = current_database() AND wait_event = $1`
+
+	resume, source := pause(db), listOf(message("a1", "a"), message("a2", "a"))
+	inboxtest.Start(t, inbox.Pgx(inboxtest.Pool(t, db.URL, 3)), inbox.Config{BatchSize: 10}, apply, source,
+		inbox.SourceFunc(func(ctx context.Context, _ inbox.Deliver) error {
+			return inbox.CustodyOf(ctx).Keep(ctx, message("a1", "a"))
+		}))
+	source.waitDelivered(t)
+	db.WaitCount(1, waiting, "advisory")
+	resume()
+	db.WaitCount(1, waiting, "transactionid")
+	require.NoError(t, gate.Rollback(t.Context()))
+	db.WaitCount(2, "effect")
+	assert.Equal(t, []string{"a1", "a2"}, db.Effects())
+}

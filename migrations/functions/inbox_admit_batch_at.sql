@@ -48,6 +48,21 @@ BEGIN
             ELSE 'x' END, '' ORDER BY m.ordinality)
         FROM unnest(batch) WITH ORDINALITY m) END
     INTO verdicts;
+    -- inbox_hold takes no key's lock, so a repeat may have been parked while the insert
+    -- waited for it. Its key's later messages must not pass it.
+    IF strpos(verdicts, 'x') > 0 THEN
+        FOR refused IN
+            SELECT m.ordinality FROM unnest(batch) WITH ORDINALITY m
+            WHERE substr(verdicts, m.ordinality::integer, 1) = 'r' AND (
+                SELECT true FROM @schema@.inbox_parked
+                WHERE @schema@.inbox_key(source_service, partition_key) = @schema@.inbox_key(m.source, m.key)
+                  AND consumer = p_consumer AND line IS NOT NULL LIMIT 1)
+        LOOP
+            DELETE FROM @schema@.inbox_event
+            WHERE event_id = (batch[refused]).id AND consumer = p_consumer AND source_service = (batch[refused]).source;
+            verdicts := overlay(verdicts PLACING 'h' FROM refused);
+        END LOOP;
+    END IF;
     horizon := nullif(pg_sequence_last_value('@schema@.inbox_horizon'), 1);
     IF horizon IS NULL THEN
         PERFORM @schema@.inbox_summarize();
