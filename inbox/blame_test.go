@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,11 +13,13 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 )
 
 const parkedSQL = `SELECT concat_ws(' ', event_id, status, last_error_code, attempt_count) FROM postern.inbox_parked ORDER BY event_id`
@@ -160,6 +163,62 @@ func TestAnAbandonedHandlersCommitIsNoticed(t *testing.T) {
 	})
 	assert.Equal(t, inbox.Dead, handle(t, c, message("1", "a")))
 	assert.Equal(t, []string{"1 DEAD transaction_ended 1"}, db.Strings(parkedSQL))
+}
+
+// logWatch notes that a line with some text was logged.
+type logWatch struct {
+	text string
+	seen atomic.Bool
+}
+
+func (w *logWatch) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), w.text) {
+		w.seen.Store(true)
+	}
+	return len(line), nil
+}
+
+// A statement on a silent connection can outlast its context, as with lib/pq.
+func TestAHandlerThatIsAbandonedInADatabaseOutageUsesNoAttempt(t *testing.T) {
+	t.Parallel()
+	db, waiting := inboxtest.New(t), &logWatch{text: "inbox waits for the database"}
+	network, url := proxy.ForURL(t, db.URL)
+	cfg, source := fragile, listOf(message("1", "a"))
+	cfg.Timeout, cfg.Logger = time.Second, slog.New(slog.NewTextHandler(waiting, nil))
+	var broken atomic.Bool
+	inboxtest.Start(t, inbox.Pgx(inboxtest.Pool(t, url, 2)), cfg, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		if broken.CompareAndSwap(false, true) {
+			network.Cut()
+			<-t.Context().Done()
+		}
+		return apply(ctx, tx, e)
+	}, source)
+	testenv.Eventually(t, "the handler to be abandoned", waiting.seen.Load)
+	network.Restore()
+	source.waitAcked(t)
+	assert.Empty(t, db.Strings(parkedSQL))
+	assert.Equal(t, []string{"1"}, db.Effects())
+}
+
+// Every instance tries a due message, and one that finds it unavailable says so only seconds later.
+func TestAnOutageDoesNotReviveWhatAnotherInstanceFoundDead(t *testing.T) {
+	t.Parallel()
+	db, tried := inboxtest.New(t), make(chan struct{}, 10)
+	park(t, db, 1, "", "a")
+	db.Operate("retry", "bad a 00000")
+	_, stop := db.Start(inbox.Config{}, func(context.Context, pgx.Tx, core.Event) error {
+		tried <- struct{}{}
+		return &core.Failure{Kind: core.KindUnavailable, Until: time.Now().Add(time.Hour), Err: errPoison}
+	})
+	<-tried
+	other, err := db.Pool.Begin(t.Context())
+	require.NoError(t, err)
+	defer other.Rollback(t.Context())
+	require.NoError(t, exec(t.Context(), other, `SELECT postern.inbox_set(id, 'DEAD', NULL, 1, 'transaction_ended', '') FROM postern.inbox_parked`))
+	db.WaitCount(1, `pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'`)
+	require.NoError(t, other.Commit(t.Context()))
+	stop()
+	assert.Equal(t, []string{"bad a 00000 DEAD transaction_ended 2"}, db.Strings(parkedSQL))
 }
 
 func TestOneSourcesKeyIsNotAnothers(t *testing.T) {

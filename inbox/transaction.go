@@ -80,7 +80,7 @@ type handlerError struct {
 	task     *task
 	err      error
 	atCommit bool
-	// abandoned says that the handler has not returned, and interrupted that it was told to stop.
+	// abandoned says that the handler has not returned, and interrupted that it is not to blame.
 	abandoned, interrupted bool
 	// lost says that the transaction could not even be rolled back.
 	lost bool

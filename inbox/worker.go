@@ -133,7 +133,9 @@ func (r *run) replace(ctx context.Context, old *worker, call handlerCall) *worke
 		r.logger(call.task).Error("inbox handler ignores its context, and is abandoned with its connection")
 		call.tx.abandon()
 		failed := &handlerError{task: call.task, err: errAbandoned, abandoned: true, xid: call.tx.xid()}
-		failed.interrupted = !errors.Is(call.ctx.Err(), context.DeadlineExceeded)
+		// If the database does not answer, that may be what the handler waits for.
+		failed.interrupted = !errors.Is(call.ctx.Err(), context.DeadlineExceeded) ||
+			r.inTx(ctx, func(*transaction) error { return nil }) != nil
 		if committed, _ := r.committed(ctx, failed.xid); committed {
 			failed.ending = txguard.ErrEscaped
 		}

@@ -46,8 +46,21 @@ func (c *Consumer) Park(tx Tx, a *Arrival, content Content, p Parking) (Verdict,
 		append(args, p.args()...)...))
 }
 
-// Repark changes a parked message's state, and reports whether it was still parked.
+// Repark changes a parked message's state, and reports whether it was still parked. A
+// state that uses no attempt may have been decided on seconds ago, so it leaves alone a
+// message that is no longer due: another instance may have found that one DEAD.
 func (c *Consumer) Repark(tx Tx, id int64, p Parking) (found bool, err error) {
+	if !p.Counted {
+		err = tx.Exec(c.sql(`SELECT @schema@.inbox_lock(consumer, @schema@.inbox_key(source_service, partition_key))
+			FROM @schema@.inbox_parked WHERE id = $1::bigint`), id)
+		if err == nil {
+			err = tx.QueryRow(c.sql(`SELECT EXISTS (SELECT FROM @schema@.inbox_parked
+				WHERE id = $1::bigint AND next_attempt_at <= clock_timestamp() FOR UPDATE)`), id).Scan(&found)
+		}
+		if !found {
+			return false, err
+		}
+	}
 	err = tx.QueryRow(c.sql(`SELECT @schema@.inbox_set($1::bigint, $2::text, nullif($3::text, '')::interval,
 		$4::integer, $5::text, $6::text) IS TRUE`), append([]any{id}, p.args()...)...).Scan(&found)
 	return found, err
