@@ -171,6 +171,9 @@ func (q *queue) takeBatch(now time.Time, w *worker) bool {
 		w.interrupted.Store(false)
 		for _, it := range batch.Items {
 			t := it.Value
+			if t.givenUp && t.unkeyed {
+				t.failure = discarding
+			}
 			if t.done = t.dropped(); !t.done {
 				t.worker, t.takenAt, w.job.tasks = w, now, append(w.job.tasks, t)
 			}
@@ -316,6 +319,7 @@ func (q *queue) leave(now time.Time, t *task) {
 	if q.scheduler.Done(&t.item); t.unkeyed && t.handled {
 		q.unkeyed--
 		t.line, t.unkeyed, t.rekeyed, t.done, t.handled = lineOf(&t.arrival), false, true, false, false
+		t.name = t.arrival.Name
 		q.enqueue(t)
 		return
 	}

@@ -78,6 +78,8 @@ type place struct {
 	// earlier message can be decoded; then it is rekeyed.
 	line             string
 	unkeyed, rekeyed bool
+	// givenUp says that an operator wants to discard it, while it has no id.
+	givenUp bool
 	// polled is its id among the parked messages, if the queue found it there.
 	polled int64
 

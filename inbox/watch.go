@@ -121,7 +121,7 @@ func (w *watcher) beat(ctx context.Context) {
 			log.Tell(at, stalled)
 		}
 		for _, e := range report.Named() {
-			if i := slices.Index(toPark, e.ID); i >= 0 {
+			if i := slices.Index(toPark, inboxdb.ParkRequest(e)); i >= 0 {
 				toPark = slices.Delete(toPark, i, i+1)
 				w.giveUp(ctx, inboxdb.Name{Source: e.Source, ID: e.ID})
 			}
@@ -137,6 +137,11 @@ func (w *watcher) beat(ctx context.Context) {
 // giveUp parks a copy of a message, for an operator to discard. The task in the queue is
 // then a duplicate, whichever worker or instance next tries it.
 func (w *watcher) giveUp(ctx context.Context, name inboxdb.Name) {
+	if isPlaceholder(name.ID) {
+		// Decode may yet name it otherwise than a copy, so it is parked itself, at its next try.
+		w.queue.eachUnparked(name, func(t *task) { t.givenUp = true })
+		return
+	}
 	var m *Message
 	if w.queue.eachUnparked(name, func(t *task) { m = new(t.message) }); m == nil {
 		return

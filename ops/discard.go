@@ -78,7 +78,7 @@ func askToPark(tx *bounded.Tx, f Filter, dryRun bool) (unparked []string, err er
 			if owners[e.ID] == nil {
 				owners[e.ID] = map[string]bool{}
 			}
-			owners[e.ID][i.Consumer], asks[i.ID] = true, append(asks[i.ID], e.ID)
+			owners[e.ID][i.Consumer], asks[i.ID] = true, append(asks[i.ID], inboxdb.ParkRequest(e))
 		}
 	}
 	unparked = slices.Sorted(maps.Keys(owners))

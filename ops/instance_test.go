@@ -54,6 +54,44 @@ func TestAStalledInstanceIsNamedAndGivesUpItsMessage(t *testing.T) {
 	awaitStatus(t, r, "one healthy instance", func(s ops.Status) bool { return len(s.Instances) == 1 && s.Consumers[0].State() == ops.StateOK })
 }
 
+func TestAMessageThatCannotBeDecodedForNowCanBeDiscarded(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Inbox.Start(inbox.Config{Name: "orders", Decode: func(inbox.Message) (core.Event, error) {
+		return core.Event{}, core.Unavailable(opstest.ErrRefused)
+	}}, inboxtest.Apply)
+	outcome := make(chan inbox.Outcome, 1)
+	go func() {
+		o, _ := c.Handle(t.Context(), inboxtest.Message("a1", "a"))
+		outcome <- o
+	}()
+	status := awaitStatus(t, r, "the outage", func(s ops.Status) bool { return len(s.Lanes) == 1 })
+	_, err := r.Client.Discard(t.Context(), ops.Change{Filter: ops.Filter{Consumer: "orders", IDs: []string{status.Lanes[0].Oldest.ID}}, Audit: opstest.Audit})
+	require.NoError(t, err)
+	assert.Equal(t, inbox.Dead, <-outcome)
+	assert.Equal(t, []string{"DISCARDED"}, r.Inbox.Strings(`SELECT status FROM postern.inbox_event`))
+}
+
+func TestDiscardingAnUnparkedMessageSparesAnotherSourcesWithItsID(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Inbox.Exec(`ALTER TABLE postern.inbox_parked ADD CONSTRAINT stay_in_memory CHECK (status <> 'FAILED')`)
+	c, _ := r.Inbox.Start(inbox.Config{Name: "orders", Decode: func(m inbox.Message) (core.Event, error) {
+		e, _ := inbox.Decode(m)
+		return e, &core.Failure{Kind: core.KindUnavailable, Until: time.Now().Add(time.Hour), Err: opstest.ErrRefused}
+	}}, inboxtest.Apply)
+	for _, source := range []string{"a", "b"} {
+		go func() {
+			_, _ = c.Handle(t.Context(), inboxtest.Message("1", "k", "source", source, "tenantid", source))
+		}()
+	}
+	status := awaitStatus(t, r, "two outages", func(s ops.Status) bool { return len(s.Lanes) == 2 })
+	last := status.Lanes[1].Oldest.Source
+	_, err := r.Client.Discard(t.Context(), ops.Change{Filter: ops.Filter{Consumer: "orders", Source: last, IDs: []string{"1"}}, Audit: opstest.Audit})
+	require.NoError(t, err)
+	assert.Equal(t, []string{last + " DISCARDED"}, r.Inbox.Strings(`SELECT source_service || ' ' || status FROM postern.inbox_event WHERE status IN ('DEAD', 'DISCARDED')`))
+}
+
 func TestParkedMessagesStallAConsumerThatFinishesNothing(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)

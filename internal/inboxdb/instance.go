@@ -1,6 +1,7 @@
 package inboxdb
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/postern/postern/internal/pg/bounded"
@@ -10,8 +11,8 @@ import (
 // An instance that has not stopped cleanly is listed for this long after its last heartbeat.
 const listedSQL = `interval '10 minutes'`
 
-// Beat stores an instance's heartbeat and report. It returns the ids of the messages that
-// operators have asked it to park since the last.
+// Beat stores an instance's heartbeat and report. It returns each [ParkRequest] that
+// operators have made since the last.
 func (c *Consumer) Beat(tx Tx, instance string, report stall.Report) (toPark []string, err error) {
 	toPark, err = scanJSON[string](tx.QueryRow(c.sql(`WITH expired AS (
 			DELETE FROM @schema@.inbox_instance WHERE id IN (
@@ -58,10 +59,13 @@ func Instances(tx *bounded.Tx) ([]Instance, error) {
 		WHERE seen_at > now() - `+listedSQL+` ORDER BY 2, 1`, nil)
 }
 
-// AskToPark asks an instance to park some of the messages that its report names.
-func AskToPark(tx *bounded.Tx, instance string, ids []string) error {
-	_, err := tx.Exec(`UPDATE @schema@.inbox_instance SET to_park = ARRAY(SELECT DISTINCT unnest(to_park || @ids::text[])) WHERE id = @id`,
-		bounded.Args{"id": instance, "ids": ids})
+// ParkRequest names a message of a report. Two sources may use one id.
+func ParkRequest(e stall.Event) string { return strconv.QuoteToASCII(e.Source) + e.ID }
+
+// AskToPark gives an instance some results of [ParkRequest].
+func AskToPark(tx *bounded.Tx, instance string, requests []string) error {
+	_, err := tx.Exec(`UPDATE @schema@.inbox_instance SET to_park = ARRAY(SELECT DISTINCT unnest(to_park || @requests::text[])) WHERE id = @id`,
+		bounded.Args{"id": instance, "requests": requests})
 	return err
 }
 

@@ -23,7 +23,7 @@ CREATE TABLE @schema@.inbox_instance (
     seen_at  timestamptz NOT NULL,
     -- Its stall and its lanes in trouble, as JSON in UTF-8 whatever the database's encoding.
     report   bytea,
-    -- The ids of messages that it is asked to park, so that they can be discarded.
+    -- The sources and ids of messages that it is asked to park, so that they can be discarded.
     to_park  text[]
 );
 
