@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +21,10 @@ import (
 const (
 	handWritten    = "hand-written"
 	posternBatched = "postern-batched"
-	inboxWorkers   = 16
+	// posternBatchHandler and handWrittenBatch write a batch with one statement.
+	posternBatchHandler = "postern-batch-handler"
+	handWrittenBatch    = "hand-written-batch"
+	inboxWorkers        = 16
 
 	inboxTablesSQL = `
 		CREATE TABLE quote (key text PRIMARY KEY, events bigint NOT NULL);
@@ -32,7 +36,9 @@ const (
 		SELECT 'bench', 'quote-service', '01800000-0000-7000-8000-' || lpad(to_hex(n), 12, '0'), 'QuoteAccepted',
 			'PROCESSED', now(), sha256(int4send(n))
 		FROM generate_series(1, %d) n`
-	quoteUpsertSQL = `INSERT INTO quote VALUES ($1, 1) ON CONFLICT (key) DO UPDATE SET events = quote.events + 1`
+	quoteUpsertSQL  = `INSERT INTO quote VALUES ($1, 1) ON CONFLICT (key) DO UPDATE SET events = quote.events + 1`
+	quotesUpsertSQL = `INSERT INTO quote SELECT key, count(*) FROM unnest($1::text[]) key GROUP BY key
+		ON CONFLICT (key) DO UPDATE SET events = quote.events + excluded.events`
 )
 
 // inboxJob is a backlog for a consumer whose handler makes one upsert.
@@ -49,9 +55,10 @@ type inboxJob struct {
 func init() {
 	clean := inboxJob{source: memorySource}
 	register(scenario{name: "inbox", systems: clean.systems(), targets: []target{
-		{atLeast: 0.9, against: handWritten}, {system: posternBatched, atLeast: 3, against: handWritten},
+		{atLeast: 1, against: handWritten}, {system: posternBatched, atLeast: 5, against: handWritten},
+		{system: posternBatchHandler, atLeast: 10, against: handWritten},
 	}})
-	register(scenario{name: "inbox", systems: systems{handWritten: handWrittenInbox}})
+	register(scenario{name: "inbox", systems: systems{handWritten: handWrittenInbox, handWrittenBatch: handWrittenBatchInbox}})
 	for _, v := range []struct {
 		name    string
 		servers []string
@@ -72,9 +79,38 @@ func init() {
 
 func (j inboxJob) systems() systems {
 	return systems{
-		postern:        func(r *run) { j.consume(r, 1) },
-		posternBatched: func(r *run) { j.consume(r, r.tuned("inbox.batch", 100)) },
+		postern:             func(r *run) { j.consume(r, 1, j.eachAlone) },
+		posternBatched:      func(r *run) { j.consume(r, r.tuned("inbox.batch", 100), j.eachAlone) },
+		posternBatchHandler: func(r *run) { j.consume(r, r.tuned("inbox.batch", 100), j.allAtOnce) },
 	}
+}
+
+var errPoison = errors.New("poison")
+
+func (j inboxJob) fails(e core.Event) bool { return j.poison && eventNumber(e.ID)%100 == 50 }
+
+func (j inboxJob) eachAlone(db inbox.Database[pgx.Tx], cfg inbox.Config) (*inbox.Consumer, error) {
+	return inbox.New(db, cfg, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		_, err := tx.Exec(ctx, quoteUpsertSQL, e.Key)
+		if j.fails(e) {
+			return errPoison
+		}
+		return err
+	})
+}
+
+func (j inboxJob) allAtOnce(db inbox.Database[pgx.Tx], cfg inbox.Config) (*inbox.Consumer, error) {
+	return inbox.NewBatch(db, cfg, func(ctx context.Context, tx pgx.Tx, events []core.Event) error {
+		keys := make([]string, len(events))
+		for i, e := range events {
+			keys[i] = e.Key
+		}
+		_, err := tx.Exec(ctx, quotesUpsertSQL, keys)
+		if i := slices.IndexFunc(events, j.fails); i >= 0 {
+			return inbox.Blame(events[i], errPoison)
+		}
+		return err
+	})
 }
 
 func inboxBacklog(r *run) backlog { return backlog{events: r.size(50_000)} }
@@ -110,14 +146,14 @@ func (j inboxJob) database(r *run) (string, *pgxpool.Pool) {
 
 // consume times from the first message's arrival, which leaves out joining a
 // consumer group, until every message may be acknowledged.
-func (j inboxJob) consume(r *run, batchSize int) {
+func (j inboxJob) consume(r *run, batchSize int, newConsumer func(inbox.Database[pgx.Tx], inbox.Config) (*inbox.Consumer, error)) {
 	b := inboxBacklog(r)
 	url, pool := j.database(r)
 	source := j.source(r, b)
 
 	var settled, processed atomic.Int64
 	done := make(chan struct{})
-	consumer, err := inbox.New(inbox.Pgx(pool), inbox.Config{
+	consumer, err := newConsumer(inbox.Pgx(pool), inbox.Config{
 		Name: "bench", BatchSize: batchSize, Logger: slog.New(slog.DiscardHandler),
 		Hooks: inbox.Hooks{Settled: func(h inbox.Handling, outcome inbox.Outcome, _ string) {
 			if outcome == inbox.Processed {
@@ -127,12 +163,6 @@ func (j inboxJob) consume(r *run, batchSize int) {
 				close(done)
 			}
 		}},
-	}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
-		_, err := tx.Exec(ctx, quoteUpsertSQL, e.Key)
-		if j.poison && eventNumber(e.ID)%100 == 50 {
-			return errors.New("poison")
-		}
-		return err
 	})
 	r.must(err)
 
@@ -182,6 +212,45 @@ func handWrittenInbox(r *run) {
 		})
 	})
 	r.expectUpserts(url, len(messages))
+}
+
+// handWrittenBatchInbox is handWrittenInbox with one dedup insert and one upsert for each
+// batch. Each worker has keys of its own, as with partitions, so none waits for another.
+func handWrittenBatchInbox(r *run) {
+	url, pool := inboxJob{}.database(r)
+	b := inboxBacklog(r)
+	shares := make([][]*core.Message, r.tuned("inbox.workers", inboxWorkers))
+	for i, m := range b.messages() {
+		share := b.key(i) % len(shares)
+		shares[share] = append(shares[share], m)
+	}
+	r.timed(b.events, func() {
+		r.parallel(len(shares), func(worker int) {
+			for batch := range slices.Chunk(shares[worker], r.tuned("inbox.batch", 100)) {
+				r.must(pgx.BeginFunc(r.ctx, pool, func(tx pgx.Tx) error { return applyByHand(r.ctx, tx, batch) }))
+			}
+		})
+	})
+	r.expectUpserts(url, b.events)
+}
+
+func applyByHand(ctx context.Context, tx pgx.Tx, batch []*core.Message) error {
+	sources, ids, keyOf := make([]string, len(batch)), make([]string, len(batch)), make(map[[2]string]string, len(batch))
+	for i, m := range batch {
+		sources[i], ids[i], keyOf[[2]string{m.Source, m.ID}] = m.Source, m.ID, m.Key
+	}
+	rows, _ := tx.Query(ctx, `INSERT INTO handled SELECT 'bench', * FROM unnest($1::text[], $2::text[])
+		ON CONFLICT DO NOTHING RETURNING source, id`, sources, ids) // ForEachRow returns the error.
+	var name [2]string
+	keys := make([]string, 0, len(batch))
+	if _, err := pgx.ForEachRow(rows, []any{&name[0], &name[1]}, func() error {
+		keys = append(keys, keyOf[name])
+		return nil
+	}); err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, quotesUpsertSQL, keys)
+	return err
 }
 
 func (r *run) expectUpserts(url string, want int) {

@@ -29,8 +29,8 @@ func WithCausation(ctx context.Context, id string) context.Context {
 
 // CausedBy makes the events enqueued under ctx follow from e: they continue its
 // correlation (which is its id, if it has none) and its trace, and name it as
-// their cause. The inbox does this for each handler. It has no effect on their
-// ids, which only the inbox derives.
+// their cause. The inbox does this for each handler of one event. It has no effect
+// on their ids, except in a batch handler, where it says which event's follow-ups they are.
 func CausedBy(ctx context.Context, e Event) context.Context {
 	ctx = WithCorrelation(ctx, inheritable(cmp.Or(e.CorrelationID, e.ID)))
 	ctx = WithCausation(ctx, inheritable(e.ID))

@@ -81,7 +81,8 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 //
 // Under the context of a running inbox handler, an event without an ID is a
 // follow-up: it gets the same id whenever that handler runs for the same message,
-// and is skipped on each route that already has it.
+// and is skipped on each route that already has it. A batch handler names that
+// message, with [CausedBy] or the event's CausationID, or the call is [ErrInvalid].
 func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 	if tx == nil {
 		return errors.New("postern: enqueue: the transaction is nil")
@@ -106,7 +107,10 @@ func (w *Writer) prepare(ctx context.Context, events []Event) (messages []Messag
 	size := 0
 	for i, e := range events {
 		e.nameFromEnvelope()
-		e.ID = cmp.Or(e.ID, f.id(i))
+		ctx, err := f.name(ctx, i, &e)
+		if err != nil {
+			return nil, f, enqueueError(events[i:i+1], err)
+		}
 		w.fill(ctx, &e)
 		first := len(messages)
 		if messages, err = w.route(messages, e); err != nil {

@@ -3,11 +3,8 @@ package inbox
 import (
 	"context"
 	"errors"
-	"time"
 
-	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/inboxdb"
-	"github.com/postern/postern/internal/pg/txguard"
 )
 
 // apply admits and handles messages from a source, in one transaction.
@@ -28,10 +25,14 @@ func (r *run) apply(ctx context.Context, batch []*task) error {
 		for i, t := range batch {
 			t.seed, t.admitted = admission.Seed(i), admission.Verdict(i) == inboxdb.Run
 		}
+		tx.gathers = tx.batched && r.takesBatches
 		for i := 0; i < len(batch) && err == nil; i++ {
-			if outcomes[i], err = r.applyOne(tx, batch[i], admission.Verdict(i)); err == nil && tx.batched {
+			if outcomes[i], err = r.applyOne(tx, batch[i], admission.Verdict(i)); err == nil && tx.batched && !tx.gathers {
 				err = r.separate(tx, batch, i, outcomes[i])
 			}
+		}
+		if err == nil {
+			err = r.callGathered(tx)
 		}
 		// A handler can leave the transaction aborted, and say nothing.
 		if _, blamed := errors.AsType[*handlerError](err); err != nil && tx.batched && !blamed && !errors.Is(err, errRerun) {
@@ -101,47 +102,3 @@ func (r *run) park(tx *transaction, t *task, f *parking) (Outcome, error) {
 	}
 	return r.applyOne(tx, t, v)
 }
-
-// call runs the handler.
-func (r *run) call(tx *transaction, t *task) (Outcome, error) {
-	followUps, err := r.followUps(tx, t)
-	if err != nil {
-		return "", err
-	}
-	defer followUps.End()
-	if err := r.guard(tx); err != nil {
-		return "", err
-	}
-	tx.noteGuard()
-	t.admitted = true
-	tx.usesBefore, _ = tx.session.Uses()
-	tx.allow(max(r.cfg.Timeout+statementTimeout, r.cfg.Timeout)) // The sum can overflow.
-	ctx, cancel := context.WithTimeout(tx.ctx, r.cfg.Timeout)
-	defer cancel()
-	ctx = context.WithValue(core.CausedBy(followUps.Begin(ctx), t.event), messageKey{}, &t.message)
-
-	outcome, returned, w, began := Processed, false, t.worker, time.Now()
-	w.enter(handlerCall{ctx: ctx, cancel: cancel, tx: tx, task: t})
-	defer func() {
-		if !returned && w.leave() {
-			t.exit = &handlerError{task: t, err: errGoexit}
-			tx.inspect(t.exit)
-		}
-	}()
-	err = r.invoke(txguard.NewContext(ctx, tx), tx, t)
-	returned = true
-	w.resume()
-	t.took = max(time.Since(began), 1)
-	if core.IsSkip(err) {
-		outcome, err = Skipped, r.skip(tx, t)
-	}
-	if err == nil {
-		return outcome, nil
-	}
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) && core.Classify(err).Kind == core.KindPlain {
-		err = &core.Failure{Kind: core.KindRetryable, Code: codeTimeout, Err: err}
-	}
-	return "", &handlerError{task: t, err: err, interrupted: errors.Is(ctx.Err(), context.Canceled) && w.interrupted.Load()}
-}
-
-const codeTimeout = "handler_timeout"

@@ -35,6 +35,10 @@ func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) re
 	switch {
 	case failed.interrupted:
 		return report{}
+	case t == nil && r.takesBatches && (cause.Code == codeTimeout || core.IsSkip(failed.err)):
+		// Each halving would cost the others another timeout, and a skip is seldom the only one.
+		isolate(batch)
+		return report{split: true}
 	case failed.abandoned:
 		t.maxBatch, t.failure = 1, decide(r.cfg.Retry, cause, t.attempts)
 		t.failure.abandoned = true
@@ -84,9 +88,7 @@ func (r *run) blameStore(ctx context.Context, batch []*task, err error) report {
 		return report{locked: true}
 	case pg.SQLState(err) == lockTimeout:
 		// Each further try with the message that waits would cost the others as long again.
-		for _, t := range batch {
-			t.maxBatch = 1
-		}
+		isolate(batch)
 		return report{wait: quickRetries[0]}
 	case contended(err):
 		return contention(batch)
@@ -123,5 +125,12 @@ func contention(batch []*task) report {
 func halve(batch []*task) {
 	for _, t := range batch {
 		t.maxBatch = min(t.maxBatch, (len(batch)+1)/2)
+	}
+}
+
+// isolate gives each message a transaction of its own.
+func isolate(batch []*task) {
+	for _, t := range batch {
+		t.maxBatch = 1
 	}
 }

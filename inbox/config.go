@@ -36,8 +36,9 @@ type Config struct {
 	// BatchSize lets up to this many messages share a transaction, which is
 	// several times faster. The consumer never waits to fill a batch. When one
 	// handler fails, the others of its batch are rolled back and run again.
-	// The default is 1. Workers times BatchSize is at most 3,200, or 1,600 with
-	// SkipStale or HoldEarly, since each message takes a lock on the server.
+	// The default is 1, or 100 for a [BatchHandler]. Workers times BatchSize is at
+	// most 3,200, or 1,600 with SkipStale or HoldEarly, since each message takes a
+	// lock on the server.
 	BatchSize int
 	// MaxBufferBytes bounds the messages that wait in memory. The default is
 	// 64 MiB.
@@ -79,9 +80,13 @@ type Config struct {
 	Hooks Hooks
 }
 
-func (c Config) withDefaults() Config {
+func (c Config) withDefaults(takesBatches bool) Config {
 	c.Workers = cmp.Or(c.Workers, 16)
-	c.BatchSize = cmp.Or(c.BatchSize, 1)
+	if c.BatchSize == 0 {
+		if c.BatchSize = 1; takesBatches {
+			c.BatchSize = max(1, min(defaultBatchSize, c.lockLimit()/c.Workers))
+		}
+	}
 	c.MaxBufferBytes = cmp.Or(c.MaxBufferBytes, 64<<20)
 	c.Retry.Backoff = slices.Clone(c.Retry.Backoff)
 	c.Timeout = cmp.Or(c.Timeout, time.Minute)
@@ -97,6 +102,14 @@ func (c Config) withDefaults() Config {
 }
 
 func (c Config) guarded() bool { return c.SkipStale || c.HoldEarly }
+
+// lockLimit is the most messages in transactions at a time.
+func (c Config) lockLimit() int {
+	if c.guarded() {
+		return maxLocks / 2
+	}
+	return maxLocks
+}
 
 func (c Config) validate() error {
 	if c.Name == "" {
@@ -123,11 +136,7 @@ func (c Config) validate() error {
 	if c.GapTimeout != 0 && !c.HoldEarly {
 		return errors.New("GapTimeout is set, but only HoldEarly waits for a missing version; set both or neither")
 	}
-	limit := maxLocks
-	if c.guarded() {
-		limit /= 2
-	}
-	if c.BatchSize > limit/c.Workers {
+	if limit := c.lockLimit(); c.BatchSize > limit/c.Workers {
 		return fmt.Errorf("BatchSize (%d) times Workers (%d) is over %d, which could fill the server's lock table", c.BatchSize, c.Workers, limit)
 	}
 	return cmp.Or(failure.Policy(c.Retry).Validate(), retention.Policy(c.Retention).ValidateForConsumer())

@@ -47,6 +47,8 @@ type Consumer struct {
 	begin    beginner
 	poolSize func() int
 	created  time.Time
+	// takesBatches says that the handler is a BatchHandler.
+	takesBatches bool
 
 	guards txguard.Opener
 	// firstGuard has the settings that the pool's transactions begin with.
@@ -62,14 +64,23 @@ type Consumer struct {
 // New returns a Consumer, or an error that names the bad field. It does not
 // touch the database.
 func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, error) {
-	pool := txpool.Pool[Tx](db)
 	switch {
-	case pool.IsZero():
-		return nil, errors.New("postern: inbox: the database is nil")
 	case handler == nil:
-		return nil, errors.New("postern: inbox: the handler is nil")
+		return nil, errNilHandler
+	case cfg.Hooks.HandleBatch != nil && cfg.Hooks.Handle == nil:
+		return nil, errors.New("postern: inbox.Config: Hooks.HandleBatch wraps a batch handler; for a handler of one event, set Hooks.Handle")
 	}
-	cfg = cfg.withDefaults()
+	return newConsumer(db, cfg, false, func(ctx context.Context, tx Tx, tasks []*task) error { return handler(ctx, tx, tasks[0].event) })
+}
+
+var errNilHandler = errors.New("postern: inbox: the handler is nil")
+
+func newConsumer[Tx any](db Database[Tx], cfg Config, takesBatches bool, handler taskHandler[Tx]) (*Consumer, error) {
+	pool := txpool.Pool[Tx](db)
+	if pool.IsZero() {
+		return nil, errors.New("postern: inbox: the database is nil")
+	}
+	cfg = cfg.withDefaults(takesBatches)
 	schema, err := pg.ParseSchema(cfg.Schema)
 	if err := cmp.Or(err, cfg.validate()); err != nil {
 		return nil, fmt.Errorf("postern: inbox.Config: %w", err)
@@ -82,7 +93,7 @@ func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, e
 	})
 	return &Consumer{
 		cfg: cfg, schema: schema, store: store, guards: guards, begin: newBeginner(pool, handler), poolSize: pool.Size,
-		created: time.Now(), started: make(chan struct{}),
+		takesBatches: takesBatches, created: time.Now(), started: make(chan struct{}),
 	}, nil
 }
 

@@ -62,14 +62,15 @@ func (r *run) blameEnding(ctx context.Context, batch []*task, failed *handlerErr
 	if !isEnding(failed.err) {
 		reason = fmt.Errorf("%w; it returned: %w", reason, failed.err)
 	}
-	culprit := slices.Index(batch, failed.task)
-	if len(batch) == 1 {
-		culprit = 0
+	first := slices.Index(batch, failed.task)
+	if len(batch) == 1 || r.takesBatches {
+		first = 0
 	}
-	affected := batch[max(culprit, 0):]
+	affected := batch[max(first, 0):]
 	switch {
 	case committed: // With the record of messages that had yet to run.
-	case errors.Is(failed.ending, txguard.ErrEscaped) && culprit >= 0:
+	case errors.Is(failed.ending, txguard.ErrEscaped) && r.takesBatches: // Its writes may be for any of them.
+	case errors.Is(failed.ending, txguard.ErrEscaped) && first >= 0:
 		affected = affected[:1]
 	default:
 		if failed.lost = false; core.Classify(failed.err).Kind == core.KindPlain {

@@ -102,6 +102,31 @@ func ExampleConfig_batches() {
 	}
 }
 
+func ExampleNewBatch() {
+	handler := func(ctx context.Context, tx pgx.Tx, events []core.Event) error {
+		var quotes []string
+		var orders []core.Event
+		for _, e := range events {
+			if e.AggregateID == "" {
+				return inbox.Blame(e, core.Permanent(errors.New("the event names no quote")))
+			}
+			quotes = append(quotes, e.AggregateID)
+			orders = append(orders, core.Event{Type: "OrderCreated", AggregateType: "ORDER", AggregateID: e.AggregateID, CausationID: e.ID})
+		}
+		if _, err := tx.Exec(ctx, `INSERT INTO orders (quote_id) SELECT unnest($1::text[])`, quotes); err != nil {
+			return err
+		}
+		return outbox.Enqueue(ctx, core.Pgx(tx), orders...)
+	}
+	consumer, err := inbox.NewBatch(inbox.Pgx(pool), inbox.Config{Name: "order-service"}, handler)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := consumer.Run(ctx, source); err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExampleConfig_decode() {
 	cfg := inbox.Config{Name: "payments", Decode: func(m inbox.Message) (core.Event, error) {
 		var body struct{ PaymentID, Account string }

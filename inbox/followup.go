@@ -15,17 +15,20 @@ func (t *task) root() cause.Root {
 	return cause.RootOf(cause.Event{Source: e.Source, ID: e.ID, OccurredAt: e.OccurredAt}, e.CausationID != "")
 }
 
-// followUps prepares the ids of what one run of the handler enqueues.
-func (r *run) followUps(tx *transaction, t *task) (_ *cause.FollowUps, err error) {
-	if !tx.seeded { // A message that was, or was to be, parked.
-		if t.seed, err = r.store.Seed(tx, t.arrival.Name, t.root().String()); err != nil {
-			return nil, err
-		}
+// seed finds the seed of a message that was, or was to be, parked. Admission gives the others theirs.
+func (r *run) seed(tx *transaction, t *task) (err error) {
+	if !tx.seeded {
+		t.seed, err = r.store.Seed(tx, t.arrival.Name, t.root().String())
 	}
+	return err
+}
+
+// followUps prepares the ids of what one run of the handler enqueues.
+func (r *run) followUps(t *task) *cause.FollowUps {
 	return &cause.FollowUps{Seed: t.seed, Of: t.root, Skipped: func(route, id, eventType string) {
 		r.logger(t).Warn("inbox handler's follow-up is not enqueued, because the outbox has it from an earlier handling of this event",
 			"route", route, "follow_up_id", id, "follow_up_type", eventType)
-	}}, nil
+	}}
 }
 
 // stopBatching reports whether a batch failed because SQL enqueued a follow-up in
@@ -39,8 +42,6 @@ func (r *run) stopBatching(batch []*task, err error) bool {
 		r.cfg.Logger.Warn("inbox stops batching, because the handler calls the SQL function enqueue without an id; " +
 			"to keep batches, pass one, or enqueue from Go")
 	}
-	for _, t := range batch {
-		t.maxBatch = 1
-	}
+	isolate(batch)
 	return true
 }

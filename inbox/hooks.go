@@ -59,6 +59,8 @@ type Hooks struct {
 	// handler's failure counts whatever it returns. Without calling next, it must
 	// return an error or [ErrSkip]. ctx already continues the event's trace.
 	Handle func(ctx context.Context, h Handling, next func(context.Context) error) error
+	// HandleBatch takes the place of Handle for a [BatchHandler]. ctx continues no trace.
+	HandleBatch func(ctx context.Context, batch []Handling, next func(context.Context) error) error
 	// Settled is told each outcome after its commit. code names the cause of a
 	// Failed, Dead or Scheduled one.
 	Settled func(h Handling, outcome Outcome, code string)

@@ -26,6 +26,14 @@ func (r *run) logger(t *task) *slog.Logger {
 	return r.cfg.Logger.With(attrs...)
 }
 
+// callLogger names the messages of one call of the handler.
+func (r *run) callLogger(tasks []*task) *slog.Logger {
+	if len(tasks) == 1 {
+		return r.logger(tasks[0])
+	}
+	return r.cfg.Logger.With("events", len(tasks), "first_event_id", tasks[0].arrival.ID)
+}
+
 func (r *run) logOutcome(t *task, outcome Outcome, f *parking) {
 	switch outcome {
 	case Failed:

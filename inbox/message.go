@@ -1,6 +1,10 @@
 package inbox
 
-import "context"
+import (
+	"context"
+
+	"github.com/postern/postern/internal/cause"
+)
 
 // Message is a message as it arrived, before decoding. Its strings may hold any
 // bytes, and any field may be empty.
@@ -56,8 +60,14 @@ func (m *Message) size() int {
 type messageKey struct{}
 
 // MessageFrom returns, in a handler, the message that the event was decoded
-// from. The handler must not change its headers or body.
+// from. The handler must not change its headers or body. A [BatchHandler] first
+// names the event, with core.CausedBy.
 func MessageFrom(ctx context.Context) (Message, bool) {
+	if call, ok := cause.BatchOf(ctx).(*batchCall); ok {
+		if m := call.find(cause.From(ctx)); m != nil {
+			return m.message, true
+		}
+	}
 	m, ok := ctx.Value(messageKey{}).(*Message)
 	if !ok {
 		return Message{}, false

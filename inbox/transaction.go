@@ -27,7 +27,7 @@ type transaction struct {
 	ctx      context.Context
 	db       core.Tx
 	session  txpool.Session
-	handle   func(context.Context, core.Event) error
+	handle   func(context.Context, []*task) error
 	watchdog *time.Timer
 	cancel   context.CancelCauseFunc
 	// abandoned says that its handler has kept it, and that its connection is closed.
@@ -42,19 +42,25 @@ type transaction struct {
 	// resetsEach says that the role and search path are reset after each message.
 	resetsEach bool
 	seeded     bool // its tasks have their seeds
+	// gathers says that the messages to be handled are gathered, for one call at the end.
+	gathers  bool
+	gathered []*task
 }
 
 // beginner opens a transaction, and runs a first query if there is one. If that
 // fails, the transaction comes with the error.
 type beginner func(ctx context.Context, first *pg.Query) (*transaction, error)
 
-func newBeginner[Tx any](pool txpool.Pool[Tx], handler Handler[Tx]) beginner {
+// taskHandler calls the application's handler, of either kind.
+type taskHandler[Tx any] func(ctx context.Context, tx Tx, tasks []*task) error
+
+func newBeginner[Tx any](pool txpool.Pool[Tx], handler taskHandler[Tx]) beginner {
 	return func(ctx context.Context, first *pg.Query) (*transaction, error) {
 		tx, session, err := pool.Begin(ctx, first)
 		if session == nil {
 			return nil, err
 		}
-		handle := func(ctx context.Context, e core.Event) error { return handler(ctx, tx, e) }
+		handle := func(ctx context.Context, tasks []*task) error { return handler(ctx, tx, tasks) }
 		return &transaction{ctx: ctx, db: pool.CoreTx(tx), session: session, handle: handle}, err
 	}
 }

@@ -39,7 +39,7 @@ type handlerCall struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	tx     *transaction
-	task   *task
+	tasks  []*task
 	// endedAt is when its context was first seen to have ended.
 	endedAt time.Time
 }
@@ -130,9 +130,9 @@ func (w *worker) endWatch() {
 func (r *run) replace(ctx context.Context, old *worker, call handlerCall) *worker {
 	w := &worker{loop: old.loop, job: old.job, release: old.release}
 	go func() {
-		r.logger(call.task).Error("inbox handler ignores its context, and is abandoned with its connection")
+		r.callLogger(call.tasks).Error("inbox handler ignores its context, and is abandoned with its connection")
 		call.tx.abandon()
-		failed := &handlerError{task: call.task, err: errAbandoned, abandoned: true, xid: call.tx.xid()}
+		failed := &handlerError{task: culprit(call.tasks, nil), err: errAbandoned, abandoned: true, xid: call.tx.xid()}
 		// If the database does not answer, that may be what the handler waits for.
 		failed.interrupted = !errors.Is(call.ctx.Err(), context.DeadlineExceeded) ||
 			r.inTx(ctx, func(*transaction) error { return nil }) != nil

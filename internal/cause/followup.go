@@ -45,10 +45,14 @@ func (f *FollowUps) End() {
 	f.ended = true
 }
 
-// Handling returns the FollowUps of the running handler that ctx is from, or nil.
+// Handling returns the FollowUps of the running handler that ctx is from, or nil. Those
+// of a batch handler are the ones of the event that ctx names.
 func Handling(ctx context.Context) *FollowUps {
 	f, _ := ctx.Value(followUpsKey{}).(*FollowUps)
 	if f == nil {
+		if b := BatchOf(ctx); b != nil {
+			return b.FollowUps(From(ctx))
+		}
 		return nil
 	}
 	f.mu.Lock()

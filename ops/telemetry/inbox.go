@@ -5,11 +5,13 @@ import (
 	"context"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/wire"
 )
 
 type inboxInstruments struct {
@@ -29,8 +31,9 @@ func newInboxInstruments(in *instruments) inboxInstruments {
 // InboxHooks returns the hooks for [inbox.Config].
 func (t *Telemetry) InboxHooks() inbox.Hooks {
 	return inbox.Hooks{
-		Handle:  t.handle,
-		Settled: t.settled,
+		Handle:      t.handle,
+		HandleBatch: t.handleBatch,
+		Settled:     t.settled,
 		Gap: func(gap inbox.Gap) {
 			t.inbox.gaps.Add(context.Background(), 1, labels(label("consumer", gap.Consumer)))
 		},
@@ -41,9 +44,39 @@ func (t *Telemetry) handle(ctx context.Context, h inbox.Handling, next func(cont
 	destination := label("", cmp.Or(h.Receipt.Topic, h.Consumer)).Value.AsString()
 	ctx, span := t.tracer.Start(ctx, "process "+destination, trace.WithSpanKind(trace.SpanKindConsumer),
 		spanAttributes("process", h.Receipt.System, destination, &h.Event, h.Attempt, label("postern.consumer", h.Consumer)))
+	return t.call(ctx, span, h.Consumer, next)
+}
+
+// handleBatch makes one span, which is linked to each event's trace.
+func (t *Telemetry) handleBatch(ctx context.Context, batch []inbox.Handling, next func(context.Context) error) error {
+	var links []trace.Link
+	consumer, receipt := batch[0].Consumer, batch[0].Receipt
+	for _, h := range batch {
+		if h.Receipt.Topic != receipt.Topic {
+			receipt.Topic = ""
+		}
+		if e := &h.Event; e.TraceParent != "" {
+			links = append(links, trace.LinkFromContext(wire.WithTrace(ctx, e.TraceParent, e.TraceState), label("messaging.message.id", e.ID)))
+		}
+	}
+	destination := label("", cmp.Or(receipt.Topic, consumer)).Value.AsString()
+	ctx, span := t.tracer.Start(ctx, "process "+destination, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithLinks(links...),
+		trace.WithAttributes(
+			label("messaging.system", cmp.Or(receipt.System, "postern")),
+			label("messaging.operation.name", "process"),
+			label("messaging.operation.type", "process"),
+			label("messaging.destination.name", destination),
+			attribute.Int("messaging.batch.message_count", len(batch)),
+			label("postern.consumer", consumer),
+		))
+	return t.call(ctx, span, consumer, next)
+}
+
+// call times the handler, and ends its span.
+func (t *Telemetry) call(ctx context.Context, span trace.Span, consumer string, next func(context.Context) error) error {
 	began, failure := time.Now(), error(errUnfinished)
 	defer func() {
-		t.inbox.duration.Record(ctx, time.Since(began).Seconds(), labels(label("consumer", h.Consumer)))
+		t.inbox.duration.Record(ctx, time.Since(began).Seconds(), labels(label("consumer", consumer)))
 		end(span, failure)
 	}()
 	err := next(ctx)

@@ -224,3 +224,19 @@ func TestHooksOnFaults(t *testing.T) {
 		assert.NotContains(t, fmt.Sprint(span.Status(), span.Attributes(), span.Events()), "secret")
 	}
 }
+
+func TestABatchHandlersSpanIsLinkedToItsEvents(t *testing.T) {
+	t.Parallel()
+	const traceID = "4bf92f3577b34da6a3ce929d0e0e4736"
+	w, from := watch(t), inbox.Receipt{Topic: "quotes"}
+	require.NoError(t, w.InboxHooks().HandleBatch(t.Context(), []inbox.Handling{
+		{Consumer: "orders", Receipt: from},
+		{Consumer: "orders", Receipt: from, Event: core.Event{ID: "2", TraceParent: "00-" + traceID + "-00f067aa0ba902b7-01"}},
+	}, func(context.Context) error { return nil }))
+	require.Len(t, w.spans.Ended(), 1)
+	span := w.spans.Ended()[0]
+	assert.Equal(t, "process quotes", span.Name())
+	require.Len(t, span.Links(), 1)
+	assert.Equal(t, traceID, span.Links()[0].SpanContext.TraceID().String())
+	w.expect(`postern_inbox_handler_duration_seconds_count{consumer="orders"} 1`)
+}

@@ -20,7 +20,7 @@ var generated = regexp.MustCompile(`^([0-9a-f]{8}-[0-9a-f]{4}-[47][0-9a-f]{3}-[8
 // that generates a UUID would generate another on a replay. The incoming event's id
 // comes again with it, and a UUID that is also the ce_id is meant as the event's.
 func isFollowUp(ctx context.Context, msg *message.Message) bool {
-	if cause.Handling(ctx) == nil {
+	if cause.Handling(ctx) == nil && cause.BatchOf(ctx) == nil {
 		return false
 	}
 	return msg.UUID == "" ||

@@ -89,6 +89,15 @@ func (db *DB) Start(cfg inbox.Config, handler inbox.Handler[pgx.Tx], sources ...
 // Start runs a consumer until stop is called or the test ends. Unless cfg says
 // otherwise, its name is "test" and it does not retry within a test's lifetime.
 func Start[Tx any](t *testing.T, db inbox.Database[Tx], cfg inbox.Config, handler inbox.Handler[Tx], sources ...inbox.Source) (c *inbox.Consumer, stop func()) {
+	return start(t, cfg, func(cfg inbox.Config) (*inbox.Consumer, error) { return inbox.New(db, cfg, handler) }, sources)
+}
+
+// StartBatch is [Start] for a batch handler.
+func StartBatch[Tx any](t *testing.T, db inbox.Database[Tx], cfg inbox.Config, handler inbox.BatchHandler[Tx], sources ...inbox.Source) (c *inbox.Consumer, stop func()) {
+	return start(t, cfg, func(cfg inbox.Config) (*inbox.Consumer, error) { return inbox.NewBatch(db, cfg, handler) }, sources)
+}
+
+func start(t *testing.T, cfg inbox.Config, create func(inbox.Config) (*inbox.Consumer, error), sources []inbox.Source) (c *inbox.Consumer, stop func()) {
 	if cfg.Name == "" {
 		cfg.Name = "test"
 	}
@@ -98,7 +107,7 @@ func Start[Tx any](t *testing.T, db inbox.Database[Tx], cfg inbox.Config, handle
 	if cfg.Retry.Backoff == nil {
 		cfg.Retry.Backoff = []time.Duration{time.Hour}
 	}
-	c, err := inbox.New(db, cfg, handler)
+	c, err := create(cfg)
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
