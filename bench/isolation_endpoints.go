@@ -50,11 +50,11 @@ func badEndpoints(r *run, troubled bool) {
 	}
 
 	routes := standard.routesTo(t.watch(r.webhookPerTenant(r.serve(answerByTenant))))
-	routes[0].Timeout = time.Duration(r.tuned("endpoints.timeout-s", 5)) * time.Second
 	var outages outageLog
 	began := time.Now()
 	r.startPostern(url, core.RelayConfig{Routes: routes, Logger: slog.New(&outages)})
 	t.burst(first)
+	onset := time.Since(began)
 	// With no success to compare them with, the relay would blame the whole route.
 	for outages.count.Load() < int64(bad) {
 		if t.commit(1); !testenv.Sleep(r.ctx, trickle) {
@@ -68,6 +68,7 @@ func badEndpoints(r *run, troubled bool) {
 	p50, p99 := t.steady(steady)
 	r.measure("p50", p50, "ms")
 	r.measure("p99", p99, "ms")
+	r.measure("onset", onset.Seconds(), "s")
 	if troubled {
 		r.measure("known", known.Seconds(), "s")
 	}

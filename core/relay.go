@@ -61,9 +61,12 @@ func relayRoute(r Route, hooks RelayHooks, log *slog.Logger) relay.Route[Message
 		Name: r.Name, Formerly: r.Formerly, Timeout: r.Timeout, Publish: publish, Retry: failure.Policy(r.Retry), Follows: traits.Follows,
 		Limits: lanes.Config{
 			BatchSize: traits.BatchSize, Runs: traits.Ordered, Rand: rand.Int64N,
-			Total: lanes.Limit{Rate: r.Limit.Rate, Concurrency: cmp.Or(r.Limit.Concurrency, traits.Concurrency)},
+			Total: lanes.Limit{Rate: r.Limit.Rate, Concurrency: cmp.Or(r.Limit.Concurrency, traits.TotalConcurrency)},
 			Lane:  lanes.Limit(r.LaneLimit),
 		},
+	}
+	if each := traits.Concurrency; traits.TotalConcurrency > each {
+		route.Limits.Quick, route.Limits.Lane.Concurrency = each, min(cmp.Or(r.LaneLimit.Concurrency, each), each)
 	}
 	if name := r.Lane; name != nil {
 		route.Lane = laneNamer(name, r.Name, log)

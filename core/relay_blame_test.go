@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -156,4 +157,29 @@ func TestOutageUsesNoAttemptOfAnEventThatWasAtFaultBefore(t *testing.T) {
 	require.Equal(t, "1", r.column("a1", "attempt_count"))
 	r.failWith(nil)
 	r.await(t, 1)
+}
+
+func TestEventThatSpoilsItsBatchUsesNoAttemptOfTheOthers(t *testing.T) {
+	t.Parallel()
+	for name, spoil := range map[string]func(n int) []error{
+		"error": func(n int) []error { return slices.Repeat([]error{errors.New("the request was refused")}, n) },
+		"panic": func(int) []error { panic("a bug") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.route.Retry = core.RetryPolicy{MaxAttempts: 1, Backoff: []time.Duration{10 * time.Millisecond}}
+			r.route.Transport = core.TransportFunc(func(ctx context.Context, batch []*core.Message) []error {
+				if slices.ContainsFunc(batch, func(m *core.Message) bool { return m.ID == "e7" }) {
+					return spoil(len(batch))
+				}
+				return r.Publish(ctx, batch)
+			})
+			r.bulk("e", 300, "i", 1)
+			r.start()
+			r.await(t, 299)
+			r.awaitCount(1, "outbox_parked WHERE last_error_message IS NOT NULL")
+			require.Contains(t, []string{"FAILED", "DEAD"}, r.column("e7", "status"))
+		})
+	}
 }

@@ -72,7 +72,7 @@ func (c RelayConfig) validate() error {
 	}
 	for i, r := range c.Routes {
 		if declared, ok := r.Transport.(interface{ Traits() Traits }); ok {
-			if most := declared.Traits().Concurrency; most > 0 && r.Limit.Concurrency > most {
+			if most := max(declared.Traits().Concurrency, declared.Traits().TotalConcurrency); most > 0 && r.Limit.Concurrency > most {
 				return fmt.Errorf("Routes[%d]: Limit.Concurrency is %d, and the transport takes %d calls at once; raise it in the transport's settings", i, r.Limit.Concurrency, most)
 			}
 		}

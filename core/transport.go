@@ -38,6 +38,11 @@ type Traits struct {
 	BatchSize int
 	// Concurrency is the most calls in flight for one route. The default is 4.
 	Concurrency int
+	// TotalConcurrency, if more than Concurrency, is the most calls in flight in its
+	// place. It suits a transport whose lanes are separate destinations. Concurrency
+	// then bounds each lane's calls, and those of all healthy lanes during their first
+	// half second, so that destinations that hang take no call from the others.
+	TotalConcurrency int
 	// Ordered lets a batch hold several messages of one key, which is many
 	// times faster on a hot key. The transport promises to deliver them in
 	// batch order, and never to let the destination accept one after an earlier
@@ -64,6 +69,7 @@ func TraitsOf(t Transport) Traits {
 	}
 	traits.BatchSize = cmp.Or(max(traits.BatchSize, 0), 100)
 	traits.Concurrency = cmp.Or(max(traits.Concurrency, 0), 4)
+	traits.TotalConcurrency = max(traits.TotalConcurrency, traits.Concurrency)
 	return traits
 }
 

@@ -36,12 +36,15 @@ type Case[T any] struct {
 	// failed. That is reason to park it, but not to count an attempt: the success may
 	// have been the last before an outage.
 	Overtaken bool
+	// Shared says that the rest of its call failed too, as it would if one message of them
+	// hung or spoiled the call. It must then fail alone to be at fault.
+	Shared bool
 
 	// Excused is set on a message that is parked with nothing to show that it is at
 	// fault, and so uses no attempt.
 	Excused bool
-	// known says that it was found at fault before, with this very error.
-	known  bool
+	// Known is set if it was found at fault before, with this very error.
+	Known  bool
 	digest uint64
 }
 
@@ -82,6 +85,9 @@ func (b *Blame[T]) Out() bool { return b.confirmed }
 // lane may be to blame for.
 func (b *Blame[T]) Failing() bool { return len(b.streak) > 0 }
 
+// FailingSince returns when the first of those failures was.
+func (b *Blame[T]) FailingSince() time.Time { return b.failingSince }
+
 // SinglesOut reports whether the lane has had a success since a key last failed.
 func (b *Blame[T]) SinglesOut(key string) bool { return b.succeeded > b.failed[key] }
 
@@ -117,14 +123,17 @@ func (b *Blame[T]) Fail(now time.Time, c Case[T]) {
 		return
 	}
 	c.digest = maphash.String(seed, c.Reason())
-	c.known = b.atFault[c.Key] == c.digest
-	c.SingledOut = c.SingledOut || c.known
+	c.Known = b.atFault[c.Key] == c.digest
+	c.SingledOut, c.Shared = c.SingledOut || c.Known, c.Shared && !c.Known
 	if b.failed == nil {
 		b.failed = map[string]uint64{}
 	}
 	// A success that is known already may have come before whatever ended this try.
-	b.lastFailed = max(b.lastFailed, c.Sent, b.succeeded)
-	b.failed[c.Key] = max(c.Sent, b.succeeded)
+	// A shared failure shows nothing of this message, which stays singled out if it was.
+	if !c.Shared || !c.SingledOut {
+		b.lastFailed = max(b.lastFailed, c.Sent, b.succeeded)
+		b.failed[c.Key] = max(c.Sent, b.succeeded)
+	}
 	if (c.SingledOut || c.Overtaken) && !b.On() || b.succeeded > c.Sent {
 		return
 	}
@@ -157,6 +166,8 @@ func (b *Blame[T]) Judge(now time.Time, expecting bool) (park, retry []Case[T]) 
 		switch {
 		case !c.mayBeOutage():
 			park = append(park, c)
+		case c.Shared:
+			retry = append(retry, c)
 		case overtaken && c.SingledOut:
 			park = append(park, b.convict(c))
 		case overtaken:
@@ -170,10 +181,10 @@ func (b *Blame[T]) Judge(now time.Time, expecting bool) (park, retry []Case[T]) 
 		case b.Closed():
 			retry = append(retry, c)
 		case c.SingledOut:
-			if !c.known {
+			if !c.Known {
 				b.convicted++
 			}
-			if c.Excused = b.Failing() || !c.known && b.convicted >= outageKeys; !c.Excused {
+			if c.Excused = b.Failing() || !c.Known && b.convicted >= outageKeys; !c.Excused {
 				b.convict(c)
 			}
 			park = append(park, c)

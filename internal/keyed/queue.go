@@ -23,6 +23,9 @@ func (it *Item[T]) Key() string {
 	return it.line.key
 }
 
+// Unordered reports whether an item that is in a queue has the empty key.
+func (it *Item[T]) Unordered() bool { return it.line.key == "" }
+
 // First reports whether the item is the first that waits in its line.
 func (it *Item[T]) First() bool { return it.line != nil && it.line.head == it }
 

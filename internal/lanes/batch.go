@@ -6,8 +6,14 @@ import (
 	"github.com/postern/postern/internal/keyed"
 )
 
-// probeSpacing is the least time between probes of different lanes while nothing succeeds.
-const probeSpacing = 50 * time.Millisecond
+const (
+	// probeSpacing is the least time between probes of different lanes while nothing succeeds.
+	probeSpacing = 50 * time.Millisecond
+	// So many lanes of a pool are asked in one go for an item that fits.
+	fitTries = 16
+	// An item that has failed with others so many times gets calls of its own.
+	goesAlone = 2
+)
 
 // Batch is the items of one call.
 //
@@ -20,19 +26,27 @@ type Batch[T any] struct {
 	Probe bool
 
 	pool      pool
+	slot      pool // whose slot it has
 	began     time.Time
 	sent      uint64 // the number of its first item's try
 	lanes     []*Lane[T]
 	succeeded bool
+	failed    bool
 	late      bool // its first lane gave it a newer item out of turn
 	// These spare a batch of one its allocations.
 	firstItem [1]*Item[T]
 	firstLane [1]*Lane[T]
 }
 
-func (b *Batch[T]) add(it *Item[T]) {
+func (b *Batch[T]) doubtful() bool { return b.Probe || b.pool <= retry }
+
+func (b *Batch[T]) admits(it *Item[T]) bool {
+	return len(b.Items) == 0 || it.shared < goesAlone && b.Items[0].shared < goesAlone
+}
+
+func (s *Scheduler[T]) add(b *Batch[T], it *Item[T]) {
 	b.Items = append(b.Items, it)
-	it.singledOut = it.History != Untried && it.Lane.blame.SinglesOut(it.place.Key())
+	it.singledOut = it.History != Untried && it.Lane.blame.SinglesOut(s.name(it))
 }
 
 func (b *Batch[T]) include(l *Lane[T]) {
@@ -40,14 +54,15 @@ func (b *Batch[T]) include(l *Lane[T]) {
 		l.batch, b.lanes = b, append(b.lanes, l)
 		if l.calls++; b.pool >= slow {
 			l.untried++
+			l.silence.add(b.began)
 		}
 	}
 }
 
-// Next takes the batch to try now. It stops at the first item that fits refuses. If there
+// Next takes the batch to try now, which ends at the first item that fits refuses. If there
 // is none, it returns when to ask again, or the zero time if only a change can help.
 func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.Time) {
-	if s.queue.Len() == 0 || s.Saturated() {
+	if s.queue.Len() == 0 || s.slots.free() <= 0 {
 		return nil, time.Time{}
 	}
 	allowed, at := s.bucket.allows(now)
@@ -55,18 +70,25 @@ func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.T
 		return nil, at
 	}
 	s.turns.wake(now)
+	ages := s.age(now)
 	_, quickWaits := s.turns.front(now, quick, nil)
+	if quickWaits && s.Saturated() {
+		at, quickWaits = ages, false // It could not use a slot.
+	}
 	for p := range pools {
 		if _, ok := s.turns.front(now, p, nil); !ok || !s.slots.allows(now, p, len(s.lanes) > 1, quickWaits) || !s.choose(now, p) {
 			continue
 		}
 		if p <= retry && s.health.out.On() && now.Before(s.health.probeAt) {
-			at = s.health.probeAt
+			at = earlier(at, s.health.probeAt)
 			continue
 		}
-		b := &Batch[T]{pool: p, began: now, sent: s.sent + 1}
-		if s.fill(now, b, min(allowed, s.cfg.BatchSize), fits); len(b.Items) == 0 {
-			break
+		b := s.form(now, p, min(allowed, s.cfg.BatchSize), fits)
+		if b == nil {
+			continue
+		}
+		if p == quick {
+			s.young = append(s.young, b)
 		}
 		s.queue.Seal()
 		s.sent += uint64(len(b.Items))
@@ -76,10 +98,33 @@ func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.T
 		}
 		return b, time.Time{}
 	}
-	if next := s.turns.next(); at.IsZero() || !next.IsZero() && next.Before(at) {
-		at = next
+	return nil, earlier(at, s.turns.next())
+}
+
+// earlier returns the earlier of two times, of which the zero one means never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
 	}
-	return nil, at
+	return a
+}
+
+// form returns a pool's batch, or nil. A lane whose next item does not fit gives up its turn.
+func (s *Scheduler[T]) form(now time.Time, p pool, limit int, fits func(T) bool) *Batch[T] {
+	if p <= retry {
+		limit = min(limit, s.width)
+	}
+	b := &Batch[T]{pool: p, slot: p, began: now, sent: s.sent + 1}
+	for range min(fitTries, len(s.turns.lanes[p])) {
+		if s.fill(now, b, limit, fits); len(b.Items) > 0 {
+			return b
+		}
+		s.turns.pass(p)
+		if _, ok := s.turns.front(now, p, nil); !ok || !s.choose(now, p) {
+			break
+		}
+	}
+	return nil
 }
 
 // choose brings a lane that has less than its share of the slots to the pool's front, if
@@ -89,14 +134,14 @@ func (s *Scheduler[T]) choose(now time.Time, p pool) bool {
 		return true // Each batch serves many lanes.
 	}
 	for range len(s.turns.lanes[p]) {
-		if t, _ := s.turns.front(now, p, nil); t.lane.calls*len(s.turns.lanes[p]) < s.slots.total {
+		if t, _ := s.turns.front(now, p, nil); t.lane.calls*len(s.turns.lanes[p]) < s.slots.of(p) {
 			break
 		}
 		s.turns.pass(p)
 	}
 	t, _ := s.turns.front(now, p, nil)
 	if l := t.lane; s.cfg.Spare && s.slots.free() == 1 && l.Tenant != "" &&
-		(p == slow && s.slots.used[slow] > 0 || p == quick && !l.called && l.calls > 0) {
+		(p == slow && s.slots.used[slow]+l.calls > 0 || p == quick && !l.called && l.calls > 0) {
 		return false
 	}
 	// One that has timed out will likely keep a slot as long again, while quick work comes.
@@ -125,8 +170,9 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 		}
 		l, before := t.lane, len(b.Items)
 		switch {
+		case t.probe && before >= s.width:
 		case t.probe:
-			full = !s.takeProbe(now, b, t, fits)
+			full, limit = !s.takeProbe(now, b, t, fits), min(limit, s.width)
 		case before == 0 && b.pool >= slow && s.takeLate(b, l, fits):
 			full = true
 		default:
@@ -186,7 +232,7 @@ func (s *Scheduler[T]) fillFromTenant(b *Batch[T], limit int, fits func(T) bool)
 			return
 		}
 		s.queue.TakeNext(next)
-		b.add(next.Value)
+		s.add(b, next.Value)
 		b.include(next.Value.Lane)
 	}
 }
@@ -202,7 +248,7 @@ func (s *Scheduler[T]) takeLate(b *Batch[T], l *Lane[T], fits func(T) bool) bool
 		return false
 	}
 	s.queue.TakeNext(it)
-	b.add(it.Value)
+	s.add(b, it.Value)
 	b.late = true
 	l.late++
 	return true
@@ -211,11 +257,11 @@ func (s *Scheduler[T]) takeLate(b *Batch[T], l *Lane[T], fits func(T) bool) bool
 // takeRun takes up to n of a group's oldest items, and reports whether they all fitted.
 func (s *Scheduler[T]) takeRun(b *Batch[T], g *keyed.Group[*Item[T]], n int, fits func(T) bool) bool {
 	for it := s.queue.Peek(g); it != nil && n > 0; it, n = s.queue.Peek(g), n-1 {
-		if !fits(it.Value.Value) {
+		if !b.admits(it.Value) || !fits(it.Value.Value) {
 			return false
 		}
 		s.queue.Take(it, s.cfg.Runs)
-		b.add(it.Value)
+		s.add(b, it.Value)
 	}
 	return true
 }
@@ -235,12 +281,12 @@ func (s *Scheduler[T]) takeProbe(now time.Time, b *Batch[T], t turn[T], fits fun
 	if place == nil {
 		return false
 	}
-	if !fits(place.Value.Value) {
+	if !b.admits(place.Value) || !fits(place.Value.Value) {
 		s.Return(place.Value)
 		return false
 	}
 	t.lane.blame.Probe(now)
-	b.add(place.Value)
+	s.add(b, place.Value)
 	b.Probe = true
 	return true
 }

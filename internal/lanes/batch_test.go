@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/internal/lanes"
 )
@@ -48,4 +49,14 @@ func TestASpareSlotIsKeptFromATenantThatHasNotProvedQuick(t *testing.T) {
 	cfg := lanes.Config{BatchSize: 1, Spare: true, Total: lanes.Limit{Concurrency: 3}}
 	assert.Len(t, takeAll(queued(cfg, "a.x.1 b.x.1 c.x.1")), 2)
 	assert.Len(t, takeAll(queued(cfg, "a.x. b.x. c.x.")), 3)
+}
+
+func TestAnItemThatDoesNotFitHoldsNoOtherLane(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 0, nil)
+	large := w.push("large", "a", fault{})
+	small := w.push("small", "b", fault{})
+	b, _ := w.Next(w.now, func(e *event) bool { return e != large })
+	require.NotNil(t, b)
+	require.Equal(t, []*lanes.Item[*event]{&small.item}, b.Items)
 }

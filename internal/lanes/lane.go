@@ -41,6 +41,7 @@ type Item[T any] struct {
 	// singledOut is for its present try, and undecided holds from its failure until its verdict.
 	singledOut, undecided bool
 	overtaken             bool   // see failure.Case
+	shared                uint8  // its failures with others, up to goesAlone
 	misses                uint16 // its failures that were put down to an outage
 	place                 keyed.Item[*Item[T]]
 }
@@ -71,6 +72,7 @@ type Lane[T any] struct {
 	calls, untried int
 	late           int       // those that took a newer item out of turn
 	batch          *Batch[T] // the last of them
+	silence        silence
 	finished       meter
 	accepted       int  // in the batch that is ending
 	slow           bool // its last call was
@@ -89,6 +91,9 @@ func (l *Lane[T]) Len() int { return l.size }
 
 // Blocked reports whether the lane is paused, or sends only probes.
 func (l *Lane[T]) Blocked() bool { return l.paused || l.blame.Closed() }
+
+// Doubtful reports whether an item has failed, or would go as a probe.
+func (it *Item[T]) Doubtful() bool { return it.History != Untried || it.Lane.blame.Closed() }
 
 // Appetite returns how many items are worth having at hand: what the lane would take in
 // the next few seconds, at its present pace.

@@ -50,6 +50,10 @@ type world struct {
 	cfg    lanes.Config
 	*lanes.Scheduler[*event]
 
+	timeout time.Duration
+	// failsWhole gives a fault to every item of its call.
+	failsWhole bool
+
 	down    func(lane string) fault
 	events  []*event
 	waiting map[string][]*event // by key, until delivered
@@ -66,7 +70,7 @@ func newWorld(t *testing.T, seed uint64, adjust func(*lanes.Config)) *world {
 		adjust(&cfg)
 	}
 	return &world{
-		t: t, random: random, now: time.Unix(1, 0), cfg: cfg, Scheduler: lanes.New[*event](cfg),
+		t: t, random: random, now: time.Unix(1, 0), cfg: cfg, timeout: timeout, Scheduler: lanes.New[*event](cfg),
 		down: func(string) fault { return fault{} }, waiting: map[string][]*event{},
 	}
 }
@@ -90,7 +94,11 @@ func (w *world) finish(c call) {
 			unsent = append(unsent, it)
 		case c.faults[i].kind != "":
 			stopped[e.key] = true
-			w.Fail(w.now, c.Batch, i, failure.Failure{Kind: c.faults[i].kind, Code: "no", Err: errors.New("no")})
+			fail := w.Fail
+			if w.failsWhole && len(c.Items) > 1 {
+				fail = w.FailWithOthers
+			}
+			fail(w.now, c.Batch, i, failure.Failure{Kind: c.faults[i].kind, Code: "no", Err: errors.New("no")})
 		default:
 			require.Same(w.t, w.waiting[e.key][0], e, "sent twice or out of order")
 			w.waiting[e.key], e.delivered = w.waiting[e.key][1:], w.now
@@ -136,11 +144,14 @@ func (w *world) step() {
 				f = it.Value.bad
 			}
 			if c.faults = append(c.faults, f); f.hangs {
-				c.ends = w.now.Add(timeout)
+				c.ends = w.now.Add(w.timeout)
 			}
 			if w.cfg.OneTenant && it.Lane.Tenant != b.Items[0].Lane.Tenant {
 				w.t.Fatal("a batch has two tenants")
 			}
+		}
+		if i := slices.IndexFunc(c.faults, func(f fault) bool { return f.kind != "" }); i >= 0 && w.failsWhole {
+			c.faults = slices.Repeat(c.faults[i:i+1], len(c.faults))
 		}
 		if len(b.Items) > w.cfg.BatchSize {
 			w.t.Fatal("a batch is too large")

@@ -7,7 +7,9 @@
 package lanes
 
 import (
+	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -31,11 +33,19 @@ type Config struct {
 	Spare bool
 	// Total bounds the whole, and needs a Concurrency. Lane bounds each lane.
 	Total, Lane Limit
-	Rand        failure.Rand
+	// Quick, if set, bounds the calls that are expected to be quick and have not yet taken
+	// long. The other slots are for the rest, which then cost healthy work nothing.
+	Quick int
+	Rand  failure.Rand
 }
+
+func (cfg Config) quick() int { return min(cmp.Or(cfg.Quick, math.MaxInt), cfg.Total.Concurrency) }
 
 // Scheduler holds items from Push until Done.
 type Scheduler[T any] struct {
+	// Name, if set, names a value that has no key, alike each time that it is pushed.
+	Name func(T) string
+
 	cfg     Config
 	queue   keyed.Queue[*Item[T]]
 	lanes   map[ID]*Lane[T]
@@ -45,17 +55,23 @@ type Scheduler[T any] struct {
 	turns   turns[T]
 	slots   slots
 	bucket  bucket
-	sent    uint64 // tries so far
-	health  health[T]
+	sent    uint64      // tries so far
+	young   []*Batch[T] // the quick pool's that are not yet slow, oldest first
+	// width bounds a batch with probes or failed items. It falls to one when items fail
+	// together, since one may have failed the rest, and doubles with each batch that
+	// goes as expected.
+	width  int
+	health health[T]
 }
 
 // New returns an empty scheduler.
 func New[T any](cfg Config) *Scheduler[T] {
 	s := &Scheduler[T]{
 		cfg: cfg, lanes: map[ID]*Lane[T]{}, tenants: map[string][]*Lane[T]{}, sweepAt: keptLanes, paused: func(ID) bool { return false },
-		slots: slots{total: cfg.Total.Concurrency}, bucket: newBucket(cfg.Total.Rate),
+		slots: slots{total: cfg.Total.Concurrency, quick: cfg.quick()}, bucket: newBucket(cfg.Total.Rate), width: cfg.BatchSize,
 	}
 	s.turns.queue, s.turns.concurrency = &s.queue, cfg.Lane.Concurrency
+	s.turns.patience, s.turns.resumeAt = cfg.patience(), s.resumeAt
 	s.health.troubled = map[*Lane[T]]struct{}{}
 	return s
 }
@@ -100,6 +116,9 @@ func (s *Scheduler[T]) Pause(paused func(ID) bool) {
 	}
 }
 
+// Rand draws from the scheduler's source.
+func (s *Scheduler[T]) Rand(n int64) int64 { return s.cfg.Rand(n) }
+
 // Len returns the number of items that wait to be taken.
 func (s *Scheduler[T]) Len() int { return s.queue.Len() }
 
@@ -119,8 +138,18 @@ func (s *Scheduler[T]) Available(l *Lane[T]) (n int) {
 // Lanes returns how many lanes are known.
 func (s *Scheduler[T]) Lanes() int { return len(s.lanes) }
 
-// Saturated reports whether every slot has a batch.
-func (s *Scheduler[T]) Saturated() bool { return s.slots.free() <= 0 }
+// Saturated reports whether healthy work has no slot left.
+func (s *Scheduler[T]) Saturated() bool {
+	return s.slots.free() <= 0 || s.slots.used[quick] >= s.slots.quick
+}
+
+// name tells an item's failures from those of other keys.
+func (s *Scheduler[T]) name(it *Item[T]) string {
+	if s.Name != nil && it.place.Unordered() {
+		return s.Name(it.Value)
+	}
+	return it.place.Key()
+}
 
 // Push adds an item to the back of its key's line. Items with the empty key have no
 // order among themselves.

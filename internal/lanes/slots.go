@@ -25,6 +25,7 @@ const (
 // slots divides a scheduler's concurrency between the pools.
 type slots struct {
 	total int
+	quick int // the most of that pool
 	used  [pools]int
 	// peak is the most slots that healthy work has had at once, of late.
 	peak meter
@@ -44,7 +45,7 @@ func (s *slots) reserved() bool { return s.free() <= s.total/8 }
 // one lane, and quickWaits that a quick one has work.
 func (s *slots) allows(now time.Time, p pool, shared, quickWaits bool) bool {
 	if p == quick {
-		return true
+		return s.used[quick] < s.quick
 	}
 	if s.total == 1 {
 		return !quickWaits || !now.Before(s.restUntil)
@@ -66,6 +67,25 @@ func (s *slots) take(now time.Time, p pool) {
 	s.used[p]++
 	s.peak.turn(now, peakPeriod)
 	s.peak.present = max(s.peak.present, s.used[slow]+s.used[quick])
+}
+
+// demote moves a quick call that has taken long to the slow pool, if that makes room for
+// another. It returns the call's pool.
+func (s *slots) demote() pool {
+	if s.quick == s.total {
+		return quick
+	}
+	s.used[quick]--
+	s.used[slow]++
+	return slow
+}
+
+// of returns the most slots that a pool's lanes divide between them.
+func (s *slots) of(p pool) int {
+	if p == quick {
+		return s.quick
+	}
+	return s.total
 }
 
 func (s *slots) release(now time.Time, p pool, took time.Duration) {

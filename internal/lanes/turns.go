@@ -12,8 +12,11 @@ import (
 type turns[T any] struct {
 	queue       *keyed.Queue[*Item[T]]
 	concurrency int // of one lane
-	lanes       [pools][]*Lane[T]
-	sleepers    sleepers[T]
+	// A lane with so many unanswered calls makes the next at resumeAt.
+	patience int
+	resumeAt func(time.Time, *Lane[T]) time.Time
+	lanes    [pools][]*Lane[T]
+	sleepers sleepers[T]
 }
 
 // turn is what a lane offers to a pool.
@@ -40,11 +43,18 @@ func (t *turns[T]) front(now time.Time, p pool, b *Batch[T]) (turn[T], bool) {
 	for len(t.lanes[p]) > 0 {
 		l := t.lanes[p][0]
 		groups, probe := l.offer(t.queue, p)
-		full := t.concurrency > 0 && l.calls >= t.concurrency && (b == nil || l.batch != b)
+		another := b == nil || l.batch != b
+		full := t.concurrency > 0 && l.calls >= t.concurrency && another
 		if groups != nil && !l.paused && !full {
 			allowed, at := l.bucket.allows(now)
-			if probe && l.blame.ProbeAt().After(at) {
-				at = l.blame.ProbeAt()
+			var paced time.Time
+			if probe {
+				paced = l.blame.ProbeAt()
+			} else if l.silence.calls >= t.patience && another && p >= slow {
+				paced = t.resumeAt(now, l)
+			}
+			if paced.After(at) {
+				at = paced
 			}
 			if !at.After(now) {
 				return turn[T]{l, groups, probe, allowed}, true

@@ -9,16 +9,15 @@ import (
 	"github.com/postern/postern/internal/failure"
 )
 
-// With no success for this long, any lane's outage is the whole destination's.
-const quietFor = 30 * time.Second
-
 // health is what the lanes' results show of the destination as a whole.
 type health[T any] struct {
 	// out is on while a lane is out and nothing has succeeded since.
-	out         failure.Outage
-	probeAt     time.Time
-	succeededAt time.Time
-	// failingSince is the start of the first call that has failed since then.
+	out     failure.Outage
+	probeAt time.Time
+	// provedAt is the start of the latest call that succeeded. Trouble that began before
+	// then is its lane's own, however long ago that was.
+	provedAt time.Time
+	// failingSince is the start of the first call with newer trouble since the last success.
 	failingSince time.Time
 
 	undecided []*Lane[T]
@@ -52,12 +51,22 @@ func (s *Scheduler[T]) Succeed(b *Batch[T], i int) {
 
 // Fail notes that a batch's item i failed. It stays taken.
 func (s *Scheduler[T]) Fail(now time.Time, b *Batch[T], i int, f failure.Failure) {
+	s.fail(now, b, i, f, false)
+}
+
+// FailWithOthers is Fail for an item that another's failure may have taken with it.
+func (s *Scheduler[T]) FailWithOthers(now time.Time, b *Batch[T], i int, f failure.Failure) {
+	s.fail(now, b, i, f, true)
+}
+
+func (s *Scheduler[T]) fail(now time.Time, b *Batch[T], i int, f failure.Failure, shared bool) {
 	it, sent := b.Items[i], b.sent+uint64(i)
+	b.failed = true
 	if !it.Lane.blame.Undecided() {
 		s.health.undecided = append(s.health.undecided, it.Lane)
 	}
 	it.Lane.blame.Fail(now, failure.Case[*Item[T]]{
-		Failure: f, Message: it, Key: it.place.Key(), Sent: sent,
+		Failure: f, Message: it, Key: s.name(it), Sent: sent, Shared: shared,
 		First: it.History == Untried, SingledOut: it.singledOut, Overtaken: it.overtaken,
 	})
 	it.undecided = true
@@ -80,15 +89,24 @@ func (s *Scheduler[T]) Void(now time.Time, b *Batch[T]) {
 // End frees a batch's slot.
 func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 	h, took := &s.health, now.Sub(b.began)
-	s.slots.release(now, b.pool, took)
+	s.slots.release(now, b.slot, took)
+	if i := slices.Index(s.young, b); i >= 0 {
+		s.young = slices.Delete(s.young, i, i+1)
+	}
+	if b.doubtful() && b.succeeded && !b.failed {
+		s.width = min(2*s.width, s.cfg.BatchSize)
+	}
 	if b.late {
 		b.lanes[0].late--
 	}
 	succeeded := b.succeeded
 	if succeeded {
-		h.succeededAt, h.failingSince = now, time.Time{}
+		if h.failingSince = (time.Time{}); b.began.After(h.provedAt) {
+			h.provedAt = b.began
+		}
 	}
 	for _, l := range b.lanes {
+		l.silence = silence{}
 		if l.calls--; b.pool >= slow {
 			l.untried--
 		}
@@ -104,7 +122,7 @@ func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 		}
 		l.finished.turn(now, time.Second)
 		l.finished.present, l.accepted = l.finished.present+l.accepted, 0
-		if !succeeded && l.blame.Failing() && h.failingSince.IsZero() {
+		if !succeeded && l.blame.Failing() && h.failingSince.IsZero() && !h.provedAt.After(l.blame.FailingSince()) {
 			h.failingSince = b.began
 		}
 		if l.blame.Out() || len(h.troubled) > 0 {
@@ -127,7 +145,7 @@ func (h *health[T]) review(now time.Time, l *Lane[T]) {
 	}
 	h.troubled[l] = struct{}{}
 	notice := Notice{Lane: l.ID, Reason: l.blame.Reason()}
-	if notice.Whole = h.succeededAt.Before(l.blame.Since()) || now.Sub(h.succeededAt) > quietFor; notice.Whole {
+	if notice.Whole = !h.provedAt.After(l.blame.Since()); notice.Whole {
 		began := !h.out.On()
 		if h.out.Follow(&l.blame.Outage); began {
 			h.notices = append(h.notices, notice)
@@ -145,11 +163,15 @@ func (s *Scheduler[T]) Judge(now time.Time) (park []failure.Case[*Item[T]]) {
 		parked, again := l.blame.Judge(now, expecting)
 		for _, c := range again {
 			c.Message.undecided, c.Message.misses = false, min(c.Message.misses+1, math.MaxInt16)
-			c.Message.overtaken = c.Overtaken
+			if c.Message.overtaken = c.Overtaken; c.Shared {
+				s.width, c.Message.shared = 1, min(c.Message.shared+1, goesAlone)
+			}
 			s.Return(c.Message)
 		}
 		for _, c := range parked {
-			c.Message.undecided = false
+			if c.Message.undecided = false; c.Known {
+				s.width = min(s.width+1, s.cfg.BatchSize)
+			}
 		}
 		park = append(park, parked...)
 		return !l.blame.Undecided()

@@ -92,3 +92,41 @@ func TestAClosedLaneProbesOnceItsUntriedItemsAreTakenOut(t *testing.T) {
 		}
 	}
 }
+
+func TestALanesOwnOutageStaysItsOwnWhileTheRestIsIdle(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 0, nil)
+	for _, key := range []string{"a", "b", "c"} {
+		w.push("dead", key, fault{kind: failure.Unavailable})
+	}
+	w.runFor(time.Second, nil)
+	w.push("healthy", "d", fault{})
+	w.runFor(5*time.Minute, nil)
+	reason, _ := w.Outage()
+	require.Empty(t, reason)
+	require.Zero(t, w.FailingSince(), "it would be handed over")
+	require.Len(t, w.Troubles(), 1)
+
+	for _, key := range []string{"e", "f", "g"} {
+		w.push("healthy", key, fault{kind: failure.Unavailable})
+	}
+	w.runFor(10*time.Second, nil)
+	reason, _ = w.Outage()
+	require.NotEmpty(t, reason)
+	require.NotZero(t, w.FailingSince())
+}
+
+func TestOneItemWithNoKeyIsNeverAnOutage(t *testing.T) {
+	t.Parallel()
+	l := newLane(t)
+	l.Name = func(string) string { return "the same" }
+	l.push("", lanes.Untried)
+	require.Zero(t, l.try(false))
+	for range 5 {
+		l.push("", lanes.Failed)
+		require.Zero(t, l.try(false))
+	}
+	l.now = l.now.Add(failure.LongWhile)
+	l.push("", lanes.Failed)
+	require.Equal(t, 1, l.try(false))
+}

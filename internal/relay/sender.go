@@ -48,15 +48,14 @@ func (s sender[M]) publish(ctx context.Context, batch []*M) (result dispatch.Res
 	// This also covers Classify, which panics on an error that holds a nil pointer.
 	defer func() {
 		if v := recover(); v != nil {
-			result = allFailed(len(batch), failure.Failure{Kind: failure.Retryable, Code: "panic", Err: errors.New(text.Panic(v))})
+			result = broken(len(batch), "panic", errors.New(text.Panic(v)))
 		}
 	}()
 	ctx, cancel := context.WithTimeout(ctx, s.route.Timeout)
 	defer cancel()
 	outcomes := s.route.Publish(ctx, slices.Clone(batch))
 	if len(outcomes) != len(batch) {
-		return allFailed(len(batch), failure.Failure{Kind: failure.Retryable, Code: "bad_outcomes",
-			Err: fmt.Errorf("the transport returned %d outcomes for %d messages", len(outcomes), len(batch))})
+		return broken(len(batch), "bad_outcomes", fmt.Errorf("the transport returned %d outcomes for %d messages", len(outcomes), len(batch)))
 	}
 	result.Tried = len(batch)
 	for i, err := range outcomes {
@@ -74,6 +73,16 @@ func (s sender[M]) publish(ctx context.Context, batch []*M) (result dispatch.Res
 // overdue is the result of a call that the transport never returned from.
 func (s sender[M]) overdue(batch []*M) dispatch.Result {
 	return allFailed(len(batch), s.messages.Classify(fmt.Errorf("the transport ignored its deadline: %w", context.DeadlineExceeded)))
+}
+
+// broken is the result of a call that the transport could not see through. That counts
+// against a message only if it was alone.
+func broken(n int, code string, err error) dispatch.Result {
+	f := failure.Failure{Kind: failure.Plain, Code: code, Err: err}
+	if n == 1 {
+		f.Kind = failure.Retryable
+	}
+	return allFailed(n, f)
 }
 
 func allFailed(n int, f failure.Failure) dispatch.Result {

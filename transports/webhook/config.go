@@ -15,6 +15,7 @@ import (
 const (
 	defaultConcurrency  = 32
 	defaultMaxIdleConns = 512
+	maxRequests         = 1024
 )
 
 // TransportConfig configures a [Transport]. It needs URL or Endpoint.
@@ -48,7 +49,10 @@ type TransportConfig struct {
 	// so far: many receivers answer 400 to a wrong secret.
 	Permanent []int
 	// Concurrency is the most requests in flight for one route, each for a
-	// different key. The default is 32.
+	// different key. The default is 32. With Endpoint it is the most for one lane, and
+	// for all the healthy ones together. Retries and requests that have taken half a
+	// second then come on top, up to 1,024 in all or twice Concurrency;
+	// [core.Route.Limit] sets a lower total.
 	Concurrency int
 	// MaxIdleConns is the most connections kept open between requests, over all
 	// endpoints. With more busy hosts than this, most requests need a handshake.

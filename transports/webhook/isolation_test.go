@@ -1,6 +1,7 @@
 package webhook_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -121,4 +122,27 @@ func TestWrongSecretKillsNothing(t *testing.T) {
 	assert.Zero(t, count(t, o, "status IN ('DEAD', 'PUBLISHED')"))
 	expect(secret)
 	waitCount(t, o, n, "status = 'PUBLISHED'")
+}
+
+func TestEndpointsThatBeginToHangCostOthersNoTimeout(t *testing.T) {
+	t.Parallel()
+	address := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		if _, _ = io.Copy(io.Discard, r.Body); r.Header.Get("ce-type") == "Hang" {
+			<-r.Context().Done()
+		}
+	})
+	routes := []core.Route{{Name: "tenants", Timeout: time.Hour, Transport: newTransport(t, webhook.TransportConfig{
+		Endpoint: func(context.Context, *core.Message) (webhook.Endpoint, error) {
+			return webhook.Endpoint{URL: address}, nil
+		},
+		Allow: loopback,
+	})}}
+	events := append(spread("Hang", 500), spread("Good", 200)...)
+	for i := range events {
+		events[i].Tenant = fmt.Sprint(events[i].Type, i%50)
+	}
+	o := outboxtest.New(t)
+	o.Enqueue(routes, events...)
+	o.StartRelay(core.RelayConfig{Routes: routes, StopTimeout: time.Millisecond})
+	waitCount(t, o, 200, "status = 'PUBLISHED'")
 }

@@ -28,6 +28,7 @@ type Transport struct {
 	lane        func(*core.Message) string
 	permanent   []int
 	concurrency int
+	total       int // with the requests that take long
 	connections *http.Transport
 	// There is no http.Client, since that follows redirects and quotes the URL
 	// in its errors.
@@ -54,6 +55,7 @@ func newTransport(cfg TransportConfig) (*Transport, error) {
 		t.find, err = fixedFinder(&cfg)
 	} else {
 		t.find, err = lookupFinder(&cfg)
+		t.total = max(maxRequests, 2*cfg.Concurrency)
 	}
 	if err != nil {
 		return nil, err
@@ -71,7 +73,7 @@ func newTransport(cfg TransportConfig) (*Transport, error) {
 // Traits asks for one message per call, so that a slow request holds back only
 // its own key.
 func (t *Transport) Traits() core.Traits {
-	return core.Traits{BatchSize: 1, Concurrency: t.concurrency, Lane: t.lane, Check: checkMessage}
+	return core.Traits{BatchSize: 1, Concurrency: t.concurrency, TotalConcurrency: t.total, Lane: t.lane, Check: checkMessage}
 }
 
 // Publish posts the messages side by side.

@@ -29,7 +29,8 @@ type room struct {
 	count, size int64
 	// These are the bytes that it has of its route's account.
 	fetched, lent int64
-	lacking       bool // the account had none for its next message
+	doubtful      int64 // the part of those for messages that are likely to fail
+	lacking       bool  // the account had none for its next message
 }
 
 func fetchBytes[M any](e *window.Entry[M]) int64 { return int64(e.Size) + window.MessageBytes }
@@ -60,6 +61,19 @@ type Result struct {
 // AsksToWait reports whether the destination named a time to come back.
 func (r Result) AsksToWait(now time.Time) bool {
 	return slices.ContainsFunc(r.Failures, func(f *failure.Failure) bool { return f != nil && f.Until.After(now) })
+}
+
+// sharedFrom returns where the failures begin that may be one message's doing: two or more
+// that end the call, as when a transport fails a batch whole or stops at its first error.
+func (r Result) sharedFrom() int {
+	from := len(r.Failures)
+	for from > 0 && r.Failures[from-1] != nil {
+		from--
+	}
+	if len(r.Failures)-from < 2 {
+		return len(r.Failures)
+	}
+	return from
 }
 
 func (c *Call[M]) want(e *window.Entry[M], index int) {

@@ -29,6 +29,8 @@ type Dispatcher[M any] struct {
 	lines  *line.Lines[M]
 	calls  map[*Call[M]]struct{}
 	room   room // of the batch that is being formed
+	// doubtful is the bytes fetched for calls that are likely to fail, and perhaps to hang.
+	doubtful int64
 	// notBefore holds back calls after a fetch has failed.
 	notBefore time.Time
 	// failed holds the messages that await a verdict, for the log.
@@ -72,7 +74,7 @@ func (d *Dispatcher[M]) Dispatch(now time.Time, maySend bool) (calls []*Call[M],
 			break
 		}
 		c := d.call(now, items)
-		d.calls[c] = struct{}{}
+		d.calls[c], d.doubtful = struct{}{}, d.doubtful+c.room.doubtful
 		calls = append(calls, c)
 	}
 	d.bodies.Withdraw()
@@ -114,8 +116,11 @@ func (d *Dispatcher[M]) fits(e *window.Entry[M]) bool {
 	if r.count > 0 && r.size+int64(e.Size) > batchBytes {
 		return false
 	}
-	switch size := fetchBytes(e); {
+	size, doubtful := fetchBytes(e), e.Message == nil && e.Item.Doubtful()
+	switch held := d.doubtful + r.doubtful; {
 	case e.Message != nil:
+	case doubtful && held > 0 && held+size > d.bodies.Most()/2:
+		return false // The end of a call makes room.
 	case d.bodies.Fetch(size):
 		r.fetched += size
 	case r.count == 0 && d.bodies.Borrow(size):
@@ -123,6 +128,9 @@ func (d *Dispatcher[M]) fits(e *window.Entry[M]) bool {
 	default:
 		r.lacking = true
 		return false
+	}
+	if doubtful {
+		r.doubtful += size
 	}
 	r.count, r.size = r.count+1, r.size+int64(e.Size)
 	return true

@@ -34,19 +34,23 @@ func (d *Dispatcher[M]) Finish(now time.Time, c *Call[M], result Result, cancell
 		queue   = d.lines.Queue
 		unsent  []*window.Entry[M]
 		stopped map[string]bool // a key's first failure voids its later outcomes
+		shared  = result.sharedFrom()
 	)
 	for i, it := range c.items.Items {
 		e := it.Value
 		switch {
-		case i >= result.Tried || stopped[e.Key]:
+		case i >= result.Tried || stopped[e.Key] && !e.Unordered:
 			unsent = append(unsent, e)
 			continue
 		case result.Failures == nil || result.Failures[i] == nil:
 			queue.Succeed(c.items, i)
 			d.lines.Acknowledge(e)
 			continue
-		case cancelled:
+		case cancelled || stopped[e.Key]:
 			unsent = append(unsent, e)
+		case i >= shared:
+			queue.FailWithOthers(now, c.items, i, *result.Failures[i])
+			d.failed[e] = c.Batch[i]
 		default:
 			queue.Fail(now, c.items, i, *result.Failures[i])
 			d.failed[e] = c.Batch[i]
@@ -75,6 +79,7 @@ func (d *Dispatcher[M]) Abandon() {
 func (d *Dispatcher[M]) end(c *Call[M]) {
 	delete(d.calls, c)
 	d.bodies.Return(c.room.fetched, c.room.lent)
+	d.doubtful -= c.room.doubtful
 	for _, it := range c.items.Items {
 		it.Value.InFlight = false
 	}

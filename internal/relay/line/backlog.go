@@ -2,7 +2,6 @@ package line
 
 import (
 	"hash/fnv"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -133,9 +132,12 @@ func (l *Lines[M]) sleep(key string, lane *lanes.Lane[*window.Entry[M]]) {
 	l.held[key], b.asleep = &b.line, append(b.asleep, key)
 }
 
-// Draining reports whether a backlog is coming back about as fast as rows can be parked.
-// Reading on would then only send the rest of the log through the parked rows too.
+// Draining reports whether every lane has a backlog, and one is coming back about as fast
+// as rows can be parked. Reading on would then only park the rest of the log too.
 func (l *Lines[M]) Draining(now time.Time) bool {
+	if len(l.backlogs) < l.Queue.Lanes() {
+		return false
+	}
 	for lane := range l.backlogs {
 		if lane.Appetite(now) > 3*LoadRows {
 			return true
@@ -150,7 +152,7 @@ func (l *Lines[M]) Draining(now time.Time) bool {
 func (l *Lines[M]) exchange(now time.Time, lane *lanes.Lane[*window.Entry[M]], b *backlog[M]) {
 	b.exchangeAt = now.Add(exchangeEvery)
 	for i := range min(len(b.asleep), lane.Appetite(now)) {
-		j := i + rand.IntN(len(b.asleep)-i)
+		j := i + int(l.Queue.Rand(int64(len(b.asleep)-i)))
 		b.asleep[i], b.asleep[j] = b.asleep[j], b.asleep[i]
 	}
 	for _, e := range slices.Collect(lane.Available) {

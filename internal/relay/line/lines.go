@@ -9,6 +9,7 @@ package line
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -57,6 +58,7 @@ func New[M any](w *window.Window[M], queue *lanes.Scheduler[*window.Entry[M]], s
 		Queue: queue, window: w, held: map[string]*line[M]{}, last: stored.LastLine,
 		backlogs: map[*lanes.Lane[*window.Entry[M]]]*backlog[M]{}, maxKeys: maxKeys, failed: map[lanes.ID][]int64{},
 	}
+	queue.Name = func(e *window.Entry[M]) string { return "\x00" + strconv.FormatInt(e.Position, 10) }
 	l.Journal = Journal[M]{window: w, busy: map[int64]struct{}{}}
 	for _, key := range slices.Concat(stored.Blocked, stored.Freed) {
 		l.held[key] = &line[M]{}

@@ -18,6 +18,8 @@ const (
 	// that neither kind can shut the other out.
 	busyForDue   = 6 * LoadRows
 	busyForLines = 8 * LoadRows
+	// Those counts leave out so many for each lane, which one that is stuck may keep for ever.
+	busyPerLane = 16
 	// A key that has sent its last rows within quickLine then gets more, and any other slowRows.
 	quickLine = time.Second
 	slowRows  = 16
@@ -66,9 +68,11 @@ func NewLoader[M any](now time.Time, lines *Lines[M], stored outboxdb.State) *Lo
 	return &Loader[M]{BusyForAll: 2 * LoadRows, lines: lines, dueAt: now, freed: stored.Freed}
 }
 
+func (l *Loader[M]) busy() int { return len(l.lines.Journal.busy) - busyPerLane*l.lines.Queue.Lanes() }
+
 // Next returns when there are rows to load, or false if there will be none.
 func (l *Loader[M]) Next() (time.Time, bool) {
-	busy := len(l.lines.Journal.busy)
+	busy := l.busy()
 	if len(l.resumable) > 0 && busy < busyForLines {
 		return time.Time{}, true
 	}
@@ -106,7 +110,7 @@ func (l *Loader[M]) Wake(now time.Time) {
 
 // WantsDue reports whether to ask for up to [LoadRows] due rows that are not busy.
 func (l *Loader[M]) WantsDue(now time.Time) bool {
-	return !l.dueAt.IsZero() && !l.dueAt.After(now) && len(l.lines.Journal.busy) < busyForDue
+	return !l.dueAt.IsZero() && !l.dueAt.After(now) && l.busy() < busyForDue
 }
 
 // AddDue takes the due rows, and after them the next to fall due, if there is one.
@@ -154,7 +158,7 @@ func (l *Loader[M]) CatchUp(now time.Time, read int64) (waiting bool) {
 // TakeKeys returns the keys whose lines to load, if any, and how many rows of each.
 func (l *Loader[M]) TakeKeys() (keys []string, depth int) {
 	n := min(len(l.resumable), LoadRows/4)
-	if n == 0 || len(l.lines.Journal.busy) >= busyForLines {
+	if n == 0 || l.busy() >= busyForLines {
 		return nil, 0
 	}
 	keys, l.resumable = l.resumable[:n], l.resumable[n:]

@@ -80,6 +80,9 @@ func (a *Account) Fetch(size int64) bool {
 	return true
 }
 
+// Most returns the most bytes that the route can have fetched.
+func (a *Account) Most() int64 { return a.budget.limit / 4 / min(max(a.budget.routes.Load(), 1), 2) }
+
 // Borrow takes the bytes of one message, if it is the route's turn and they fit or
 // nothing else is lent. If not, the route waits in line until it borrows or withdraws.
 // A route has one loan at a time.
