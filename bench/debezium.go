@@ -71,7 +71,7 @@ func (c *cluster) latency(write writer, m *meter) {
 	s := c.r.newStopwatch()
 	c.consume(s.arrived)
 	s.writeAll(write)
-	s.report()
+	s.report(latencyWarmUp)
 	m.cost(len(s.commits))
 }
 

@@ -33,7 +33,7 @@ func latency(o outbox) func(*run) {
 		o.relay(r, url, s)
 		m := r.startMeter()
 		s.writeAll(write)
-		s.report()
+		s.report(latencyWarmUp)
 		m.cost(len(s.commits))
 	}
 }
@@ -67,7 +67,7 @@ func latencyBehindOldTransaction(o outbox) func(*run) {
 		if r.system == "watermill" {
 			r.must(old.Rollback(r.ctx))
 		}
-		s.report()
+		s.report(latencyWarmUp)
 	}
 }
 
@@ -121,14 +121,14 @@ func (s *stopwatch) writeAll(write writer) {
 	})
 }
 
-// report waits for every event, and reports the 99th percentile as the main figure.
-func (s *stopwatch) report() {
+// report waits for every event, and reports the 99th percentile, after so many, as the main figure.
+func (s *stopwatch) report(warmUp int) {
 	testenv.Eventually(s.r, "every event to arrive", func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return !slices.ContainsFunc(s.arrivals, time.Time.IsZero)
 	})
-	p50, p99 := s.percentiles(latencyWarmUp, len(s.commits))
+	p50, p99 := s.percentiles(warmUp, len(s.commits))
 	s.r.report(p99, "ms")
 	s.r.measure("p50", p50, "ms")
 }

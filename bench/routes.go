@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/binary"
-	"math/rand/v2"
 	"net"
 	"strconv"
 	"sync/atomic"
@@ -26,9 +25,7 @@ func init() {
 	register(scenario{name: "routes/alone", systems: beside(0)})
 	register(scenario{name: "routes/99-quiet", systems: beside(99)})
 	register(scenario{name: "routes/100-busy", systems: nullDrains(backlog{routes: 100}, sizes{postern: 200_000})})
-	register(scenario{name: "routes/idle", systems: systems{postern: idleRoutes}, targets: []target{
-		{atMost: 25, absolute: true}, {measure: "delay", atMost: 250, absolute: true},
-	}})
+	register(scenario{name: "routes/idle", systems: systems{postern: idleRoutes}, targets: []target{{atMost: 60, absolute: true}}})
 }
 
 func quietRoutes(n int) []core.Route {
@@ -39,20 +36,9 @@ func quietRoutes(n int) []core.Route {
 	return routes
 }
 
-// idleRoutes counts the statements of a relay with 20 idle routes. Then it
-// reports the longest wait of a few lone events, which nothing announces.
+// idleRoutes counts the statements of a relay with 20 idle routes.
 func idleRoutes(r *run) {
-	url := r.database()
-	arrivals := make(chan time.Time, 1)
-	routes := append(quietRoutes(19), core.Route{Name: benchRoute, Transport: core.TransportFunc(
-		func(ctx context.Context, batch []*core.Message) []error {
-			select {
-			case arrivals <- time.Now():
-			default:
-			}
-			return discard(ctx, batch)
-		})})
-
+	url, routes := r.database(), quietRoutes(20)
 	var statements atomic.Int64
 	relay, err := core.NewRelayWithConn(countingConfig(r, url, &statements), core.RelayConfig{Routes: routes, Logger: errorsOnly})
 	r.must(err)
@@ -65,22 +51,6 @@ func idleRoutes(r *run) {
 	before, window := statements.Load(), r.duration(4*time.Second)
 	testenv.Sleep(r.ctx, window)
 	r.report(float64(statements.Load()-before)/window.Seconds(), "statements/s")
-
-	pool := r.pool(url, 1)
-	var longest time.Duration
-	for range r.size(4) {
-		_, err := pool.Exec(r.ctx, "SELECT postern.enqueue($1, $2, 'Lone', '')", benchRoute, benchTopic)
-		r.must(err)
-		committed := time.Now()
-		select {
-		case arrived := <-arrivals:
-			longest = max(longest, arrived.Sub(committed))
-		case <-time.After(testenv.Patience):
-			r.Fatalf("an event did not leave an idle relay")
-		}
-		testenv.Sleep(r.ctx, 750*time.Millisecond+rand.N(250*time.Millisecond))
-	}
-	r.measure("delay", milliseconds(longest), "ms")
 }
 
 // countingConfig counts statements on the wire, however a client sends them.

@@ -88,7 +88,7 @@ func TestRelayWorksWithAsFewAsOneConnection(t *testing.T) {
 	}
 }
 
-// pollCounter counts the reads of the log that a client writes, and the cheaper looks past its tail.
+// pollCounter counts the reads of the log that a client writes, and the cheaper looks at its sequence.
 type pollCounter struct {
 	net.Conn
 	reads, looks *atomic.Int64
@@ -96,8 +96,54 @@ type pollCounter struct {
 
 func (c pollCounter) Write(p []byte) (int, error) {
 	c.reads.Add(int64(bytes.Count(p, []byte("outbox_page("))))
-	c.looks.Add(int64(bytes.Count(p, []byte("SELECT min(position)"))))
+	c.looks.Add(int64(bytes.Count(p, []byte("SELECT pg_sequence_last_value("))))
 	return c.Conn.Write(p)
+}
+
+// startCounted runs a relay, and counts its polls of each kind.
+func (r *rig) startCounted(url string) (reads, looks *atomic.Int64) {
+	conn, err := pgx.ParseConfig(url)
+	require.NoError(r.t, err)
+	reads, looks = new(atomic.Int64), new(atomic.Int64)
+	dial := conn.DialFunc
+	conn.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		socket, err := dial(ctx, network, address)
+		return pollCounter{socket, reads, looks}, err
+	}
+	cfg := r.config()
+	cfg.Logger = testenv.Logger(r.t)
+	relay, err := core.NewRelay(conn, cfg)
+	require.NoError(r.t, err)
+	testenv.Background(r.t, relay.Run)
+	return reads, looks
+}
+
+// Behind a long tail a relay reads of its own accord only twice a minute, so here it is
+// the look at the sequence that finds each event.
+func TestQuietRelayFindsNewEventsAndLateCommitsThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	gap := r.begin("a1")
+	r.add("b1")
+	reads, looks := r.startCounted(testenv.ViaPgBouncer(t, r.URL))
+	r.WaitStatus("b1", "PUBLISHED")
+	for id, commit := range map[string]func(){
+		"a1": func() { require.NoError(t, gap.Commit(t.Context())) },
+		"c1": func() { r.bulk("c", 1, "'c'", 1) },
+	} {
+		r.exec("SELECT setval('postern.outbox_position', nextval('postern.outbox_position') + 20000)")
+		read, looked := reads.Load(), looks.Load()
+		testenv.Eventually(t, "many polls with no read", func() bool {
+			if now := reads.Load(); now != read {
+				read, looked = now, looks.Load()
+			}
+			return looks.Load() > looked+60
+		})
+		began := time.Now()
+		commit()
+		r.WaitStatus(id, "PUBLISHED")
+		require.Less(t, time.Since(began), 15*time.Second)
+	}
 }
 
 func TestLargeOpenTransactionIsNotScannedAtEachPoll(t *testing.T) {
@@ -109,20 +155,11 @@ func TestLargeOpenTransactionIsNotScannedAtEachPoll(t *testing.T) {
 			tx := r.begin("a1")
 			_, err := tx.Exec(t.Context(), "SELECT nextval('postern.outbox_position') FROM generate_series(1, 20000)")
 			require.NoError(t, err)
-			conn, err := pgx.ParseConfig(r.URL)
-			require.NoError(t, err)
-			var reads, looks atomic.Int64
-			dial := conn.DialFunc
-			conn.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-				socket, err := dial(ctx, network, address)
-				return pollCounter{socket, &reads, &looks}, err
-			}
-			cfg := r.config()
-			cfg.Logger = testenv.Logger(t)
-			relay, err := core.NewRelay(conn, cfg)
-			require.NoError(t, err)
-			testenv.Background(t, relay.Run)
+			reads, looks := r.startCounted(r.URL)
 			testenv.Eventually(t, "five polls", func() bool { return looks.Load() >= 5 })
+			// The tail grows, too.
+			r.addIn(tx, "a2")
+			testenv.Eventually(t, "more polls", func() bool { return looks.Load() >= 40 })
 			require.LessOrEqual(t, reads.Load(), int64(3))
 
 			if next == "another's" {

@@ -106,6 +106,26 @@ func (db *DB) Suspects(ctx context.Context) ([]uint64, error) {
 	return xids, err
 }
 
+// Issued returns the last position that was given out, and a snapshot from just before.
+// It reads no table, so any isolation will do.
+func (db *DB) Issued(ctx context.Context) (position int64, _ cursor.Snapshot, err error) {
+	var text string
+	sql := db.expand(`SELECT pg_sequence_last_value('@schema@.outbox_position'), pg_current_snapshot()`)
+	err = db.pages.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		result := conn.PgConn().ExecParams(ctx, sql, nil, nil, nil, []int16{pgx.BinaryFormatCode, pgx.TextFormatCode})
+		for result.NextRow() {
+			position, text = bigint(result.Values()[0]), string(result.Values()[1])
+		}
+		_, err := result.Close()
+		return err
+	})
+	if err != nil {
+		return 0, cursor.Snapshot{}, err
+	}
+	snapshot, err := parseSnapshot(text)
+	return position, snapshot, err
+}
+
 // Beyond reports whether the log has a row above a position, in the snapshot that it returns.
 func (db *DB) Beyond(ctx context.Context, position int64) (found bool, _ cursor.Snapshot, err error) {
 	var text string

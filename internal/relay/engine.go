@@ -62,7 +62,7 @@ func (e *Engine[M]) Run(ctx context.Context) error {
 	defer abandon()
 
 	var background sync.WaitGroup
-	reader := &reader[M]{in: in, lull: lull[M]{db: in.db}, enqueued: wake.New()}
+	reader := &reader[M]{in: in, lull: lull{db: in.db}, enqueued: wake.New()}
 	background.Go(func() { reader.run(ctx) })
 	thinner := &thinner[M]{in: in, reader: reader, routes: map[string]thinning{}}
 	background.Go(func() { thinner.run(ctx) })

@@ -23,7 +23,7 @@ type feed[M any] struct {
 
 	behind bool // its last page did not reach the log's end
 	bulk   bool // and was worth reading in bulk
-	readAt time.Time
+	readAt time.Time // when that read began
 	xmax   uint64
 	rows   []arrival[M] // of the page that is being read
 }

@@ -7,14 +7,13 @@ import (
 const (
 	// The pause between polls is a quarter of the time since the last sign of life.
 	fastestPoll = time.Millisecond
-	slowestPoll = 220 * time.Millisecond
+	slowestPoll = 20 * time.Millisecond
 	// Under a steady flow each row found adds rowPause, up to busyPoll: larger
 	// reads take less from the writers.
 	rowPause = 200 * time.Microsecond
 	busyPoll = 4 * time.Millisecond
 	// An enqueue in this process may be into another database, so it is a sign of life
-	// only until so many polls for its sake have found nothing. After that it brings
-	// the next poll forward, by half a pause at most.
+	// only until so many polls for its sake have found nothing.
 	vainPolls = 20
 )
 
@@ -27,11 +26,8 @@ type pace struct {
 
 func (p *pace) next() time.Time {
 	pause := p.pause(p.active)
-	switch {
-	case p.vain < vainPolls:
+	if p.vain < vainPolls {
 		pause = min(pause, p.pause(p.enqueued))
-	case p.enqueued.After(p.polled):
-		pause = min(pause, max(p.enqueued.Sub(p.polled)+busyPoll, pause/2))
 	}
 	return p.polled.Add(pause)
 }
@@ -41,12 +37,15 @@ func (p *pace) pause(sign time.Time) time.Duration {
 	return min(max(p.polled.Sub(sign)/4, busy), slowestPoll)
 }
 
+// quiet reports whether events have stopped flowing.
+func (p *pace) quiet() bool { return p.pause(p.active) > busyPoll }
+
 // poll reports whether one is due, and if so counts it as made.
 func (p *pace) poll(now time.Time) bool {
 	if now.Before(p.next()) {
 		return false
 	}
-	if now.Sub(p.polled) < p.pause(p.active)/2 {
+	if now.Sub(p.polled) < p.pause(p.active) {
 		p.vain++
 	}
 	p.polled, p.found = now, 0
@@ -61,7 +60,7 @@ func (p *pace) saw(now time.Time, rows int) {
 }
 
 // listening reports whether an enqueue could bring the next poll forward.
-func (p *pace) listening() bool { return !p.enqueued.After(p.polled) }
+func (p *pace) listening() bool { return p.vain < vainPolls && !p.enqueued.After(p.polled) }
 
 // heard notes an enqueue in this process.
 func (p *pace) heard(now time.Time) {

@@ -36,7 +36,7 @@ func TestEnqueuesElsewhereCostFewPolls(t *testing.T) {
 	idle, _ := simulate(time.Hour, false)
 	for _, every := range []time.Duration{time.Millisecond, 30 * time.Millisecond, 500 * time.Millisecond, 5 * time.Second} {
 		polls, _ := simulate(every, false)
-		require.LessOrEqual(t, polls, idle+min(idle, int(time.Minute/every))+2*vainPolls, "every %s", every)
+		require.LessOrEqual(t, polls, idle+vainPolls, "every %s", every)
 	}
 }
 

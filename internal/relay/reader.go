@@ -26,8 +26,10 @@ const (
 type reader[M any] struct {
 	in     *instance[M]
 	pace   pace
-	lull   lull[M]
+	lull   lull
 	listed time.Time
+	// idleSince is the oldest of the routes' last reads, if they all wait only for new rows.
+	idleSince time.Time
 	// enqueued tells of an enqueue in this process, into whatever database.
 	enqueued wake.Signal
 
@@ -81,13 +83,19 @@ func (r *reader[M]) run(ctx context.Context) {
 		case <-enqueued:
 			r.pace.heard(time.Now())
 		case <-r.in.poll:
-			r.pace.saw(time.Now(), 0)
-			r.lull.interrupt()
+			r.hurry()
 		case <-r.in.room:
+			r.idleSince = time.Time{}
 		case <-timer.C:
 		case <-ctx.Done():
 		}
 	}
+}
+
+// hurry has every route read soon.
+func (r *reader[M]) hurry() {
+	r.pace.saw(time.Now(), 0)
+	r.lull.interrupt(time.Now())
 }
 
 // turn polls for the routes that have caught up, if it is time, and reads one page
@@ -95,27 +103,37 @@ func (r *reader[M]) run(ctx context.Context) {
 func (r *reader[M]) turn(ctx context.Context) (time.Duration, error) {
 	select {
 	case <-r.in.poll:
-		r.pace.saw(time.Now(), 0)
-		r.lull.interrupt()
+		r.hurry()
 	case <-r.enqueued:
 		r.pace.heard(time.Now())
 	default:
 	}
-	feeds := r.held()
+	feeds, now := r.held(), time.Now()
+	poll := r.pace.poll(now)
+	if poll && len(feeds) > 0 {
+		if err := r.lull.check(ctx, now); err != nil {
+			return 0, err
+		}
+	}
+	if r.lull.covers(now, r.idleSince) {
+		return time.Until(r.pace.next()), nil // However many routes there are.
+	}
+	r.idleSince = time.Time{}
 	hungry := slices.DeleteFunc(slices.Clone(feeds), func(f *feed[M]) bool { return !f.wantsPage() })
 	if err := r.listSuspects(ctx, hungry); err != nil {
 		return 0, err
 	}
 
-	poll, isBehind := r.pace.poll(time.Now()), func(f *feed[M]) bool { return f.behind }
+	isBehind := func(f *feed[M]) bool { return f.behind }
+	mayFind := func(f *feed[M]) bool { return !r.lull.covers(now, f.readAt) }
 	var lagging []*feed[M]
 	for _, group := range neighbours(hungry) {
 		if slices.ContainsFunc(group, isBehind) {
 			if lagging == nil || group[0].readAt.Before(lagging[0].readAt) {
 				lagging = group
 			}
-		} else if poll {
-			if err := r.poll(ctx, group); err != nil {
+		} else if poll && slices.ContainsFunc(group, mayFind) {
+			if err := r.read(ctx, group); err != nil {
 				return 0, err
 			}
 		}
@@ -128,7 +146,10 @@ func (r *reader[M]) turn(ctx context.Context) (time.Duration, error) {
 	}
 	pause := time.Until(r.pace.next())
 	if len(hungry) < len(feeds) {
-		pause = min(pause, window.EvictAfter)
+		return min(pause, window.EvictAfter), nil
+	}
+	if len(feeds) > 0 && !slices.ContainsFunc(feeds, func(f *feed[M]) bool { return f.unlisted > 0 }) {
+		r.idleSince = slices.MinFunc(feeds, func(a, b *feed[M]) int { return a.readAt.Compare(b.readAt) }).readAt
 	}
 	return pause, nil
 }
@@ -159,19 +180,11 @@ func (r *reader[M]) listSuspects(ctx context.Context, feeds []*feed[M]) error {
 		return err
 	}
 	r.listed = time.Now()
-	r.lull.interrupt()
+	r.lull.interrupt(r.listed)
 	for _, f := range feeds {
 		f.view(func(s *state[M]) { s.cursor.Suspect(xids) })
 	}
 	return nil
-}
-
-// poll reads for a group that has caught up, unless there can be nothing new.
-func (r *reader[M]) poll(ctx context.Context, group []*feed[M]) error {
-	if lasts, err := r.lull.lasts(ctx, group); lasts || err != nil {
-		return err
-	}
-	return r.read(ctx, group)
 }
 
 // read makes one pass for a group, which is sorted by position.
@@ -201,7 +214,7 @@ func (r *reader[M]) read(ctx context.Context, group []*feed[M]) error {
 		}
 	}()
 	pass.Gaps = cursor.Normalize(pass.Gaps, pass.High)
-	count, size := 0, 0
+	began, count, size := time.Now(), 0, 0
 	var stray error
 	page, newest, err := r.in.db.Read(ctx, pass, func(row *outboxdb.Row) {
 		count, size = count+1, size+min(row.Size, outboxdb.InlineBytes)+row.TextSize+window.MessageBytes
@@ -230,7 +243,10 @@ func (r *reader[M]) read(ctx context.Context, group []*feed[M]) error {
 		if len(f.rows) > 0 {
 			r.pace.saw(now, len(f.rows))
 		}
-		f.behind, f.bulk, f.readAt = behind || !accepted, bulk, now
+		f.behind, f.bulk, f.readAt = behind || !accepted, bulk, began
 	}
-	return r.lull.begin(ctx, pass.High, page.Issued)
+	if len(page.Present) > 0 {
+		return nil
+	}
+	return r.lull.begin(ctx, now, pass.High, page.Issued, r.pace.quiet())
 }

@@ -80,7 +80,8 @@ func (p *Planner) Next(urgent bool, routes int) time.Time {
 	case p.dirty:
 		return p.at.Add(min(max(every, time.Duration(routes)*spacing), renewAfter))
 	}
-	return p.at.Add(renewAfter)
+	// Idle routes renew at the same moments, and so share their statements.
+	return p.at.Add(renewAfter - time.Duration(p.at.UnixNano())%renewAfter)
 }
 
 // Plan begins a checkpoint that renews the lease. The caller adds what else it

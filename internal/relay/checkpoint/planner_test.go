@@ -134,11 +134,15 @@ func TestOnlySettledPositionsAreRecordedAndAllOfThemSoon(t *testing.T) {
 
 func TestLeaseIsRenewedInTimeWithAnyNumberOfRoutes(t *testing.T) {
 	t.Parallel()
-	now, p := time.Unix(1, 0), New(outboxdb.State{})
+	now, p := time.Unix(4, 0), New(outboxdb.State{})
 	p.Stored(p.Plan(now, Progress{}), outboxdb.Receipt{})
 	require.Equal(t, Lease/2, p.Next(false, 1).Sub(now))
 	p.Touch()
 	require.Equal(t, every, p.Next(false, 1).Sub(now))
 	require.Equal(t, Lease/2, p.Next(false, 10_000).Sub(now))
 	require.Equal(t, spacing, p.Next(true, 10_000).Sub(now))
+
+	later := New(outboxdb.State{})
+	later.Stored(later.Plan(now.Add(time.Second), Progress{}), outboxdb.Receipt{})
+	require.Equal(t, Lease/2, later.Next(false, 1).Sub(now), "idle routes renew together")
 }
