@@ -261,6 +261,10 @@ func TestLongLineIsLoadedAndReadWithoutWalkingIt(t *testing.T) {
 	require.NoError(t, err)
 	r.exec("DELETE FROM postern.outbox_parked WHERE line < 9990")
 	require.Less(t, r.blocks("SELECT * FROM postern.outbox_lines_from('main', '{0}', '{9980}', 5)"), 50)
+
+	r.exec("UPDATE postern.outbox_parked SET status = 'SCHEDULED', line = NULL, next_attempt_at = '2020-01-01Z'")
+	r.exec("DELETE FROM postern.outbox_parked WHERE position < 19990")
+	require.Less(t, r.blocks("SELECT * FROM postern.outbox_due_after('main', '2020-01-01Z', 19980, '{}', 5)"), 50)
 }
 
 func TestRoutesShareCommitsAndALockedOneHoldsNoOther(t *testing.T) {

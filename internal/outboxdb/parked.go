@@ -24,25 +24,38 @@ type Parked struct {
 	Code string
 	// Size is the bytes of its payload and headers.
 	Size int
-	// Wait is the time until it is due.
-	Wait time.Duration
+	// Wait is the time until it is due, and DueAt when it fell due by the database's clock.
+	Wait  time.Duration
+	DueAt time.Time
 	// Newest is the log's highest position at the time of the call.
 	Newest int64
 }
 
+// DueMark is a place in the order in which rows fall due. The zero value is the start.
+type DueMark struct {
+	At       time.Time
+	Position int64
+}
+
 const parkedSQL = `SELECT o.*, p.line, p.attempt_count,
 	(least(greatest(extract(epoch FROM p.next_attempt_at) - extract(epoch FROM now()), 0), 60) * 1e9)::bigint,
-	(SELECT max(position) FROM @schema@.outbox), p.partition_key, CASE WHEN p.status <> 'SCHEDULED' THEN p.last_error_code END FROM `
+	(SELECT max(position) FROM @schema@.outbox), p.partition_key, CASE WHEN p.status <> 'SCHEDULED' THEN p.last_error_code END,
+	CASE WHEN p.next_attempt_at BETWEEN 'epoch' AND now() THEN (extract(epoch FROM p.next_attempt_at) * 1e6)::bigint END FROM `
 
 // The join keeps the function's order.
 const parkedRowSQL = ` p, LATERAL (SELECT ` + columns + ` FROM @schema@.outbox WHERE position = p.position OFFSET 0) o`
 
-var parkedFormats = slices.Concat(pageFormats[:columnCount], slices.Repeat([]int16{pgx.BinaryFormatCode}, 6))
+var parkedFormats = slices.Concat(pageFormats[:columnCount], slices.Repeat([]int16{pgx.BinaryFormatCode}, 7))
 
-// Due visits up to limit rows that are due and not busy, oldest first, and then
+// Due visits up to limit rows that are due, after the mark and not busy, oldest first, and then
 // the next to fall due, if there is one. Only that one has a Wait, of a minute at most.
-func (db *DB) Due(ctx context.Context, route string, busy []int64, limit int, visit func(Parked, *Row)) error {
-	return db.parked(ctx, parkedSQL+`@schema@.outbox_due($2::text, $3::bigint[], $4::integer)`+parkedRowSQL, visit, route, busy, limit)
+func (db *DB) Due(ctx context.Context, route string, after DueMark, busy []int64, limit int, visit func(Parked, *Row)) error {
+	mark := "-infinity"
+	if !after.At.IsZero() {
+		mark = after.At.UTC().Format(time.RFC3339Nano)
+	}
+	return db.parked(ctx, parkedSQL+`@schema@.outbox_due_after($2::text, $3::timestamptz, $4::bigint, $5::bigint[], $6::integer)`+parkedRowSQL,
+		visit, route, mark, after.Position, busy, limit)
 }
 
 // Lines visits the first limit rows of each key's line, in order. starts has, for each
@@ -61,7 +74,7 @@ func (db *DB) parked(ctx context.Context, sql string, visit func(Parked, *Row), 
 			visit(Parked{
 				Position: row.Position, Unordered: row.Key == "", Size: row.Size,
 				Line: bigint(own[0]), Attempts: int(binary.BigEndian.Uint32(own[1])), Wait: time.Duration(bigint(own[2])),
-				Newest: bigint(own[3]), Key: string(own[4]), Code: string(own[5]),
+				Newest: bigint(own[3]), Key: string(own[4]), Code: string(own[5]), DueAt: time.UnixMicro(bigint(own[6])),
 			}, &row)
 			return nil
 		})

@@ -119,10 +119,11 @@ func (k *keeper[M]) checkpoint(ctx context.Context) error {
 func (k *keeper[M]) loadDue(ctx context.Context) error {
 	var (
 		wanted bool
+		after  outboxdb.DueMark
 		busy   []int64
 	)
 	k.view(func(s *state[M]) {
-		if wanted = s.loader.WantsDue(time.Now()); wanted {
+		if after, wanted = s.loader.WantsDue(time.Now()); wanted {
 			busy = s.lines.Journal.Busy()
 		}
 	})
@@ -130,7 +131,7 @@ func (k *keeper[M]) loadDue(ctx context.Context) error {
 		return nil
 	}
 	var rows []line.Row[M]
-	if err := k.in.db.Due(ctx, k.route.Name, busy, line.LoadRows, k.collect(&rows)); err != nil {
+	if err := k.in.db.Due(ctx, k.route.Name, after, busy, line.LoadRows, k.collect(&rows)); err != nil {
 		return err
 	}
 	k.update(func(now time.Time, s *state[M]) {

@@ -1,17 +1,6 @@
--- The parked rows that are due, apart from the busy ones, and then the first that
--- is not, to say how long to wait. Rows that await a discard are left out after the
--- limit, which bounds the work: the holder asks again whenever it has applied requests.
+-- The due rows as a relay of format 1 asks for them.
 CREATE OR REPLACE FUNCTION @schema@.outbox_due(name text, busy bigint[], most integer)
-RETURNS SETOF @schema@.outbox_parked LANGUAGE plpgsql STABLE
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET work_mem = '32MB' AS $$
+RETURNS SETOF @schema@.outbox_parked LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM (
-        SELECT * FROM @schema@.outbox_parked
-        WHERE route = name AND next_attempt_at <= now() AND position NOT IN (SELECT unnest(busy))
-        ORDER BY next_attempt_at, position LIMIT most) p
-    WHERE NOT EXISTS (
-        SELECT FROM @schema@.outbox_request q
-        WHERE q.position = p.position AND q.action = 'discard' AND (q.route = name) IS TRUE OFFSET 0);
-    RETURN QUERY SELECT * FROM @schema@.outbox_parked
-    WHERE route = name AND next_attempt_at > now() ORDER BY next_attempt_at LIMIT 1;
+    RETURN QUERY SELECT * FROM @schema@.outbox_due_after(name, '-infinity', 0, busy, most);
 END $$;

@@ -9,7 +9,7 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_verify, @schema@.outbox_read, @schema@
     @schema@.outbox_append, @schema@.relay_survey TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_find_page, @schema@.outbox_write_checkpoint,
     @schema@.outbox_raise_floor, @schema@.await_standbys TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.outbox_cursor, @schema@.outbox_keys, @schema@.outbox_lines_from TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_cursor, @schema@.outbox_keys, @schema@.outbox_lines_from, @schema@.outbox_due_after TO @role@;
 -- Taking over the events of a route's former name.
 GRANT UPDATE (route) ON @schema@.outbox TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @schema@.outbox_adopt, @schema@.outbox_move,

@@ -2,7 +2,6 @@ package line
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/failure"
@@ -45,8 +44,7 @@ type Loader[M any] struct {
 	BusyForAll int
 
 	lines *Lines[M]
-	// dueAt is when a parked row may next be due; zero if none will.
-	dueAt time.Time
+	due   dueScan
 	// scheduled holds due rows until the log has been read as far as it went when
 	// they fell due, so that they join the back of their lines.
 	scheduled []scheduled[M]
@@ -65,7 +63,7 @@ type scheduled[M any] struct {
 
 // NewLoader returns the loader of lines that were made from the stored state.
 func NewLoader[M any](now time.Time, lines *Lines[M], stored outboxdb.State) *Loader[M] {
-	return &Loader[M]{BusyForAll: 2 * LoadRows, lines: lines, dueAt: now, freed: stored.Freed}
+	return &Loader[M]{BusyForAll: 2 * LoadRows, lines: lines, due: dueScan{at: now}, freed: stored.Freed}
 }
 
 func (l *Loader[M]) busy() int { return len(l.lines.Journal.busy) - busyPerLane*l.lines.Queue.Lanes() }
@@ -76,14 +74,21 @@ func (l *Loader[M]) Next() (time.Time, bool) {
 	if len(l.resumable) > 0 && busy < busyForLines {
 		return time.Time{}, true
 	}
-	return l.dueAt, !l.dueAt.IsZero() && busy < busyForDue
+	return l.due.at, !l.due.at.IsZero() && busy < busyForDue
 }
 
 // Stored notes that a checkpoint has stored the changes, and perhaps applied
 // operators' requests.
 func (l *Loader[M]) Stored(now time.Time, changes Changes, requests bool, receipt outboxdb.Receipt) {
-	if requests || slices.ContainsFunc(changes.Parks, func(p outboxdb.Park) bool { return p.Wait > 0 || !p.Until.IsZero() }) {
-		l.dueAt = now
+	if requests {
+		l.due.rewind(now)
+	}
+	for _, p := range changes.Parks {
+		if !p.Until.IsZero() && !p.Until.After(l.due.mark.At) {
+			l.due.rewind(now)
+		} else if p.Wait > 0 || !p.Until.IsZero() {
+			l.due.at = now
+		}
 	}
 	l.resumable = append(l.resumable, changes.resumable...)
 	l.freed = append(l.freed, receipt.Freed...)
@@ -108,21 +113,27 @@ func (l *Loader[M]) Wake(now time.Time) {
 	l.freed = l.freed[:len(l.freed)-n]
 }
 
-// WantsDue reports whether to ask for up to [LoadRows] due rows that are not busy.
-func (l *Loader[M]) WantsDue(now time.Time) bool {
-	return !l.dueAt.IsZero() && !l.dueAt.After(now) && l.busy() < busyForDue
+// WantsDue reports whether to ask for up to [LoadRows] due rows that are not busy, and
+// after which mark.
+func (l *Loader[M]) WantsDue(now time.Time) (outboxdb.DueMark, bool) {
+	if l.due.at.IsZero() || l.due.at.After(now) || l.busy() >= busyForDue {
+		return outboxdb.DueMark{}, false
+	}
+	return l.due.begin(now), true
 }
 
 // AddDue takes the due rows, and after them the next to fall due, if there is one.
 func (l *Loader[M]) AddDue(now time.Time, rows []Row[M]) {
-	l.dueAt = time.Time{}
+	var next time.Time
 	if n := len(rows); n > 0 && rows[n-1].Wait > 0 {
-		l.dueAt, rows = now.Add(max(rows[n-1].Wait, dueTogether)), rows[:n-1]
+		next, rows = now.Add(max(rows[n-1].Wait, dueTogether)), rows[:n-1]
 	}
 	if len(rows) == LoadRows {
-		l.dueAt = now
+		next = now
 	}
+	l.due.end(now, next)
 	for _, row := range rows {
+		l.due.mark = outboxdb.DueMark{At: row.DueAt, Position: row.Position}
 		switch e := l.entry(row); {
 		case row.Line == 0 && row.Key != "":
 			l.scheduled = append(l.scheduled, scheduled[M]{e, row.Newest})

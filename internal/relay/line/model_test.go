@@ -203,7 +203,7 @@ func (w *world) checkpoint(repair bool) {
 func (w *world) parked(r *row) line.Row[event] {
 	ev := w.event(r.Position)
 	return line.Row[event]{
-		Parked: outboxdb.Parked{Position: r.Position, Key: w.key(r), Unordered: ev.key == "", Line: r.Line, Code: r.Code, Newest: int64(len(w.log))},
+		Parked: outboxdb.Parked{Position: r.Position, Key: w.key(r), Unordered: ev.key == "", Line: r.Line, Code: r.Code, DueAt: r.due, Newest: int64(len(w.log))},
 		Lane:   lanes.ID{Name: ev.lane},
 	}
 }
@@ -213,16 +213,18 @@ func (w *world) load() {
 	if at, ok := w.loader.Next(); !ok || at.After(w.now) {
 		return
 	}
-	if w.loader.WantsDue(w.now) {
+	if mark, ok := w.loader.WantsDue(w.now); ok {
 		var due, later []line.Row[event]
 		for _, p := range slices.Sorted(maps.Keys(w.rows)) {
 			switch r := w.rows[p]; {
 			case r.due.After(w.now):
 				later = append(later, line.Row[event]{Parked: outboxdb.Parked{Wait: r.due.Sub(w.now)}})
+			case cmp.Or(r.due.Compare(mark.At), cmp.Compare(p, mark.Position)) <= 0:
 			case !r.due.IsZero() && !slices.Contains(w.lines.Journal.Busy(), p):
 				due = append(due, w.parked(r))
 			}
 		}
+		slices.SortStableFunc(due, func(a, b line.Row[event]) int { return a.DueAt.Compare(b.DueAt) })
 		if len(later) > 0 {
 			due = append(due, slices.MinFunc(later, func(a, b line.Row[event]) int { return cmp.Compare(a.Wait, b.Wait) }))
 		}
