@@ -60,7 +60,7 @@ func (t trouble) drainPast(r *run) {
 
 // park measures how fast a relay parks events.
 func (t trouble) park(r *run) {
-	n := r.size(60_000)
+	n := r.size(200_000)
 	url := r.seeded(fmt.Sprint("parking ", t.name, n), func(r *run, url string) {
 		r.exec(url, fmt.Sprintf(troubleSQL, n, t.due), "VACUUM ANALYZE postern.outbox")
 	})

@@ -37,27 +37,27 @@ WHERE NOT $2::boolean OR (SELECT set_config('lock_timeout', '200ms', true)) IS N
 
 // appendArgs is an element of appendSQL's first parameter.
 type appendArgs struct {
-	I             int       `json:"i"`
-	Route         string    `json:"route"`
-	Previous      int64     `json:"previous"`
-	PreviousToken int64     `json:"previous_token"`
-	Token         int64     `json:"token"`
-	Instance      string    `json:"instance"`
-	Lease         int64     `json:"lease"`
-	High          int64     `json:"high"`
-	LastLine      int64     `json:"last_line"`
-	InFlight      string    `json:"in_flight"`
-	Outage        string    `json:"outage"`
-	Anchor        int64     `json:"anchor"`
-	AnchorAt      time.Time `json:"anchor_at"`
-	Closed        []int64   `json:"closed"`
-	Firsts        []int64   `json:"firsts"`
-	Lasts         []int64   `json:"lasts"`
-	Parks         []Park    `json:"parks,omitempty"`
-	Delivered     []int64   `json:"delivered"`
-	Late          []int64   `json:"late"`
-	Requests      bool      `json:"requests"`
-	Busy          []int64   `json:"busy"`
+	I             int          `json:"i"`
+	Route         string       `json:"route"`
+	Previous      int64        `json:"previous"`
+	PreviousToken int64        `json:"previous_token"`
+	Token         int64        `json:"token"`
+	Instance      string       `json:"instance"`
+	Lease         int64        `json:"lease"`
+	High          int64        `json:"high"`
+	LastLine      int64        `json:"last_line"`
+	InFlight      string       `json:"in_flight"`
+	Outage        string       `json:"outage"`
+	Anchor        int64        `json:"anchor"`
+	AnchorAt      time.Time    `json:"anchor_at"`
+	Closed        []int64      `json:"closed"`
+	Firsts        []int64      `json:"firsts"`
+	Lasts         []int64      `json:"lasts"`
+	Parks         []*parkGroup `json:"parks,omitempty"`
+	Delivered     bigints      `json:"delivered"`
+	Late          bigints      `json:"late"`
+	Requests      bool         `json:"requests"`
+	Busy          bigints      `json:"busy"`
 }
 
 // appending is a checkpoint on its way, and its result.
@@ -160,7 +160,7 @@ func (c *Checkpoint) args(i int, token int64) appendArgs {
 		I: i, Route: c.Route, Previous: c.Previous.N, PreviousToken: c.Previous.Token, Token: token,
 		Instance: c.Instance, Lease: c.Lease.Microseconds(), High: c.High, LastLine: c.LastLine,
 		InFlight: "{" + strings.Join(flying, ",") + "}", Outage: c.Outage, Anchor: c.Anchor.Position, AnchorAt: c.Anchor.CreatedAt,
-		Parks: c.Parks, Delivered: c.Delivered, Late: c.Late, Requests: c.Requests, Busy: c.Busy,
+		Parks: groupParks(c.Parks), Delivered: c.Delivered, Late: c.Late, Requests: c.Requests, Busy: c.Busy,
 	}
 	args.Closed, _ = bounds(c.ClosedGaps)
 	args.Firsts, args.Lasts = bounds(c.NewGaps)

@@ -48,24 +48,6 @@ func (db *DB) Load(ctx context.Context, route string, timeout time.Duration) (St
 	return s, nil
 }
 
-// Park is a new or changed parked row.
-type Park struct {
-	Position int64  `json:"position"`
-	Status   Status `json:"status"`
-	Line     int64  `json:"line,omitzero"`
-	Attempts int    `json:"attempts,omitzero"`
-	// The row is due at Until, or after Wait by the database's clock, or never.
-	Until time.Time     `json:"until,omitzero"`
-	Wait  time.Duration `json:"wait,omitzero"`
-	// An empty Code and Message keep the row's last error.
-	Code    string `json:"code,omitzero"`
-	Message string `json:"message,omitzero"`
-	// Key names the line of an unordered event that is set aside.
-	Key string `json:"key,omitzero"`
-	// Aside means that the row takes no place in its key's line.
-	Aside bool `json:"-"`
-}
-
 // Checkpoint is a route's progress since Previous.
 type Checkpoint struct {
 	Route, Instance string

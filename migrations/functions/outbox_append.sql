@@ -31,18 +31,7 @@ BEGIN
     END IF;
 
     IF parks IS NOT NULL THEN
-        INSERT INTO @schema@.outbox_parked AS old (
-            position, route, partition_key, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
-        SELECT p.position, name, coalesce(p.key, (SELECT o.partition_key FROM @schema@.outbox o WHERE o.position = p.position)),
-               p.status, p.line, coalesce(p.attempts, 0),
-               coalesce(p.until, clock_timestamp() + p.wait / 1000 * interval '1 microsecond'), p.code, p.message
-        FROM json_to_recordset(parks) AS p (
-            position bigint, status text, line bigint, attempts integer, until timestamptz, wait bigint, code text, message text, key text)
-        ON CONFLICT (position) DO UPDATE SET
-            partition_key = excluded.partition_key, status = excluded.status, line = excluded.line, attempt_count = excluded.attempt_count,
-            next_attempt_at = excluded.next_attempt_at, updated_at = excluded.updated_at,
-            last_error_code = coalesce(excluded.last_error_code, old.last_error_code),
-            last_error_message = coalesce(excluded.last_error_message, old.last_error_message);
+        PERFORM @schema@.outbox_park(name, coalesce(latest.high_water, 0), mark, parks);
     END IF;
     IF cardinality(delivered) > 0 THEN
         WITH gone AS (DELETE FROM @schema@.outbox_parked WHERE position = ANY (delivered) RETURNING *)
