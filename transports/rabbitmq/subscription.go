@@ -152,12 +152,16 @@ func (s *subscription) receive(ctx, keeping context.Context, end context.CancelC
 
 // acknowledge sends finished tags until ctx ends, and then those that remain.
 func (s *subscription) acknowledge(ctx context.Context) {
-	var window ackWindow
+	window, timer := newAckWindow(cap(s.finished)), time.NewTimer(0)
+	defer timer.Stop()
+	// An ack fails only with the channel, and then the message comes again.
+	ack := func(tag uint64, multiple bool) { _ = s.channel.Ack(tag, multiple) }
 	var tags []uint64
 	for done := false; !done; tags = tags[:0] {
 		select {
 		case tag := <-s.finished:
 			tags = append(tags, tag)
+		case <-timer.C:
 		case <-ctx.Done():
 			done = true
 		}
@@ -165,8 +169,12 @@ func (s *subscription) acknowledge(ctx context.Context) {
 			tags = append(tags, <-s.finished)
 		}
 		s.socket.gather(func() {
-			// An ack fails only with the channel, and then the message comes again.
-			window.settle(tags, func(tag uint64, multiple bool) { _ = s.channel.Ack(tag, multiple) })
+			if window.settle(time.Now(), tags, ack); done {
+				window.flush(ack)
+			}
 		})
+		if due, ok := window.due(); ok {
+			timer.Reset(time.Until(due))
+		}
 	}
 }
