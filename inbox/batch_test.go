@@ -3,6 +3,7 @@ package inbox_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -54,6 +55,52 @@ func TestFailureSplitsABatchAndParksOnlyItsCause(t *testing.T) {
 			})
 			assert.Equal(t, []string{"7 FAILED", "12 HELD", "17 HELD"}, db.Strings(`SELECT event_id || ' ' || status FROM postern.inbox_parked ORDER BY line`))
 			assert.Len(t, db.Effects(), 17)
+		})
+	}
+}
+
+// The first failure has later batches set savepoints.
+func TestABatchGoesOnWithoutAMessageThatFails(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"handler", "guarded handler", "batch handler"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			db, bad := inboxtest.New(t), []string{"first", "13", "20", "39"}
+			messages := []inbox.Message{message("first", "x"), message("second", "y")}
+			for i := range 40 {
+				key := fmt.Sprint(i % 17)
+				messages = append(messages, message(fmt.Sprint(i), key, "tenantid", "acme", "aggregateid", key, "aggregateversion", fmt.Sprint(i+1)))
+			}
+			messages = append(messages, messages[2+13], messages[2+14])
+			handler := func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+				if err := apply(ctx, tx, e); err != nil || !slices.Contains(bad, e.ID) {
+					return err
+				}
+				return core.Permanent(exec(ctx, tx, `SELECT 1/0`))
+			}
+			source, resume := listOf(messages...), pause(db)
+			cfg := inbox.Config{Workers: 1, BatchSize: 50, SkipStale: kind == "guarded handler"}
+			if kind == "batch handler" {
+				inboxtest.StartBatch(t, inbox.Pgx(db.Pool), cfg, func(ctx context.Context, tx pgx.Tx, events []core.Event) (err error) {
+					for i := 0; i < len(events) && err == nil; i++ {
+						err = inbox.Blame(events[i], handler(ctx, tx, events[i]))
+					}
+					return err
+				}, source)
+			} else {
+				db.Start(cfg, handler, source)
+			}
+			source.waitDelivered(t)
+			resume()
+			source.waitAcked(t)
+
+			assert.Equal(t, []string{"13 DEAD permanent", "20 DEAD permanent", "30 HELD", "37 HELD", "39 DEAD permanent", "first DEAD permanent"}, db.Strings(statusesSQL))
+			assert.Equal(t, db.Strings(`SELECT event_id FROM postern.inbox_event WHERE status = 'PROCESSED' ORDER BY 1`),
+				db.Strings(`SELECT label FROM effect ORDER BY label COLLATE "C"`))
+			assert.Equal(t, []string{"35"}, db.Strings(`SELECT count(*)::text FROM postern.inbox_event
+				WHERE tenant_id = 'acme' AND status = 'PROCESSED' GROUP BY processed_at`), "they share one transaction")
+			assert.Equal(t, []string{"13", "14"}, db.Strings(`SELECT event_id FROM postern.inbox_event WHERE duplicate_count = 1 ORDER BY 1`))
+			assert.Zero(t, db.Count(`postern.inbox_cutoff`), "nothing has been forgotten")
 		})
 	}
 }

@@ -51,7 +51,7 @@ func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) re
 			return report{split: true}
 		}
 		return outage(batch, failed.err)
-	case t == nil, pg.SQLState(failed.err) == "25P02" && len(batch) > 1: // An earlier handler hid an error.
+	case t == nil, pg.SQLState(failed.err) == inFailedTransaction && len(batch) > 1: // An earlier handler hid an error.
 		halve(batch)
 		return report{split: true}
 	}

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	readOnly    = "25006"
-	lockTimeout = "55P03"
+	readOnly            = "25006"
+	lockTimeout         = "55P03"
+	inFailedTransaction = "25P02"
 )
 
 // quickRetries are the waits between a message's tries before it is parked.

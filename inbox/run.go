@@ -23,6 +23,8 @@ type run struct {
 	pollNow wake.Signal
 	// changesSettings is set once a handler has changed its role or search path in a batch.
 	changesSettings atomic.Bool
+	// wary counts the batches that are yet to set savepoints.
+	wary atomic.Int32
 	// unbatched is set by stopBatching.
 	unbatched atomic.Bool
 	// present is the name that the consumer has in the database.

@@ -43,8 +43,9 @@ type transaction struct {
 	resetsEach bool
 	seeded     bool // its tasks have their seeds
 	// gathers says that the messages to be handled are gathered, for one call at the end.
-	gathers  bool
-	gathered []*task
+	gathers    bool
+	gathered   []*task
+	savepoints *savepoints
 }
 
 // beginner opens a transaction, and runs a first query if there is one. If that

@@ -208,6 +208,15 @@ func (c *Consumer) Skip(tx Tx, name Name, aggregate string) error {
 		c.settings.Name, name.Source, name.ID, aggregate)
 }
 
+// Withdraw deletes the records that this transaction's [Admission] made of some messages.
+func (c *Consumer) Withdraw(tx Tx, names []Name) error {
+	if len(names) == 0 {
+		return nil
+	}
+	sources, ids := nameArrays(names)
+	return tx.Exec(c.sql(`SELECT @schema@.inbox_withdraw($1::text, $2::text::text[], $3::text::text[])`), c.settings.Name, sources, ids)
+}
+
 // Revoke takes back a record that a handler committed, so that its message can be parked.
 func (c *Consumer) Revoke(tx Tx, name Name) error {
 	const where = ` WHERE ` + namedSQL + ` AND status IN ('PROCESSED', 'SKIPPED')`

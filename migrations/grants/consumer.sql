@@ -20,7 +20,7 @@ GRANT SELECT, INSERT ON @schema@.inbox_loss TO @role@;
 GRANT SELECT, INSERT, UPDATE ON @schema@.inbox_bookmark TO @role@;
 
 -- Guarding a handler's transaction.
-GRANT EXECUTE ON FUNCTION @schema@.guard_transaction, @schema@.inbox_unapply TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.guard_transaction, @schema@.inbox_unapply, @schema@.inbox_withdraw TO @role@;
 
 -- Reports and upkeep.
 -- Retention. Locking a row takes the right to update one of its columns.
