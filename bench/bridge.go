@@ -23,7 +23,7 @@ func init() {
 		"/100kB":   {backlog{payload: 100_000}, 1500, 600},
 	} {
 		register(scenario{
-			name: "drain-watermill-bridge" + name, servers: []string{"kafka"}, targets: []target{{atLeast: 2}},
+			name: "drain-watermill-bridge" + name, servers: []string{"kafka"}, targets: unlessOneKey(shape.backlog, target{atLeast: 2}),
 			systems: systems{
 				postern: func(r *run) {
 					c := warmKafka(r)

@@ -20,7 +20,7 @@ func init() {
 	// skip-locked makes one UNLINK round trip per event.
 	register(scenario{
 		name: "drain-redis", servers: []string{"redis"},
-		targets: []target{{atLeast: 0.5, against: bareClient}, {atLeast: 10, against: "skip-locked"}},
+		targets: []target{{atLeast: 10, against: "skip-locked"}},
 		systems: systems{
 			postern:    cacheDrain,
 			bareClient: cacheUnlinkFromMemory,

@@ -11,9 +11,13 @@ type outbox struct {
 }
 
 var (
-	skipLockedOutbox = outbox{(*run).skipLockedDatabase, "status_outbox", skipLockedWriter,
+	skipLockedOutbox = outbox{(*run).skipLockedDatabase, "status_outbox", tableWriter("status_outbox"),
 		func(r *run, url string, to core.Transport) {
 			r.startSkipLocked(url, r.tuned("skip-locked.workers", 2), to)
+		}}
+	deletingOutbox = outbox{(*run).queueDatabase, "queue_outbox", tableWriter("queue_outbox"),
+		func(r *run, url string, to core.Transport) {
+			r.startPolling(url, r.tuned("skip-locked-delete.workers", 1), relayDeleted, to)
 		}}
 	watermillOutbox = outbox{(*run).watermillDatabase, "watermill_" + forwarderTopic, watermillWriter,
 		func(r *run, url string, to core.Transport) { r.startWatermill(url, publisherOf(to)) }}
@@ -31,7 +35,7 @@ func posternOutbox(w openWriter) outbox {
 func (o outbox) open(r *run) (url string, write writer) {
 	url = o.database(r)
 	r.exec(url, quoteTableSQL)
-	return url, o.writer(r, url)
+	return url, o.writer(r, r.reach(url))
 }
 
 // withPeers returns the same job for Postern and each peer.

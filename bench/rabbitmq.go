@@ -29,7 +29,7 @@ func init() {
 	} {
 		register(scenario{
 			name: v.name, servers: []string{"rabbitmq"},
-			targets: []target{{atLeast: 0.9, against: bareClient}, {atLeast: 5, against: "watermill"}},
+			targets: unlessOneKey(v.backlog, target{atLeast: 0.9, against: bareClient}, target{atLeast: 5, against: "watermill"}),
 			systems: systems{
 				postern: func(r *run) {
 					exchange := r.rabbitQueue(v.queueType, v.backlog.events)

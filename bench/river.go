@@ -19,6 +19,7 @@ import (
 type publishJob struct {
 	ID, Source, Topic, Type, Key, Tenant, AggregateType, AggregateID, ContentType string
 
+	CorrelationID    string `json:",omitempty"`
 	Version          int
 	AggregateVersion int64
 	OccurredAt       time.Time
@@ -31,14 +32,14 @@ func (publishJob) Kind() string { return "publish" }
 func jobOf(m *core.Message) publishJob {
 	return publishJob{
 		m.ID, m.Source, m.Topic, m.Type, m.Key, m.Tenant, m.AggregateType, m.AggregateID, m.ContentType,
-		m.Version, m.AggregateVersion, m.OccurredAt, string(m.Payload),
+		m.CorrelationID, m.Version, m.AggregateVersion, m.OccurredAt, string(m.Payload),
 	}
 }
 
 func (j *publishJob) message() *core.Message {
 	return &core.Message{Route: benchRoute, Topic: j.Topic, Event: core.Event{
 		ID: j.ID, Source: j.Source, Type: j.Type, Key: j.Key, Tenant: j.Tenant, AggregateType: j.AggregateType,
-		AggregateID: j.AggregateID, ContentType: j.ContentType, Version: j.Version,
+		AggregateID: j.AggregateID, ContentType: j.ContentType, CorrelationID: j.CorrelationID, Version: j.Version,
 		AggregateVersion: j.AggregateVersion, OccurredAt: j.OccurredAt, Payload: []byte(j.Payload),
 	}}
 }
@@ -76,8 +77,8 @@ func (r *run) startRiver(url string, to core.Transport) (stop func()) {
 	client, err := river.NewClient(riverpgxv5.New(r.pool(url, 8)), &river.Config{
 		Workers:           workers,
 		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: r.tuned("river.workers", 5000)}},
-		FetchCooldown:     river.FetchCooldownMin,
-		FetchPollInterval: river.FetchPollIntervalMin,
+		FetchCooldown:     max(river.FetchCooldownMin, r.gather),
+		FetchPollInterval: max(river.FetchPollIntervalMin, r.gather),
 		Logger:            slog.New(slog.DiscardHandler),
 	})
 	r.must(err)

@@ -18,8 +18,10 @@ type run struct {
 	ctx context.Context
 	// first is true in a system's first run of a scenario.
 	first bool
-	// distance is added to each round trip of a relay, once it is set.
+	// distance is added to each round trip of a relay or a writer, once it is set.
 	distance time.Duration
+	// gather is how long a peer's relay lets rows gather, where latency is not measured.
+	gather time.Duration
 
 	suite            *suite
 	scenario, system string

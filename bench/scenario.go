@@ -44,6 +44,15 @@ type target struct {
 	atLeast, atMost float64
 }
 
+// unlessOneKey returns the targets of a destination that takes one message of a key at
+// a time. On a single key its round trip sets the rate, whoever sends.
+func unlessOneKey(b backlog, targets ...target) []target {
+	if b.keys == 1 {
+		return nil
+	}
+	return targets
+}
+
 var scenarios = map[string]scenario{}
 
 // register adds a scenario, from an init function. Registering a name again

@@ -15,7 +15,7 @@ import (
 type table [][]string
 
 // costs are the measures that a meter takes.
-var costs = []string{"cpu", "postgres-cpu", "memory", "postgres-memory"}
+var costs = []string{"cpu", "postgres-cpu", "memory", "postgres-memory", "wal"}
 
 func (r row) String() string { return figure(r.Value) + " " + r.Unit }
 
@@ -102,7 +102,7 @@ func isCost(r row) bool {
 
 // costTable has what each system spent in the scenarios that pass keep.
 func (f figures) costTable(keep func(scenario string) bool) table {
-	t := table{{"Scenario", "System", "CPU, µs/event", "PostgreSQL's", "Memory, MB", "PostgreSQL's"}}
+	t := table{{"Scenario", "System", "CPU, µs/event", "PostgreSQL's", "Memory, MB", "PostgreSQL's", "WAL, bytes/event"}}
 	for _, r := range f {
 		if _, ok := f.find(path.Join(r.Scenario, costs[0]), r.System); !ok || !keep(r.Scenario) {
 			continue

@@ -74,7 +74,7 @@ func (r *run) startWatermill(url string, to message.Publisher) (stop func()) {
 	subscriber, err := wmsql.NewSubscriber(r.sqlDB("pgx", url, 2), wmsql.SubscriberConfig{
 		SchemaAdapter:  r.watermillSchema(),
 		OffsetsAdapter: wmsql.DefaultPostgreSQLOffsetsAdapter{},
-		PollInterval:   time.Duration(r.tuned("watermill.poll-us", 1000)) * time.Microsecond,
+		PollInterval:   max(time.Duration(r.tuned("watermill.poll-us", 1000))*time.Microsecond, r.gather),
 		ResendInterval: time.Microsecond,
 	}, nil)
 	r.must(err)
@@ -106,7 +106,8 @@ func publisherOf(to core.Transport) message.Publisher {
 		return to.Publish(context.Background(), []*core.Message{{Route: benchRoute, Topic: topic, Event: core.Event{
 			ID: m.UUID, Source: h["ce_source"], Type: h["ce_type"], Version: version, Tenant: h["ce_tenantid"],
 			AggregateType: h["ce_aggregatetype"], AggregateID: h["ce_aggregateid"], AggregateVersion: aggregateVersion,
-			Key: h["ce_partitionkey"], ContentType: h["content-type"], OccurredAt: occurred, Payload: m.Payload,
+			Key: h["ce_partitionkey"], ContentType: h["content-type"], CorrelationID: h["ce_correlationid"],
+			OccurredAt: occurred, Payload: m.Payload,
 		}}})[0]
 	})
 }

@@ -116,6 +116,10 @@ func posternOnGORM(r *run, url string) writer {
 // pipelined sends a statement for each message, all in one round trip.
 func pipelined(statement string, args func(*core.Message) []any) func(context.Context, pgx.Tx, []*core.Message) error {
 	return func(ctx context.Context, tx pgx.Tx, messages []*core.Message) error {
+		if len(messages) == 1 {
+			_, err := tx.Exec(ctx, statement, args(messages[0])...)
+			return err
+		}
 		var batch pgx.Batch
 		for _, m := range messages {
 			batch.Queue(statement, args(m)...)
@@ -133,9 +137,9 @@ func posternInSQL(r *run, url string) writer {
 	}))
 }
 
-func skipLockedWriter(r *run, url string) writer {
-	statement := fmt.Sprintf(`INSERT INTO status_outbox (%s) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`, statusColumns)
-	return pgxWriter(r, url, pipelined(statement, statusValues))
+func tableWriter(table string) openWriter {
+	statement := fmt.Sprintf(`INSERT INTO %s (%s) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`, table, statusColumns)
+	return func(r *run, url string) writer { return pgxWriter(r, url, pipelined(statement, statusValues)) }
 }
 
 func watermillWriter(r *run, url string) writer {
@@ -155,7 +159,7 @@ func watermillWriter(r *run, url string) writer {
 
 func riverWriter(r *run, url string) writer {
 	// A client notifies the workers at most once in this time.
-	client, err := river.NewClient(riverpgxv5.New(nil), &river.Config{Logger: errorsOnly, FetchCooldown: river.FetchCooldownMin})
+	client, err := river.NewClient(riverpgxv5.New(nil), &river.Config{Logger: errorsOnly, FetchCooldown: max(river.FetchCooldownMin, r.gather)})
 	r.must(err)
 	return pgxWriter(r, url, func(ctx context.Context, tx pgx.Tx, messages []*core.Message) error {
 		jobs := make([]river.InsertManyParams, len(messages))
