@@ -23,13 +23,15 @@ func init() {
 		"own-key":    func(m *core.Message) { m.Key = m.AggregateID },
 	} {
 		register(scenario{name: "enqueue/" + name, systems: systems{
-			postern:             enqueue(posternOutbox(edited(posternOnSQL("pgx"), edit)), 1, 2*time.Second),
-			"postern-versioned": enqueue(ours, 1, 2*time.Second),
+			postern:              enqueue(posternOutbox(edited(posternOnSQL("pgx"), edit)), 1, 2*time.Second),
+			"postern-versioned":  enqueue(ours, 1, 2*time.Second),
+			"postern-begin-func": enqueue(posternOutbox(edited(posternOnBeginFunc, edit)), 1, 2*time.Second),
 		}})
 	}
 
 	for name, w := range map[string]openWriter{
-		"pgx": posternOnPgx, "lib-pq": posternOnSQL("postgres"), "sqlx": posternOnSqlx, "gorm": posternOnGORM, "sql-function": posternInSQL,
+		"begin-func": posternOnBeginFunc,
+		"pgx":        posternOnPgx, "lib-pq": posternOnSQL("postgres"), "sqlx": posternOnSqlx, "gorm": posternOnGORM, "sql-function": posternInSQL,
 	} {
 		register(scenario{name: "enqueue/" + name, systems: systems{postern: enqueue(posternOutbox(w), 1, time.Second)}})
 		register(scenario{name: "enqueue/" + name + "-100", systems: systems{postern: enqueue(posternOutbox(w), 100, time.Second)}})

@@ -34,7 +34,7 @@ type life struct {
 }
 
 func lives(l life) systems {
-	all := withPeers(posternOutbox(posternOnPgx), l.of)
+	all := withPeers(posternOutbox(posternOnBeginFunc), l.of)
 	all[posternOwnTx], all["skip-locked-delete"] = l.of(posternOutbox(posternOnPgx)), l.of(deletingOutbox)
 	return all
 }

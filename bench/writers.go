@@ -37,10 +37,19 @@ type writer func(ctx context.Context, quote int, messages []*core.Message) error
 // openWriter connects a writer to a system's database.
 type openWriter func(r *run, url string) writer
 
+// beginFunc is pgx's, or Postern's.
+type beginFunc func(context.Context, interface {
+	Begin(context.Context) (pgx.Tx, error)
+}, func(pgx.Tx) error) error
+
 func pgxWriter(r *run, url string, enqueue func(context.Context, pgx.Tx, []*core.Message) error) writer {
+	return writerIn(pgx.BeginFunc, r, url, enqueue)
+}
+
+func writerIn(begin beginFunc, r *run, url string, enqueue func(context.Context, pgx.Tx, []*core.Message) error) writer {
 	pool := r.pool(url, writerConnections)
 	return func(ctx context.Context, quote int, messages []*core.Message) error {
-		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		return begin(ctx, pool, func(tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, changeQuoteSQL, quote); err != nil {
 				return err
 			}
@@ -87,6 +96,10 @@ func enqueueOn[Tx any](r *run, adapt func(Tx) core.Tx) func(context.Context, Tx,
 }
 
 func posternOnPgx(r *run, url string) writer { return pgxWriter(r, url, enqueueOn(r, core.Pgx)) }
+
+func posternOnBeginFunc(r *run, url string) writer {
+	return writerIn(core.BeginFunc, r, url, enqueueOn(r, core.Pgx))
+}
 
 func posternOnSQL(driver string) openWriter {
 	return func(r *run, url string) writer {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txpipe"
 )
 
 // Store is a [Tx] that keeps messages itself. Given one, [Writer.Enqueue] prepares
@@ -42,14 +43,32 @@ func (o outbox) add(ctx context.Context, tx Tx, messages []Message) error {
 	if store, ok := tx.(Store); ok {
 		return store.Record(messages)
 	}
-	rows := slices.Grow(make([]outboxdb.NewRow, 0, 8), len(messages)) // A few stay on the stack.
-	for i := range messages {
-		rows = append(rows, messages[i].newRow())
-	}
-	stored, err := o.table.Insert(ctx, tx, rows)
+	stored, err := o.table.Insert(ctx, tx, appendRows(make([]outboxdb.NewRow, 0, 8), messages)) // A few stay on the stack.
 	if stored {
 		return nil
 	}
+	return notStored(err)
+}
+
+// addLater has the messages travel with the next statement of tx. Its errors name their call.
+func (o outbox) addLater(ctx context.Context, tx *txpipe.Tx, messages []Message, c call) error {
+	s, err := o.table.Deferred(appendRows(nil, messages), func(err error) error { return c.failed(notStored(err)) })
+	if err != nil {
+		return c.failed(err)
+	}
+	return tx.Defer(ctx, s)
+}
+
+func appendRows(rows []outboxdb.NewRow, messages []Message) []outboxdb.NewRow {
+	rows = slices.Grow(rows, len(messages))
+	for i := range messages {
+		rows = append(rows, messages[i].newRow())
+	}
+	return rows
+}
+
+// notStored takes the error of an insert that stored nothing, which is nil for a duplicate.
+func notStored(err error) error {
 	switch refusal, refused := errors.AsType[*outboxdb.Refusal](err); {
 	case err == nil:
 		return fmt.Errorf("%w: its route already has that id, or that type at that aggregate version", ErrDuplicate)

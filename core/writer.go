@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txpipe"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/internal/wire"
 )
 
 // Enqueue returns these errors, wrapped. After each, the transaction is still
-// usable and holds none of the call's events.
+// usable and holds none of the call's events; but see [BeginFunc].
 var (
 	// ErrInvalid means that a field is missing, malformed or over its limit.
 	ErrInvalid = errors.New("invalid event")
@@ -77,7 +78,7 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 //
 // A call that is refused, with [ErrInvalid], [ErrNoRoute], [ErrDuplicate] or an
 // error from a Check or Reshape function, stores none of its events and leaves
-// tx usable.
+// tx usable. In [BeginFunc] the database's own refusals come later, and end tx.
 //
 // Under the context of a running inbox handler, an event without an ID is a
 // follow-up: it gets the same id whenever that handler runs for the same message,
@@ -91,7 +92,11 @@ func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 	if err != nil {
 		return err
 	}
-	return enqueueError(events, w.store(ctx, tx, messages, followUps))
+	// What is done about a follow-up depends on the answer.
+	if piped, ok := txpipe.Of(tx); ok && len(messages) > 0 && len(followUps.rows) == 0 && piped.Defers(ctx) {
+		return w.outbox.addLater(ctx, piped, messages, callOf(events))
+	}
+	return callOf(events).failed(w.store(ctx, tx, messages, followUps))
 }
 
 // Prepare is the first half of [Writer.Enqueue]: it fills in the events' defaults,
@@ -109,12 +114,12 @@ func (w *Writer) prepare(ctx context.Context, events []Event) (messages []Messag
 		e.nameFromEnvelope()
 		ctx, err := f.name(ctx, i, &e)
 		if err != nil {
-			return nil, f, enqueueError(events[i:i+1], err)
+			return nil, f, callOf(events[i:i+1]).failed(err)
 		}
 		w.fill(ctx, &e)
 		first := len(messages)
 		if messages, err = w.route(messages, e); err != nil {
-			return nil, f, enqueueError(events[i:i+1], err)
+			return nil, f, callOf(events[i : i+1]).failed(err)
 		}
 		f.routed(i, messages, first)
 		for j := first; j < len(messages); j++ {
@@ -122,7 +127,7 @@ func (w *Writer) prepare(ctx context.Context, events []Event) (messages []Messag
 		}
 		if size > maxCallBytes {
 			err = fmt.Errorf("%w: the call is over the limit of %d bytes; enqueue fewer at a time", ErrInvalid, maxCallBytes)
-			return nil, f, enqueueError(events, err)
+			return nil, f, callOf(events).failed(err)
 		}
 	}
 	return messages, f, nil
@@ -194,18 +199,30 @@ func invalidFor(route string, err error) error {
 	return fmt.Errorf("%w for route %q: %w", ErrInvalid, route, err)
 }
 
-// enqueueError names the events in err, briefly, whatever their fields hold.
-func enqueueError(events []Event, err error) error {
+// call is what an error says of the events of one Enqueue.
+type call struct {
+	events                                int
+	eventType, aggregateType, aggregateID string
+}
+
+func callOf(events []Event) call {
+	if len(events) != 1 {
+		return call{events: len(events)}
+	}
+	return call{1, events[0].Type, events[0].AggregateType, events[0].AggregateID}
+}
+
+// failed names the events in err, briefly, whatever their fields hold.
+func (c call) failed(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case len(events) != 1:
-		return fmt.Errorf("postern: enqueue %d events: %w", len(events), err)
+	case c.events != 1:
+		return fmt.Errorf("postern: enqueue %d events: %w", c.events, err)
 	}
-	e := &events[0]
-	name := fmt.Sprintf("%q", text.Storable(e.Type, 64))
-	if e.AggregateID != "" {
-		name += fmt.Sprintf(" for %q", text.Storable(e.AggregateType+"/"+e.AggregateID, 128))
+	name := fmt.Sprintf("%q", text.Storable(c.eventType, 64))
+	if c.aggregateID != "" {
+		name += fmt.Sprintf(" for %q", text.Storable(c.aggregateType+"/"+c.aggregateID, 128))
 	}
 	return fmt.Errorf("postern: enqueue %s: %w", name, err)
 }

@@ -223,8 +223,12 @@ func TestOrderFollowsTheCommitsUnderContention(t *testing.T) {
 	for seed := range uint64(writers) {
 		writing.Go(func() {
 			random := rand.New(rand.NewPCG(seed, 1))
+			begin := pgx.BeginFunc
+			if seed%2 == 0 {
+				begin = core.BeginFunc
+			}
 			for range each {
-				assert.NoError(t, pgx.BeginFunc(t.Context(), r.Pool, func(tx pgx.Tx) error { return command(t.Context(), tx, random) }))
+				assert.NoError(t, begin(t.Context(), r.Pool, func(tx pgx.Tx) error { return command(t.Context(), tx, random) }))
 			}
 		})
 	}

@@ -46,13 +46,13 @@ const (
 
 	// insertDirectSQL is the common case of enqueue_row, without the cost of a function.
 	// It stores nothing where that has more to do.
-	insertDirectSQL = `INSERT INTO @schema@.outbox (
+	insertDirectSQL = insertWhereSQL + ` ON CONFLICT DO NOTHING`
+	insertWhereSQL  = `INSERT INTO @schema@.outbox (
 		route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
 		aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
 		occurred_at, available_at, headers, payload, position)
 	SELECT ` + rowArgsSQL + `, @schema@.outbox_place($7::text, $8::text, $10::text, $11::bigint)
-	WHERE current_setting('transaction_isolation') = 'read committed' AND pg_client_encoding() = 'UTF8'
-	ON CONFLICT DO NOTHING`
+	WHERE current_setting('transaction_isolation') = 'read committed' AND pg_client_encoding() = 'UTF8'`
 )
 
 // Inserter adds rows to the log, in the application's transactions.
@@ -62,6 +62,7 @@ type Inserter struct {
 	formerly  map[string]string
 	direct    string
 	one, many enqueueCall
+	deferred  deferredSQL
 	// indirect is set once enqueue_row has stored what direct would not, as above READ
 	// COMMITTED. Trying both would take two round trips each time.
 	indirect atomic.Bool
@@ -73,6 +74,7 @@ func NewInserter(schema pg.Schema, formerly map[string]string) *Inserter {
 	return &Inserter{
 		schema: schema, formerly: formerly, direct: schema.SQL(insertDirectSQL),
 		one: newEnqueueCall(schema, enqueueRowSQL), many: newEnqueueCall(schema, enqueueRowsSQL),
+		deferred: newDeferredSQL(schema),
 	}
 }
 

@@ -102,7 +102,12 @@ func (in *Inserter) refusal(ctx context.Context, tx pg.Tx, rows []NewRow, limite
 	if err := row.Scan(&first); err != nil || !first.Valid {
 		return err
 	}
-	switch r := &rows[first.V]; {
+	return rows[first.V].refusal()
+}
+
+// refusal says why a route that is handed to Debezium has refused r.
+func (r *NewRow) refusal() *Refusal {
+	switch {
 	case r.Headers != "":
 		return &Refusal{r.Route, "it cannot send Headers"}
 	case !r.AvailableAt.IsZero():

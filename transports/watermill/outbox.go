@@ -12,6 +12,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txpipe"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -130,6 +131,7 @@ func (o *Outbox) enqueue(ctx context.Context, tx core.Tx, topic string, messages
 		}
 		events = append(events, e)
 	}
+	tx = txpipe.Opaque(tx) // A duplicate may call for copies.
 	err := o.writer.Enqueue(ctx, tx, events...)
 	// Debezium sends one column as both id and UUID. A replay would change the UUID, and
 	// the handler may have stored it, so neither can stand for the other.

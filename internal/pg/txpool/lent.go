@@ -9,6 +9,7 @@ import (
 
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txguard"
+	"github.com/postern/postern/internal/pg/txpipe"
 )
 
 // lentTx is a pgx transaction, or a savepoint in one, that only its session can
@@ -40,7 +41,7 @@ func (tx *lentTx) useFreely() pgx.Tx {
 }
 
 func (tx *lentTx) useFor(sql string) pgx.Tx {
-	if tx.session.beforeRisk == nil || plain(sql) {
+	if tx.session.beforeRisk == nil || txpipe.Plain(sql) {
 		return tx.use()
 	}
 	return tx.useFreely()
@@ -93,7 +94,7 @@ func (tx *lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
 func (tx *lentTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
-	if slices.ContainsFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return !plain(q.SQL) }) {
+	if slices.ContainsFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return !txpipe.Plain(q.SQL) }) {
 		return tx.useFreely().SendBatch(ctx, b)
 	}
 	return tx.use().SendBatch(ctx, b)

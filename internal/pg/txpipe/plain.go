@@ -1,12 +1,12 @@
-package txpool
+package txpipe
 
 import "strings"
 
 var plainWords = [...]string{"select", "insert", "update", "delete", "with", "merge"}
 
-// plain reports whether sql is sure to be a single query, which can neither end a
+// Plain reports whether sql is sure to be a single query, which can neither end a
 // transaction nor make a savepoint. It says no to whatever it does not know.
-func plain(sql string) bool {
+func Plain(sql string) bool {
 	const space = " \t\r\n"
 	for sql = strings.TrimLeft(sql, space); strings.HasPrefix(sql, "--"); sql = strings.TrimLeft(sql, space) {
 		end := strings.IndexAny(sql, "\r\n")

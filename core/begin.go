@@ -1,0 +1,64 @@
+package core
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/postern/postern/internal/pg/txpipe"
+)
+
+// BeginFunc is [pgx.BeginFunc] with fewer round trips: it runs fn in a transaction,
+// and commits unless fn returns an error or panics.
+//
+// [Writer.Enqueue] checks its events at once, but they travel with the next statement,
+// which may be COMMIT. If the database then refuses one, as with [ErrDuplicate], that
+// statement and all later ones fail, and BeginFunc rolls back and returns the error,
+// whatever fn does with it. To carry on after a duplicate, use pgx's own.
+//
+// From a [*pgxpool.Pool], BEGIN travels with the first statement too. On a [*pgx.Conn]
+// or [*pgxpool.Conn] it goes at once, since fn could use the connection itself; set
+// savepoints through the transaction even so. Any other db gets pgx's own BeginFunc.
+func BeginFunc(ctx context.Context, db interface {
+	Begin(ctx context.Context) (pgx.Tx, error)
+}, fn func(pgx.Tx) error) error {
+	return beginFunc(ctx, db, pgx.TxOptions{}, db.Begin, fn)
+}
+
+// BeginTxFunc is [BeginFunc] with transaction options.
+func BeginTxFunc(ctx context.Context, db interface {
+	BeginTx(ctx context.Context, options pgx.TxOptions) (pgx.Tx, error)
+}, options pgx.TxOptions, fn func(pgx.Tx) error) error {
+	return beginFunc(ctx, db, options, func(ctx context.Context) (pgx.Tx, error) { return db.BeginTx(ctx, options) }, fn)
+}
+
+type beginner func(context.Context) (pgx.Tx, error)
+
+func (b beginner) Begin(ctx context.Context) (pgx.Tx, error) { return b(ctx) }
+
+func beginFunc(ctx context.Context, db any, options pgx.TxOptions, otherwise beginner, fn func(pgx.Tx) error) (err error) {
+	var tx *txpipe.Tx
+	switch db := db.(type) {
+	case *pgxpool.Pool:
+		var conn *pgxpool.Conn
+		if conn, err = db.Acquire(ctx); err == nil {
+			tx, err = txpipe.Begin(ctx, conn.Conn(), options, conn.Release)
+		}
+	case *pgxpool.Conn:
+		tx, err = txpipe.BeginShared(ctx, db.Conn(), options)
+	case *pgx.Conn:
+		tx, err = txpipe.BeginShared(ctx, db, options)
+	default:
+		return pgx.BeginFunc(ctx, otherwise, fn)
+	}
+	if err != nil {
+		return err
+	}
+	err = pgx.BeginFunc(ctx, beginner(func(context.Context) (pgx.Tx, error) { return tx, nil }), fn)
+	if refused := tx.Err(); refused != nil && !errors.Is(err, refused) {
+		return errors.Join(refused, err)
+	}
+	return err
+}

@@ -1,0 +1,105 @@
+package outboxdb
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/pg/txpipe"
+	"github.com/postern/postern/internal/wake"
+)
+
+// The SQLSTATEs of enqueue_require.
+const (
+	raisedDuplicate = "PN030"
+	raisedRefusal   = "PN031"
+)
+
+// raising is a statement that fails unless it stores its rows, and its form for when COMMIT follows.
+type raising struct{ sql, spared string }
+
+// newRaising takes a statement with @spare@ for a condition that is tested before any row is placed.
+func newRaising(schema pg.Schema, sql string) raising {
+	with := func(condition string) string { return schema.SQL(strings.Replace(sql, "@spare@", condition, 1)) }
+	return raising{with("true"), with("@schema@.outbox_spare_order()")}
+}
+
+// raisingCall is an [enqueueCall] that raises.
+type raisingCall struct{ always, checked raising }
+
+func newRaisingCall(schema pg.Schema, call string) raisingCall {
+	const checked = `SELECT @schema@.enqueue_require(CASE WHEN refused IS NULL AND @schema@.enqueued_formerly($%[2]d::text) IS NOT TRUE
+		THEN %[3]s END, refused) FROM @schema@.cdc_first_refused($%[1]d::text) refused WHERE @spare@`
+	n := strings.Count(call, "$")
+	return raisingCall{
+		newRaising(schema, `SELECT @schema@.enqueue_require(`+call+`, NULL) WHERE @spare@`),
+		newRaising(schema, fmt.Sprintf(checked, n+1, n+2, call)),
+	}
+}
+
+// deferredSQL has the statements of [Inserter.Deferred].
+type deferredSQL struct {
+	direct    raising
+	one, many raisingCall
+}
+
+func newDeferredSQL(schema pg.Schema) deferredSQL {
+	const direct = `WITH stored AS (` + insertWhereSQL + ` AND @spare@ ON CONFLICT DO NOTHING RETURNING 1)
+	SELECT @schema@.enqueue_require(` + enqueueRowSQL + `, NULL) WHERE NOT EXISTS (SELECT FROM stored)`
+	return deferredSQL{newRaising(schema, direct), newRaisingCall(schema, enqueueRowSQL), newRaisingCall(schema, enqueueRowsSQL)}
+}
+
+// Deferred is [Inserter.Insert] as one statement to send later, which keeps nothing of
+// rows. If it fails, explain is given the error that Insert would return: nil for a duplicate.
+func (in *Inserter) Deferred(rows []NewRow, explain func(error) error) (s txpipe.Statement, err error) {
+	call := in.deferred.one
+	if len(rows) == 1 {
+		row := rows[0]
+		row.Payload = bytes.Clone(row.Payload)
+		s.Args, s.Size = row.args(), len(row.Payload)+len(row.Headers)
+		call.always = in.deferred.direct
+	} else {
+		list, payloads, err := encodeRows(rows)
+		if err != nil {
+			return s, err
+		}
+		s.Args, s.Size, call = []any{list, payloads}, len(list)+len(payloads), in.deferred.many
+	}
+	statement, checks := call.always, insertChecks{limitedRows(rows), in.renamedRows(rows)}
+	if checks != (insertChecks{}) {
+		statement, s.Args = call.checked, append(s.Args, cmp.Or(checks.limited, "[]"), pg.Null(checks.renamed))
+	}
+	if s.SQL = statement.sql; slices.ContainsFunc(rows, NewRow.mayBeChecked) {
+		s.CommitSQL = statement.spared
+	}
+	var refusals []*Refusal
+	for i := 0; checks.limited != "" && i < len(rows); i++ {
+		refusals = append(refusals, rows[i].refusal())
+	}
+	s.Done = wake.All
+	s.Explain = func(err error) error {
+		switch raised, ok := errors.AsType[*pgconn.PgError](err); {
+		case ok && raised.Code == raisedDuplicate:
+			return explain(nil)
+		case ok && raised.Code == raisedRefusal:
+			if i, err := strconv.Atoi(raised.Detail); err == nil && i < len(refusals) {
+				return explain(refusals[i])
+			}
+		}
+		return explain(in.schema.Explain(err))
+	}
+	return s, nil
+}
+
+// mayBeChecked guesses whether outbox_place would have the row's order checked. A wrong
+// guess costs only time.
+func (r NewRow) mayBeChecked() bool {
+	return r.Key != "" && (r.AggregateVersion == 0 || r.Key != r.AggregateID && r.Key != r.Tenant+":"+r.AggregateID)
+}
