@@ -135,12 +135,12 @@ func candidates(f Filter, consumers []string, w *bounded.Where, byParking bool) 
 	if byParking {
 		at = parkedAt + `, e.processed_at`
 	}
-	indexed := `SELECT e.*, coalesce(` + at + `) AS at FROM @schema@.inbox_event e WHERE `
+	indexed := `SELECT e.*, coalesce(` + at + `) AS at FROM `
 	switch {
 	case len(f.IDs) > 0:
-		return []string{indexed + `e.event_id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
+		return []string{indexed + `@schema@.inbox_event e WHERE e.event_id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
 	case f.CorrelationID != "":
-		return []string{indexed + `e.correlation_id = ` + w.Arg(f.CorrelationID) + ` OFFSET 0`}
+		return []string{indexed + `@schema@.inbox_by_correlation(` + w.Arg(f.CorrelationID) + `::text) e OFFSET 0`}
 	}
 	wanted := func(parked bool) bool {
 		return len(f.Statuses) == 0 || slices.ContainsFunc(f.Statuses, func(s string) bool { return slices.Contains(parkedStatuses, s) == parked })

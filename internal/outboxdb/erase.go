@@ -11,9 +11,12 @@ import (
 const erasedType = "application/vnd.postern.erased"
 
 // These are true of a row o of the log that is about the subject, and of one that is also erased.
+// An aggregate is named a second time, in the form that its index can answer.
 var (
-	subjectSQL = erasure.Matches("o.tenant_id", "o.aggregate_id", "coalesce(o.aggregate_type, '')")
-	erasedSQL  = `o.content_type = '` + erasedType + `' AND ` + subjectSQL
+	subjectSQL = erasure.Matches("o.tenant_id", "o.aggregate_id", "coalesce(o.aggregate_type, '')") + `
+		AND (@aggregate = '' OR o.position = ANY(ARRAY(
+			SELECT a.position FROM unnest(` + erasure.Spellings("aggregate") + `) spelling, @schema@.outbox_by_aggregate(spelling) a)))`
+	erasedSQL = `o.content_type = '` + erasedType + `' AND ` + subjectSQL
 )
 
 // Remnants are what format 1 left of an event that it erased: its trace state and its error.

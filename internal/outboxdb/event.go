@@ -81,7 +81,7 @@ func ReadContent(tx *bounded.Tx, route, id string, whole bool) (c Content, err e
 // correlation ids, or that are commands caused by one of the events.
 func Effects(tx *bounded.Tx, correlationIDs, eventIDs []string, limit int) ([]string, error) {
 	return bounded.Values[string](tx, `
-		SELECT id FROM @schema@.outbox WHERE correlation_id = ANY(@chains::text[]) AND causation_id IS NOT NULL
+		SELECT id FROM @schema@.outbox_by_correlation(VARIADIC @chains::text[]) WHERE causation_id IS NOT NULL
 		UNION SELECT id FROM @schema@.workflow_record WHERE source_event_id = ANY(@ids::text[]) LIMIT @most::integer`,
 		bounded.Args{"chains": correlationIDs, "ids": eventIDs, "most": limit})
 }

@@ -20,9 +20,8 @@ type Expected struct {
 
 // noEventSQL is true if a row m, with the fields of Expected, has no event.
 const noEventSQL = `NOT EXISTS (
-	SELECT FROM @schema@.outbox o WHERE o.aggregate_id = m.aggregate_id
-	AND (m.aggregate_version = 0 OR o.aggregate_version = m.aggregate_version)
-	AND m.aggregate_type IN ('', o.aggregate_type) AND m.event_type IN ('', o.event_type)
+	SELECT FROM @schema@.outbox_by_aggregate(m.aggregate_id, nullif(m.aggregate_version, 0)) o
+	WHERE m.aggregate_type IN ('', o.aggregate_type) AND m.event_type IN ('', o.event_type)
 	AND m.tenant IN ('', o.tenant_id) AND m.route IN ('', o.route) OFFSET 0)`
 
 // Lacks reports whether the log has no such event.

@@ -158,9 +158,9 @@ func candidates(c Cursors, f Filter, w *bounded.Where) []string {
 		}
 		return queries
 	case f.AggregateID != "":
-		return []string{log + `WHERE aggregate_id = ` + w.Arg(f.AggregateID) + ` OFFSET 0`}
+		return []string{`SELECT * FROM @schema@.outbox_by_aggregate(` + w.Arg(f.AggregateID) + `::text)`}
 	case f.CorrelationID != "":
-		return []string{log + `WHERE correlation_id = ` + w.Arg(f.CorrelationID) + ` OFFSET 0`}
+		return []string{`SELECT * FROM @schema@.outbox_by_correlation(` + w.Arg(f.CorrelationID) + `::text)`}
 	}
 	// The position comes from the small table, so that its index gives the order.
 	through := func(table, condition string) string {

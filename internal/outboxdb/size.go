@@ -13,7 +13,8 @@ const relationsSQL = `
 	       pg_relation_size(t.oid) AS table_bytes, CASE WHEN i.indexrelid IS NULL THEN coalesce((
 	           SELECT 28 + sum(s.avg_width * (1 - s.null_frac)) FROM pg_stats s
 	           WHERE s.schemaname = n.nspname AND s.tablename = t.relname), 2100)
-	       ELSE 1.5 * (SELECT 12 + sum(coalesce(s.avg_width, 64)) FROM unnest(i.indkey) k
+	       ELSE 1.5 * (SELECT 12 + sum(coalesce(s.avg_width, nullif(x.attlen, -1), 64)) FROM unnest(i.indkey) WITH ORDINALITY key (k, nth)
+	           JOIN pg_attribute x ON x.attrelid = c.oid AND x.attnum = nth
 	           LEFT JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum = k
 	           LEFT JOIN pg_stats s ON s.schemaname = n.nspname AND s.tablename = t.relname AND s.attname = a.attname)
 	       END::float8 AS row_bytes

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION @schema@.outbox_duplicates(
 ) RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
     (SELECT t.position FROM @schema@.outbox t WHERE t.route = p_route AND t.id = p_id OFFSET 0)
     UNION ALL
-    (SELECT t.position FROM @schema@.outbox t
-     WHERE t.aggregate_id = p_aggregate AND t.aggregate_version = p_version AND t.route = p_route AND t.event_type = p_type
+    (SELECT t.position FROM @schema@.outbox_by_aggregate(p_aggregate, p_version) t
+     WHERE p_version IS NOT NULL AND t.route = p_route AND t.event_type = p_type
        AND coalesce(t.aggregate_type, '') = coalesce(p_aggregate_type, '') AND coalesce(t.tenant_id, '') = coalesce(p_tenant, '') OFFSET 0)
 $$;

@@ -1,5 +1,6 @@
 -- The inbox.
 GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.inbox_attempt TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.correlation_key, @schema@.hour_number TO @role@;
 GRANT SELECT, INSERT, UPDATE ON @schema@.inbox_version, @schema@.inbox_consumer TO @role@;
 GRANT SELECT, INSERT ON @schema@.inbox_conflict TO @role@;
 GRANT SELECT ON @schema@.inbox_pause, @schema@.inbox_gap TO @role@;

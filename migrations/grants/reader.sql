@@ -2,6 +2,8 @@
 GRANT SELECT ON @schema@.outbox_event, @schema@.outbox_route, @schema@.outbox, @schema@.outbox_checkpoint,
     @schema@.outbox_gap, @schema@.outbox_parked, @schema@.outbox_outcome, @schema@.outbox_request,
     @schema@.outbox_pause, @schema@.operation, @schema@.relay_instance TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_by_aggregate, @schema@.outbox_by_correlation, @schema@.aggregate_key,
+    @schema@.correlation_key TO @role@;
 
 -- Routes that are handed to Debezium.
 GRANT SELECT ON @schema@.outbox_cdc, @schema@.outbox_cdc_slot TO @role@;
@@ -10,7 +12,7 @@ GRANT SELECT ON @schema@.outbox_cdc, @schema@.outbox_cdc_slot TO @role@;
 GRANT SELECT ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.inbox_conflict, @schema@.inbox_version,
     @schema@.inbox_attempt, @schema@.inbox_consumer, @schema@.inbox_pause, @schema@.inbox_progress,
     @schema@.inbox_gap, @schema@.inbox_discarded, @schema@.inbox_cutoff, @schema@.inbox_tombstone TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.inbox_key TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_key, @schema@.inbox_by_correlation, @schema@.hour_number TO @role@;
 GRANT SELECT ON @schema@.inbox_lineage, @schema@.inbox_seed TO @role@;
 GRANT SELECT ON @schema@.inbox_loss, @schema@.inbox_bookmark TO @role@;
 

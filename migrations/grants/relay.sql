@@ -12,6 +12,8 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_find_page, @sche
 GRANT EXECUTE ON FUNCTION @schema@.outbox_cursor, @schema@.outbox_keys, @schema@.outbox_lines_from, @schema@.outbox_due_after TO @role@;
 -- Taking over the events of a route's former name.
 GRANT UPDATE (route) ON @schema@.outbox TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.aggregate_key, @schema@.aggregate_digest, @schema@.correlation_key,
+    @schema@.outbox_by_aggregate TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_vacate, @schema@.outbox_overtaken, @schema@.outbox_adopt, @schema@.outbox_move,
     @schema@.outbox_duplicates, @schema@.outbox_take_replays TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_passed TO @role@;

@@ -1,5 +1,6 @@
 -- The outbox.
 GRANT INSERT ON @schema@.outbox TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.aggregate_key, @schema@.aggregate_digest, @schema@.correlation_key TO @role@;
 GRANT USAGE ON SEQUENCE @schema@.outbox_position, @schema@.outbox_floor TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.enqueue, @schema@.enqueue_row, @schema@.enqueue_rows, @schema@.size_problem TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position, @schema@.outbox_raise_floor, @schema@.outbox_clashed,
