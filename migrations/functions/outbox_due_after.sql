@@ -16,3 +16,4 @@ BEGIN
     RETURN QUERY SELECT * FROM @schema@.outbox_parked
     WHERE route = name AND next_attempt_at > now() ORDER BY next_attempt_at LIMIT 1;
 END $$;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_due_after TO PUBLIC;
