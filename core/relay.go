@@ -22,7 +22,7 @@ type Relay struct {
 }
 
 // NewRelay returns a relay, or an error that names the bad field. It does not
-// connect until Run, and then opens up to six connections of its own. It needs one.
+// connect until Run, and then opens up to seven connections of its own. It needs one.
 //
 // The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
 // BeforeConnect can give each new connection a short-lived password.

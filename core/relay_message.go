@@ -1,7 +1,6 @@
 package core
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"log/slog"
@@ -15,28 +14,28 @@ import (
 
 // relayMessages teaches the engine the types of this package.
 var relayMessages = relay.Messages[Message]{
-	Decode: decodeMessage, Describe: describeMessage,
+	Fill: fillMessage, Describe: describeMessage,
 	Classify: func(err error) failure.Failure { return failure.Failure(Classify(err)) },
 }
 
 var errBadHeaders = &Failure{Kind: KindPermanent, Code: "bad_headers", Err: errors.New("the stored headers are not a JSON object of strings")}
 
-func decodeMessage(row *outboxdb.Row, d relay.Delivery) (*Message, error) {
-	m := &Message{
+func fillMessage(m *Message, row *outboxdb.Row, payload []byte, d relay.Delivery) error {
+	*m = Message{
 		Event: Event{
 			ID: row.ID, Source: row.Source, Type: row.Type, Version: row.Version,
 			Tenant: row.Tenant, AggregateType: row.AggregateType, AggregateID: row.AggregateID, AggregateVersion: row.AggregateVersion,
-			Key: row.Key, Unordered: row.Key == "", Payload: bytes.Clone(row.Payload), ContentType: row.ContentType,
+			Key: row.Key, Unordered: row.Key == "", Payload: payload, ContentType: row.ContentType,
 			CorrelationID: row.CorrelationID, CausationID: row.CausationID, TraceParent: row.TraceParent, TraceState: row.TraceState,
 			OccurredAt: row.OccurredAt, AvailableAt: row.AvailableAt,
 		},
 		Route: d.Route, Topic: row.Topic, Position: row.Position, CreatedAt: row.CreatedAt, Attempt: d.Attempt, Requeued: d.Requeued,
 	}
 	if row.Headers != nil && json.Unmarshal(row.Headers, &m.Headers) != nil {
-		return nil, errBadHeaders
+		return errBadHeaders
 	}
 	wire.RestoreCopy(m.Topic, &m.ID, &m.AggregateVersion, m.Headers)
-	return m, nil
+	return nil
 }
 
 func describeMessage(m *Message) []slog.Attr {

@@ -7,7 +7,8 @@
 //
 // Calls follow the order of what they describe: a read asks for [Cursor.Gaps]
 // and all above [Cursor.High], and its page is applied before the next call of
-// [Cursor.Suspect].
+// [Cursor.Suspect]. A read may also begin once the one before has its snapshot, and ask
+// for what that [Page.Leaves]. It is applied after that one, and only if that was accepted.
 package cursor
 
 import (
@@ -48,6 +49,18 @@ type Page struct {
 	Through int64
 	// Issued is the highest position given out, if the read found none.
 	Issued int64
+}
+
+// Leaves returns what is still unread after the page, of normalized gaps and all above high.
+func (p Page) Leaves(gaps []Range, high int64) (left []Range, _ int64) {
+	runs := p.Present
+	if n := len(runs); n > 0 && runs[n-1].Last > high {
+		gaps, high = append(slices.Clip(gaps), Range{high + 1, runs[n-1].Last}), runs[n-1].Last
+	}
+	for _, g := range gaps {
+		runs = subtract(g, runs, func(r Range) { left = append(left, r) })
+	}
+	return left, high
 }
 
 type gap struct {

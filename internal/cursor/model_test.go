@@ -99,12 +99,32 @@ func (w *world) suspect() {
 	w.cursor.Suspect(xids)
 }
 
-func (w *world) read() {
-	gaps, limit := w.cursor.Gaps(nil), 1+w.random.IntN(8)
+// read may begin more reads, each when the one before has its snapshot and before that is
+// applied. Any of the given steps may come between.
+func (w *world) read(between ...func()) {
+	page, rows := w.find(w.ask())
+	for page.Through != cursor.End && w.random.IntN(3) > 0 {
+		for range w.random.IntN(1 + len(between)) {
+			between[w.random.IntN(len(between))]()
+		}
+		next, nextRows := w.find(page.Leaves(w.ask()))
+		if !w.apply(page, rows) {
+			return
+		}
+		page, rows = next, nextRows
+	}
+	w.apply(page, rows)
+}
+
+func (w *world) ask() (gaps []cursor.Range, high int64) {
 	// A pass shared with another route covers more than this one asked for.
-	high := w.cursor.High() - int64(w.random.IntN(2)*w.random.IntN(4))
-	page := cursor.Page{Snapshot: w.snapshot(), Through: cursor.End}
-	var rows []*event
+	high = max(0, w.cursor.High()-int64(w.random.IntN(2)*w.random.IntN(4)))
+	return cursor.Normalize(w.cursor.Gaps(nil), high), high
+}
+
+func (w *world) find(gaps []cursor.Range, high int64) (page cursor.Page, rows []*event) {
+	limit := 1 + w.random.IntN(8)
+	page = cursor.Page{Snapshot: w.snapshot(), Through: cursor.End}
 	for _, e := range w.log {
 		asked := e.position > high || slices.ContainsFunc(gaps, func(g cursor.Range) bool { return g.First <= e.position && e.position <= g.Last })
 		if asked && e.owner.committed {
@@ -115,8 +135,12 @@ func (w *world) read() {
 			}
 		}
 	}
+	return page, rows
+}
+
+func (w *world) apply(page cursor.Page, rows []*event) (accepted bool) {
 	if !w.cursor.Accepts(page.Snapshot) {
-		return
+		return false
 	}
 	for _, e := range rows {
 		if w.cursor.Wants(e.position) {
@@ -126,6 +150,7 @@ func (w *world) read() {
 		}
 	}
 	w.cursor.Advance(page)
+	return true
 }
 
 func (w *world) send() {
@@ -205,7 +230,8 @@ func TestRandomHistoriesKeepThePromises(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := &world{t: t, random: rand.New(rand.NewPCG(seed, 1)), broken: "c"}
 			w.crash()
-			steps := []func(){w.begin, w.begin, w.enqueue, w.enqueue, w.enqueue, w.end, w.end, w.suspect, w.read, w.read, w.read, w.send, w.answer, w.checkpoint}
+			read := func() { w.read(w.begin, w.enqueue, w.end, w.send, w.answer, w.checkpoint) }
+			steps := []func(){w.begin, w.begin, w.enqueue, w.enqueue, w.enqueue, w.end, w.end, w.suspect, read, read, read, w.send, w.answer, w.checkpoint}
 			for range 500 {
 				if steps[w.random.IntN(len(steps))](); w.random.IntN(100) == 0 {
 					w.crash()

@@ -47,7 +47,7 @@ func Open(config *pg.Config, schema pg.Schema) *DB {
 	control := pg.NewPool(config, 2)
 	return &DB{
 		schema: schema, small: grouping{turn: make(chan struct{}, 1)},
-		control: control, pages: control.Sibling(1), loads: control.Sibling(2), Chores: control.Sibling(1),
+		control: control, pages: control.Sibling(2), loads: control.Sibling(2), Chores: control.Sibling(1),
 	}
 }
 

@@ -28,9 +28,9 @@ const (
 	readSQL = `SELECT ` + columns + `, page FROM ` + pageSQL
 	// Both halves share the statement's snapshot. It is planned for each call, so
 	// it needs none of the function's settings.
-	bulkSQL = `SELECT ` + columns + `, page FROM (SELECT * FROM ` + pageSQL + ` UNION ALL SELECT NULL::record, * FROM (
-		SELECT * FROM @schema@.outbox WHERE position > $5::bigint ORDER BY position LIMIT $6::integer
-	) fresh WHERE route = ANY ($2::text[])) outbox`
+	bulkSQL = readSQL + ` UNION ALL SELECT * FROM (
+		SELECT ` + columns + `, NULL::record FROM @schema@.outbox WHERE position > $5::bigint ORDER BY position LIMIT $6::integer
+	) fresh WHERE route = ANY ($2::text[])`
 	fetchSQL = `SELECT ` + columns + ` FROM @schema@.outbox_fetch($2::bigint[], $3::bigint, $4::timestamptz)`
 )
 
@@ -40,30 +40,36 @@ type Pass struct {
 	Gaps    []cursor.Range // normalized, and at most High
 	High    int64
 	Anchors []Anchor
-	// Bulk suits a backlog that is mostly these routes' rows.
-	Bulk bool
+	// Bulk is how many positions to find, in a backlog that is mostly these routes' rows.
+	// If it is zero, the read is an ordinary one.
+	Bulk int
+	// Shared lets rows share the memory of their text, apart from their keys.
+	Shared bool
 }
 
-// Read passes the routes' rows to visit, and returns the page with the log's
-// newest row. The caller orders the rows, and ignores any past the page's end.
+// Read passes the page and the log's newest row to found, and then the routes' rows
+// to visit. The caller orders the rows, and ignores any past the page's end.
 // After an error it must send none, since the standbys may lack them.
-func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page cursor.Page, newest Anchor, err error) {
+func (db *DB) Read(ctx context.Context, pass Pass, found func(cursor.Page, Anchor), visit func(*Row)) error {
 	firsts, lasts := bounds(pass.Gaps)
 	anchors, times := make([]int64, len(pass.Anchors)), make([]time.Time, len(pass.Anchors))
 	for i, a := range pass.Anchors {
 		anchors[i], times[i] = a.Position, a.CreatedAt
 	}
 	sql, limit := readSQL, PageRows
-	if pass.Bulk {
-		sql, limit = bulkSQL, BulkRows
+	if pass.Bulk > 0 {
+		sql, limit = bulkSQL, pass.Bulk
 	}
 	timeout := callTimeout + time.Duration(len(firsts)+limit)*rowTimeout
-	err = db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
-		var row Row
-		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times, pass.Bulk}
+	err := db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
+		row := Row{shared: pass.Shared}
+		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times, pass.Bulk > 0}
 		return replicated(conn, db.stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
-			if found := values[columnCount]; found != nil {
-				page, newest, err = decodePage(conn.TypeMap(), found, limit)
+			if record := values[columnCount]; record != nil {
+				page, newest, err := decodePage(conn.TypeMap(), record, limit)
+				if err == nil {
+					found(page, newest)
+				}
 				return err
 			}
 			row.decode(values[:columnCount])
@@ -71,7 +77,7 @@ func (db *DB) Read(ctx context.Context, pass Pass, visit func(*Row)) (page curso
 			return nil
 		}))
 	})
-	return page, newest, db.explainTimeout(ctx, err)
+	return db.explainTimeout(ctx, err)
 }
 
 // Fetch passes whole rows to visit, in any order. size is their total bytes.

@@ -52,9 +52,16 @@ type Row struct {
 	Size, TextSize int
 	// Payload is nil if the body was too large for a page.
 	Payload, Headers []byte
+
+	// text holds that of this row, and if shared, of many others.
+	text   strings.Builder
+	shared bool
 }
 
-// decode reads binary values by hand, with one allocation for all the text: this
+// sharedText is how much text rows share.
+const sharedText = 8 << 10
+
+// decode reads binary values by hand, and keeps the text that is the last row's too: this
 // is the relay's inner loop.
 func (r *Row) decode(values [][]byte) {
 	r.Position, r.AggregateVersion = bigint(values[colPosition]), bigint(values[colAggregateVersion])
@@ -69,17 +76,25 @@ func (r *Row) decode(values [][]byte) {
 	for _, v := range texts {
 		r.TextSize += len(v)
 	}
-	var all strings.Builder
-	all.Grow(r.TextSize)
-	for _, v := range texts {
-		all.Write(v)
+	if r.text.Cap()-r.text.Len() < r.TextSize {
+		if r.text.Reset(); r.shared {
+			r.text.Grow(sharedText)
+		}
+		r.text.Grow(r.TextSize)
 	}
-	rest := all.String()
 	for i, field := range [...]*string{
 		&r.ID, &r.Route, &r.Source, &r.Topic, &r.Type, &r.ContentType, &r.Key, &r.Tenant, &r.AggregateType,
 		&r.AggregateID, &r.CorrelationID, &r.CausationID, &r.TraceParent, &r.TraceState,
 	} {
-		*field, rest = rest[:len(texts[i])], rest[len(texts[i]):]
+		switch v := texts[i]; {
+		case *field == string(v):
+		case field == &r.Key:
+			r.Key = string(v) // It outlasts the rest, while the key has other events.
+		default:
+			start := r.text.Len()
+			r.text.Write(v)
+			*field = r.text.String()[start:]
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"log/slog"
 	"time"
@@ -43,12 +44,21 @@ type Route[M any] struct {
 
 // Messages is all that the relay knows of the message type.
 type Messages[M any] struct {
-	// Decode makes a message of a row, and keeps none of the row's byte slices.
-	Decode func(*outboxdb.Row, Delivery) (*M, error)
+	// Fill makes a message of a row and a copy of its payload. It keeps none of the row's byte slices.
+	Fill func(message *M, row *outboxdb.Row, payload []byte, d Delivery) error
 	// Describe names a message for the log.
 	Describe func(*M) []slog.Attr
-	// Classify reads an error of Decode or of a transport.
+	// Classify reads an error of Fill or of a transport.
 	Classify func(error) failure.Failure
+}
+
+// Decode returns a row's message, in memory of its own.
+func (m Messages[M]) Decode(row *outboxdb.Row, d Delivery) (*M, error) {
+	message := new(M)
+	if err := m.Fill(message, row, bytes.Clone(row.Payload), d); err != nil {
+		return nil, err
+	}
+	return message, nil
 }
 
 // Delivery is what the relay adds to a row.

@@ -6,6 +6,7 @@
 //	watcher.go  tells of their work that is not moving
 //	reader.go   reads the log for all of them
 //	lull.go     skips the reads that could find nothing
+//	reading.go  makes one read
 //	feed.go     gives one route its rows of a page
 //	keeper.go   records one route's progress, and loads its parked rows
 //	worker.go   guards the route's state, and starts the calls that it asks for

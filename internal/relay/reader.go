@@ -3,7 +3,6 @@ package relay
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -15,10 +14,11 @@ import (
 )
 
 // Most gaps fill by themselves, so their suspects are listed only this often, or
-// once there are this many gaps.
+// once there are this many gaps. Bulk reads that overlap bear more.
 const (
-	listEvery = 250 * time.Millisecond
-	listAbove = 128
+	listEvery    = 250 * time.Millisecond
+	listAbove    = 128
+	overlapBelow = 8 * listAbove
 )
 
 // reader makes every read of the log for one instance. It alone moves the routes'
@@ -187,66 +187,69 @@ func (r *reader[M]) listSuspects(ctx context.Context, feeds []*feed[M]) error {
 	return nil
 }
 
-// read makes one pass for a group, which is sorted by position.
+// read makes one pass for a group, which is sorted by position. Through a backlog it
+// makes more, each begun as soon as the one before has found its page. So the snapshots
+// are in the pages' order, and the server sends one page while another is decoded.
 func (r *reader[M]) read(ctx context.Context, group []*feed[M]) error {
-	pass := outboxdb.Pass{High: group[0].high, Bulk: group[0].bulk}
-	byName := make(map[string]*feed[M], len(group))
-	for _, f := range group {
-		f.view(func(s *state[M]) {
-			if pass.Gaps = s.cursor.Gaps(pass.Gaps); !slices.Contains(pass.Anchors, s.anchor) {
-				pass.Anchors = append(pass.Anchors, s.anchor)
-			}
-		})
-		// Both names in one pass keep a renamed route's events in one order.
-		for _, name := range [...]string{f.route.Name, f.route.Formerly} {
-			if name != "" {
-				pass.Routes, byName[name] = append(pass.Routes, name), f
-			}
-		}
-	}
-	defer func() {
-		for _, f := range group {
-			// A route that is behind fills as large a page again at once.
-			clear(f.rows)
-			if f.rows = f.rows[:0]; !f.bulk {
-				f.rows = nil
-			}
-		}
-	}()
-	pass.Gaps = cursor.Normalize(pass.Gaps, pass.High)
-	began, count, size := time.Now(), 0, 0
-	var stray error
-	page, newest, err := r.in.db.Read(ctx, pass, func(row *outboxdb.Row) {
-		count, size = count+1, size+min(row.Size, outboxdb.InlineBytes)+row.TextSize+window.MessageBytes
-		if f := byName[row.Route]; f != nil {
-			f.add(row, size < r.in.budget.Page())
-		} else {
-			stray = fmt.Errorf("the event at position %d came back under the route %+q, which was not asked for", row.Position, row.Route)
-		}
-	})
-	if err = cmp.Or(err, stray); outboxdb.Stale(err) {
-		for _, f := range group {
-			f.cancel(err)
-		}
-		return nil
-	} else if err != nil {
+	current := r.newReading(group, nil)
+	if current.pass.Bulk == 0 {
+		current.run(ctx)
+		_, err := r.take(ctx, current)
 		return err
 	}
-	now, behind := time.Now(), page.Through != cursor.End
-	bulk := behind && count > outboxdb.PageRows/2 && size/count*outboxdb.BulkRows < r.in.budget.Page()
-	for _, f := range group {
-		accepted, err := f.deliver(ctx, page, newest)
-		if err != nil {
+	go current.run(ctx)
+	// Other routes wait for two pages, and the reader's other duties a little longer.
+	until := current.began.Add(listEvery)
+	for first := true; ; first = false {
+		var next *reading[M]
+		if current.unfinished() && (first || len(r.held()) == len(group) && time.Now().Before(until)) && r.mayOverlap(group) {
+			next = r.newReading(group, current)
+			go next.run(ctx)
+		}
+		<-current.done
+		taken, err := r.take(ctx, current)
+		if next == nil {
+			return err
+		}
+		if !taken || err != nil {
+			<-next.done // It began from a page that does not count.
+			return err
+		}
+		current = next
+	}
+}
+
+// mayOverlap reports whether a group can use a page beyond the one on its way. Suspects
+// are listed only while no read is, so too many gaps must stop it.
+func (r *reader[M]) mayOverlap(group []*feed[M]) bool {
+	return !slices.ContainsFunc(group, func(f *feed[M]) bool { return f.bulk == 0 || !f.wantsPage() || f.unlisted > overlapBelow })
+}
+
+// take gives the routes their rows of a finished read, and reports whether all accepted them.
+func (r *reader[M]) take(ctx context.Context, g *reading[M]) (taken bool, _ error) {
+	if outboxdb.Stale(g.err) {
+		for _, f := range g.group {
+			f.cancel(g.err)
+		}
+		return false, nil
+	} else if g.err != nil {
+		return false, g.err
+	}
+	now, bulk, taken := time.Now(), g.nextBulk(), true
+	for i, f := range g.group {
+		accepted, err := f.deliver(ctx, g.page, g.newest, g.rows[i])
+		if taken = taken && accepted; err != nil {
 			f.cancel(err)
 			continue
 		}
-		if len(f.rows) > 0 {
-			r.pace.saw(now, len(f.rows))
+		if n := len(g.rows[i]); n > 0 {
+			r.pace.saw(now, n)
 		}
-		f.behind, f.bulk, f.readAt = behind || !accepted, bulk, began
+		f.behind, f.bulk, f.readAt = g.page.Through != cursor.End || !accepted, bulk, g.began
+		f.recycle(g.rows[i])
 	}
-	if len(page.Present) > 0 {
-		return nil
+	if len(g.page.Present) > 0 {
+		return taken, nil
 	}
-	return r.lull.begin(ctx, now, pass.High, page.Issued, r.pace.quiet())
+	return taken, r.lull.begin(ctx, now, g.pass.High, g.page.Issued, r.pace.quiet())
 }

@@ -52,7 +52,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	for p := range int64(200) {
 		m := &message{position: p + 1, key: fmt.Sprint(random.IntN(keys)), bad: random.IntN(60) == 0}
 		w.log, w.waiting[m.key] = append(w.log, m), append(w.waiting[m.key], m)
-		e := window.NewEntry(m.position, m.key, m, 10, 0)
+		e := new(window.Entry[message]).Init(m.position, m.key, m, 10, 0)
 		e.Item.Lane = w.lines.Queue.Lane(lanes.ID{Name: fmt.Sprint(random.IntN(3))})
 		win.Add(e, window.Flow{Paused: random.IntN(3) == 0}) // Some must be fetched.
 		w.lines.Admit(e)

@@ -102,7 +102,7 @@ func (w *world) restart() {
 func (w *world) readLog(rows int) {
 	for ; rows > 0 && w.read < int64(len(w.log)); w.read++ {
 		if ev := w.log[w.read]; !ev.recorded {
-			e := window.NewEntry(w.read+1, ev.key, ev, 0, 0)
+			e := new(window.Entry[event]).Init(w.read+1, ev.key, ev, 0, 0)
 			e.Item.Lane, w.fromLog = w.lines.Queue.Lane(lanes.ID{Name: ev.lane}), append(w.fromLog, e)
 			if w.window.Add(e, window.Flow{}); ev.delayed {
 				w.lines.Delay(e, w.now.Add(time.Second))

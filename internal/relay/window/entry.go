@@ -1,10 +1,6 @@
 package window
 
-import (
-	"strings"
-
-	"github.com/postern/postern/internal/lanes"
-)
+import "github.com/postern/postern/internal/lanes"
 
 // What an entry and a message take in memory, without their text and body.
 const (
@@ -39,13 +35,11 @@ type Entry[M any] struct {
 	settled  bool // the cursor may pass it
 }
 
-// NewEntry returns the entry of a row of the log, whose other text is textSize
+// Init makes a zero entry that of a row of the log, whose other text is textSize
 // bytes. The message may be nil.
-func NewEntry[M any](position int64, key string, message *M, size, textSize int) *Entry[M] {
-	e := &Entry[M]{Position: position, Key: key, Unordered: key == "", Message: message, Size: int32(size), weight: MessageBytes}
-	if message == nil {
-		e.Key = strings.Clone(key) // It shares its memory with the row's other text.
-	} else {
+func (e *Entry[M]) Init(position int64, key string, message *M, size, textSize int) *Entry[M] {
+	e.Position, e.Key, e.Unordered = position, key, key == ""
+	if e.Message, e.Size, e.weight = message, int32(size), MessageBytes; message != nil {
 		e.weight += int32(size + textSize)
 	}
 	return e

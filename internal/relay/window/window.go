@@ -46,6 +46,7 @@ type Window[M any] struct {
 	// entries lists those from the log, until a sweep finds them settled.
 	entries    []*Entry[M]
 	settled    int   // how many of them are
+	first      int   // none before this index is unsettled
 	maxSettled int64 // the highest position that ever was
 	ahead      int64 // bytes read and not yet sent, apart from what was evicted
 	charged    int64 // bytes of entries and messages counted in the budget
@@ -206,6 +207,16 @@ func (w *Window[M]) Settle(e *Entry[M]) {
 // was ever settled.
 func (w *Window[M]) Settled() (count int, highest int64) { return w.settled, w.maxSettled }
 
+// Oldest returns the position of the unsettled entry that was read first, if there is one.
+func (w *Window[M]) Oldest() (position int64, ok bool) {
+	for ; w.first < len(w.entries); w.first++ {
+		if e := w.entries[w.first]; !e.settled {
+			return e.Position, true
+		}
+	}
+	return 0, false
+}
+
 // Sweep drops the settled entries and returns the others' positions. late lists the
 // delivered ones that are not above passed.
 func (w *Window[M]) Sweep(passed int64) (open []cursor.Range, late []int64) {
@@ -217,7 +228,7 @@ func (w *Window[M]) Sweep(passed int64) (open []cursor.Range, late []int64) {
 		}
 		return e.settled
 	})
-	w.settled = 0
+	w.settled, w.first = 0, 0
 	return open, late
 }
 

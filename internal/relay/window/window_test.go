@@ -33,7 +33,7 @@ type route struct {
 func (r *route) addPage(random *rand.Rand, keys int, flow Flow) {
 	for range pageRows {
 		r.next++
-		e := NewEntry(r.next, fmt.Sprint(random.IntN(keys)), &message{}, random.IntN(maxSize), 100)
+		e := new(Entry[message]).Init(r.next, fmt.Sprint(random.IntN(keys)), &message{}, random.IntN(maxSize), 100)
 		e.Item.Lane = &r.lane
 		r.Add(e, flow)
 		r.waiting = append(r.waiting, e)
@@ -104,6 +104,10 @@ func TestRoutesStayWithinTheBudgetAndNoneIsStarved(t *testing.T) {
 			case len(r.waiting) > 0 && r.MayGrow():
 				r.Load(r.waiting[random.IntN(len(r.waiting))], &message{})
 				r.Charge()
+			}
+			oldest, open := r.Oldest()
+			if require.Equal(t, len(r.waiting) > 0, open, "seed %d", seed); open {
+				require.Equal(t, r.waiting[0].Position, oldest, "seed %d", seed)
 			}
 			var held int64
 			for _, r := range routes {
