@@ -160,25 +160,38 @@ func park(t *testing.T, db *inboxtest.DB, n int, tenant string, keys ...string) 
 
 func TestReleasingALineBehindAnOldSnapshotIsLinear(t *testing.T) {
 	t.Parallel()
-	const n = 1000
-	db := inboxtest.New(t)
-	park(t, db, n, "", "a")
-	old, err := db.Pool.BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
-	require.NoError(t, err)
-	defer old.Rollback(t.Context())
-	require.NoError(t, exec(t.Context(), old, `SELECT FROM effect`))
+	const n = 1500
+	for name, cfg := range map[string]inbox.Config{
+		"alone":        {},
+		"in batches":   {BatchSize: 5},
+		"order guards": {SkipStale: true, HoldEarly: true, BatchSize: 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := inboxtest.New(t)
+			setAside(t, db, cfg, spread(n, 1)...)
+			old, err := db.Pool.BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
+			require.NoError(t, err)
+			defer old.Rollback(t.Context())
+			require.NoError(t, exec(t.Context(), old, `SELECT FROM effect`))
 
-	db.Operate("retry", "bad a 00000")
-	pool := inboxtest.Pool(t, db.URL+"&synchronous_commit=off", 2)
-	_, stop := inboxtest.Start(t, inbox.Pgx(pool), inbox.Config{}, apply)
-	db.WaitCount(n, "effect")
-	stop()
-	pool.Close() // Its sessions report their counts as they end.
-	db.WaitCount(1, `pg_stat_user_tables WHERE relname = 'effect' AND n_tup_ins = $1`, n)
-	read := db.Strings(`SELECT sum(idx_tup_read)::text FROM pg_stat_user_indexes
-		WHERE relname = 'inbox_parked' AND indexrelname <> 'inbox_parked_due'`)[0]
-	assert.Less(t, len(read), 6, "%s index entries were read; a search from the start of the line reads n*n/2", read)
-	assertInOrder(t, db, n)
+			pool := inboxtest.Pool(t, db.URL+"&synchronous_commit=off", 2)
+			began := time.Now()
+			_, stop := inboxtest.Start(t, inbox.Pgx(pool), cfg, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+				// This is no plain query, so the transaction's guard is opened.
+				return errors.Join(exec(ctx, tx, `SET LOCAL work_mem = '5MB'`), apply(ctx, tx, e))
+			})
+			db.WaitCount(n, "effect")
+			stop()
+			pool.Close() // Its sessions report their counts as they end.
+			db.WaitCount(1, `pg_stat_user_tables WHERE relname = 'effect' AND n_tup_ins = $1`, n)
+			// Each second's poll passes the deleted rows once. A search from the start of the line reads n*n/2.
+			assert.Empty(t, db.Strings(`SELECT indexrelname || ' ' || idx_tup_read FROM pg_stat_user_indexes WHERE idx_tup_read > $1::bigint *
+				CASE WHEN indexrelname IN ('inbox_parked_due', 'inbox_parked_lane') THEN 10 + 2 * $2::bigint WHEN relname = 'inbox_version' THEN 8 ELSE 30 END`,
+				n, int(time.Since(began).Seconds())))
+			assertInOrder(t, db, n)
+		})
+	}
 }
 
 func TestARestoredMessageGoesBeforeTheRestOfItsLine(t *testing.T) {

@@ -2,108 +2,158 @@ package inbox
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/lanes"
 )
 
-// maxDue is the most parked messages of one lane in the queue.
-const maxDue = 256
+// minDue is the least room that a lane has for parked messages in the queue.
+const minDue = 256
 
-// dueSet is the parked messages in the queue. They take no room, since they are
-// loaded only by a worker.
+// dueSet is the parked messages in the queue: those that are due, and runs of those that
+// are HELD behind them. They take no room, since they are loaded only by a worker. What is
+// here is only a guess at a line, which the database checks.
 type dueSet struct {
+	// limit is about the most of one lane, and run the most that share a transaction.
+	limit, run int
+
 	ids    map[int64]bool
 	byLane map[lanes.ID]int
+	byLine map[string]int
 	// resuming has the lines whose first task is a parked message that has had a turn.
 	resuming map[string]bool
-	// more says that the last poll left some out.
+	// more says that the last poll, or a line since, left some out.
 	more bool
+	// Since that poll, moved says that one has had an outcome, and asked that the next is on its way.
+	moved, asked bool
 }
 
-func newDueSet() dueSet {
-	return dueSet{ids: map[int64]bool{}, byLane: map[lanes.ID]int{}, resuming: map[string]bool{}}
+func newDueSet(limit int) dueSet {
+	return dueSet{limit: limit, ids: map[int64]bool{}, byLane: map[lanes.ID]int{}, byLine: map[string]int{}, resuming: map[string]bool{}}
 }
 
 func (d *dueSet) add(t *task) {
 	d.ids[t.polled] = true
 	d.byLane[t.item.Lane.ID]++
-}
-
-func (q *queue) dueTask(claim context.Context, now time.Time, d *inboxdb.DueMessage) task {
-	t := task{place: place{polled: d.Parked}, claim: claim, parked: d.Parked, maxBatch: 1}
-	t.arrival = inboxdb.Arrival{Name: d.Name, Key: d.Key, Aggregate: d.Aggregate, Topic: d.Topic, Tenant: d.Tenant}
-	t.line, t.since, t.item.Lane = lineOf(&t.arrival), now, q.scheduler.Lane(t.laneID())
-	switch t.retried = d.Code != ""; {
-	case d.Status == "FAILED" && d.Code == codeTimeout:
-		t.item.History = lanes.TimedOut
-	case d.Status == "FAILED":
-		t.item.History = lanes.Failed
-	}
-	return t
-}
-
-// pushDue adds the parked messages that are not queued yet.
-func (q *queue) pushDue(claim context.Context, due []inboxdb.DueMessage, more, paused bool) {
-	now := time.Now()
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.paused, q.due.more = paused, more
-	for i := range due {
-		d := &due[i]
-		if q.due.ids[d.Parked] || q.due.byLane[lanes.ID{Name: d.Topic, Tenant: d.Tenant}] >= maxDue {
-			continue
-		}
-		if t := q.dueTask(claim, now, d); !q.due.resuming[t.line] {
-			t.item.Value = &t
-			q.due.add(&t)
-			q.all.add(&t)
-			q.scheduler.Push(t.line, &t.item)
-		}
-	}
-	q.work.Broadcast()
-}
-
-// advance makes a finished task its line's next parked message, if that is due, so that a
-// line empties faster than new arrivals can join it. Where more lines are due than the
-// queue takes, they have turns through the poll instead.
-func (q *queue) advance(now time.Time, t *task) bool {
-	if t.next == nil {
-		if t.handled {
-			q.endBacklog(t.line)
-		}
-		return false
-	}
-	if q.due.ids[t.next.Parked] || q.due.more && q.due.byLane[t.item.Lane.ID] > maxDue/2 {
-		return false
-	}
-	q.all.remove(t)
-	q.due.remove(t)
-	item, line := t.item, t.line
-	*t = q.dueTask(t.claim, now, t.next)
-	next := t.item.Lane
-	t.item, t.line, t.follows = item, line, true
-	q.scheduler.Renew(&t.item, next)
-	q.due.add(t)
-	q.all.add(t)
-	return true
+	d.byLine[t.line]++
 }
 
 // remove returns how many of the task's lane remain.
 func (d *dueSet) remove(t *task) int {
 	id := t.item.Lane.ID
 	delete(d.ids, t.polled)
+	if d.byLine[t.line]--; d.byLine[t.line] == 0 {
+		delete(d.byLine, t.line)
+	}
 	if d.byLane[id]--; d.byLane[id] == 0 {
 		delete(d.byLane, id)
 	}
 	return d.byLane[id]
 }
 
+// follow returns how many of a line's next messages are worth listing.
+func (d *dueSet) follow() int { return max(1, min(d.run, d.limit/max(1, len(d.byLine)))) }
+
+func dueArrival(d *inboxdb.DueMessage) inboxdb.Arrival {
+	return inboxdb.Arrival{Name: d.Name, Key: d.Key, Aggregate: d.Aggregate, Topic: d.Topic, Tenant: d.Tenant}
+}
+
+func (q *queue) dueTask(claim context.Context, now time.Time, d *inboxdb.DueMessage) task {
+	t := task{place: place{polled: d.Parked}, claim: claim, parked: d.Parked, maxBatch: 1, size: d.Size, arrival: dueArrival(d)}
+	t.line, t.since, t.item.Lane = lineOf(&t.arrival), now, q.scheduler.Lane(t.laneID())
+	switch t.retried = d.Code != ""; {
+	case d.Status == "FAILED" && d.Code == codeTimeout:
+		t.item.History = lanes.TimedOut
+	case d.Status == "FAILED":
+		t.item.History = lanes.Failed
+	case d.Status == "HELD" && !isPlaceholder(d.ID):
+		t.maxBatch = q.due.run
+	}
+	return t
+}
+
+func (q *queue) addDue(t *task) {
+	t.item.Value = t
+	q.due.add(t)
+	q.all.add(t)
+	q.scheduler.Push(t.line, &t.item)
+}
+
+// pushDue adds the parked messages that are not queued yet. run is as in [dueSet].
+func (q *queue) pushDue(claim context.Context, due []inboxdb.DueMessage, run int, more, paused bool) {
+	now := time.Now()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s := &q.due
+	q.paused, s.run, s.more, s.moved, s.asked = paused, run, more, false, false
+	var adding string
+	for i := range due {
+		d := &due[i]
+		if s.ids[d.Parked] || s.byLane[lanes.ID{Name: d.Topic, Tenant: d.Tenant}] >= s.limit {
+			continue
+		}
+		// A key that is here goes on by itself, and may be further than the poll saw.
+		if t := q.dueTask(claim, now, d); !s.resuming[t.line] && (d.Key == "" || s.byLine[t.line] == 0 || t.line == adding) {
+			adding = t.line
+			q.addDue(&t)
+		}
+	}
+	q.work.Broadcast()
+}
+
+// advance puts a line's next parked messages in the place of its last finished one, so
+// that a line empties faster than new arrivals can join it. Where more lines are due than
+// the queue takes, they have turns through the poll instead.
+func (q *queue) advance(now time.Time, t *task) bool {
+	s, next := &q.due, t.next
+	switch {
+	case s.byLine[t.line] > 1:
+		return false
+	case len(next) == 0:
+		if t.handled {
+			q.endBacklog(t.line)
+		}
+		return false
+	case s.more && s.byLane[t.item.Lane.ID] > s.limit/2:
+		return false
+	case slices.ContainsFunc(next, func(d inboxdb.DueMessage) bool { return s.ids[d.Parked] }):
+		s.more = true
+		return false
+	}
+	q.all.remove(t)
+	s.remove(t)
+	item, line, claim := t.item, t.line, t.claim
+	*t = q.dueTask(claim, now, &next[0])
+	lane := t.item.Lane
+	t.item, t.line, t.follows = item, line, true
+	q.scheduler.Renew(&t.item, lane)
+	s.add(t)
+	q.all.add(t)
+	if len(next) == 1 {
+		return true
+	}
+	arrivals := q.scheduler.Drain(line)[1:]
+	q.scheduler.Push(line, &t.item)
+	for i := range next[1:] {
+		follower := q.dueTask(claim, now, &next[1+i])
+		follower.line, follower.follows = line, true
+		q.addDue(&follower)
+	}
+	for _, a := range arrivals {
+		q.scheduler.Push(line, &a.item)
+	}
+	return true
+}
+
 func (q *queue) forgetDue(t *task) {
-	delete(q.due.resuming, t.line)
-	// One that another instance had must not make this one poll without a pause.
-	if left := q.due.remove(t); t.settled && (left == maxDue/4 || left == 0) && (q.due.more || t.next != nil) {
+	s := &q.due
+	delete(s.resuming, t.line)
+	// Those that another instance had must not make this one poll without a pause.
+	s.moved = s.moved || t.settled
+	if left := s.remove(t); s.more && s.moved && !s.asked && left <= s.limit/4 {
+		s.asked = true
 		q.pollNow.Send()
 	}
 }

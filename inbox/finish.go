@@ -52,6 +52,7 @@ func (q *queue) finishBatch(now time.Time, j *job, r report) {
 				t.unavailable = r.outage
 			}
 		default:
+			t.unload()
 			again = append(again, t)
 		}
 	}

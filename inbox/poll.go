@@ -59,6 +59,10 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 		due    []inboxdb.DueMessage
 		gaps   []inboxdb.Gap
 	)
+	run := r.cfg.BatchSize
+	if r.unbatched.Load() {
+		run = 1
+	}
 	err := r.inTx(ctx, func(tx *transaction) (err error) {
 		if beat {
 			name, err = r.store.Heartbeat(tx)
@@ -67,7 +71,7 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 			gaps, err = r.store.NewGaps(tx, r.cfg.GapTimeout)
 		}
 		if err == nil {
-			due, more, paused, err = r.store.Due(tx, maxDue)
+			due, more, paused, err = r.store.Due(tx, r.queue.due.limit, run)
 		}
 		return err
 	})
@@ -89,6 +93,6 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 		r.queue.pauseLanes(paused.Covers)
 	}
 	r.paused = paused
-	r.queue.pushDue(ctx, due, more, paused.Whole)
+	r.queue.pushDue(ctx, due, run, more, paused.Whole)
 	return nil
 }

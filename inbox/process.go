@@ -79,7 +79,7 @@ func (r *run) try(ctx context.Context, batch []*task) error {
 	case t.failure != nil:
 		return r.record(ctx, t)
 	case t.parked != 0:
-		return r.retry(ctx, t)
+		return r.retry(ctx, batch)
 	}
 	return r.apply(ctx, batch)
 }

@@ -62,7 +62,7 @@ func newQueue(cfg Config, workers int, pollNow wake.Signal) *queue {
 		scheduler: lanes.New[*task](lanes.Config{
 			BatchSize: cfg.BatchSize, Runs: true, OneTenant: true, Spare: true, Total: lanes.Limit{Concurrency: workers}, Rand: rand.Int64N,
 		}),
-		due: newDueSet(), backlogs: newBacklogs(), paces: newPaces(),
+		due: newDueSet(max(minDue, 2*workers*cfg.BatchSize)), backlogs: newBacklogs(), paces: newPaces(),
 		// Until the first poll, nobody knows whether an operator has paused it.
 		paused: true, databaseErr: errStarting, polledAt: time.Now(),
 	}

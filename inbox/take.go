@@ -37,11 +37,7 @@ func (q *queue) take(w *worker) bool {
 
 func (q *queue) takeBatch(now time.Time, w *worker) bool {
 	for {
-		count, bytes, limit := 0, 0, q.batchSize
-		batch, at := q.scheduler.Next(now, func(t *task) bool {
-			count, bytes, limit = count+1, bytes+t.size, min(limit, t.batchLimit())
-			return count == 1 || count <= limit && bytes <= maxBatchBytes
-		})
+		batch, at := q.scheduler.Next(now, q.batchFilter())
 		if batch == nil {
 			q.wakeAt(now, at)
 			return false
@@ -57,7 +53,7 @@ func (q *queue) takeBatch(now time.Time, w *worker) bool {
 				t.worker, t.takenAt, w.job.tasks = w, now, append(w.job.tasks, t)
 			}
 			if t.polled != 0 {
-				q.due.resuming[t.line] = true
+				q.due.resuming[t.line], t.follow = true, q.due.follow()
 			}
 		}
 		if len(w.job.tasks) > 0 {
@@ -65,6 +61,28 @@ func (q *queue) takeBatch(now time.Time, w *worker) bool {
 		}
 		q.finishBatch(now, &w.job, report{})
 		w.job.batch = nil
+	}
+}
+
+// batchFilter returns a function that says of one task after another whether it fits a
+// batch. Parked messages share one only with each other.
+func (q *queue) batchFilter() func(*task) bool {
+	count, bytes, limit, parked := 0, 0, q.batchSize, false
+	return func(t *task) bool {
+		count, bytes, limit = count+1, bytes+t.size, min(limit, t.batchLimit())
+		if count == 1 {
+			parked = t.parked != 0
+		}
+		room := maxBatchBytes
+		if t.parked != 0 {
+			// They are loaded beside the buffer.
+			room = min(room, q.maxBytes/q.workers)
+			// What was set aside for being slow gains nothing, and would keep the others waiting.
+			if q.paces.lines[t.line].verySlow() || q.paces.lanes[t.item.Lane].verySlow() {
+				limit = 1
+			}
+		}
+		return count == 1 || count <= limit && bytes <= room && parked == (t.parked != 0)
 	}
 }
 

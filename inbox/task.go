@@ -43,9 +43,10 @@ type task struct {
 	// replaces is a parked message without an id that this one is, now that
 	// Decode finds one.
 	replaces int64
-	// next is the parked message of its line that is due after it.
-	next *inboxdb.DueMessage
-	// retried says that it was parked for a failure, and follows that it was such a next.
+	// next has up to follow parked messages of its line that are due after it.
+	next   []inboxdb.DueMessage
+	follow int
+	// retried says that it was parked for a failure, and follows that it was one of such a next.
 	retried, follows bool
 
 	// admitted says that its last transaction recorded it as processed.

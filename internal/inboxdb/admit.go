@@ -155,7 +155,7 @@ func (c *Consumer) readSeeds(begun string, n int) ([]string, error) {
 	return lineage.Seeds, nil
 }
 
-var verdictByInitial = map[byte]Verdict{'r': Run, 's': Stale, 'h': Held, 'd': Duplicate, 'c': Conflict, 'f': First}
+var verdictByInitial = map[byte]Verdict{'r': Run, 's': Stale, 'h': Held, 'd': Duplicate, 'c': Conflict, 'f': First, 'g': Gone}
 
 // Verdict returns that of the batch's message i. If it is [Undecided], call
 // [Consumer.Admit] in the message's turn.
@@ -184,17 +184,21 @@ func (c *Consumer) Admit(tx Tx, a *Arrival) (Verdict, error) {
 // Seed goes before the handler of a message that had no [Admission], and returns the
 // seed of its follow-up ids.
 func (c *Consumer) Seed(tx Tx, name Name, root string) (string, error) {
+	seeds, err := c.seeds(tx, []Name{name}, root)
+	return seeds[0], err
+}
+
+func (c *Consumer) seeds(tx Tx, names []Name, root string) (seeds []string, err error) {
 	var begun string
-	sources, ids := nameArrays([]Name{name})
-	err := tx.QueryRow(c.sql(`SELECT @schema@.inbox_begin($1::text, $2::text, $3::text, $4::text)`), c.settings.Name, sources, ids, root).Scan(&begun)
-	if err != nil {
-		return "", err
+	sources, ids := nameArrays(names)
+	err = tx.QueryRow(c.sql(`SELECT @schema@.inbox_begin($1::text, $2::text, $3::text, $4::text)`), c.settings.Name, sources, ids, pg.Null(root)).Scan(&begun)
+	if err == nil {
+		seeds, err = c.readSeeds(begun, len(names))
 	}
-	seeds, err := c.readSeeds(begun, 1)
-	if len(seeds) == 0 {
-		return c.settings.Name, err
+	if seeds == nil {
+		seeds = slices.Repeat([]string{c.settings.Name}, len(names))
 	}
-	return seeds[0], nil
+	return seeds, err
 }
 
 // namedSQL is true of the consumer $1's row for the source $2 and the id $3.

@@ -101,6 +101,8 @@ const (
 	Parked Verdict = "parked"
 	// First means that it is parked as HELD with nothing before it, and is due.
 	First Verdict = "first"
+	// Gone means that a parked message is not due, or that another instance has it.
+	Gone Verdict = "gone"
 	// Forgotten means that it is parked as DEAD, since retention may have deleted its record.
 	Forgotten Verdict = "forgotten"
 )

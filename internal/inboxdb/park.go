@@ -1,8 +1,6 @@
 package inboxdb
 
 import (
-	"database/sql"
-	"errors"
 	"time"
 )
 
@@ -55,7 +53,7 @@ func (c *Consumer) Repark(tx Tx, id int64, p Parking) (found bool, err error) {
 			FROM @schema@.inbox_parked WHERE id = $1::bigint`), id)
 		if err == nil {
 			err = tx.QueryRow(c.sql(`SELECT EXISTS (SELECT FROM @schema@.inbox_parked
-				WHERE id = $1::bigint AND next_attempt_at <= clock_timestamp() FOR UPDATE)`), id).Scan(&found)
+				WHERE id = $1::bigint AND (next_attempt_at <= clock_timestamp()) IS TRUE FOR UPDATE)`), id).Scan(&found)
 		}
 		if !found {
 			return false, err
@@ -75,50 +73,6 @@ func (c *Consumer) KeepConflict(tx Tx, a *Arrival, content Content) error {
 		SELECT consumer, source, id, hash, type, tenant, aggregate_id, $2::text::jsonb, $3::bytea
 		FROM unnest(ARRAY[$1::text::@schema@.inbox_arrival]) ON CONFLICT DO NOTHING`),
 		a.record(c.settings.Name), content.Envelope, bytea(content.Body))
-}
-
-// ParkedMessage is a parked message as its retry needs it.
-type ParkedMessage struct {
-	Name
-	Content
-	Attempts int
-	// Undated says that a consumer of format 1 parked it: see [Consumer.Review].
-	Undated bool
-}
-
-// Load reads a parked message, or returns nil if it is parked no longer.
-func (c *Consumer) Load(tx Tx, id int64) (*ParkedMessage, error) {
-	var m ParkedMessage
-	var hasBody bool
-	err := tx.QueryRow(c.sql(`SELECT source_service, event_id, p.attempt_count, envelope::text, payload, payload IS NOT NULL, time_fixed IS NULL
-		FROM @schema@.inbox_parked p JOIN @schema@.inbox_event USING (event_id, consumer, source_service) WHERE id = $1::bigint`), id).
-		Scan(&m.Source, &m.ID, &m.Attempts, &m.Envelope, &m.Body, &hasBody, &m.Undated)
-	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		return nil, nil
-	case err != nil:
-		return nil, err
-	case hasBody && m.Body == nil:
-		m.Body = []byte{}
-	}
-	return &m, nil
-}
-
-// Review checks an undated parked message against the cutoff. It may be resumed only after [Run].
-func (c *Consumer) Review(tx Tx, id int64, d Dating) (Verdict, error) {
-	return scanVerdict(tx.QueryRow(c.sql(`SELECT @schema@.inbox_review($1::bigint, nullif($2::text, '')::timestamptz)`), id, timestamp(d.at)))
-}
-
-// Resume is the admission of a parked message. Any verdict but [Run] and [Stale] means
-// that it is not this transaction's to handle. next is the message of its key that is
-// then due, or nil.
-func (c *Consumer) Resume(tx Tx, id int64) (v Verdict, next *DueMessage, err error) {
-	due, err := scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT (SELECT `+dueListSQL+` FROM @schema@.inbox_parked p WHERE id = next_id), verdict
-		FROM @schema@.inbox_resume($1::bigint, @skip_stale@, @hold_early@, @handler_idle@)`), id), (*string)(&v))
-	if len(due) > 0 {
-		next = &due[0]
-	}
-	return v, next, err
 }
 
 // Drop deletes a parked message and its record.

@@ -54,7 +54,7 @@ func (c *Consumer) NewGaps(tx Tx, timeout time.Duration) ([]Gap, error) {
 		FROM overdue JOIN @schema@.inbox_gap USING (id)`), c.settings.Name, interval(timeout)))
 }
 
-// DueMessage is a parked message whose time has come.
+// DueMessage is a parked message whose time has come, or one that is HELD close behind it.
 type DueMessage struct {
 	Name
 	// Parked is its id among the parked messages.
@@ -62,12 +62,12 @@ type DueMessage struct {
 	Key, Aggregate, Topic, Tenant string
 	// Code is that of its last failure.
 	Status, Code string
+	// Size is that of its body.
+	Size int
 }
 
-// dueListSQL aggregates rows p of inbox_parked as a list of [DueMessage].
-const dueListSQL = `coalesce(json_agg(json_build_object('Source', source_service, 'ID', event_id, 'Parked', id,
-	'Key', partition_key, 'Aggregate', aggregate, 'Tenant', tenant_id, 'Status', status, 'Code', last_error_code,
-	'Topic', (SELECT topic FROM @schema@.inbox_event e WHERE ` + sameMessageSQL + `)) ORDER BY next_attempt_at, id), '[]')::text`
+// dueListSQL aggregates the results m of inbox_runs as a list of [DueMessage].
+const dueListSQL = `coalesce(json_agg(m), '[]')::text`
 
 // laneSQL is a parked message's lane, as the index inbox_parked_lane has it.
 const laneSQL = `coalesce(tenant_id, ''), left(coalesce(envelope ->> 'topic', ''), 255) COLLATE "C"`
@@ -80,25 +80,28 @@ const dueByLaneSQL = `WITH RECURSIVE lane (tenant, topic, at) AS (
 		SELECT next.* FROM lane, LATERAL (SELECT ` + laneSQL + `, next_attempt_at FROM @schema@.inbox_parked
 			WHERE consumer = ` + presentName + ` AND next_attempt_at IS NOT NULL AND (` + laneSQL + `) > (lane.tenant, lane.topic)
 			ORDER BY 1, 2, 3 LIMIT 1) next)
-	SELECT ` + dueListSQL + ` FROM (SELECT *, count(*) OVER () AS lanes FROM lane WHERE at <= now()) due, LATERAL (
-		SELECT * FROM @schema@.inbox_parked
-		WHERE consumer = ` + presentName + ` AND (` + laneSQL + `) = (due.tenant, due.topic) AND next_attempt_at BETWEEN due.at AND now()
-		ORDER BY next_attempt_at LIMIT $2::integer / due.lanes + 1) p`
+	SELECT ` + dueListSQL + ` FROM (SELECT *, $2::integer / count(*) OVER ()::integer + 1 AS share FROM lane WHERE at <= now()) due,
+		@schema@.inbox_runs(ARRAY(
+			SELECT id FROM @schema@.inbox_parked
+			WHERE consumer = ` + presentName + ` AND (` + laneSQL + `) = (due.tenant, due.topic) AND next_attempt_at BETWEEN due.at AND now()
+			ORDER BY next_attempt_at LIMIT due.share), $3::integer, due.share) m`
 
-// Due returns the messages that have been due longest, and what operators have
-// paused. If there are as many as limit, each lane has a share, so that one's backlog
-// hides no other's; more then says that some may be left.
-func (c *Consumer) Due(tx Tx, limit int) (due []DueMessage, more bool, paused pause.Set, err error) {
+// Due returns about limit of the messages that have been due longest, each line's in a run
+// of up to run, and what operators have paused. If there may be more, each lane has a
+// share, so that one's backlog hides no other's.
+func (c *Consumer) Due(tx Tx, limit, run int) (due []DueMessage, more bool, paused pause.Set, err error) {
 	var pauses string
-	due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT `+dueListSQL+`, `+pausesSQL+`
-		FROM (SELECT * FROM @schema@.inbox_parked
-		      WHERE consumer = `+presentName+` AND next_attempt_at <= now() ORDER BY next_attempt_at LIMIT $2::integer) p`),
-		c.settings.Name, limit), &pauses)
+	due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT CASE WHEN more OR heads = '{}' THEN '[]' ELSE (
+			SELECT `+dueListSQL+` FROM @schema@.inbox_runs(heads, $3::integer, $2::integer) m) END, more, `+pausesSQL+`
+		FROM (SELECT ARRAY(SELECT id FROM @schema@.inbox_parked WHERE consumer = `+presentName+` AND next_attempt_at <= now()
+			ORDER BY next_attempt_at LIMIT $2::integer / $3::integer + 1) OFFSET 0) due (heads),
+			LATERAL (SELECT cardinality(heads) > $2::integer / $3::integer) m (more)`),
+		c.settings.Name, limit, run), &more, &pauses)
 	if err == nil {
 		paused, err = decodePauses(pauses)
 	}
-	if more = err == nil && len(due) == limit; more {
-		due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(dueByLaneSQL), c.settings.Name, limit))
+	if err == nil && more {
+		due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(dueByLaneSQL), c.settings.Name, limit, run))
 	}
 	return due, more, paused, err
 }

@@ -9,8 +9,7 @@ BEGIN
         RETURN 'run';
     END IF;
     PERFORM @schema@.inbox_lock(p_consumer, p_aggregate);
-    SELECT version, coalesce(applied, version) INTO handled, took_effect
-    FROM @schema@.inbox_version WHERE aggregate = p_aggregate AND consumer = p_consumer;
+    SELECT version, applied INTO handled, took_effect FROM @schema@.inbox_latest(p_consumer, p_aggregate);
     RETURN CASE WHEN skip_stale AND p_version < took_effect THEN 'stale'
                 WHEN hold_early AND p_version - 1 > coalesce(handled, 0) THEN 'early'
                 ELSE 'run' END;

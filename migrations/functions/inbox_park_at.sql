@@ -32,8 +32,8 @@ BEGIN
         WHERE event_id = m.id AND consumer = m.consumer AND source_service = m.source;
         RETURN verdict;
     END IF;
-    -- One that is behind others is judged when its turn comes.
-    IF p_status = 'HELD' AND NOT @schema@.inbox_blocked(m) THEN
+    -- One that is behind others in a line is judged when its turn comes.
+    IF p_status = 'HELD' AND (m.key IS NULL OR NOT @schema@.inbox_blocked(m)) THEN
         IF @schema@.inbox_judge(m.consumer, m.aggregate, m.version, false, hold_early) = 'early' THEN
             code := 'early_version';
         ELSE

@@ -34,8 +34,13 @@ BEGIN
         verdict := 'held';
         RETURN;
     END IF;
+    IF p.key IS NULL AND skip_stale AND @schema@.inbox_overtakes(p.consumer, p.aggregate, p.aggregate_version, p.next_attempt_at) THEN
+        verdict := 'gone';
+        RETURN;
+    END IF;
     PERFORM @schema@.inbox_unpark(p_id, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END);
     PERFORM @schema@.inbox_advance(p.consumer, p.aggregate, p.aggregate_version, false);
     next_id := @schema@.inbox_head_from(p.consumer, p.key, p.lowest);
-    next_id := (SELECT id FROM @schema@.inbox_parked WHERE id = next_id AND next_attempt_at <= clock_timestamp());
+    -- IS TRUE keeps the planner from scanning an index of due messages, which an old snapshot fills.
+    next_id := (SELECT id FROM @schema@.inbox_parked WHERE id = next_id AND (next_attempt_at <= clock_timestamp()) IS TRUE);
 END $$;

@@ -3,6 +3,6 @@ CREATE OR REPLACE FUNCTION @schema@.inbox_unapply(p_consumer text, p_aggregate t
 LANGUAGE plpgsql STRICT SET enable_seqscan = off AS $$
 BEGIN
     UPDATE @schema@.inbox_version SET applied = nullif(coalesce(applied_before, 0), version)
-    WHERE aggregate = p_aggregate AND consumer = p_consumer;
+    WHERE ctid = (SELECT address FROM @schema@.inbox_latest(p_consumer, p_aggregate));
 END $$;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_unapply TO PUBLIC;

@@ -13,7 +13,8 @@ GRANT EXECUTE ON FUNCTION @schema@.inbox_lock_id, @schema@.inbox_lock, @schema@.
 GRANT EXECUTE ON FUNCTION @schema@.inbox_key, @schema@.inbox_head_from, @schema@.inbox_wake_from, @schema@.inbox_tail,
     @schema@.inbox_tail_lock_id, @schema@.inbox_higher_place TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_admit_at, @schema@.inbox_admit_batch_at, @schema@.inbox_park_at, @schema@.inbox_review,
-    @schema@.inbox_forgotten, @schema@.inbox_digest, @schema@.inbox_set_aside, @schema@.inbox_hold TO @role@;
+    @schema@.inbox_forgotten, @schema@.inbox_digest, @schema@.inbox_set_aside, @schema@.inbox_hold,
+    @schema@.inbox_resume_batch, @schema@.inbox_runs, @schema@.inbox_overtakes, @schema@.inbox_latest TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_summarize, @schema@.inbox_safe_horizon, @schema@.inbox_knows_alias TO @role@;
 GRANT SELECT ON @schema@.inbox_lineage, @schema@.inbox_seed TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_begin, @schema@.inbox_enter, @schema@.inbox_present_name TO @role@;

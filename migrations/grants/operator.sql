@@ -18,7 +18,7 @@ GRANT UPDATE, DELETE ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.in
 GRANT INSERT, UPDATE, DELETE ON @schema@.inbox_version, @schema@.inbox_pause TO @role@;
 GRANT USAGE ON SEQUENCE @schema@.inbox_line TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_retry, @schema@.inbox_discard, @schema@.inbox_skip_gap, @schema@.inbox_lock_id,
-    @schema@.inbox_lock, @schema@.inbox_head, @schema@.inbox_wake, @schema@.inbox_judge, @schema@.inbox_advance,
+    @schema@.inbox_lock, @schema@.inbox_head, @schema@.inbox_wake, @schema@.inbox_judge, @schema@.inbox_latest, @schema@.inbox_advance,
     @schema@.inbox_set, @schema@.inbox_unpark, @schema@.inbox_place TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_key, @schema@.inbox_head_from, @schema@.inbox_wake_from, @schema@.inbox_tail,
     @schema@.inbox_tail_lock_id, @schema@.inbox_higher_place TO @role@;
