@@ -35,18 +35,24 @@ var ErrSkip = core.ErrSkip
 // ErrNotRunning means that [Consumer.Run] has not been called, or has returned.
 var ErrNotRunning = errors.New("postern: inbox: the consumer is not running; call its Run method, with no source if you only use Handle")
 
+// ErrNoDatabase means that [Consumer.Handle] has given a message back, because this instance
+// cannot use its database. Another may: stop taking messages until [Consumer.Ready] is nil.
+var ErrNoDatabase = errors.New("postern: inbox: this instance cannot use its database; leave the message to another")
+
 // startPatience is how long Handle waits for a Run that starts beside it.
 const startPatience = 5 * time.Second
 
 // Consumer hands each message to its handler once. Run any number of instances
 // under one name. It is safe for concurrent use.
 type Consumer struct {
-	cfg      Config
-	schema   pg.Schema
-	store    *inboxdb.Consumer
-	begin    beginner
-	poolSize func() int
-	created  time.Time
+	cfg    Config
+	schema pg.Schema
+	store  *inboxdb.Consumer
+	begin  beginner
+	// beginBeside does not wait for a free connection in the pool.
+	beginBeside beginner
+	poolSize    func() int
+	created     time.Time
 	// takesBatches says that the handler is a BatchHandler.
 	takesBatches bool
 
@@ -93,7 +99,7 @@ func newConsumer[Tx any](db Database[Tx], cfg Config, takesBatches bool, handler
 	})
 	return &Consumer{
 		cfg: cfg, schema: schema, store: store, guards: guards, begin: newBeginner(pool, handler), poolSize: pool.Size,
-		takesBatches: takesBatches, created: time.Now(), started: make(chan struct{}),
+		beginBeside: newBeginner(pool.Beside(), handler), takesBatches: takesBatches, created: time.Now(), started: make(chan struct{}),
 	}, nil
 }
 
@@ -127,10 +133,11 @@ func (c *Consumer) Run(ctx context.Context, sources ...Source) error {
 // error is nil: its effect is committed, or it is a duplicate, or it is parked.
 // Otherwise have it delivered again, before any later message of its key.
 //
-// Handle waits through an outage, until ctx ends. Concurrent calls run side by
-// side, and share batches. The handler's context is not derived from ctx, since
-// a retry from the database could not have it. Do not change m's headers or body
-// after a call that failed: the handler may still be running.
+// Handle waits through an outage until ctx ends, but for the database at most 20 s:
+// then it returns [ErrNoDatabase]. Concurrent calls run side by side, and share
+// batches. The handler's context is not derived from ctx, since a retry from the
+// database could not have it. Do not change m's headers or body after a call that
+// failed: the handler may still be running.
 //
 // [Consumer.Run] must be running, or Handle returns [ErrNotRunning].
 func (c *Consumer) Handle(ctx context.Context, m Message) (Outcome, error) {
@@ -146,17 +153,19 @@ func (c *Consumer) Handle(ctx context.Context, m Message) (Outcome, error) {
 			return "", ErrNotRunning
 		}
 	}
+	claim, end := r.untilCutOff(ctx)
+	defer end()
 	result := make(chan Outcome, 1)
-	t := r.newTask(ctx, m)
+	t := r.newTask(claim, m)
 	t.result = result
 	if err := r.queue.push(t); err != nil {
-		return "", err
+		return "", cmp.Or(ctx.Err(), context.Cause(claim), err)
 	}
 	select {
 	case outcome := <-result:
 		return outcome, nil
-	case <-ctx.Done():
-		return "", ctx.Err()
+	case <-claim.Done():
+		return "", cmp.Or(ctx.Err(), context.Cause(claim))
 	case <-r.queue.closed:
 		if len(result) > 0 {
 			return <-result, nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/redact"
+	"github.com/postern/postern/internal/wake"
 )
 
 // handOverAfter is how long an instance goes without its database before it stops its
@@ -135,12 +136,38 @@ func (r *run) followDatabase(now time.Time) {
 	if s.Unparked == 0 {
 		limit /= 2
 	}
-	switch without := now.Sub(s.PolledAt); {
-	case without < handOverAfter/2:
-		if r.feeds.takeBack() {
-			r.cfg.Logger.Info("inbox starts its sources again")
-		}
-	case without >= limit && now.Sub(s.FinishedAt) >= limit && r.feeds.handOver():
+	without := now.Sub(s.PolledAt)
+	cutOff := without >= limit && now.Sub(s.FinishedAt) >= limit
+	switch {
+	case without < handOverAfter/2 && r.feeds.takeBack():
+		r.cfg.Logger.Info("inbox starts its sources again")
+	case cutOff && r.feeds.handOver():
 		r.cfg.Logger.Warn("inbox stops its sources until it can use its database, so that another instance gets their messages")
+	}
+	if cutOff {
+		r.cutOffAt.CompareAndSwap(nil, &now)
+	} else {
+		r.cutOffAt.Store(nil)
+	}
+}
+
+// untilCutOff returns the claim of a call of Handle, which ends with [ErrNoDatabase] when a
+// source would be handed over. A broker may send the message straight back here, so the next
+// calls end sooner. Their wait grows again: if all instances are cut off, quick refusals
+// would spin the caller, and use up a broker's limit on deliveries.
+func (r *run) untilCutOff(ctx context.Context) (claim context.Context, end func()) {
+	claim, cancel := context.WithCancelCause(ctx)
+	wait := handOverAfter
+	if at := r.cutOffAt.Load(); at != nil {
+		wait = min(wait, time.Second+time.Since(*at)/2)
+	}
+	timer := time.AfterFunc(wait, func() {
+		for r.cutOffAt.Load() == nil && wake.Sleep(claim, pollInterval) { //nolint:revive // The loop's header does the work.
+		}
+		cancel(ErrNoDatabase)
+	})
+	return claim, func() {
+		timer.Stop()
+		cancel(nil)
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/testsupport/inboxtest"
@@ -60,4 +62,22 @@ func TestAnInstanceWithoutItsDatabaseHandsItsSourcesOver(t *testing.T) {
 			assert.Equal(t, []string{"1", "2", "own"}, db.Effects())
 		})
 	}
+}
+
+func TestHandleGivesAMessageBackWithoutItsDatabase(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	network, url := proxy.ForURL(t, db.URL)
+	c, _ := inboxtest.Start(t, inbox.Pgx(inboxtest.Pool(t, url, 4)), fragile, apply)
+	assert.Equal(t, inbox.Processed, handle(t, c, message("1", "a")))
+	network.Cut()
+	ctx, cancel := context.WithTimeout(t.Context(), 45*time.Second)
+	defer cancel()
+	_, err := c.Handle(ctx, message("given back", "a"))
+	require.ErrorIs(t, err, inbox.ErrNoDatabase)
+	require.Error(t, c.Ready())
+
+	network.Restore()
+	assert.Equal(t, inbox.Processed, handle(t, c, message("2", "a")))
+	assert.Equal(t, []string{"1", "2"}, db.Effects())
 }

@@ -27,6 +27,8 @@ type run struct {
 	wary atomic.Int32
 	// unbatched is set by stopBatching.
 	unbatched atomic.Bool
+	// cutOffAt is since when the database has been away long enough for a hand-over, or nil.
+	cutOffAt atomic.Pointer[time.Time]
 	// present is the name that the consumer has in the database.
 	present atomic.Pointer[string]
 	renamed wake.Signal

@@ -107,7 +107,11 @@ func (c *Consumer) inTx(ctx context.Context, fn func(*transaction) error) error 
 // inTxAfter runs fn in a transaction, and commits unless it fails. pgx sends the
 // first query, if there is one, together with BEGIN. It is the only way to a
 // connection, so nothing holds one while it waits for another.
-func (c *Consumer) inTxAfter(ctx context.Context, first *pg.Query, fn func(*transaction) error) (err error) {
+func (c *Consumer) inTxAfter(ctx context.Context, first *pg.Query, fn func(*transaction) error) error {
+	return c.inTxFrom(ctx, c.begin, first, fn)
+}
+
+func (c *Consumer) inTxFrom(ctx context.Context, begin beginner, first *pg.Query, fn func(*transaction) error) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watchdog := time.AfterFunc(statementTimeout, func() { cancel(errSilent) })
@@ -121,7 +125,7 @@ func (c *Consumer) inTxAfter(ctx context.Context, first *pg.Query, fn func(*tran
 		}
 	}()
 
-	tx, err := c.begin(ctx, first)
+	tx, err := begin(ctx, first)
 	if tx == nil {
 		return err
 	}

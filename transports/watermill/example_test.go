@@ -74,7 +74,7 @@ func ExampleMiddleware() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	router.AddHandler("billing", "orders", subscriber, "invoices", publisher,
+	router.AddHandler("billing", "orders", once.Subscriber(subscriber), "invoices", publisher,
 		func(msg *message.Message) ([]*message.Message, error) {
 			tx, _ := watermill.TxFrom[*sql.Tx](msg.Context())
 			_, err := tx.ExecContext(msg.Context(), `INSERT INTO invoice VALUES ($1)`, msg.Metadata.Get("order_id"))

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -48,6 +47,9 @@ type Middleware struct {
 
 	// early is set once a message has come that was acknowledged already.
 	early atomic.Bool
+	// yields is set by Subscriber, or once its absence has been logged.
+	yields atomic.Bool
+	turns  turns
 
 	wraps   atomic.Int32
 	handler message.HandlerFunc // set before wrapped is closed
@@ -55,13 +57,14 @@ type Middleware struct {
 	wrapped, shared chan struct{}
 }
 
-// NewMiddleware returns a Middleware. Add its Wrap method to a handler, and call
-// Run beside the router's.
+// NewMiddleware returns a Middleware. Add its Wrap method to a handler, pass that
+// handler's subscriber through [Middleware.Subscriber], and call Run beside the router's.
 func NewMiddleware[Tx any](db inbox.Database[Tx], cfg MiddlewareConfig) (*Middleware, error) {
 	if (cfg.Outbox == nil) != (cfg.PublishTopic == "") {
 		return nil, errors.New("postern: watermill.MiddlewareConfig: set both Outbox and PublishTopic, or neither")
 	}
 	m := &Middleware{cfg: cfg, wrapped: make(chan struct{}), shared: make(chan struct{})}
+	m.turns.begin()
 	var err error
 	m.consumer, err = inbox.New(db, cfg.Inbox, func(ctx context.Context, tx Tx, _ core.Event) error {
 		return m.apply(context.WithValue(ctx, txKey{}, tx), txpool.Pool[Tx](db).CoreTx(tx))
@@ -91,6 +94,7 @@ func (m *Middleware) Run(ctx context.Context) error {
 		return nil
 	}
 	return m.consumer.Run(ctx, inbox.SourceFunc(func(ctx context.Context, _ inbox.Deliver) error {
+		defer m.turns.begin()()
 		select {
 		case <-m.shared:
 			return errShared
@@ -133,17 +137,31 @@ func (m *Middleware) receive(msg *message.Message) error {
 	if m.wraps.Load() > 1 {
 		return errShared
 	}
+	var acked bool
 	select {
 	case <-msg.Acked():
 		// To refuse it would be to lose it. Subscribers end its context on the Ack.
-		ctx = context.WithoutCancel(ctx)
+		ctx, acked = context.WithoutCancel(ctx), true
 		if !m.early.Swap(true) {
-			cmp.Or(m.cfg.Inbox.Logger, slog.Default()).ErrorContext(ctx, errAcknowledged.Error(), "consumer", m.consumer.Name())
+			m.logger().ErrorContext(ctx, errAcknowledged.Error())
 		}
 	default:
 	}
-	_, err := m.consumer.Handle(ctx, toInbox(message.SubscribeTopicFromCtx(ctx), msg))
-	return err
+	for received := toInbox(message.SubscribeTopicFromCtx(ctx), msg); ; {
+		_, err := m.consumer.Handle(ctx, received)
+		if !errors.Is(err, inbox.ErrNoDatabase) {
+			return err
+		}
+		if acked {
+			continue
+		}
+		if !m.yields.Swap(true) {
+			m.logger().WarnContext(ctx, "the Watermill middleware nacks its messages until it can use its database, "+
+				"but cannot give up a Kafka partition; pass the handler's subscriber through Middleware.Subscriber")
+		}
+		msg.Nack() // Before an outer PoisonQueue takes the error for the message's, and acknowledges it.
+		return err
+	}
 }
 
 // apply gives the handler a copy of the message, so that an Ack of its own cannot

@@ -23,6 +23,9 @@ func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
 	return Pool[pgx.Tx]{
 		adapt: core.Pgx,
 		size:  func() int { return int(pool.Stat().MaxConns()) },
+		beside: func(ctx context.Context, first *pg.Query) (pgx.Tx, Session, error) {
+			return besidePgx(ctx, pool, first)
+		},
 		begin: func(ctx context.Context, first *pg.Query) (pgx.Tx, Session, error) {
 			tx, s, err := acquire(ctx, pool)
 			if err != nil {

@@ -53,7 +53,7 @@ type sqlTx interface {
 
 // sqlPool takes a function that returns the connection even if BEGIN fails on it.
 func sqlPool[T sqlTx](db *sql.DB, begin func(context.Context) (*sql.Conn, T, error)) Pool[T] {
-	return Pool[T]{
+	p := Pool[T]{
 		adapt: func(tx T) core.Tx { return tx },
 		size:  func() int { return db.Stats().MaxOpenConnections },
 		begin: func(ctx context.Context, first *pg.Query) (T, Session, error) {
@@ -77,6 +77,10 @@ func sqlPool[T sqlTx](db *sql.DB, begin func(context.Context) (*sql.Conn, T, err
 			return tx, s, err
 		},
 	}
+	p.beside = func(ctx context.Context, first *pg.Query) (T, Session, error) {
+		return besideSQL(ctx, db, func() (T, Session, error) { return p.begin(ctx, first) })
+	}
+	return p
 }
 
 type sqlSession struct {

@@ -13,9 +13,9 @@ import (
 // server's default, so that a check made after a lock sees what the lock's last
 // holder wrote.
 type Pool[T any] struct {
-	begin func(context.Context, *pg.Query) (T, Session, error)
-	adapt func(T) core.Tx
-	size  func() int
+	begin, beside func(context.Context, *pg.Query) (T, Session, error)
+	adapt         func(T) core.Tx
+	size          func() int
 }
 
 // Session is a connection with an open transaction.
