@@ -26,30 +26,38 @@ const parkedSQL = `SELECT concat_ws(' ', event_id, status, last_error_code, atte
 
 func TestAnUnavailableDecodeKillsNothingAndKeepsOrder(t *testing.T) {
 	t.Parallel()
-	for _, withID := range []bool{false, true} {
-		t.Run(fmt.Sprint("with an id ", withID), func(t *testing.T) {
+	for name, partly := range map[string]func(core.Event) core.Event{
+		"with nothing":        func(core.Event) core.Event { return core.Event{} },
+		"with its id":         func(e core.Event) core.Event { e.Key = ""; return e },
+		"with its id and key": func(e core.Event) core.Event { return e },
+	} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, source := inboxtest.New(t), listOf(message("a1", "a"), message("a2", "a"), message("b1", "b"))
+			keyless := message("keyless", "")
+			keyless.Key = "a"
+			db, source := inboxtest.New(t), listOf(message("a1", "a"), message("a2", "a"), keyless, message("b1", "b"))
 			var calls atomic.Int32
 			var back atomic.Bool
 			cfg := fragile
 			cfg.Decode = func(m inbox.Message) (core.Event, error) {
 				e, err := inbox.Decode(m)
+				if e.ID == "keyless" {
+					e.Key = ""
+				}
 				if e.ID != "a1" || back.Load() {
 					return e, err
 				}
-				if calls.Add(1); !withID {
-					e = core.Event{}
-				}
-				return e, core.Unavailable(errors.New("the schema registry is down"))
+				calls.Add(1)
+				return partly(e), core.Unavailable(errors.New("the schema registry is down"))
 			}
 			db.Start(cfg, apply, source)
 			db.WaitStatus("b1", "PROCESSED")
+			db.WaitStatus("keyless", "PROCESSED")
 			testenv.Eventually(t, "more tries", func() bool { return calls.Load() >= 3 })
 			assert.Zero(t, db.Count(`postern.inbox_parked WHERE status = 'DEAD' OR attempt_count > 0`))
 			back.Store(true)
-			db.WaitCount(3, "effect")
-			assert.Equal(t, []string{"b1", "a1", "a2"}, db.Effects())
+			db.WaitCount(4, "effect")
+			assert.Equal(t, []string{"a1", "a2"}, db.Effects()[2:])
 		})
 	}
 }

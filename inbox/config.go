@@ -70,8 +70,8 @@ type Config struct {
 	// Decode makes an event of a message. An error, or an event without an id,
 	// parks the message as DEAD. The default is [Decode]; wrap it for messages
 	// that keep their id or key somewhere else. With [core.Unavailable] the message
-	// is tried again, and may be parked under the event that is returned: return the
-	// zero event unless its id, source and key are final.
+	// is tried again, and may be parked under the event that is returned: return no
+	// key unless its id, source and key are final.
 	Decode func(Message) (core.Event, error)
 
 	// Logger receives failures and outages. The default is slog.Default().

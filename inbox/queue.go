@@ -48,6 +48,7 @@ type queue struct {
 
 	stopped, paused bool
 	databaseErr     error
+	starved         *starved
 	// storeFailed says that the last outage seen was the database's, and not a handler's.
 	storeFailed          bool
 	polledAt, finishedAt time.Time
@@ -108,7 +109,7 @@ func (q *queue) push(t *task) error {
 
 // enqueue puts a message at the back of its line.
 func (q *queue) enqueue(t *task) {
-	if q.unkeyed > 0 && !t.unkeyed && !t.rekeyed {
+	if q.unkeyed > 0 && !t.unkeyed && !t.rekeyed && (t.arrival.Key != "" || t.arrival.Aggregate != "") {
 		// An earlier message that could not be decoded may have the same key.
 		if _, waits := q.scheduler.Taken(t.brokerLine()); waits {
 			t.line, t.unkeyed = t.brokerLine(), true

@@ -79,7 +79,7 @@ type place struct {
 	// earlier message can be decoded; then it is rekeyed.
 	line             string
 	unkeyed, rekeyed bool
-	// givenUp says that an operator wants to discard it, while it has no id.
+	// givenUp says that an operator wants to discard it, which counts while it is unkeyed.
 	givenUp bool
 	// polled is its id among the parked messages, if the queue found it there.
 	polled int64
@@ -98,7 +98,7 @@ func (r *run) newTask(claim context.Context, m Message) *task {
 	t := &task{claim: claim, size: m.size(), maxBatch: r.cfg.BatchSize}
 	r.read(t, m)
 	r.identify(t)
-	if t.line = lineOf(&t.arrival); isUnavailable(t.undecodable) && t.event.ID == "" {
+	if t.line = lineOf(&t.arrival); isUnavailable(t.undecodable) && t.arrival.Key == "" {
 		t.line, t.unkeyed = t.brokerLine(), true
 	}
 	return t

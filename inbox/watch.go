@@ -25,11 +25,13 @@ var discarding = &parking{outcome: Dead, code: "discard_requested", message: "an
 // loop looks and logs, so that it goes on while the other waits for the database.
 type watcher struct {
 	*run
-	id                   string
-	watch                *stall.Watch
-	instanceLog, laneLog *stall.Log
+	id                                string
+	watch                             *stall.Watch
+	consumerLog, instanceLog, laneLog *stall.Log
 	// report is the latest, for the heartbeat to store.
 	report atomic.Pointer[stall.Report]
+	// parked is what the heartbeat last learned of stalls among the parked messages.
+	parked atomic.Pointer[[]inboxdb.StalledLane]
 }
 
 // watchForStalls runs until ctx ends.
@@ -37,9 +39,11 @@ func (r *run) watchForStalls(ctx context.Context) {
 	host, _ := os.Hostname() // Only a label.
 	w := &watcher{
 		run: r, id: text.Storable(host, maxNameBytes) + "-" + strings.ToLower(rand.Text()[:8]), watch: stall.NewWatch(),
+		consumerLog: stall.NewLog(r.cfg.Logger, "inbox consumer", "name"),
 		instanceLog: stall.NewLog(r.cfg.Logger, "inbox instance", "instance"), laneLog: stall.NewLog(r.cfg.Logger, "inbox lane", "lane"),
 	}
 	w.report.Store(&stall.Report{})
+	w.parked.Store(new([]inboxdb.StalledLane))
 	var beating sync.WaitGroup
 	beating.Go(func() { w.beat(ctx) })
 	for wake.Sleep(ctx, pollInterval) {
@@ -56,6 +60,16 @@ func (w *watcher) look(now time.Time) {
 			report.Stalled, stalled[w.id] = e, e
 		}
 	}
+	whole := map[string]stall.Event{}
+	for i, l := range *w.parked.Load() {
+		if _, told := stalledLanes[l.Name()]; !told && i < stall.MaxLanes {
+			stalledLanes[l.Name()] = l.Event
+		}
+		if i == 0 && l.Whole {
+			whole[w.cfg.Name] = l.Event
+		}
+	}
+	w.consumerLog.Tell(now, whole)
 	w.instanceLog.Tell(now, stalled)
 	w.laneLog.Tell(now, stalledLanes)
 	w.report.Store(&report)
@@ -66,6 +80,10 @@ func (q *queue) observe(now time.Time, watch *stall.Watch) (stall.Report, time.T
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	oldest := map[lanes.ID]stall.Event{}
+	if q.noteStarving(now); q.starved != nil {
+		s := q.starved
+		oldest[q.scheduler.Lane(s.lane).ID] = stall.Event{ID: s.name.ID, Source: s.name.Source, Since: s.since}
+	}
 	for t := q.all.oldest; t != nil; t = t.newer {
 		if _, known := oldest[t.item.Lane.ID]; !known && t.unwanted() == nil {
 			oldest[t.item.Lane.ID] = stall.Event{ID: t.name.ID, Source: t.name.Source, Since: t.since}
@@ -85,8 +103,8 @@ func (q *queue) observe(now time.Time, watch *stall.Watch) (stall.Report, time.T
 // beat stores the heartbeat: each second while there is trouble, so as to hear operators.
 func (w *watcher) beat(ctx context.Context) {
 	var (
-		log               = stall.NewLog(w.cfg.Logger, "inbox consumer", "name")
 		at                time.Time // of the last regular one
+		judgeAt           time.Time // when the parked messages are next looked at
 		troubled, failing bool
 	)
 	for ok := true; ok; ok = wake.Sleep(ctx, pollInterval) {
@@ -95,16 +113,14 @@ func (w *watcher) beat(ctx context.Context) {
 		if !regular && !troubled && report.Empty() {
 			continue
 		}
-		var (
-			toPark []string
-			parked []stall.Event
-		)
-		err := w.inTx(ctx, func(tx *transaction) (err error) {
-			if toPark, err = w.store.Beat(tx, w.id, report); err == nil && regular {
-				parked, err = w.store.Stall(tx)
-			}
+		var toPark []string
+		err := w.inTxAnyhow(ctx, func(tx *transaction) (err error) {
+			toPark, err = w.store.Beat(tx, w.id, report)
 			return err
 		})
+		if err == nil && regular && time.Now().After(judgeAt) {
+			judgeAt, err = w.judgeParked(ctx)
+		}
 		if err != nil && !failing && ctx.Err() == nil && w.queue.trouble() == nil { // The poll tells of an outage.
 			w.cfg.Logger.Warn("inbox cannot store its heartbeat; it keeps trying", "reason", redact.Text(err))
 			failing = true
@@ -113,12 +129,7 @@ func (w *watcher) beat(ctx context.Context) {
 			continue
 		}
 		if troubled = !report.Empty(); regular {
-			stalled := map[string]stall.Event{}
-			for _, e := range parked {
-				stalled[w.cfg.Name] = e
-			}
 			at = time.Now()
-			log.Tell(at, stalled)
 		}
 		for _, e := range report.Named() {
 			if i := slices.Index(toPark, inboxdb.ParkRequest(e)); i >= 0 {
@@ -134,15 +145,33 @@ func (w *watcher) beat(ctx context.Context) {
 	}
 }
 
+// judgeParked finds the stalls among the parked messages, and returns when to do so again. That
+// may read all that a busy consumer has finished in a minute, so it gets a fiftieth of the time.
+func (w *watcher) judgeParked(ctx context.Context) (again time.Time, err error) {
+	var took time.Duration
+	err = w.inTxAnyhow(ctx, func(tx *transaction) error {
+		began := time.Now()
+		stalled, err := w.store.Stalls(tx)
+		if took = time.Since(began); err == nil {
+			w.parked.Store(&stalled)
+		}
+		return err
+	})
+	return time.Now().Add(50 * took), err
+}
+
 // giveUp parks a copy of a message, for an operator to discard. The task in the queue is
 // then a duplicate, whichever worker or instance next tries it.
 func (w *watcher) giveUp(ctx context.Context, name inboxdb.Name) {
-	if isPlaceholder(name.ID) {
-		// Decode may yet name it otherwise than a copy, so it is parked itself, at its next try.
-		w.queue.eachUnparked(name, func(t *task) { t.givenUp = true })
+	// One that waits for Decode never looks for a copy, so it is parked itself, at its next try.
+	w.queue.eachUnparked(name, func(t *task) { t.givenUp = true })
+	if isPlaceholder(name.ID) { // Decode may yet name it otherwise than a copy.
 		return
 	}
 	var m *Message
+	if s := w.queue.starving(); s != nil && s.name == name {
+		m = &s.message
+	}
 	if w.queue.eachUnparked(name, func(t *task) { m = new(t.message) }); m == nil {
 		return
 	}
@@ -157,7 +186,7 @@ func (w *watcher) giveUp(ctx context.Context, name inboxdb.Name) {
 				}
 			})
 		}).Stop()
-		err = w.inTx(ctx, func(tx *transaction) error {
+		err = w.inTxAnyhow(ctx, func(tx *transaction) error {
 			_, err := w.store.Park(tx, &t.arrival, content, discarding.stored())
 			return err
 		})

@@ -19,6 +19,9 @@ type Consumer struct {
 	PausedAt        *time.Time `json:"paused_at,omitempty"`
 	SeenAt          time.Time  `json:"seen_at"`
 	LastProcessedAt *time.Time `json:"last_processed_at,omitempty"`
+	// Format1 is true if an instance of the first release has been seen in the last half
+	// minute. That stops wholly while a lane or a tenant is paused.
+	Format1 bool `json:"format_1,omitempty"`
 	// Counts are of its parked messages. Pending is zero: those are in the broker.
 	Counts
 	// Overdue is how long its longest-due retry has been due.
@@ -61,7 +64,9 @@ func listConsumers(tx *bounded.Tx) ([]Consumer, error) {
 	states, err := inboxdb.Consumers(tx)
 	consumers := make([]Consumer, len(states))
 	for i, s := range states {
-		consumers[i] = Consumer{Name: s.Name, Running: s.Running, Paused: s.Paused, PausedAt: s.PausedAt, SeenAt: s.SeenAt, LastProcessedAt: s.LastProcessedAt}
+		consumers[i] = Consumer{
+			Name: s.Name, Running: s.Running, Paused: s.Paused, PausedAt: s.PausedAt, SeenAt: s.SeenAt, LastProcessedAt: s.LastProcessedAt, Format1: s.Format1,
+		}
 	}
 	return consumers, err
 }
@@ -119,6 +124,16 @@ func consumerObstacles(tx *bounded.Tx, names map[string]bool) (notes []string, e
 		}
 	}
 	return notes, err
+}
+
+// partialPauseNotes says if the pause of a part of a consumer stops more than that.
+func partialPauseNotes(tx *bounded.Tx, name string) ([]string, error) {
+	consumers, err := listConsumers(tx)
+	if !slices.ContainsFunc(consumers, func(c Consumer) bool { return c.Name == name && c.Format1 }) {
+		return nil, err
+	}
+	return []string{fmt.Sprintf("An instance of the consumer %q runs format 1, which cannot pause a part: "+
+		"it handles nothing, in any lane, until it is upgraded or this is resumed.", name)}, err
 }
 
 func readInboxTrouble(tx *bounded.Tx) ([]Trouble, error) {

@@ -10,7 +10,8 @@ import (
 
 // Lane is a lane in trouble, or a lane or a tenant that is paused.
 type Lane struct {
-	// One of Route and Consumer is set. Each instance of a consumer reports its own lanes.
+	// One of Route and Consumer is set. Each instance of a consumer reports its own lanes;
+	// one that is stalled by its parked messages has no Instance.
 	Route    string `json:"route,omitempty"`
 	Consumer string `json:"consumer,omitempty"`
 	Instance string `json:"instance,omitempty"`

@@ -84,6 +84,11 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 		} else {
 			result.Notes = []string{fmt.Sprintf("The %s was %s.", describePause(what, t), already)}
 		}
+		if err == nil && action == "pause" && scope.Filter.Kind == Inbox && !t.Whole() {
+			notes, err := partialPauseNotes(tx, t.Owner)
+			result.Notes = append(result.Notes, notes...)
+			return err
+		}
 		if err != nil || action == "pause" {
 			return err
 		}

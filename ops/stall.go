@@ -84,12 +84,13 @@ func (s *Status) watchConsumers(tx *bounded.Tx) error {
 }
 
 func (s *Status) watchConsumer(tx *bounded.Tx, c *Consumer, instances []inboxdb.Instance) error {
+	var parked []inboxdb.StalledLane
 	if c.Undelivered() > 0 {
-		parked, err := inboxdb.Stall(tx, c.Name, c.Dead > 0 && c.Held > 0)
-		if err != nil {
+		var err error
+		if parked, err = inboxdb.Stalls(tx, c.Name, c.Dead > 0 && c.Held > 0); err != nil {
 			return err
-		} else if len(parked) > 0 {
-			c.Stalled = waiting(parked[0], s.At)
+		} else if len(parked) > 0 && parked[0].Whole {
+			c.Stalled = waiting(parked[0].Event, s.At)
 		}
 	}
 	for _, i := range instances {
@@ -109,7 +110,36 @@ func (s *Status) watchConsumer(tx *bounded.Tx, c *Consumer, instances []inboxdb.
 		}
 		s.Instances = append(s.Instances, instance)
 	}
+	s.addParkedLanes(c, parked)
 	return nil
+}
+
+// addParkedLanes lists the lanes that only the database knows to be stalled. Where instances
+// report one in lesser trouble, this takes the place of that, with its reason.
+func (s *Status) addParkedLanes(c *Consumer, parked []inboxdb.StalledLane) {
+	reported := map[string]Lane{}
+	for _, l := range s.Lanes {
+		if l.Consumer == c.Name && reported[l.Name].State != StateStalled {
+			reported[l.Name] = l
+		}
+	}
+	for i, p := range parked {
+		known := reported[p.Name()]
+		switch known.State {
+		case StateStalled:
+			continue
+		case StateOutage:
+			c.Lanes.Outage = max(c.Lanes.Outage-1, 0)
+		case StateBacklog:
+			c.Lanes.Backlog = max(c.Lanes.Backlog-1, 0)
+		}
+		if c.Lanes.Stalled++; i < stall.MaxLanes || known.State != "" {
+			s.Lanes = slices.DeleteFunc(s.Lanes, func(l Lane) bool { return l.Consumer == c.Name && l.Name == p.Name() })
+			s.Lanes = append(s.Lanes, Lane{
+				Consumer: c.Name, Name: p.Name(), State: StateStalled, Since: p.Since, Reason: known.Reason, Oldest: waiting(p.Event, s.At),
+			})
+		}
+	}
 }
 
 // withStall puts a stall before the state that may explain it.

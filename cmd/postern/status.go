@@ -88,6 +88,10 @@ func (p *page) consumers(consumers []ops.Consumer) {
 			p.section()
 			p.linef("%s: a broker has dropped messages that it had not read; to see what to replay, run: postern reconcile", c.Name)
 		}
+		if c.Format1 && !c.Paused && c.Lanes.Paused > 0 {
+			p.section()
+			p.linef("%s: an instance runs format 1, and handles nothing in any lane while one is paused; upgrade it, or resume", c.Name)
+		}
 		if c.Stranded() {
 			p.section()
 			p.linef("%s: no instance runs to handle its parked messages; if it has a new name, run: postern inbox rename OLD NEW", c.Name)

@@ -36,7 +36,7 @@ type Message struct {
 
 	Attempts                int
 	ErrorCode, ErrorMessage string
-	// BlockedBy is the id of the message that a HELD one waits for.
+	// BlockedBy is the id of the message that a HELD one waits for, unless that only waits its turn too.
 	BlockedBy string
 	// Erased says that it is discarded, and its content is gone.
 	Erased                bool
@@ -119,7 +119,8 @@ func Find(tx *bounded.Tx, f Filter, walk Walk) (_ []Message, err error) {
 		       e.duplicate_count AS duplicates,
 		       concat_ws(' ', e.broker, e.topic, 'partition ' || e.broker_partition, 'offset ' || e.broker_offset) AS receipt,
 		       (SELECT count(*) FROM @schema@.inbox_conflict p WHERE `+sameMessageSQL+`) AS conflicts,
-		       coalesce((SELECT nullif(h.event_id, e.event_id) FROM @schema@.inbox_parked h
+		       coalesce((SELECT CASE WHEN h.status <> 'HELD' OR h.early_since IS NOT NULL THEN nullif(h.event_id, e.event_id) END
+		                 FROM @schema@.inbox_parked h
 		                 WHERE p.status = 'HELD' AND h.consumer = p.consumer AND h.line IS NOT NULL
 		                   AND @schema@.inbox_key(h.source_service, h.partition_key) = @schema@.inbox_key(p.source_service, p.partition_key)
 		                 ORDER BY h.line, h.aggregate_version, h.id LIMIT 1), '') AS blocked_by

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/stall"
 )
@@ -30,15 +31,32 @@ func (c *Consumer) Leave(tx Tx, instance string) error {
 	return tx.Exec(c.sql(`DELETE FROM @schema@.inbox_instance WHERE id = $1::text`), instance)
 }
 
-// Stall returns the oldest parked message if the consumer is stalled, and otherwise none.
-func (c *Consumer) Stall(tx Tx) ([]stall.Event, error) {
-	return scanJSON[stall.Event](tx.QueryRow(c.sql(`SELECT coalesce(json_agg(s), '[]')::text
+// Knows reports whether a message has a record.
+func (c *Consumer) Knows(tx Tx, name Name) (known bool, err error) {
+	err = tx.QueryRow(c.sql(`SELECT EXISTS (SELECT FROM @schema@.inbox_event WHERE `+namedSQL+`)`), c.settings.Name, name.Source, name.ID).Scan(&known)
+	return known, err
+}
+
+// StalledLane is a lane whose parked messages wait while it finishes nothing, with the oldest of them.
+type StalledLane struct {
+	Topic, Tenant string
+	stall.Event
+	// Whole says that its consumer has finished nothing either.
+	Whole bool
+}
+
+// Name returns the one that operators see.
+func (l StalledLane) Name() string { return lanes.ID{Name: l.Topic, Tenant: l.Tenant}.String() }
+
+// Stalls returns the stalled lanes, oldest first.
+func (c *Consumer) Stalls(tx Tx) ([]StalledLane, error) {
+	return scanJSON[StalledLane](tx.QueryRow(c.sql(`SELECT coalesce(json_agg(s), '[]')::text
 		FROM @schema@.inbox_stall(`+presentName+`, $2::text::interval, false) s`), c.settings.Name, interval(stall.After)))
 }
 
-// Stall is [Consumer.Stall]. withDead takes in the DEAD messages that hold others.
-func Stall(tx *bounded.Tx, consumer string, withDead bool) ([]stall.Event, error) {
-	return bounded.Structs[stall.Event](tx, `SELECT * FROM @schema@.inbox_stall(@consumer, @after::interval, @dead::boolean)`,
+// Stalls is [Consumer.Stalls]. withDead takes in the DEAD messages that hold others.
+func Stalls(tx *bounded.Tx, consumer string, withDead bool) ([]StalledLane, error) {
+	return bounded.Structs[StalledLane](tx, `SELECT * FROM @schema@.inbox_stall(@consumer, @after::interval, @dead::boolean)`,
 		bounded.Args{"consumer": consumer, "after": stall.After, "dead": withDead})
 }
 

@@ -6,6 +6,13 @@ import (
 	"github.com/postern/postern/internal/pause"
 )
 
+const (
+	// format1SeenSQL is the last heartbeat of an instance of format 1 in a row c of inbox_consumer.
+	format1SeenSQL = `CASE WHEN c.seen_at = c.marked_at THEN c.format1_seen_at ELSE c.seen_at END`
+	// markSQL gives that row a heartbeat of this release.
+	markSQL = `seen_at = now(), marked_at = now(), format1_seen_at = ` + format1SeenSQL
+)
+
 // Heartbeat checks the schema's version, records that an instance is running, and
 // returns the consumer's present name.
 func (c *Consumer) Heartbeat(tx Tx) (name string, err error) {
@@ -20,8 +27,8 @@ func (c *Consumer) Heartbeat(tx Tx) (name string, err error) {
 			return "", err
 		}
 	}
-	err = tx.Exec(c.sql(`INSERT INTO @schema@.inbox_consumer VALUES ($1::text, now())
-		ON CONFLICT (consumer) DO UPDATE SET seen_at = now()`), c.settings.Name)
+	err = tx.Exec(c.sql(`INSERT INTO @schema@.inbox_consumer AS c (consumer, seen_at, marked_at) VALUES ($1::text, now(), now())
+		ON CONFLICT (consumer) DO UPDATE SET `+markSQL), c.settings.Name)
 	if err == nil {
 		err = tx.QueryRow(c.sql(`SELECT `+presentName), c.settings.Name).Scan(&name)
 	}
@@ -30,7 +37,7 @@ func (c *Consumer) Heartbeat(tx Tx) (name string, err error) {
 
 // Touch makes a harmless write, to show that the database takes them.
 func (c *Consumer) Touch(tx Tx) error {
-	return tx.Exec(c.sql(`UPDATE @schema@.inbox_consumer SET seen_at = now() WHERE consumer = $1::text`), c.settings.Name)
+	return tx.Exec(c.sql(`UPDATE @schema@.inbox_consumer c SET `+markSQL+` WHERE consumer = `+presentName), c.settings.Name)
 }
 
 // Gap has the fields of inbox.Gap, which documents them.

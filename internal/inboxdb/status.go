@@ -14,7 +14,7 @@ func ConsumerNames(tx *bounded.Tx) ([]string, error) {
 // ConsumerState has some of the fields of ops.Consumer, which documents them.
 type ConsumerState struct {
 	Name                      string
-	Running, Paused           bool
+	Running, Paused, Format1  bool
 	SeenAt                    time.Time
 	PausedAt, LastProcessedAt *time.Time
 }
@@ -27,7 +27,9 @@ func Consumers(tx *bounded.Tx) ([]ConsumerState, error) {
 	return bounded.Structs[ConsumerState](tx, `
 		SELECT consumer AS name, `+runningSQL+` AS running, paused, seen_at, last_processed_at,
 		       (SELECT o.created_at FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id
-		        WHERE p.consumer = c.consumer AND `+wholeSQL+`) AS paused_at
+		        WHERE p.consumer = c.consumer AND `+wholeSQL+`) AS paused_at,
+		       EXISTS (SELECT FROM (SELECT `+format1SeenSQL+` AS seen_at, consumer AS name FROM @schema@.inbox_consumer c) old
+		               WHERE old.name = c.consumer AND `+runningSQL+`) AS format1
 		FROM @schema@.inbox_progress c ORDER BY consumer`, nil)
 }
 

@@ -2,8 +2,8 @@
 // minute, and nothing has finished in that time. The relay and the inbox share it.
 //
 // The database can tell that of a route or of a consumer's parked messages by itself,
-// with the functions outbox_stall and inbox_stall. Lanes and unparked messages are known
-// only to the process that has them, which keeps a [Watch] and stores its [Report].
+// with the functions outbox_stall and inbox_stall. A route's lanes and unparked messages
+// are known only to the process that has them, which keeps a [Watch] and stores its [Report].
 package stall
 
 import (

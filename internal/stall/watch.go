@@ -10,8 +10,8 @@ import (
 	"github.com/postern/postern/internal/lanes"
 )
 
-// maxLanes is the most that a report lists.
-const maxLanes = 100
+// MaxLanes is the most that a report lists.
+const MaxLanes = 100
 
 // Watch follows the lanes of one scheduler. It has no clock, lock or goroutine.
 type Watch struct {
@@ -89,7 +89,7 @@ func (w *Watch) suspects() (list []*watched) {
 // Suspects returns the lanes whose oldest events [Watch.Report] needs.
 func (w *Watch) Suspects() []lanes.ID {
 	list := w.suspects()
-	ids := make([]lanes.ID, min(len(list), maxLanes))
+	ids := make([]lanes.ID, min(len(list), MaxLanes))
 	for i := range ids {
 		ids[i] = list[i].ID
 	}
@@ -106,7 +106,7 @@ func (w *Watch) Report(oldest map[lanes.ID]Event) Report {
 			lane.Since = lane.Oldest.Since
 		}
 		switch {
-		case l.quiet() && l.lastSeen.Sub(lane.Since) >= After && (lane.Oldest.ID != "" || i >= maxLanes):
+		case l.quiet() && l.lastSeen.Sub(lane.Since) >= After && (lane.Oldest.ID != "" || i >= MaxLanes):
 			if lane.State = Stalled; l.MovedAt.After(lane.Since) {
 				lane.Since = l.MovedAt
 			}
@@ -117,7 +117,7 @@ func (w *Watch) Report(oldest map[lanes.ID]Event) Report {
 		default:
 			continue
 		}
-		if r.Counts[lane.State]++; i < maxLanes || len(r.Lanes) == 0 {
+		if r.Counts[lane.State]++; i < MaxLanes || len(r.Lanes) == 0 {
 			r.Lanes = append(r.Lanes, lane)
 		}
 	}

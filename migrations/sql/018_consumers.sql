@@ -1,6 +1,6 @@
 -- What a consumer's instances and their sources record, and pauses of its parts.
 
-@lock inbox_pause@
+@lock inbox_pause, inbox_consumer@
 
 -- A row with a lane or a tenant pauses only that. An instance of format 1 cannot
 -- tell, and so pauses wholly.
@@ -8,6 +8,10 @@ ALTER TABLE @schema@.inbox_pause
     ADD lane text COLLATE "C" NOT NULL DEFAULT '',
     ADD tenant text COLLATE "C" NOT NULL DEFAULT '',
     DROP CONSTRAINT inbox_pause_pkey, ADD PRIMARY KEY (consumer, lane, tenant);
+
+-- Format 1 writes only seen_at. Later releases write marked_at with it, and on finding
+-- that the two differ, keep the first as format1_seen_at.
+ALTER TABLE @schema@.inbox_consumer ADD marked_at timestamptz, ADD format1_seen_at timestamptz;
 
 CREATE OR REPLACE VIEW @schema@.inbox_progress AS
 SELECT c.consumer, c.seen_at,

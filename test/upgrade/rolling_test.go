@@ -68,6 +68,24 @@ func TestFormat1RunsOnThroughEachStepAndBesideThisRelease(t *testing.T) {
 	s.traffic(next, round+1)
 }
 
+func TestThePauseOfALaneSaysThatFormat1StopsWholly(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	current.cli(t, s.Owner, "migrate")
+	s.grant(current)
+	pause := func(consumer string) string {
+		return current.cli(t, s.operator, "pause", "--consumer", consumer, "--tenant", "other", "--reason", "a test")
+	}
+	old, next := format1.start(t, s.roles), current.start(t, s.roles)
+	next.expect("processed", deliver("batched", "a1"))
+	require.NotContains(t, pause("batched")+current.cli(t, s.operator, "status"), "format 1")
+
+	old.expect("processed", deliver("plain", "a1"))
+	next.expect("processed", deliver("plain", "a2"))
+	require.Contains(t, pause("plain"), "runs format 1")
+	require.Contains(t, current.cli(t, s.operator, "status"), "plain: an instance runs format 1")
+}
+
 func TestThisReleaseNamesWhatAnUpgradeLeftOut(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
