@@ -17,8 +17,9 @@ const (
 	admitSQL = `SELECT @schema@.inbox_admit_at($1::text, $2::text, $3::text, $4::text, $5::text, $6::bytea, $7::text, $8::text,
 		$9::text, $10::text, $11::text, $12::integer, $13::bigint, $14::text, $15::bigint, $16::timestamptz, $17::boolean, $18::text,
 		@skip_stale@, @hold_early@, @handler_idle@)`
-	admitBatchSQL = `SELECT @schema@.inbox_admit_batch_at($1::text, $2::text::@schema@.inbox_arrival[],
-		$3::text::timestamptz[], $4::text::boolean[], @handler_idle@)`
+	admitBatchSQL = `SELECT @schema@.inbox_admit_batch_at($1::text, $2::text::text[], $3::text::text[], $4::text::text[], $5::text::text[],
+		$6::bytea, $7::text::text[], $8::text::text[], $9::text::text[], $10::text::text[], $11::text::text[], $12::text::integer[],
+		$13::text::bigint[], $14::text::text[], $15::text::timestamptz[], $16::text::boolean[], @handler_idle@)`
 )
 
 // admissionForm says what the first query of a handler's transaction does.
@@ -37,7 +38,7 @@ func (c *Consumer) admissionStatements() map[admissionForm]string {
 		query, n := c.sql(admitSQL), 18
 		guard := c.settings.Guard.SQL()
 		if form.batched {
-			query, n = c.sql(admitBatchSQL), 4
+			query, n = c.sql(admitBatchSQL), 16
 		} else {
 			guard = `CASE right(verdict, 3) WHEN 'run' THEN ` + guard + ` ELSE '' END`
 		}
@@ -109,7 +110,7 @@ func (c *Consumer) batchArgs(batch []*Arrival) []any {
 			seen[a.Name] = true
 		}
 	}
-	return c.arrivalArgs(passed)
+	return columns(c.settings.Name, passed)
 }
 
 // arrivalArgs returns the consumer's name, and arrays of the records and of their dating.

@@ -8,23 +8,27 @@ import (
 
 // Values go in text form where the drivers and query modes would otherwise differ.
 
-// quoted escapes what is special between the double quotes of a composite
-// value's field, or of an array's element.
+// appendQuoted appends a composite value's field, or an array's element.
+func appendQuoted(b []byte, s string) []byte {
+	b = append(b, '"')
+	if strings.IndexByte(s, '"') >= 0 || strings.IndexByte(s, '\\') >= 0 {
+		s = quoted.Replace(s)
+	}
+	return append(append(b, s...), '"')
+}
+
+// quoted escapes what is special between double quotes.
 var quoted = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
 func array(elements []string) string {
-	var w strings.Builder
-	w.WriteByte('{')
+	b := []byte{'{'}
 	for i, element := range elements {
 		if i > 0 {
-			w.WriteByte(',')
+			b = append(b, ',')
 		}
-		w.WriteByte('"')
-		_, _ = quoted.WriteString(&w, element) // A Builder never fails.
-		w.WriteByte('"')
+		b = appendQuoted(b, element)
 	}
-	w.WriteByte('}')
-	return w.String()
+	return string(append(b, '}'))
 }
 
 // plainArray is for elements that need no quotes.
@@ -44,11 +48,13 @@ func interval(d time.Duration) string { return fmt.Sprintf("%d microseconds", d.
 func plausible(t time.Time) bool { return t.Unix() > 0 && t.UTC().Year() <= 9999 }
 
 // timestamp is empty unless the time is plausible.
-func timestamp(t time.Time) string {
+func timestamp(t time.Time) string { return string(appendTimestamp(nil, t)) }
+
+func appendTimestamp(b []byte, t time.Time) []byte {
 	if !plausible(t) {
-		return ""
+		return b
 	}
-	return t.UTC().Format("2006-01-02T15:04:05.999999Z")
+	return t.UTC().Truncate(time.Microsecond).AppendFormat(b, time.RFC3339Nano) // Go is quickest with this layout.
 }
 
 // bytea keeps a nil body apart from an empty one.
