@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -16,7 +17,7 @@ const minDue = 256
 // are HELD behind them. They take no room, since they are loaded only by a worker. What is
 // here is only a guess at a line, which the database checks.
 type dueSet struct {
-	// limit is about the most of one lane, and run the most that share a transaction.
+	// limit is about the most that a poll brings, and run the most that share a transaction.
 	limit, run int
 
 	ids    map[int64]bool
@@ -53,6 +54,9 @@ func (d *dueSet) remove(t *task) int {
 	return d.byLane[id]
 }
 
+// low is how few of a lane call for another poll.
+func (d *dueSet) low() int { return d.limit / 4 }
+
 // follow returns how many of a line's next messages are worth listing.
 func (d *dueSet) follow() int { return max(1, min(d.run, d.limit/max(1, len(d.byLine)))) }
 
@@ -81,6 +85,12 @@ func (q *queue) addDue(t *task) {
 	q.scheduler.Push(t.line, &t.item)
 }
 
+func (q *queue) queuedDue() []int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.Collect(maps.Keys(q.due.ids))
+}
+
 // pushDue adds the parked messages that are not queued yet. run is as in [dueSet].
 func (q *queue) pushDue(claim context.Context, due []inboxdb.DueMessage, run int, more, paused bool) {
 	now := time.Now()
@@ -91,7 +101,11 @@ func (q *queue) pushDue(claim context.Context, due []inboxdb.DueMessage, run int
 	var adding string
 	for i := range due {
 		d := &due[i]
-		if s.ids[d.Parked] || s.byLane[lanes.ID{Name: d.Topic, Tenant: d.Tenant}] >= s.limit {
+		if s.ids[d.Parked] {
+			continue
+		}
+		if s.byLane[lanes.ID{Name: d.Topic, Tenant: d.Tenant}] >= s.limit+s.low() {
+			s.more = true
 			continue
 		}
 		// A key that is here goes on by itself, and may be further than the poll saw.
@@ -152,7 +166,7 @@ func (q *queue) forgetDue(t *task) {
 	delete(s.resuming, t.line)
 	// Those that another instance had must not make this one poll without a pause.
 	s.moved = s.moved || t.settled
-	if left := s.remove(t); s.more && s.moved && !s.asked && left <= s.limit/4 {
+	if left := s.remove(t); s.more && s.moved && !s.asked && left <= s.low() {
 		s.asked = true
 		q.pollNow.Send()
 	}

@@ -71,7 +71,7 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 			gaps, err = r.store.NewGaps(tx, r.cfg.GapTimeout)
 		}
 		if err == nil {
-			due, more, paused, err = r.store.Due(tx, r.queue.due.limit, run)
+			due, more, paused, err = r.store.Due(tx, r.queue.due.limit, run, r.queue.queuedDue())
 		}
 		return err
 	})

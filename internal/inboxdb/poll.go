@@ -79,6 +79,9 @@ const dueListSQL = `coalesce(json_agg(m), '[]')::text`
 // laneSQL is a parked message's lane, as the index inbox_parked_lane has it.
 const laneSQL = `coalesce(tenant_id, ''), left(coalesce(envelope ->> 'topic', ''), 255) COLLATE "C"`
 
+// notQueuedSQL leaves out the parked messages with the ids $4.
+const notQueuedSQL = `id NOT IN (SELECT unnest($4::text::bigint[]))`
+
 // dueByLaneSQL steps from lane to lane, and gives each that has due messages a share of the limit $2.
 const dueByLaneSQL = `WITH RECURSIVE lane (tenant, topic, at) AS (
 		(SELECT ` + laneSQL + `, next_attempt_at FROM @schema@.inbox_parked
@@ -91,24 +94,25 @@ const dueByLaneSQL = `WITH RECURSIVE lane (tenant, topic, at) AS (
 		@schema@.inbox_runs(ARRAY(
 			SELECT id FROM @schema@.inbox_parked
 			WHERE consumer = ` + presentName + ` AND (` + laneSQL + `) = (due.tenant, due.topic) AND next_attempt_at BETWEEN due.at AND now()
-			ORDER BY next_attempt_at LIMIT due.share), $3::integer, due.share) m`
+			  AND ` + notQueuedSQL + ` ORDER BY next_attempt_at LIMIT due.share), $3::integer, due.share) m`
 
 // Due returns about limit of the messages that have been due longest, each line's in a run
 // of up to run, and what operators have paused. If there may be more, each lane has a
-// share, so that one's backlog hides no other's.
-func (c *Consumer) Due(tx Tx, limit, run int) (due []DueMessage, more bool, paused pause.Set, err error) {
+// share, so that one's backlog hides no other's. It passes over those that are queued.
+func (c *Consumer) Due(tx Tx, limit, run int, queued []int64) (due []DueMessage, more bool, paused pause.Set, err error) {
 	var pauses string
+	args := []any{c.settings.Name, limit, run, idArray(queued)}
 	due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT CASE WHEN more OR heads = '{}' THEN '[]' ELSE (
 			SELECT `+dueListSQL+` FROM @schema@.inbox_runs(heads, $3::integer, $2::integer) m) END, more, `+pausesSQL+`
 		FROM (SELECT ARRAY(SELECT id FROM @schema@.inbox_parked WHERE consumer = `+presentName+` AND next_attempt_at <= now()
-			ORDER BY next_attempt_at LIMIT $2::integer / $3::integer + 1) OFFSET 0) due (heads),
+			AND `+notQueuedSQL+` ORDER BY next_attempt_at LIMIT $2::integer / $3::integer + 1) OFFSET 0) due (heads),
 			LATERAL (SELECT cardinality(heads) > $2::integer / $3::integer) m (more)`),
-		c.settings.Name, limit, run), &more, &pauses)
+		args...), &more, &pauses)
 	if err == nil {
 		paused, err = decodePauses(pauses)
 	}
 	if err == nil && more {
-		due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(dueByLaneSQL), c.settings.Name, limit, run))
+		due, err = scanJSON[DueMessage](tx.QueryRow(c.sql(dueByLaneSQL), args...))
 	}
 	return due, more, paused, err
 }
