@@ -33,7 +33,7 @@ func (t *turns) begin() context.CancelFunc {
 		if t.next != nil {
 			close(t.next)
 		}
-		t.present, t.end = context.WithCancel(context.Background())
+		t.present, t.end = context.WithCancel(context.Background()) //nolint:gosec // The caller ends it.
 		t.next = make(chan struct{})
 	}
 	return t.end
