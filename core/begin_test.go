@@ -212,11 +212,33 @@ func TestBeginFuncHidesNothingFromATracer(t *testing.T) {
 func TestBeginFuncPassesOverAPositionInUse(t *testing.T) {
 	t.Parallel()
 	r, ctx := newRig(t), t.Context()
-	r.exec(enqueueSQL("a1") + `; UPDATE postern.outbox SET position = position + 1`)
-	require.NoError(t, core.BeginFunc(ctx, r.Pool, func(tx pgx.Tx) error {
-		return writerFor(t, "", core.Route{Name: "main"}).Enqueue(ctx, core.Pgx(tx), core.Event{ID: "a2", Type: "T"})
-	}))
-	assert.Equal(t, []string{"a1", "a2"}, r.logged())
+	w := writerFor(t, "", core.Route{Name: "main"})
+	enqueue := func(id string) error {
+		return core.BeginFunc(ctx, r.Pool, func(tx pgx.Tx) error { return w.Enqueue(ctx, core.Pgx(tx), core.Event{ID: id, Type: "T"}) })
+	}
+	const overtake = `UPDATE postern.outbox SET position = position + 1 WHERE position = (SELECT max(position) FROM postern.outbox)`
+	r.exec(enqueueSQL("a1") + ";" + overtake)
+	require.NoError(t, enqueue("a2"))
+
+	// With no pause at all, one transaction may fail.
+	r.exec(overtake)
+	if err := enqueue("a3"); err != nil {
+		require.ErrorContains(t, err, "try again")
+		require.NotErrorIs(t, err, core.ErrDuplicate)
+		require.NoError(t, enqueue("a3"))
+	}
+	assert.Equal(t, []string{"a1", "a2", "a3"}, r.logged())
+}
+
+func TestBeginFuncStoresTextWhateverTheClientEncoding(t *testing.T) {
+	t.Parallel()
+	r, ctx := newRig(t), t.Context()
+	w, pool := writerFor(t, "", core.Route{Name: "main"}), tunedPool(t, r.URL+"&client_encoding=LATIN1", nil)
+	ids := []string{"é1", "é2", "é3"}
+	for _, id := range ids {
+		require.NoError(t, core.BeginFunc(ctx, pool, func(tx pgx.Tx) error { return w.Enqueue(ctx, core.Pgx(tx), core.Event{ID: id, Type: "T"}) }))
+	}
+	assert.Equal(t, ids, r.logged())
 }
 
 func TestEventsSentWithCommitAreSparedTheOrderCheckOnlyWhereThatIsSafe(t *testing.T) {

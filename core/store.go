@@ -52,7 +52,7 @@ func (o outbox) add(ctx context.Context, tx Tx, messages []Message) error {
 
 // addLater has the messages travel with the next statement of tx. Its errors name their call.
 func (o outbox) addLater(ctx context.Context, tx *txpipe.Tx, messages []Message, c call) error {
-	s, err := o.table.Deferred(appendRows(nil, messages), func(err error) error { return c.failed(notStored(err)) })
+	s, err := o.table.Deferred(tx, appendRows(nil, messages), func(err error) error { return c.failed(notStored(err)) })
 	if err != nil {
 		return c.failed(err)
 	}

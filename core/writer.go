@@ -114,7 +114,7 @@ func (w *Writer) prepare(ctx context.Context, events []Event) (messages []Messag
 		e.nameFromEnvelope()
 		ctx, err := f.name(ctx, i, &e)
 		if err != nil {
-			return nil, f, callOf(events[i:i+1]).failed(err)
+			return nil, f, callOf(events[i : i+1]).failed(err)
 		}
 		w.fill(ctx, &e)
 		first := len(messages)

@@ -44,15 +44,17 @@ const (
 	enqueueRowSQL  = `@schema@.enqueue_row(` + rowArgsSQL + `)`
 	enqueueRowsSQL = `@schema@.enqueue_rows($1::text::json, $2::bytea)`
 
-	// insertDirectSQL is the common case of enqueue_row, without the cost of a function.
-	// It stores nothing where that has more to do.
-	insertDirectSQL = insertWhereSQL + ` ON CONFLICT DO NOTHING`
-	insertWhereSQL  = `INSERT INTO @schema@.outbox (
+	insertSQL = `INSERT INTO @schema@.outbox (
 		route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
 		aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
 		occurred_at, available_at, headers, payload, position)
-	SELECT ` + rowArgsSQL + `, @schema@.outbox_place($7::text, $8::text, $10::text, $11::bigint)
-	WHERE current_setting('transaction_isolation') = 'read committed' AND pg_client_encoding() = 'UTF8'`
+	SELECT ` + rowArgsSQL + `, @schema@.outbox_place($7::text, $8::text, $10::text, $11::bigint)`
+
+	// insertDirectSQL is the common case of enqueue_row, without the cost of a function.
+	// It stores nothing where that has more to do.
+	insertDirectSQL = insertSQL + `
+	WHERE current_setting('transaction_isolation') = 'read committed' AND pg_client_encoding() = 'UTF8'
+	ON CONFLICT DO NOTHING`
 )
 
 // Inserter adds rows to the log, in the application's transactions.
@@ -66,6 +68,8 @@ type Inserter struct {
 	// indirect is set once enqueue_row has stored what direct would not, as above READ
 	// COMMITTED. Trying both would take two round trips each time.
 	indirect atomic.Bool
+	// flowing is when a deferred statement last stored its rows, or nil.
+	flowing atomic.Pointer[time.Time]
 }
 
 // NewInserter returns an Inserter for a schema. A row is also a duplicate of those

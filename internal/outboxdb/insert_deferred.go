@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -16,8 +17,14 @@ import (
 	"github.com/postern/postern/internal/wake"
 )
 
-// The SQLSTATEs of enqueue_require.
+// A bare insert cannot pass over a position that is in use, as one may be after a restore
+// or a move to another server. Those stop the writers for longer than flowPause, so the
+// first to go on call enqueue_row, which mends the sequence.
+const flowPause = 100 * time.Millisecond
+
+// The SQLSTATEs of a bare insert, and of enqueue_require.
 const (
+	uniqueViolation = "23505"
 	raisedDuplicate = "PN030"
 	raisedRefusal   = "PN031"
 )
@@ -46,25 +53,26 @@ func newRaisingCall(schema pg.Schema, call string) raisingCall {
 
 // deferredSQL has the statements of [Inserter.Deferred].
 type deferredSQL struct {
-	direct    raising
+	// bare is a plain INSERT, at two thirds of the cost of enqueue_row.
+	bare      raising
 	one, many raisingCall
 }
 
 func newDeferredSQL(schema pg.Schema) deferredSQL {
-	const direct = `WITH stored AS (` + insertWhereSQL + ` AND @spare@ ON CONFLICT DO NOTHING RETURNING 1)
-	SELECT @schema@.enqueue_require(` + enqueueRowSQL + `, NULL) WHERE NOT EXISTS (SELECT FROM stored)`
-	return deferredSQL{newRaising(schema, direct), newRaisingCall(schema, enqueueRowSQL), newRaisingCall(schema, enqueueRowsSQL)}
+	return deferredSQL{newRaising(schema, insertSQL+` WHERE @spare@`), newRaisingCall(schema, enqueueRowSQL), newRaisingCall(schema, enqueueRowsSQL)}
 }
 
-// Deferred is [Inserter.Insert] as one statement to send later, which keeps nothing of
-// rows. If it fails, explain is given the error that Insert would return: nil for a duplicate.
-func (in *Inserter) Deferred(rows []NewRow, explain func(error) error) (s txpipe.Statement, err error) {
+// Deferred is [Inserter.Insert] as one statement for tx to send later, which keeps nothing
+// of rows. If it fails, explain is given the error that Insert would return: nil for a duplicate.
+func (in *Inserter) Deferred(tx *txpipe.Tx, rows []NewRow, explain func(error) error) (s txpipe.Statement, err error) {
 	call := in.deferred.one
 	if len(rows) == 1 {
 		row := rows[0]
 		row.Payload = bytes.Clone(row.Payload)
 		s.Args, s.Size = row.args(), len(row.Payload)+len(row.Headers)
-		call.always = in.deferred.direct
+		if last := in.flowing.Load(); last != nil && time.Since(*last) < flowPause && tx.ClientEncoding() == "UTF8" {
+			call.always = in.deferred.bare
+		}
 	} else {
 		list, payloads, err := encodeRows(rows)
 		if err != nil {
@@ -83,19 +91,32 @@ func (in *Inserter) Deferred(rows []NewRow, explain func(error) error) (s txpipe
 	for i := 0; checks.limited != "" && i < len(rows); i++ {
 		refusals = append(refusals, rows[i].refusal())
 	}
-	s.Done = wake.All
-	s.Explain = func(err error) error {
-		switch raised, ok := errors.AsType[*pgconn.PgError](err); {
-		case ok && raised.Code == raisedDuplicate:
-			return explain(nil)
-		case ok && raised.Code == raisedRefusal:
-			if i, err := strconv.Atoi(raised.Detail); err == nil && i < len(refusals) {
-				return explain(refusals[i])
-			}
-		}
-		return explain(in.schema.Explain(err))
-	}
+	s.Done = in.stored
+	s.Explain = func(err error) error { return explain(in.raised(err, refusals)) }
 	return s, nil
+}
+
+func (in *Inserter) stored() {
+	in.flowing.Store(new(time.Now()))
+	wake.All()
+}
+
+// raised turns a deferred statement's error into that of [Inserter.Insert].
+func (in *Inserter) raised(err error, refusals []*Refusal) error {
+	raised, ok := errors.AsType[*pgconn.PgError](err)
+	conflict := ok && raised.Code == uniqueViolation && raised.SchemaName == string(in.schema) && raised.TableName == "outbox"
+	switch {
+	case conflict && raised.ConstraintName == "outbox_pkey":
+		in.flowing.Store(nil)
+		return fmt.Errorf("the outbox's sequences were set back just now; try again, which mends them: %w", err)
+	case conflict, ok && raised.Code == raisedDuplicate:
+		return nil
+	case ok && raised.Code == raisedRefusal:
+		if i, err := strconv.Atoi(raised.Detail); err == nil && i < len(refusals) {
+			return refusals[i]
+		}
+	}
+	return in.schema.Explain(err)
 }
 
 // mayBeChecked guesses whether outbox_place would have the row's order checked. A wrong

@@ -109,6 +109,9 @@ func (p *pipe) Status() byte {
 	return p.conn.PgConn().TxStatus()
 }
 
+// ClientEncoding returns the setting that a statement deferred now will run under.
+func (p *pipe) ClientEncoding() string { return p.conn.PgConn().ParameterStatus("client_encoding") }
+
 // BeforeRisk has prepare called before the first call that is not sure to be a plain
 // query, COMMIT included. If it fails, so does that call, and it is called again before
 // the next. nil takes it back. BeforeRisk reports false if such a call could go unseen.
