@@ -27,8 +27,9 @@ type commandRunner func(i int, key string) ([]byte, error)
 // "repeat" sends commands that have already run.
 func init() {
 	for name, repeat := range map[string]bool{"idempotency": false, "idempotency/repeat": true} {
-		register(scenario{name: name, systems: systems{
-			postern:        func(r *run) { commandLoad(r, repeat, commandsByStore) },
+		register(scenario{name: name, targets: []target{{atLeast: 0.95}, {system: "postern-http", atLeast: 0.95}}, systems: systems{
+			postern:        func(r *run) { commandLoad(r, repeat, commandsIn(core.BeginFunc)) },
+			posternOwnTx:   func(r *run) { commandLoad(r, repeat, commandsIn(pgx.BeginFunc)) },
 			"postern-http": func(r *run) { commandLoad(r, repeat, commandsByHTTP) },
 			"hand-written": func(r *run) { commandLoad(r, repeat, commandsByHand) },
 		}})
@@ -38,7 +39,7 @@ func init() {
 var commandBody = []byte(`{"account":"A-1","cents":1999,"note":"the same bytes serve as request and response"}`)
 
 func commandLoad(r *run, repeat bool, open func(*run, *pgxpool.Pool) commandRunner) {
-	url, n := r.database(), r.size(4000)
+	url, n := r.database(), r.size(8000)
 	r.exec(url, `CREATE TABLE account (id integer PRIMARY KEY, balance bigint NOT NULL)`)
 	do := open(r, r.pool(url, commandWorkers))
 	send := func(from, to int) {
@@ -68,12 +69,16 @@ func commandWork(ctx context.Context, tx pgx.Tx, i int) ([]byte, error) {
 	return commandBody, err
 }
 
-func commandsByStore(r *run, pool *pgxpool.Pool) commandRunner {
+func commandsIn(begin beginFunc) func(*run, *pgxpool.Pool) commandRunner {
+	return func(r *run, pool *pgxpool.Pool) commandRunner { return commandsByStore(r, pool, begin) }
+}
+
+func commandsByStore(r *run, pool *pgxpool.Pool, begin beginFunc) commandRunner {
 	store, err := idempotency.New(idempotency.Config{})
 	r.must(err)
 	return func(i int, key string) ([]byte, error) {
 		var result idempotency.Result
-		err := pgx.BeginFunc(r.ctx, pool, func(tx pgx.Tx) (err error) {
+		err := begin(r.ctx, pool, func(tx pgx.Tx) (err error) {
 			c := idempotency.Command{Tenant: "acme", Key: key, Type: "Pay", Request: commandBody}
 			result, err = store.Do(r.ctx, core.Pgx(tx), c, func(ctx context.Context) ([]byte, error) { return commandWork(ctx, tx, i) })
 			return err
@@ -85,7 +90,7 @@ func commandsByStore(r *run, pool *pgxpool.Pool) commandRunner {
 func commandsByHTTP(r *run, pool *pgxpool.Pool) commandRunner {
 	store, err := idempotency.New(idempotency.Config{})
 	r.must(err)
-	once, err := idempotency.Middleware(store, pool.Begin, idempotency.HTTPConfig{Scope: func(*http.Request) string { return "acme" }})
+	once, err := idempotency.Middleware(store, idempotency.Pgx(pool), idempotency.HTTPConfig{Scope: func(*http.Request) string { return "acme" }})
 	r.must(err)
 	return func(i int, key string) ([]byte, error) {
 		request, err := http.NewRequestWithContext(r.ctx, http.MethodPost, "/pay", bytes.NewReader(commandBody))

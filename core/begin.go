@@ -42,10 +42,7 @@ func beginFunc(ctx context.Context, db any, options pgx.TxOptions, otherwise beg
 	var tx *txpipe.Tx
 	switch db := db.(type) {
 	case *pgxpool.Pool:
-		var conn *pgxpool.Conn
-		if conn, err = db.Acquire(ctx); err == nil {
-			tx, err = txpipe.Begin(ctx, conn.Conn(), options, conn.Release)
-		}
+		tx, err = txpipe.BeginOn(ctx, db, options)
 	case *pgxpool.Conn:
 		tx, err = txpipe.BeginShared(ctx, db.Conn(), options)
 	case *pgx.Conn:

@@ -18,7 +18,9 @@ import (
 func TestACommandCannotHalfSucceed(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, testenv.Database(t))
-	for driver, begin := range map[string]idempotencytest.Beginner{"pgx": viaPgx(openPool(t, f.url)), "lib/pq": viaSQL(testenv.Open(t, "postgres", f.url))} {
+	for driver, begin := range map[string]idempotencytest.Beginner{
+		"pgx": viaPgx(openPool(t, f.url)), "piped": viaPipe(openPool(t, f.url)), "lib/pq": viaSQL(testenv.Open(t, "postgres", f.url)),
+	} {
 		for _, step := range []string{"Commit", "COMMIT AND CHAIN", "SET CONSTRAINTS ALL IMMEDIATE; END", "ROLLBACK; BEGIN"} {
 			name := driver + step
 			c := idempotency.Command{Scope: "ann", Key: name, Type: "Pay"}

@@ -130,7 +130,7 @@ func (m *middleware[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) 
 	}
 
 	answer := newReply(w.Header())
-	m.next.ServeHTTP(answer, r.WithContext(context.WithValue(ctx, txKey{}, native)))
+	m.next.ServeHTTP(answer, r.WithContext(lend(ctx, native)))
 	answer.WriteHeader(http.StatusOK)
 	switch {
 	case answer.tooLarge:

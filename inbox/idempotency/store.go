@@ -11,6 +11,7 @@ import (
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txguard"
+	"github.com/postern/postern/internal/pg/txpipe"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -51,7 +52,8 @@ func New(cfg Config) (*Store, error) {
 
 // Do calls run, unless the command's key has been used, and stores its response
 // of up to 8 MiB in tx. run must make its changes in tx, and cannot commit it.
-// The caller commits, and only then passes the response on.
+// The caller commits, and only then passes the response on. Do is fastest in
+// [core.BeginFunc].
 //
 // A repeat returns the stored response, or [ErrConflict] if its type or request
 // differs. A concurrent repeat waits for the first transaction to end. If that
@@ -71,7 +73,7 @@ func (s *Store) Do(ctx context.Context, tx core.Tx, c Command, run func(context.
 	if err := c.validate(); err != nil {
 		return failed(err)
 	}
-	if _, err := tx.ExecContext(ctx, `SAVEPOINT postern_command`); err != nil {
+	if err := mark(ctx, tx, `SAVEPOINT postern_command`); err != nil {
 		return failed(err)
 	}
 	released := false
@@ -95,11 +97,25 @@ func (s *Store) Do(ctx context.Context, tx core.Tx, c Command, run func(context.
 			return failed(err)
 		}
 	}
-	if _, err := tx.ExecContext(ctx, `RELEASE postern_command`); err != nil {
+	if err := mark(ctx, tx, `RELEASE postern_command`); err != nil {
 		return failed(err)
 	}
 	released = true
 	return result, nil
+}
+
+// mark sets or releases a savepoint, together with the next statement where tx can.
+func mark(ctx context.Context, tx core.Tx, statement string) error {
+	piped, watched := txpipe.Watched(tx)
+	if !watched || !piped.Defers(ctx) {
+		_, err := tx.ExecContext(ctx, statement)
+		return err
+	}
+	// An enclosing command's guard must not be opened within this one's savepoint.
+	if err := piped.Risk(ctx); err != nil {
+		return err
+	}
+	return piped.Defer(ctx, txpipe.Statement{SQL: statement})
 }
 
 // undo makes sure that half a command is never committed, even by a caller that
@@ -107,6 +123,9 @@ func (s *Store) Do(ctx context.Context, tx core.Tx, c Command, run func(context.
 func undo(ctx context.Context, tx core.Tx) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 	defer cancel()
+	if piped, ok := txpipe.Of(tx); ok {
+		piped.BeforeRisk(nil)
+	}
 	// The release lets an enclosing Do find its own savepoint of this name.
 	for _, statement := range []string{`ROLLBACK TO postern_command`, `RELEASE postern_command`} {
 		if _, err := tx.ExecContext(ctx, statement); err != nil {

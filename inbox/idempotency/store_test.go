@@ -69,9 +69,14 @@ func viaSQL(db *sql.DB) idempotencytest.Beginner {
 	}
 }
 
-func viaPgx(pool *pgxpool.Pool) idempotencytest.Beginner {
+func viaPgx(pool *pgxpool.Pool) idempotencytest.Beginner { return via(pool.Begin) }
+
+// viaPipe gives the transaction of core.BeginFunc.
+func viaPipe(pool *pgxpool.Pool) idempotencytest.Beginner { return via(idempotency.Pgx(pool)) }
+
+func via(begin func(context.Context) (pgx.Tx, error)) idempotencytest.Beginner {
 	return func(t *testing.T) (core.Tx, func() error) {
-		tx, err := pool.Begin(t.Context())
+		tx, err := begin(t.Context())
 		require.NoError(t, err)
 		t.Cleanup(func() { tx.Rollback(context.Background()) })
 		return core.Pgx(tx), func() error { return tx.Commit(t.Context()) }
@@ -96,6 +101,9 @@ func TestCommandRunsOnceOnEveryKindOfTransaction(t *testing.T) {
 		"PgBouncer, exec":   viaPgx(openPool(t, bouncer+"&default_query_exec_mode=exec")),
 		"PgBouncer, simple": viaPgx(openPool(t, bouncer+"&default_query_exec_mode=simple_protocol")),
 		"least rights":      viaPgx(openPool(t, f.url+"&role="+role)),
+		"piped":             viaPipe(openPool(t, f.url+"&role="+role)),
+		"piped, exec":       viaPipe(openPool(t, bouncer+"&default_query_exec_mode=exec")),
+		"piped, simple":     viaPipe(openPool(t, bouncer+"&default_query_exec_mode=simple_protocol")),
 		"sqlx": func(*testing.T) (core.Tx, func() error) {
 			tx := sqlx.NewDb(f.db, "pgx").MustBegin()
 			return tx, tx.Commit

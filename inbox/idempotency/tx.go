@@ -6,8 +6,10 @@ import (
 	"reflect"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/pg/txpipe"
 )
 
 type txKey struct{}
@@ -18,6 +20,30 @@ type txKey struct{}
 func TxFrom[Tx any](ctx context.Context) (tx Tx, ok bool) {
 	tx, ok = ctx.Value(txKey{}).(Tx)
 	return tx, ok
+}
+
+// Pgx returns a begin function for [Middleware] that is faster than the pool's own Begin.
+// As in [core.BeginFunc], BEGIN and COMMIT travel with other statements. Enqueue still
+// answers at once, so that the handler can act on a refusal.
+func Pgx(pool *pgxpool.Pool) func(context.Context) (pgx.Tx, error) {
+	if pool == nil {
+		return nil
+	}
+	return func(ctx context.Context) (pgx.Tx, error) {
+		tx, err := txpipe.BeginOn(ctx, pool, pgx.TxOptions{})
+		if err != nil {
+			return nil, err
+		}
+		return tx, nil
+	}
+}
+
+// lend returns the context in which a handler finds its transaction.
+func lend[Tx any](ctx context.Context, native Tx) context.Context {
+	if piped, ok := any(native).(*txpipe.Tx); ok {
+		return context.WithValue(ctx, txKey{}, piped.Opaque())
+	}
+	return context.WithValue(ctx, txKey{}, native)
 }
 
 // sqlTx is a *sql.Tx, or something that embeds one.

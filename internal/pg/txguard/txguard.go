@@ -119,12 +119,21 @@ func Committed(ctx context.Context, tx pg.Tx, xid string) (bool, error) {
 	return status == "committed", err
 }
 
-// It names nothing of Postern's, which the handler's role may not be allowed to see.
-const swapSQL = `SELECT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE name = $1::text), current::text,
+// These name nothing of Postern's, which the handler's role may not be allowed to see.
+const (
+	settingsSQL = `ARRAY[current_setting('session_authorization'), current_setting('role'), current_setting('search_path')]`
+	swapSQL     = `SELECT EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE name = $1::text), current::text,
 		CASE WHEN current <> wanted THEN concat(set_config('session_authorization', wanted[1], true),
 			set_config('role', wanted[2], true), set_config('search_path', wanted[3], true)) END IS NOT NULL
-	FROM (SELECT ARRAY[current_setting('session_authorization'), current_setting('role'), current_setting('search_path')],
-		$2::text::text[] OFFSET 0) settings (current, wanted)`
+	FROM (SELECT ` + settingsSQL + `, $2::text::text[] OFFSET 0) settings (current, wanted)`
+)
+
+// Undisturbed reports whether the role and search path are those from before the handler.
+func (g *Guard) Undisturbed(ctx context.Context, tx pg.Tx) (bool, error) {
+	var settings string
+	err := pg.QueryRow(ctx, tx, `SELECT `+settingsSQL+`::text`).Scan(&settings)
+	return settings == g.settings, Explain(err)
+}
 
 // swap puts settings in force, and returns those that it replaced, or "" if none.
 func (g *Guard) swap(ctx context.Context, tx pg.Tx, settings string) (open bool, replaced string, err error) {

@@ -114,13 +114,8 @@ func (p *pipe) ClientEncoding() string { return p.conn.PgConn().ParameterStatus(
 
 // BeforeRisk has prepare called before the first call that is not sure to be a plain
 // query, COMMIT included. If it fails, so does that call, and it is called again before
-// the next. nil takes it back. BeforeRisk reports false if such a call could go unseen.
-func (p *pipe) BeforeRisk(prepare func(context.Context) error) bool {
-	if !p.shared {
-		p.beforeRisk = prepare
-	}
-	return !p.shared
-}
+// the next. nil takes it back.
+func (p *pipe) BeforeRisk(prepare func(context.Context) error) { p.beforeRisk = prepare }
 
 // Risk calls now what [Tx.BeforeRisk] was given.
 func (p *pipe) Risk(ctx context.Context) error {

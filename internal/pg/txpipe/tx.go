@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/postern/postern/internal/pg"
 )
@@ -40,6 +41,15 @@ func Begin(ctx context.Context, conn *pgx.Conn, options pgx.TxOptions, release f
 	return &Tx{pipe: p, inner: conn.SendBatch(ctx, &b).Tx()}, nil
 }
 
+// BeginOn is [Begin] on a connection of a pool.
+func BeginOn(ctx context.Context, pool *pgxpool.Pool, options pgx.TxOptions) (*Tx, error) {
+	conn, err := pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return Begin(ctx, conn.Conn(), options, conn.Release)
+}
+
 // BeginShared is [Begin] on a connection that the application holds. It may send
 // statements past the transaction, which must not run outside it, so BEGIN goes at once.
 func BeginShared(ctx context.Context, conn *pgx.Conn, options pgx.TxOptions) (*Tx, error) {
@@ -59,13 +69,33 @@ func Of(tx pg.Tx) (*Tx, bool) {
 	return piped, ok
 }
 
+// Watched is [Of] for a transaction that sees every call, as the application does not have its connection.
+func Watched(tx pg.Tx) (*Tx, bool) {
+	piped, ok := Of(tx)
+	return piped, ok && !piped.shared
+}
+
 // Opaque returns tx in a form that [Of] does not see through, for a caller that needs each
 // statement's outcome at once.
 func Opaque[T pg.Tx](tx T) T {
 	if piped, ok := Of(tx); ok {
-		return any(pg.PgxTx{Tx: struct{ pgx.Tx }{piped}}).(T)
+		return any(pg.PgxTx{Tx: piped.Opaque()}).(T)
 	}
 	return tx
+}
+
+// Opaque returns tx in a form that [Of] does not see through.
+func (tx *Tx) Opaque() pgx.Tx { return opaque{tx} }
+
+// opaque keeps its savepoints so too.
+type opaque struct{ pgx.Tx }
+
+func (o opaque) Begin(ctx context.Context) (pgx.Tx, error) {
+	savepoint, err := o.Tx.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return opaque{savepoint}, nil
 }
 
 // Ended returns a transaction that refuses every call with [pgx.ErrTxClosed]. It has no Conn.
