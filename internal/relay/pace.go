@@ -8,10 +8,12 @@ const (
 	// The pause between polls is a quarter of the time since the last sign of life.
 	fastestPoll = time.Millisecond
 	slowestPoll = 20 * time.Millisecond
-	// Under a steady flow each row found adds rowPause, up to busyPoll: larger
-	// reads take less from the writers.
-	rowPause = 200 * time.Microsecond
-	busyPoll = 4 * time.Millisecond
+	// Under a steady flow each row found adds rowPause, up to floodPoll: larger
+	// reads take less from the writers. A pause passes busyPoll only at thousands of rows
+	// a second, or when they have stopped.
+	rowPause  = 200 * time.Microsecond
+	busyPoll  = 4 * time.Millisecond
+	floodPoll = 10 * time.Millisecond
 	// An enqueue in this process may be into another database, so it is a sign of life
 	// only until so many polls for its sake have found nothing.
 	vainPolls = 20
@@ -33,12 +35,12 @@ func (p *pace) next() time.Time {
 }
 
 func (p *pace) pause(sign time.Time) time.Duration {
-	busy := min(fastestPoll+time.Duration(p.found)*rowPause, busyPoll)
+	busy := min(fastestPoll+time.Duration(p.found)*rowPause, floodPoll)
 	return min(max(p.polled.Sub(sign)/4, busy), slowestPoll)
 }
 
 // quiet reports whether events have stopped flowing.
-func (p *pace) quiet() bool { return p.pause(p.active) > busyPoll }
+func (p *pace) quiet() bool { return p.polled.Sub(p.active)/4 > busyPoll }
 
 // poll reports whether one is due, and if so counts it as made.
 func (p *pace) poll(now time.Time) bool {
