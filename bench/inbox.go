@@ -201,17 +201,24 @@ func handWrittenInbox(r *run) {
 		r.parallel(inboxWorkers, func(int) {
 			for i := next.Add(1) - 1; i < int64(len(messages)); i = next.Add(1) - 1 {
 				m := messages[i]
-				r.must(pgx.BeginFunc(r.ctx, pool, func(tx pgx.Tx) error {
-					tag, err := tx.Exec(r.ctx, `INSERT INTO handled VALUES ('bench', $1, $2) ON CONFLICT DO NOTHING`, m.Source, m.ID)
-					if err == nil && tag.RowsAffected() == 1 {
-						_, err = tx.Exec(r.ctx, quoteUpsertSQL, m.Key)
-					}
-					return err
-				}))
+				_, err := handleOnce(r.ctx, pool, m.Source, m.ID, m.Key)
+				r.must(err)
 			}
 		})
 	})
 	r.expectUpserts(url, len(messages))
+}
+
+// handleOnce makes an event's upsert, unless its dedup insert finds it a repeat.
+func handleOnce(ctx context.Context, pool *pgxpool.Pool, source, id, key string) (first bool, err error) {
+	err = pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		tag, err := tx.Exec(ctx, `INSERT INTO handled VALUES ('bench', $1, $2) ON CONFLICT DO NOTHING`, source, id)
+		if first = tag.RowsAffected() == 1; first {
+			_, err = tx.Exec(ctx, quoteUpsertSQL, key)
+		}
+		return err
+	})
+	return first, err
 }
 
 // handWrittenBatchInbox is handWrittenInbox with one dedup insert and one upsert for each
