@@ -15,7 +15,7 @@ const (
 )
 
 // headlines are the scenarios in the chart and the table of costs.
-var headlines = []string{"drain-null", "drain-kfake", "drain-kafka", "enqueue", "latency"}
+var headlines = []string{"pipeline", "life", "drain-null", "drain-kfake", "drain-kafka", "enqueue", "latency"}
 
 // writeReport puts the results into the page, and their chart beside it.
 func writeReport(results, page string) error {

@@ -104,6 +104,26 @@ func ExamplePgx() {
 	}
 }
 
+func ExampleBeginFunc() {
+	var (
+		ctx    context.Context
+		pool   *pgxpool.Pool
+		outbox *core.Writer
+		id     string
+	)
+	err := core.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		e := core.Event{Type: "QuoteAccepted", AggregateType: "QUOTE", AggregateID: id}
+		err := tx.QueryRow(ctx, `UPDATE quote SET version = version + 1 WHERE id = $1 RETURNING version`, id).Scan(&e.AggregateVersion)
+		if err != nil {
+			return err
+		}
+		return outbox.Enqueue(ctx, core.Pgx(tx), e)
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExampleWithCorrelation() {
 	outbox, err := core.NewWriter(core.WriterConfig{Source: "quote-service", Routes: []core.Route{{Name: "quotes"}}})
 	if err != nil {

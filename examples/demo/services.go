@@ -39,7 +39,7 @@ func (d *demo) write(ctx context.Context, limit int64) error {
 	for d.begun.Load() < limit && ctx.Err() == nil {
 		rollBack := d.begun.Add(1)%10 == 0
 		group.Go(func() error {
-			err := pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
+			err := core.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
 				if err := accept(ctx, tx, outbox, strconv.Itoa(rand.IntN(quotes))); err != nil || !rollBack {
 					return err
 				}

@@ -28,7 +28,7 @@ func main() {
 	check(err)
 	conn, err := pgx.Connect(ctx, url)
 	check(err)
-	check(pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+	check(core.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 		// Change your own rows in tx. The event commits with them, or not at all.
 		return outbox.Enqueue(ctx, core.Pgx(tx), core.Event{
 			Type: "QuoteAccepted", AggregateID: "Q-1", Payload: []byte(`{"total":120}`),

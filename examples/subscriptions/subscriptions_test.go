@@ -56,7 +56,7 @@ func TestDeadSubscriptionHoldsNoOther(t *testing.T) {
 	outbox, err := core.NewWriter(core.WriterConfig{Source: "shop", Routes: routes})
 	require.NoError(t, err)
 	announce := func(e core.Event) {
-		require.NoError(t, pgx.BeginFunc(ctx, o.Pool, func(tx pgx.Tx) error { return subscriptions.Announce(ctx, tx, outbox, e) }))
+		require.NoError(t, core.BeginFunc(ctx, o.Pool, func(tx pgx.Tx) error { return subscriptions.Announce(ctx, tx, outbox, e) }))
 	}
 	for i, id := range []string{"", "given", ""} {
 		announce(core.Event{ID: id, Type: "OrderChanged", Tenant: "acme", AggregateID: "7", AggregateVersion: int64(i + 1), Payload: fmt.Append(nil, i+1)})
