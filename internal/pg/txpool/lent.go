@@ -24,7 +24,7 @@ type lentTx struct {
 func (tx *lentTx) use() pgx.Tx {
 	s := tx.session
 	if s.Check() != nil {
-		return s.blanks.ended
+		return txpipe.Ended()
 	}
 	s.uses++
 	return tx.inner
@@ -109,4 +109,8 @@ func (tx *lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.Statem
 }
 
 func (tx *lentTx) LargeObjects() pgx.LargeObjects { return tx.use().LargeObjects() }
-func (tx *lentTx) Conn() *pgx.Conn                { return tx.useFreely().Conn() }
+
+func (tx *lentTx) Conn() *pgx.Conn {
+	tx.useFreely()
+	return tx.inner.Conn()
+}

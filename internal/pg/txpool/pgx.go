@@ -11,9 +11,8 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txguard"
+	"github.com/postern/postern/internal/pg/txpipe"
 )
-
-const beginSQL = "begin isolation level read committed"
 
 // Pgx adapts a pgx pool.
 func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
@@ -27,44 +26,32 @@ func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
 			return besidePgx(ctx, pool, first)
 		},
 		begin: func(ctx context.Context, first *pg.Query) (pgx.Tx, Session, error) {
-			tx, s, err := acquire(ctx, pool)
+			conn, err := pool.Acquire(ctx)
 			if err != nil {
 				return nil, nil, err
 			}
-			if first != nil {
-				var batch pgx.Batch
-				batch.Queue(beginSQL)
-				batch.Queue(first.SQL, first.Args...).QueryRow(func(row pgx.Row) error { return row.Scan(first.Dest...) })
-				return tx, s, s.conn.SendBatch(ctx, &batch).Close()
+			s := &pgxSession{conn: conn, wire: conn.Conn().PgConn()}
+			// The session ends it, past the pipe, so nothing may be left waiting there.
+			tx, err := txpipe.Begin(ctx, conn.Conn(), pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, nil)
+			if err == nil && first == nil {
+				err = tx.Flush(ctx)
 			}
-			if _, err := s.conn.Exec(ctx, beginSQL); err != nil {
+			if err != nil {
 				s.Release(ctx, true)
 				return nil, nil, err
 			}
-			return tx, s, nil
+			if first != nil {
+				err = tx.QueryRow(ctx, first.SQL, first.Args...).Scan(first.Dest...)
+			}
+			return &lentTx{inner: tx, session: s}, s, err
 		},
 	}
-}
-
-// acquire returns a transaction whose BEGIN is yet to be sent.
-func acquire(ctx context.Context, pool *pgxpool.Pool) (pgx.Tx, *pgxSession, error) {
-	conn, err := pool.Acquire(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	s := &pgxSession{conn: conn, wire: conn.Conn().PgConn()}
-	if s.blanks, err = blanksOf(ctx, conn.Conn()); err != nil {
-		s.Release(ctx, true)
-		return nil, nil, err
-	}
-	return &lentTx{inner: s.blanks.open, session: s}, s, nil
 }
 
 type pgxSession struct {
 	conn *pgxpool.Conn
 	// wire stays when conn is abandoned.
-	wire   *pgconn.PgConn
-	blanks blanks
+	wire *pgconn.PgConn
 	// closed is set once the lent transaction takes no more statements.
 	closed bool
 	uses   int
@@ -131,29 +118,4 @@ func sever(conn *pgconn.PgConn) {
 	defer cancel()
 	_ = conn.CancelRequest(ctx)
 	_ = conn.Conn().Close()
-}
-
-// blanks are two transactions that began nothing: an open one to do the work, and
-// an ended one to refuse it. pgx makes a Tx only with a round trip of its own, so
-// each connection keeps a pair.
-type blanks struct{ open, ended pgx.Tx }
-
-func blanksOf(ctx context.Context, conn *pgx.Conn) (b blanks, err error) {
-	const key, nothing = "postern/txpool", "-- postern"
-	data := conn.PgConn().CustomData()
-	if b, ok := data[key].(blanks); ok {
-		return b, nil
-	}
-	options := pgx.TxOptions{BeginQuery: nothing, CommitQuery: nothing}
-	if b.open, err = conn.BeginTx(ctx, options); err != nil {
-		return b, err
-	}
-	if b.ended, err = conn.BeginTx(ctx, options); err != nil {
-		return b, err
-	}
-	if err := b.ended.Commit(ctx); err != nil {
-		return b, err
-	}
-	data[key] = b
-	return b, nil
 }
