@@ -1,6 +1,8 @@
 package rabbitmq
 
 import (
+	"sync"
+
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/postern/postern/core"
@@ -24,18 +26,29 @@ type outgoing struct {
 	outcome    *error
 }
 
+// spareOutgoing saves making each message's table, which costs more than filling it.
+var spareOutgoing = sync.Pool{New: func() any { return &outgoing{Publishing: amqp.Publishing{Headers: amqp.Table{}}} }}
+
+// recycle is safe once the message has its outcome: the client keeps nothing of what it has written.
+func (o *outgoing) recycle() {
+	clear(o.Headers)
+	*o = outgoing{Publishing: amqp.Publishing{Headers: o.Headers}}
+	spareOutgoing.Put(o)
+}
+
 func (t *Transport) encode(m *core.Message) (*outgoing, error) {
 	exchange, routingKey := t.address(m)
 	if err := t.checkTo(exchange, routingKey, m); err != nil {
 		return nil, err
 	}
-	out := &outgoing{exchange: exchange, routingKey: routingKey, Publishing: amqp.Publishing{
+	out := spareOutgoing.Get().(*outgoing)
+	*out = outgoing{exchange: exchange, routingKey: routingKey, Publishing: amqp.Publishing{
 		DeliveryMode:  amqp.Persistent,
 		MessageId:     m.ID,
 		Type:          m.Type,
 		ContentType:   m.ContentType,
 		CorrelationId: m.CorrelationID,
-		Headers:       make(amqp.Table, len(m.Headers)+18),
+		Headers:       out.Headers,
 		Body:          m.Payload,
 	}}
 	out.frameBytes = frameReserve + len(m.ID) + len(m.Type) + len(m.ContentType) + len(m.CorrelationID)

@@ -14,7 +14,7 @@ import (
 
 const (
 	batchSize              = 256
-	defaultConcurrency     = 4
+	defaultConcurrency     = 8
 	defaultMaxMessageBytes = 16 << 20
 )
 
@@ -36,7 +36,7 @@ type TransportConfig struct {
 	// otherwise an oversized message makes those sent with it arrive twice.
 	MaxMessageBytes int
 	// Concurrency is the most batches, and so connections, that one route uses
-	// at once. The default is 4.
+	// at once. The default is 8.
 	Concurrency int
 }
 
@@ -114,6 +114,9 @@ func (t *Transport) Publish(ctx context.Context, batch []*core.Message) []error 
 	}
 	for part := range slices.Chunk(valid, batchSize) {
 		t.deliver(ctx, part)
+	}
+	for _, out := range valid {
+		out.recycle()
 	}
 	return outcomes
 }
