@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/cause"
+	"github.com/postern/postern/internal/redact"
 )
 
 // defaultBatchSize is that of a batch handler.
@@ -83,6 +84,17 @@ func (r *run) callGathered(tx *transaction) error {
 	}
 	_, err := r.callWith(tx, tx.gathered)
 	return err
+}
+
+// warnOfSplit tells of a failure that may never be put down to an event, such as that
+// of a handler that cannot take a key twice, or a whole batch within its time.
+func (r *run) warnOfSplit(batch []*task, failed *handlerError) {
+	if !r.takesBatches || len(batch) == 1 || failed.task != nil || failed.interrupted {
+		return
+	}
+	r.splitWarning.Do(func() {
+		r.callLogger(batch).Warn("inbox splits a batch, because its handler failed without naming an event", "reason", redact.Text(failed.err))
+	})
 }
 
 // batchCall is one call of a batch handler, as its context knows it.

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -131,6 +132,22 @@ func TestABatchHandlersFailureParksOnlyItsCause(t *testing.T) {
 			assert.Equal(t, []string{"2", "7", "12", "17"}, db.Strings(`SELECT label FROM effect WHERE label::integer % 5 = 2 ORDER BY n`))
 		})
 	}
+}
+
+func TestAHandlerThatFailsOnlyInBatchesIsReported(t *testing.T) {
+	t.Parallel()
+	db, log := inboxtest.New(t), &logLines{}
+	db.Exec(`CREATE TABLE tally (key text PRIMARY KEY, n integer)`)
+	handleQueued(t, db, inbox.Pgx(db.Pool), inbox.Config{Logger: slog.New(slog.NewTextHandler(log, nil))}, func(ctx context.Context, tx pgx.Tx, events []core.Event) error {
+		var keys []string
+		for _, e := range events {
+			keys = append(keys, e.Key)
+		}
+		_, err := tx.Exec(ctx, `INSERT INTO tally SELECT unnest($1::text[]), 1 ON CONFLICT (key) DO UPDATE SET n = tally.n + 1`, keys)
+		return err
+	}, numbered(20))
+	assert.Equal(t, 5, db.Count(`tally WHERE n = 4`))
+	assert.Equal(t, 1, log.count("cannot affect row a second time"))
 }
 
 func TestABatchHandlersSkipIsOfOneEvent(t *testing.T) {

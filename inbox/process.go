@@ -44,6 +44,7 @@ func (r *run) process(ctx context.Context, w *worker) report {
 		return report{split: true}
 	}
 	if failed, ok := errors.AsType[*handlerError](err); ok && ctx.Err() == nil {
+		r.warnOfSplit(batch, failed)
 		next := r.blame(ctx, batch, failed)
 		if len(batch) > 1 || batch[0].failure == nil {
 			return next

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/postern/postern/internal/pause"
 	"github.com/postern/postern/internal/wake"
@@ -24,7 +25,8 @@ type run struct {
 	// changesSettings is set once a handler has changed its role or search path in a batch.
 	changesSettings atomic.Bool
 	// wary counts the batches that are yet to set savepoints.
-	wary atomic.Int32
+	wary         atomic.Int32
+	splitWarning rate.Sometimes
 	// unbatched is set by stopBatching.
 	unbatched atomic.Bool
 	// cutOffAt is since when the database has been away long enough for a hand-over, or nil.
@@ -45,6 +47,7 @@ func newRun(c *Consumer) *run {
 	// for an outage, and get the connection that a failure needs to be parked.
 	workers := min(c.cfg.Workers, cmp.Or(c.poolSize(), c.cfg.Workers))
 	r := &run{Consumer: c, pollNow: wake.New(), renamed: wake.New(), workerLoops: make([]loop, workers)}
+	r.splitWarning.Interval = time.Minute
 	r.queue = newQueue(c.cfg, workers, r.pollNow)
 	return r
 }
