@@ -15,10 +15,11 @@ import (
 const (
 	posternOwnTx = "postern-own-tx"
 	lifeWarmUp   = 500
+	lifeEvents   = 12_000
 )
 
 func init() {
-	register(scenario{name: "life", systems: lives(life{events: 12_000}), targets: []target{
+	register(scenario{name: "life", systems: lives(life{events: lifeEvents}), targets: []target{
 		{atLeast: 1.15},
 		{system: posternOwnTx, atLeast: 1, against: "skip-locked"},
 		{system: posternOwnTx, atLeast: 1, against: "watermill"},
@@ -31,6 +32,10 @@ func init() {
 type life struct {
 	events   int
 	distance time.Duration
+	// checkpoint makes the server take one just before the measured events.
+	checkpoint bool
+	// aged says that the table is full, and its oldest events are the ones to remove.
+	aged bool
 }
 
 func lives(l life) systems {
@@ -43,18 +48,37 @@ func (l life) of(o outbox) func(*run) {
 	return func(r *run) {
 		r.distance, r.gather = l.distance, r.gathering()
 		url, write := o.open(r)
-		b := scattered(lifeWarmUp + r.size(l.events))
+		var stored int
+		if l.aged {
+			stored = testenv.Value[int](r, url, "SELECT max(position) FROM "+o.table)
+		}
+		first := stored + lifeWarmUp
+		b := scattered(first + r.size(l.events))
 		t := newTally(b, false) // No two events share a key.
+		t.count = stored
 		o.relay(r, r.reach(url), t.watch(discard))
-		r.writeEach(write, b, 0, lifeWarmUp)
-		r.until("the first events", func() bool { return t.progress(r) == lifeWarmUp })
+		r.writeEach(write, b, stored, first)
+		r.until("the first events", func() bool { return t.progress(r) == first })
+		if l.checkpoint {
+			r.exec(url, "CHECKPOINT")
+		}
 
-		n, wal := b.events-lifeWarmUp, r.watchWAL(url)
+		n, wal := b.events-first, r.watchWAL(url)
 		m, began := r.startMeter(), time.Now()
-		r.writeEach(write, b, lifeWarmUp, b.events)
+		if l.checkpoint {
+			early := min(n, lifeEvents)
+			r.writeEach(write, b, first, first+early)
+			defer r.measure("wal-at-first", wal()/float64(early), "bytes/event")
+			first += early
+		}
+		r.writeEach(write, b, first, b.events)
 		t.wait(r)
 		elapsed := time.Since(began)
-		r.remove(o, url)
+		if l.aged {
+			r.removeOldest(o, url, n)
+		} else {
+			r.remove(o, url)
+		}
 		m.finish(n, elapsed)
 		r.measure("wal", wal()/float64(n), "bytes/event")
 	}

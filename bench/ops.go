@@ -119,15 +119,21 @@ func (report opsReport) on(events int) func(*run) {
 			r.exec(url, fmt.Sprintf(opsLogSQL, events), "VACUUM ANALYZE")
 		})
 		once := report(r, opsClient(r, url))
-		times := make([]time.Duration, 15)
-		for i := range times {
-			began := time.Now()
-			once()
-			times[i] = time.Since(began)
-		}
-		slices.Sort(times)
-		r.report(times[len(times)/2].Seconds()*1000, "ms")
+		r.reportMedian(func(float64) func() { return once })
 	}
+}
+
+// reportMedian times 15 calls. prepare returns each, given the share that has been made.
+func (r *run) reportMedian(prepare func(share float64) func()) {
+	times := make([]time.Duration, 15)
+	for i := range times {
+		call := prepare(float64(i) / float64(len(times)))
+		began := time.Now()
+		call()
+		times[i] = time.Since(began)
+	}
+	slices.Sort(times)
+	r.report(times[len(times)/2].Seconds()*1000, "ms")
 }
 
 // opsExpire fills a log with events that have just been published.
