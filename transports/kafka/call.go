@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/postern/postern/core"
@@ -236,11 +237,11 @@ func (c *call) fail(i int, err error) {
 // batchOverhead covers a record batch's header and the request around it.
 const batchOverhead = 1 << 10
 
-// maxWireSize bounds a record's size in a batch, with every varint at its longest.
+// maxWireSize bounds a record's size in a batch.
 func maxWireSize(r *kgo.Record) int {
 	size := 32 + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {
-		size += 5 + len(h.Key) + len(h.Value)
+		size += kbin.VarintLen(int32(len(h.Key))) + len(h.Key) + kbin.VarintLen(int32(len(h.Value))) + len(h.Value)
 	}
 	return size
 }
