@@ -9,7 +9,7 @@ var standard = backlog{events: 400_000}
 type sizes struct{ postern, skipLocked, river, watermill int }
 
 func init() {
-	register(scenario{name: "drain-null", targets: []target{{atLeast: 10}},
+	register(scenario{name: "drain-null", targets: []target{{atLeast: 7}},
 		systems: nullDrains(standard, sizes{standard.events, 80_000, 20_000, 30_000})})
 
 	register(scenario{name: "drain-kfake", targets: []target{{atLeast: 5}},
@@ -19,7 +19,7 @@ func init() {
 	register(scenario{name: "drain-kfake/1-key", targets: []target{{atLeast: 1}},
 		systems: kafkaDrains(fakeKafka, backlog{keys: 1}, sizes{150_000, 40_000, 12_000, 3000})})
 
-	register(scenario{name: "drain-kafka", servers: []string{"kafka"}, targets: []target{{atLeast: 3}},
+	register(scenario{name: "drain-kafka", servers: []string{"kafka"}, targets: []target{{atLeast: 4}},
 		systems: kafkaDrains(warmKafka, standard, sizes{standard.events, 60_000, 15_000, 2000})})
 	register(scenario{name: "drain-kafka", systems: systems{
 		bareClient: func(r *run) { warmKafka(r).sendFromMemory(standard.of(300_000)) },

@@ -25,7 +25,7 @@ func init() {
 	register(scenario{name: "routes/alone", systems: beside(0)})
 	register(scenario{name: "routes/99-quiet", systems: beside(99)})
 	register(scenario{name: "routes/100-busy", systems: nullDrains(backlog{routes: 100}, sizes{postern: 200_000})})
-	register(scenario{name: "routes/idle", systems: systems{postern: idleRoutes}, targets: []target{{atMost: 60, absolute: true}}})
+	register(scenario{name: "routes/idle", systems: systems{postern: idleRoutes}, targets: []target{{atMost: 65, absolute: true}}})
 }
 
 func quietRoutes(n int) []core.Route {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unique"
 
 	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/keyed"
@@ -80,7 +81,8 @@ func New[T any](cfg Config) *Scheduler[T] {
 func (s *Scheduler[T]) Lane(id ID) *Lane[T] {
 	l := s.lanes[id]
 	if l == nil {
-		id = ID{strings.Clone(id.Name), strings.Clone(id.Tenant)}
+		// Many lanes have one topic, which then stays in the processor's cache.
+		id = ID{unique.Make(id.Name).Value(), strings.Clone(id.Tenant)}
 		l = &Lane[T]{ID: id, bucket: newBucket(s.cfg.Lane.Rate), paused: s.paused(id)}
 		if s.lanes[id] = l; s.cfg.OneTenant {
 			s.tenants[id.Tenant] = append(s.tenants[id.Tenant], l)

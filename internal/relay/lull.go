@@ -32,8 +32,7 @@ type lull struct {
 	// writers may own positions up to through, at the log's end or in gaps.
 	through int64
 	writers []uint64
-	// high is where the read that began it did.
-	high int64
+	long    bool // the tail is
 	// Each route must have read since this time.
 	since time.Time
 	// listed is when the writers were, and passed when positions above through were first seen.
@@ -43,11 +42,12 @@ type lull struct {
 // begin follows a read from high that found nothing, though positions up to issued had
 // been given out. It is worth a list of the writers if the log is quiet, or its tail long.
 func (l *lull) begin(ctx context.Context, now time.Time, high, issued int64, quiet bool) (err error) {
-	if l.on || issued-high < longTail && (!quiet || now.Sub(l.listed) < listEvery) {
+	long := issued-high >= longTail
+	if l.on || !long && (!quiet || now.Sub(l.listed) < listEvery) {
 		return nil
 	}
 	if l.writers, err = l.db.Suspects(ctx); err == nil {
-		l.on, l.high, l.through = true, high, issued
+		l.on, l.long, l.through = true, long, issued
 		l.since, l.listed, l.passed = now, now, time.Time{}
 	}
 	return err
@@ -59,7 +59,7 @@ func (l *lull) interrupt(now time.Time) { l.since = now }
 // covers reports whether a route whose last read began at the given time may skip the next.
 func (l *lull) covers(now, readAt time.Time) bool {
 	limit := rereadAfter
-	if l.through-l.high >= longTail {
+	if l.long {
 		limit = rereadTailAfter
 	}
 	return l.on && readAt.After(l.since) && now.Sub(readAt) < limit
@@ -78,9 +78,10 @@ func (l *lull) lasts(ctx context.Context, now time.Time) (bool, error) {
 	if err != nil || issued < l.through || slices.ContainsFunc(l.writers, snapshot.Ended) {
 		return false, err
 	}
-	if issued == l.through {
-		return true, nil
+	if issued == l.through || !l.long {
+		return issued == l.through, nil
 	}
+	// Before a read walks a long tail, it is worth looking beyond it.
 	if l.passed.IsZero() {
 		l.passed = now
 	}

@@ -78,7 +78,7 @@ func TestLullHidesNoCommitAndThenReadsNoRow(t *testing.T) {
 		m := &modelLog{random: rand.New(rand.NewPCG(seed, 1)), committed: map[uint64]bool{}}
 		l, now := lull{db: m}, time.Unix(0, 0)
 		var readAt time.Time
-		seen := 0
+		seen, high := 0, -longTail*int64(seed%2) // Every other tail is long.
 		poll := func(pause time.Duration) {
 			now = now.Add(pause)
 			before := m.visible(0)
@@ -92,7 +92,7 @@ func TestLullHidesNoCommitAndThenReadsNoRow(t *testing.T) {
 			found := m.visible(0) - seen
 			seen, readAt, m.walks = seen+found, now, m.walks+1
 			if m.act(); found == 0 {
-				require.NoError(t, l.begin(t.Context(), now, 0, int64(len(m.owners)), true))
+				require.NoError(t, l.begin(t.Context(), now, high, int64(len(m.owners)), true))
 			}
 		}
 		for range 200 {

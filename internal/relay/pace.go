@@ -7,7 +7,7 @@ import (
 const (
 	// The pause between polls is a quarter of the time since the last sign of life.
 	fastestPoll = time.Millisecond
-	slowestPoll = 20 * time.Millisecond
+	slowestPoll = 18 * time.Millisecond
 	// Under a steady flow each row found adds rowPause, up to floodPoll: larger
 	// reads take less from the writers. A pause passes busyPoll only at thousands of rows
 	// a second, or when they have stopped.
@@ -40,7 +40,9 @@ func (p *pace) pause(sign time.Time) time.Duration {
 }
 
 // quiet reports whether events have stopped flowing.
-func (p *pace) quiet() bool { return p.polled.Sub(p.active)/4 > busyPoll }
+func (p *pace) quiet() bool {
+	return min(p.polled.Sub(p.active), p.polled.Sub(p.enqueued))/4 > busyPoll
+}
 
 // poll reports whether one is due, and if so counts it as made.
 func (p *pace) poll(now time.Time) bool {
