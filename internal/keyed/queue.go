@@ -32,6 +32,9 @@ func (it *Item[T]) First() bool { return it.line != nil && it.line.head == it }
 // Next returns the first waiting item of this item's key, or nil.
 func (it *Item[T]) Next() *Item[T] { return it.line.head }
 
+// Holds reports whether other items wait behind this one, which is available.
+func (it *Item[T]) Holds() bool { return it.next != nil }
+
 // Behind yields the waiting items of this item's key, in order.
 func (it *Item[T]) Behind(yield func(*Item[T]) bool) {
 	for w := it.line.head; w != nil && yield(w); w = w.next { //nolint:revive // The loop's header does the work.

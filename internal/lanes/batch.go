@@ -265,28 +265,3 @@ func (s *Scheduler[T]) takeRun(b *Batch[T], g *keyed.Group[*Item[T]], n int, fit
 	}
 	return true
 }
-
-// takeProbe takes the item that has failed least, and reports whether it fitted. Among
-// equals it takes the newest and any other by turns, since bad messages come in runs.
-func (s *Scheduler[T]) takeProbe(now time.Time, b *Batch[T], t turn[T], fits func(T) bool) bool {
-	const step = 1 << 14
-	shuffle := t.lane.blame.Probes()%2 == 1
-	place := s.queue.TakeLeast(t.groups, func(it *keyed.Item[*Item[T]]) int {
-		score := int(it.Value.misses) * step
-		if shuffle {
-			score += int(s.cfg.Rand(step))
-		}
-		return score
-	})
-	if place == nil {
-		return false
-	}
-	if !b.admits(place.Value) || !fits(place.Value.Value) {
-		s.Return(place.Value)
-		return false
-	}
-	t.lane.blame.Probe(now)
-	s.add(b, place.Value)
-	b.Probe = true
-	return true
-}

@@ -42,7 +42,8 @@ type Item[T any] struct {
 	singledOut, undecided bool
 	overtaken             bool   // see failure.Case
 	shared                uint8  // its failures with others, up to goesAlone
-	misses                uint16 // its failures that were put down to an outage
+	misses                uint8  // its failures that were put down to an outage
+	waitsSince            uint16 // its lane's probes when it was pushed, or last failed
 	place                 keyed.Item[*Item[T]]
 }
 
@@ -73,6 +74,7 @@ type Lane[T any] struct {
 	late           int       // those that took a newer item out of turn
 	batch          *Batch[T] // the last of them
 	silence        silence
+	probes         uint16 // so far, wrapping round
 	finished       meter
 	accepted       int  // in the batch that is ending
 	slow           bool // its last call was

@@ -159,6 +159,9 @@ func (s *Scheduler[T]) Push(key string, it *Item[T]) {
 	if it.Lane.swept {
 		it.Lane = s.Lane(it.Lane.ID)
 	}
+	if it.waitsSince = it.Lane.probes; it.History != Untried {
+		it.misses = max(it.misses, parkedMisses)
+	}
 	it.place.Value = it
 	it.Lane.size++
 	s.list(s.queue.Push(it.group(), key, &it.place))
@@ -171,7 +174,7 @@ func (s *Scheduler[T]) Return(it *Item[T]) { s.list(s.queue.Return(it.group(), &
 // takes its turn after the items of other keys that wait.
 func (s *Scheduler[T]) Renew(it *Item[T], l *Lane[T]) {
 	it.Lane.size--
-	*it = Item[T]{Value: it.Value, Lane: l, place: it.place}
+	*it = Item[T]{Value: it.Value, Lane: l, waitsSince: l.probes, place: it.place}
 	l.size++
 	s.queue.Renew(&it.place)
 	s.Return(it)

@@ -69,7 +69,7 @@ func (s *Scheduler[T]) fail(now time.Time, b *Batch[T], i int, f failure.Failure
 		Failure: f, Message: it, Key: s.name(it), Sent: sent, Shared: shared,
 		First: it.History == Untried, SingledOut: it.singledOut, Overtaken: it.overtaken,
 	})
-	it.undecided = true
+	it.undecided, it.waitsSince = true, it.Lane.probes
 	if it.History = Failed; now.Sub(b.began) > slowCall {
 		it.History = TimedOut
 	}
@@ -162,7 +162,7 @@ func (s *Scheduler[T]) Judge(now time.Time) (park []failure.Case[*Item[T]]) {
 		expecting := l.untried > 0 || !l.paused && s.queue.Peek(&l.groups[Untried]) != nil
 		parked, again := l.blame.Judge(now, expecting)
 		for _, c := range again {
-			c.Message.undecided, c.Message.misses = false, min(c.Message.misses+1, math.MaxInt16)
+			c.Message.undecided, c.Message.misses = false, min(c.Message.misses, math.MaxUint8-1)+1
 			if c.Message.overtaken = c.Overtaken; c.Shared {
 				s.width, c.Message.shared = 1, min(c.Message.shared+1, goesAlone)
 			}
