@@ -27,6 +27,8 @@ func (s *Scheduler[T]) Samples(now time.Time) iter.Seq2[*Lane[T], Sample] {
 		for id, l := range s.lanes {
 			sample := Sample{ID: id, MovedAt: l.movedAt, Waiting: l.size > 0, Paused: l.paused}
 			if sample.Waiting && l.calls == 0 && !l.fruitless && !l.paused {
+				// With nothing to offer, its items are behind other lanes', which answer for the wait.
+				sample.Waiting = l.blame.Undecided() || s.Available(l) > 0
 				sample.Limited = limited || l.bucket.binds(now)
 			}
 			if l.blame.Out() {
