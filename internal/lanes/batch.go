@@ -52,6 +52,7 @@ func (s *Scheduler[T]) add(b *Batch[T], it *Item[T]) {
 func (b *Batch[T]) include(l *Lane[T]) {
 	if l.batch != b {
 		l.batch, b.lanes = b, append(b.lanes, l)
+		l.retried = b.pool <= retry && l.bucket.limiter != nil
 		if l.calls++; b.pool >= slow {
 			l.untried++
 			l.silence.add(b.began)
@@ -75,7 +76,7 @@ func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.T
 	if quickWaits && s.Saturated() {
 		at, quickWaits = ages, false // It could not use a slot.
 	}
-	for p := range pools {
+	for i, p := range s.order {
 		if _, ok := s.turns.front(now, p, nil); !ok || !s.slots.allows(now, p, len(s.lanes) > 1, quickWaits) || !s.choose(now, p) {
 			continue
 		}
@@ -92,7 +93,9 @@ func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.T
 		}
 		s.queue.Seal()
 		s.sent += uint64(len(b.Items))
-		s.bucket.spend(now, len(b.Items))
+		if s.bucket.spend(now, len(b.Items)); s.bucket.limiter != nil {
+			s.order = append(s.order[i+1:], s.order[:i+1]...)
+		}
 		if s.slots.take(now, p); b.Probe {
 			s.health.probeAt = now.Add(probeSpacing)
 		}

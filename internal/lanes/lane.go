@@ -80,6 +80,7 @@ type Lane[T any] struct {
 	slow           bool // its last call was
 	called         bool // it has had one
 	swept          bool // the scheduler has forgotten it
+	retried        bool // it has a rate, which last went to failed items
 	paused         bool
 	announced      bool // its outage has had a notice
 	listed         [pools]bool
@@ -134,6 +135,8 @@ func (l *Lane[T]) offer(q *keyed.Queue[*Item[T]], p pool) (groups []keyed.Group[
 		return l.groups[:Failed], closed
 	case closed && has(Untried):
 		// One that has not failed is the better probe.
+	case l.retried && has(Untried):
+		// It is their turn at the lane's rate.
 	case l.blame.On():
 		if p == probes && (has(Failed) || has(TimedOut)) {
 			return l.groups[Failed:], true

@@ -55,6 +55,7 @@ type Scheduler[T any] struct {
 	paused  func(ID) bool
 	turns   turns[T]
 	slots   slots
+	order   []pool // in which they are asked
 	bucket  bucket
 	sent    uint64      // tries so far
 	young   []*Batch[T] // the quick pool's that are not yet slow, oldest first
@@ -71,6 +72,7 @@ func New[T any](cfg Config) *Scheduler[T] {
 		cfg: cfg, lanes: map[ID]*Lane[T]{}, tenants: map[string][]*Lane[T]{}, sweepAt: keptLanes, paused: func(ID) bool { return false },
 		slots: slots{total: cfg.Total.Concurrency, quick: cfg.quick()}, bucket: newBucket(cfg.Total.Rate), width: cfg.BatchSize,
 	}
+	s.order = poolOrder(cfg.Total.Rate > 0)
 	s.turns.queue, s.turns.concurrency = &s.queue, cfg.Lane.Concurrency
 	s.turns.patience, s.turns.resumeAt = cfg.patience(), s.resumeAt
 	s.health.troubled = map[*Lane[T]]struct{}{}
@@ -207,8 +209,8 @@ func (s *Scheduler[T]) Drain(key string) []T {
 }
 
 func (s *Scheduler[T]) removed(it *Item[T]) {
-	// A closed lane offers its failed items only once it has no untried one.
-	if it.Lane.size--; it.Lane.blame.Closed() {
+	// These lanes offer their failed items only once they have no untried one.
+	if it.Lane.size--; it.Lane.blame.Closed() || it.Lane.retried {
 		s.turns.list(it.Lane)
 	}
 }

@@ -15,6 +15,15 @@ const (
 	pools
 )
 
+// poolOrder returns the order in which pools are offered a call. Those whose slots are
+// bounded come first. But that would give them all of a rate, so under one the order turns.
+func poolOrder(rated bool) []pool {
+	if rated {
+		return []pool{quick, slow, retry, quick, slow, hanging}
+	}
+	return []pool{hanging, retry, slow, quick}
+}
+
 const (
 	// slowCall is what "took long" means.
 	slowCall = 500 * time.Millisecond
