@@ -2,6 +2,7 @@ package lanes_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -36,6 +37,22 @@ func TestBadItemsThatKeepComingDoNotTakeEveryProbe(t *testing.T) {
 		w.runFor(30*time.Second, traffic)
 		for _, e := range waiting {
 			require.True(t, !e.delivered.IsZero() || w.waiting[e.key][0].parked, "key %s is left", e.key)
+		}
+	})
+}
+
+func TestPausingTheLanesThatAreOutEndsTheOutageOfTheWhole(t *testing.T) {
+	seeds(t, 10, func(t *testing.T, seed uint64) {
+		w := newWorld(t, seed, nil)
+		for i := range 10 {
+			w.push(fmt.Sprint(i%2), fmt.Sprint(i), fault{kind: failure.Unavailable})
+		}
+		for _, paused := range []string{"", "0", "01", "1"} {
+			w.Pause(func(id lanes.ID) bool { return strings.Contains(paused, id.Name) })
+			w.changed = true
+			w.runFor(5*time.Second, nil)
+			reason, _ := w.Outage()
+			require.Equal(t, paused != "01", reason != "", "paused: %q", paused)
 		}
 	})
 }

@@ -118,6 +118,7 @@ func (s *Scheduler[T]) Pause(paused func(ID) bool) {
 		l.paused = paused(id)
 		s.turns.list(l)
 	}
+	s.health.dropPaused()
 }
 
 // Rand draws from the scheduler's source.

@@ -2,6 +2,7 @@ package lanes
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -143,6 +144,9 @@ func (h *health[T]) review(now time.Time, l *Lane[T]) {
 		}
 		return
 	}
+	if l.paused {
+		return
+	}
 	h.troubled[l] = struct{}{}
 	notice := Notice{Lane: l.ID, Reason: l.blame.Reason()}
 	if notice.Whole = !h.provedAt.After(l.blame.Since()); notice.Whole {
@@ -152,6 +156,20 @@ func (h *health[T]) review(now time.Time, l *Lane[T]) {
 		}
 	} else if !l.announced && !h.out.On() {
 		l.announced, h.notices = true, append(h.notices, notice)
+	}
+}
+
+// dropPaused stops counting lanes that are paused. They send no probe, so nothing would
+// ever end an outage of the whole that only they had shown.
+func (h *health[T]) dropPaused() {
+	maps.DeleteFunc(h.troubled, func(l *Lane[T], _ struct{}) bool { return l.paused })
+	for l := range h.troubled {
+		if !h.provedAt.After(l.blame.Since()) {
+			return
+		}
+	}
+	if h.out.On() {
+		h.out, h.failingSince = failure.Outage{}, time.Time{}
 	}
 }
 
