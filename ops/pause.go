@@ -84,10 +84,14 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 		} else {
 			result.Notes = []string{fmt.Sprintf("The %s was %s.", describePause(what, t), already)}
 		}
-		if err == nil && action == "pause" && scope.Filter.Kind == Inbox && !t.Whole() {
-			notes, err := partialPauseNotes(tx, t.Owner)
+		if err == nil && action == "pause" && !t.Whole() {
+			var notes []string
+			if scope.Filter.Kind == Inbox {
+				notes, err = partialPauseNotes(tx, t.Owner)
+			} else {
+				notes, err = pauseWarnings(tx, t)
+			}
 			result.Notes = append(result.Notes, notes...)
-			return err
 		}
 		if err != nil || action == "pause" {
 			return err
