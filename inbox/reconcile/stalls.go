@@ -17,6 +17,8 @@ func stalls(_ context.Context, p *pass) (findings []ops.Finding, err error) {
 			next = "Start a relay that serves the route."
 		case r.Outage != "":
 			next = "Bring the destination back. It is unavailable: " + r.Outage + "."
+		case slices.ContainsFunc(p.status.Lanes, func(l ops.Lane) bool { return l.Route == r.Name && l.Reason != "" && l.State == ops.StateStalled }):
+			next = p.mendLane()
 		}
 		f := stalled{owner: "route", name: r.Name, whole: r.Stalled, lanes: r.Lanes.Stalled, next: next}
 		findings = append(findings, p.stallFinding(f, func(l ops.Lane) bool { return l.Route == r.Name })...)
@@ -32,6 +34,10 @@ func stalls(_ context.Context, p *pass) (findings []ops.Finding, err error) {
 		findings = append(findings, p.stallFinding(f, func(l ops.Lane) bool { return l.Consumer == c.Name })...)
 	}
 	return findings, nil
+}
+
+func (p *pass) mendLane() string {
+	return "Mend what the lane depends on; " + p.command("status") + " lists the lanes and their errors."
 }
 
 // stalled is a route or a consumer that may be.
@@ -53,7 +59,7 @@ func (p *pass) stallFinding(s stalled, owns func(ops.Lane) bool) []ops.Finding {
 		}
 		if f.Count, f.Samples = s.lanes, append(f.Samples, l.Oldest.ID); oldest == nil || l.Oldest.Waited > oldest.Waited {
 			oldest, what = l.Oldest, fmt.Sprintf("the %s %q has stalled lanes, such as %q", s.owner, s.name, l.Name)
-			s.next = "Mend what the lane depends on; " + p.command("status") + " lists the lanes and their errors."
+			s.next = p.mendLane()
 		}
 	}
 	if oldest == nil {
