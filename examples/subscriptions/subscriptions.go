@@ -74,7 +74,8 @@ func NewTransport(db *pgxpool.Pool, allow ...netip.Prefix) (*webhook.Transport, 
 		Endpoint: func(ctx context.Context, m *core.Message) (e webhook.Endpoint, err error) {
 			err = db.QueryRow(ctx, `SELECT url, secret FROM subscription WHERE id = $1`, m.Headers[header]).Scan(&e.URL, &e.Secret)
 			if errors.Is(err, pgx.ErrNoRows) {
-				err = webhook.ErrNoEndpoint
+				// Its id never comes back, so the copies need no order.
+				err = &core.Failure{Kind: core.KindPermanent, Code: "no_endpoint", HoldsNothing: true, Err: webhook.ErrNoEndpoint}
 			}
 			return e, err
 		},

@@ -71,7 +71,7 @@ func TestDeadSubscriptionHoldsNoOther(t *testing.T) {
 		})
 	}
 	wait(6, `status = 'PUBLISHED'`)
-	wait(1, `status = 'DEAD' AND last_error_code = 'no_endpoint'`)
+	wait(3, `status = 'DEAD' AND last_error_code = 'no_endpoint'`)
 	testenv.Exec(t, o.URL, `UPDATE subscription SET url = $2 WHERE id = $1`, down, server.URL+"/mended")
 	wait(9, `status = 'PUBLISHED'`)
 
