@@ -127,7 +127,7 @@ func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 			h.failingSince = b.began
 		}
 		if l.blame.Out() || len(h.troubled) > 0 {
-			h.review(now, l)
+			h.review(l)
 		}
 		s.turns.list(l)
 	}
@@ -137,7 +137,7 @@ func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 }
 
 // review follows a lane's outage outward. While the whole is out, single lanes get no notice.
-func (h *health[T]) review(now time.Time, l *Lane[T]) {
+func (h *health[T]) review(l *Lane[T]) {
 	if !l.blame.Out() {
 		if delete(h.troubled, l); l.announced {
 			l.announced, h.notices = false, append(h.notices, Notice{Lane: l.ID})
