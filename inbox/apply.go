@@ -13,6 +13,7 @@ func (r *run) apply(ctx context.Context, batch []*task) error {
 	saves := len(batch) > 1 && r.wary.Load() > 0
 	// A guard that was opened after a savepoint would go with it.
 	admission := r.admission(batch, saves || !r.guardsLate())
+	r.risky.Add(-1)
 	err := r.inTxAfter(ctx, &admission.Query, func(tx *transaction) (err error) {
 		if err := admission.Read(); err != nil {
 			return err

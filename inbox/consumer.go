@@ -59,8 +59,8 @@ type Consumer struct {
 	guards txguard.Opener
 	// firstGuard has the settings that the pool's transactions begin with.
 	firstGuard atomic.Pointer[txguard.Guard]
-	// risky says that a handler has sent more than plain queries.
-	risky atomic.Bool
+	// risky counts down the admissions since a handler sent more than plain queries.
+	risky atomic.Int64
 
 	mu      sync.Mutex
 	current *run

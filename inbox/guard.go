@@ -9,6 +9,8 @@ import (
 	"github.com/postern/postern/internal/pg/txpool"
 )
 
+const riskyFor = 64
+
 var (
 	errReadOnly = errors.New("the handler made its transaction read-only, so its skip cannot be recorded")
 	// errRerun undoes a transaction that began on a wrong guess: a message is known by
@@ -19,8 +21,8 @@ var (
 // guardsLate reports whether the guard can wait. Opening one costs the server a fifth
 // of a lone message's transaction, and most handlers send only plain queries. So
 // where the driver shows each statement, it is opened before the first that is not,
-// and from then on with every admission.
-func (c *Consumer) guardsLate() bool { return c.firstGuard.Load() != nil && !c.risky.Load() }
+// and with the next riskyFor admissions, which spares those a round trip.
+func (c *Consumer) guardsLate() bool { return c.firstGuard.Load() != nil && c.risky.Load() <= 0 }
 
 // guard sees to it that a handler cannot commit.
 func (c *Consumer) guard(tx *transaction) (err error) {
@@ -30,7 +32,7 @@ func (c *Consumer) guard(tx *transaction) (err error) {
 	case c.guardsLate():
 		tx.guard = c.firstGuard.Load().Unopened()
 		watcher.BeforeRisk(func() error {
-			c.risky.Store(true)
+			c.risky.Store(riskyFor)
 			defer tx.noteGuard()
 			return tx.guard.Reopen(tx.ctx, tx.db, c.guards)
 		})
