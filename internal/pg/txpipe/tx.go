@@ -227,6 +227,17 @@ func (tx *Tx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 	return row{results.QueryRow(), results}
 }
 
+// ScanOwn runs a plain query of Postern's, and scans its row. Its arguments are known to
+// encode, so they are spared the trial that the application's get.
+func (tx *Tx) ScanOwn(ctx context.Context, q *pg.Query) error {
+	if tx.admit(ctx, false) == nil && tx.begin != "" {
+		if results, err := tx.send(ctx, false, []*pgx.QueuedQuery{{SQL: q.SQL, Arguments: q.Args}}); err == nil {
+			return row{results.QueryRow(), results}.Scan(q.Dest...)
+		}
+	}
+	return tx.QueryRow(ctx, q.SQL, q.Args...).Scan(q.Dest...)
+}
+
 // SendBatch sends a batch.
 func (tx *Tx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
 	results, err := tx.carry(ctx, b.QueuedQueries...)

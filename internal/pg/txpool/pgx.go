@@ -41,7 +41,7 @@ func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
 				return nil, nil, err
 			}
 			if first != nil {
-				err = tx.QueryRow(ctx, first.SQL, first.Args...).Scan(first.Dest...)
+				err = tx.ScanOwn(ctx, first)
 			}
 			return &lentTx{inner: tx, session: s}, s, err
 		},
