@@ -254,7 +254,10 @@ func (p program) run(t *testing.T, w *core.Writer, begin func(context.Context, f
 	m, refused := machine{writer: w}, -1
 	m.ctx, m.cancel = context.WithCancel(t.Context())
 	defer m.cancel()
-	defer func() { log = append(m.log, fmt.Sprint("panic: ", recover())) }()
+	defer func() {
+		m.log = append(m.log, fmt.Sprint("panic: ", recover()))
+		log = m.log
+	}()
 	err := begin(m.ctx, func(tx pgx.Tx) error {
 		m.txs = []pgx.Tx{tx}
 		for i, step := range p.steps {
