@@ -42,9 +42,12 @@ type parkGroup struct {
 
 func groupParks(parks []Park) (groups []*parkGroup) {
 	byKind := map[parkKind]*parkGroup{}
+	var g *parkGroup
 	for _, p := range parks {
 		kind := parkKind{p.Status, p.Attempts, p.Code, p.Message, p.Key}
-		g := byKind[kind]
+		if g == nil || g.parkKind != kind {
+			g = byKind[kind]
+		}
 		if g == nil {
 			g = &parkGroup{parkKind: kind}
 			byKind[kind], groups = g, append(groups, g)

@@ -2,11 +2,14 @@
 // memory, so it suits only those that are dropped at about the same time.
 package slab
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+)
 
 const (
 	values = 64
-	size   = 32 << 10
+	size   = 16 << 10
 )
 
 // Of hands out values of one type. A nil one allocates each alone.
@@ -18,7 +21,8 @@ func (s *Of[T]) New() *T {
 		return new(T)
 	}
 	if len(s.free) == 0 {
-		s.free = make([]T, values)
+		s.free = slices.Grow(s.free, values)
+		s.free = s.free[:cap(s.free)] // The allocator rounds up.
 	}
 	v := &s.free[0]
 	s.free = s.free[1:]
@@ -31,7 +35,7 @@ type Bytes struct{ free []byte }
 // Clone is [bytes.Clone]. Appending to the copy leaves its neighbours alone.
 func (s *Bytes) Clone(b []byte) []byte {
 	n := len(b)
-	if s == nil || n == 0 || n > size/8 {
+	if s == nil || n == 0 || n > size/4 {
 		return bytes.Clone(b)
 	}
 	if len(s.free) < n {
