@@ -64,8 +64,9 @@ func (l lone) run(r *run) {
 	for range l.instances {
 		r.startPostern(relayURL, core.RelayConfig{Routes: routes})
 	}
-	testenv.Eventually(r, "the relays to share the routes", func() bool {
-		return testenv.Value[bool](r, url, `SELECT coalesce(sum(n) = $1 AND count(*) = $2 AND max(n) - min(n) <= 1, false)
+	// A route that was taken in a slow start stays where it is for a minute.
+	r.until("the relays to share the routes", func() bool {
+		return testenv.Sleep(r.ctx, 200*time.Millisecond) && testenv.Value[bool](r, url, `SELECT coalesce(sum(n) = $1 AND count(*) = $2 AND max(n) - min(n) <= 1, false)
 			FROM (SELECT count(*) AS n FROM postern.outbox_route WHERE holder IS NOT NULL GROUP BY holder) held`, l.routes, l.instances)
 	})
 	testenv.Sleep(r.ctx, time.Second)
