@@ -50,7 +50,7 @@ func newFollowUps(ctx context.Context, source string, events []Event) followUps 
 		e, u := &events[i], &f.events[i]
 		if u.handler = handler; byCausationID {
 			if named, ok := f.batch.CausedBy(ctx, e.CausationID); ok {
-				u.named, u.handler = named, cause.Handling(named)
+				u.named, u.handler = named, cause.Handling(named) //nolint:fatcontext // Each is made from ctx, for one event.
 			}
 		}
 		if e.ID == "" && u.handler != nil {
