@@ -16,7 +16,7 @@ const defaultBatchSize = 100
 
 // BatchHandler is a [Handler] that applies several events at once, so that it can write
 // them with one statement. They are at least one, none is a duplicate, and all have one
-// tenant. A key may have several, which are in order. The slice is the handler's own.
+// tenant. A key may have several, which are in order. The slice and its events are the handler's own.
 //
 // Any error rolls tx back, and counts against an event only once that has been handled
 // alone. So does [ErrSkip]: to pass over an event, ignore it. The consumer halves a batch
@@ -39,7 +39,7 @@ func NewBatch[Tx any](db Database[Tx], cfg Config, handler BatchHandler[Tx]) (*C
 	return newConsumer(db, cfg, true, func(ctx context.Context, tx Tx, tasks []*task) error {
 		events := make([]core.Event, len(tasks))
 		for i, t := range tasks {
-			events[i] = t.event
+			events[i] = t.lend()
 		}
 		return handler(ctx, tx, events)
 	})

@@ -104,3 +104,27 @@ func TestABatchGoesOnWithoutAMessageThatFails(t *testing.T) {
 		})
 	}
 }
+
+func TestAHandlerThatChangesItsEventChangesNoLaterTry(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	messages := []inbox.Message{message("good", "a"), message("bad", "b")}
+	for i := range messages {
+		messages[i].Headers = append(messages[i].Headers, inbox.Header{Name: "mark", Value: "!"})
+	}
+	handler := func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		_, err := tx.Exec(ctx, inboxtest.EffectSQL, string(e.Payload)+e.Headers["mark"])
+		copy(e.Payload, "xxx")
+		if clear(e.Headers); e.ID == "bad" {
+			return errPoison
+		}
+		return err
+	}
+	source, resume := listOf(messages...), pause(db)
+	db.Start(inbox.Config{Workers: 1, BatchSize: 2}, handler, source)
+	source.waitDelivered(t)
+	resume()
+	source.waitAcked(t)
+	assert.Equal(t, []string{"good!"}, db.Effects())
+	assert.Equal(t, []string{"bad"}, db.Strings(`SELECT convert_from(payload, 'UTF8') FROM postern.inbox_parked`))
+}

@@ -71,7 +71,8 @@ type Config struct {
 	// parks the message as DEAD. The default is [Decode]; wrap it for messages
 	// that keep their id or key somewhere else. With [core.Unavailable] the message
 	// is tried again, and may be parked under the event that is returned: return no
-	// key unless its id, source and key are final.
+	// key unless its id, source and key are final. It must not write to the message's
+	// headers or body, which are parked as they are.
 	Decode func(Message) (core.Event, error)
 
 	// Logger receives failures and outages. The default is slog.Default().

@@ -18,7 +18,7 @@ import (
 
 // Handler applies an event in tx, which also records the event's id. A commit
 // or rollback of its own fails the message. It should use no other connection from
-// the same pool. Events that it enqueues under ctx follow from e.
+// the same pool. It may change or keep e. Events that it enqueues under ctx follow from e.
 //
 // An error or a panic rolls tx back. The message is tried again, and parked if
 // it keeps failing; [core.Permanent], [core.Deferred] and [core.Unavailable]
@@ -76,7 +76,7 @@ func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, e
 	case cfg.Hooks.HandleBatch != nil && cfg.Hooks.Handle == nil:
 		return nil, errors.New("postern: inbox.Config: Hooks.HandleBatch wraps a batch handler; for a handler of one event, set Hooks.Handle")
 	}
-	return newConsumer(db, cfg, false, func(ctx context.Context, tx Tx, tasks []*task) error { return handler(ctx, tx, tasks[0].event) })
+	return newConsumer(db, cfg, false, func(ctx context.Context, tx Tx, tasks []*task) error { return handler(ctx, tx, tasks[0].lend()) })
 }
 
 var errNilHandler = errors.New("postern: inbox: the handler is nil")

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -156,6 +158,14 @@ func (t *task) dropped() bool { return t.unwanted() != nil && !t.mustPark() }
 // message. Delivered again, it would pass for a duplicate or repeat some of its writes.
 func (t *task) mustPark() bool {
 	return t.failure != nil && (t.failure.code == codeEnded || t.failure.abandoned)
+}
+
+// lend returns a copy of the event for a handler, which may decrypt its payload in place,
+// say. Whatever fails then, the message must be tried again or parked as it came.
+func (t *task) lend() core.Event {
+	e := t.event
+	e.Payload, e.Headers = slices.Clone(e.Payload), maps.Clone(e.Headers)
+	return e
 }
 
 func (r *run) read(t *task, m Message) {
