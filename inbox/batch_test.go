@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
@@ -127,4 +128,30 @@ func TestAHandlerThatChangesItsEventChangesNoLaterTry(t *testing.T) {
 	source.waitAcked(t)
 	assert.Equal(t, []string{"good!"}, db.Effects())
 	assert.Equal(t, []string{"bad"}, db.Strings(`SELECT convert_from(payload, 'UTF8') FROM postern.inbox_parked`))
+}
+
+func TestAMessageThatMustBeParkedPassesNoneThatItsSourceTakesBack(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	claim, revoke := context.WithCancel(t.Context())
+	defer revoke()
+	handler := func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		if e.ID == "2" && claim.Err() == nil {
+			revoke()
+			<-t.Context().Done() // It is abandoned.
+			return nil
+		}
+		return apply(ctx, tx, e)
+	}
+	source, resume := listOf(message("1", "a"), message("2", "a")), pause(db)
+	c, _ := db.Start(inbox.Config{Workers: 1, BatchSize: 2, Timeout: 2 * time.Second}, handler, inbox.SourceFunc(func(_ context.Context, deliver inbox.Deliver) error {
+		return source.Consume(claim, deliver)
+	}))
+	source.waitDelivered(t)
+	resume()
+	db.WaitStatus("2", "FAILED")
+	handle(t, c, message("1", "a"))
+	db.Operate("retry", "2")
+	db.WaitCount(2, "effect")
+	assert.Equal(t, []string{"1", "2"}, db.Effects())
 }

@@ -11,12 +11,12 @@ import (
 // smallBatch is where a transaction's own cost outweighs what a failure wastes.
 const smallBatch = 32
 
-// finish ends a job, whose tasks are all done or all to be tried again.
+// finish ends a job. Its tasks that are not done are tried again.
 func (q *queue) finish(j *job, r report) {
 	now := time.Now()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if j.tasks[0].done && !j.tasks[0].unkeyed {
+	if slices.ContainsFunc(j.tasks, func(t *task) bool { return t.done && !t.unkeyed }) {
 		q.finishedAt = now
 	}
 	if j.batch != nil {
@@ -62,9 +62,20 @@ func (q *queue) finishBatch(now time.Time, j *job, r report) {
 	if r.locked {
 		q.setAside(now, again[0].line, true)
 	}
+	keepPredecessors(again)
 	q.giveBack(again, r.wait)
 	q.scheduler.End(now, j.batch)
 	q.judge(now)
+}
+
+// keepPredecessors marks the tasks that go before one that must be parked.
+func keepPredecessors(tasks []*task) {
+	parking := map[string]bool{}
+	for _, t := range slices.Backward(tasks) {
+		if t.kept = t.kept || parking[t.line]; t.mustPark() {
+			parking[t.line] = true
+		}
+	}
 }
 
 // judge parks the messages that the scheduler has found to be unavailable by themselves.

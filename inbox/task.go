@@ -83,6 +83,9 @@ type place struct {
 	unkeyed, rekeyed bool
 	// givenUp says that an operator wants to discard it, which counts while it is unkeyed.
 	givenUp bool
+	// kept says that a later message of its line must be parked. If this one were left to
+	// its source, it would come again behind that.
+	kept bool
 	// polled is its id among the parked messages, if the queue found it there.
 	polled int64
 
@@ -152,7 +155,7 @@ func (t *task) unwanted() error {
 	return t.feed.ctx.Err()
 }
 
-func (t *task) dropped() bool { return t.unwanted() != nil && !t.mustPark() }
+func (t *task) dropped() bool { return t.unwanted() != nil && !t.mustPark() && !t.kept }
 
 // mustPark says that a handler has ended the message's transaction, or still has the
 // message. Delivered again, it would pass for a duplicate or repeat some of its writes.
