@@ -3,6 +3,7 @@ package txpool
 import (
 	"context"
 	"database/sql"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -15,6 +16,30 @@ import (
 func (p Pool[T]) Beside() Pool[T] {
 	p.begin = p.beside
 	return p
+}
+
+// turns has, for each pool that has a connection beyond its limit, a channel that is closed
+// when that has gone. Consumers may share a pool, and get one such connection between them.
+var turns sync.Map
+
+// inTurn makes begin wait until the pool has no other connection beyond its limit.
+func inTurn[T any, P *sql.DB | *pgxpool.Pool](pool P, begin beginFunc[T]) beginFunc[T] {
+	return func(ctx context.Context, first *pg.Query) (tx T, s Session, err error) {
+		mine := make(chan struct{})
+		for {
+			other, taken := turns.LoadOrStore(pool, mine)
+			if !taken {
+				break
+			}
+			select {
+			case <-other.(chan struct{}):
+			case <-ctx.Done():
+				return tx, nil, ctx.Err()
+			}
+		}
+		tx, s, err = begin(ctx, first)
+		return tx, endWith(s, func() { turns.Delete(pool); close(mine) }), err
+	}
 }
 
 // besideSession gives up what its connection took, once that is released.
@@ -36,35 +61,33 @@ func endWith(s Session, end func()) Session {
 	return besideSession{s, end}
 }
 
-func besidePgx(ctx context.Context, pool *pgxpool.Pool, first *pg.Query) (pgx.Tx, Session, error) {
-	config := pool.Config()
-	config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
-	other, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
-		return nil, nil, err
-	}
-	tx, s, err := Pgx(other).Begin(ctx, first)
-	return tx, endWith(s, other.Close), err
+func besidePgx(pool *pgxpool.Pool) beginFunc[pgx.Tx] {
+	return inTurn(pool, func(ctx context.Context, first *pg.Query) (pgx.Tx, Session, error) {
+		config := pool.Config()
+		config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
+		other, err := pgxpool.NewWithConfig(ctx, config)
+		if err != nil {
+			return nil, nil, err
+		}
+		tx, s, err := Pgx(other).Begin(ctx, first)
+		return tx, endWith(s, other.Close), err
+	})
 }
-
-// raising is held while a database/sql pool has a connection beyond its limit.
-var raising = make(chan struct{}, 1)
 
 // besideSQL raises the limit while it connects, since database/sql does not tell how it
 // does that. Those that wait for a connection are not woken by it.
-func besideSQL[T any](ctx context.Context, db *sql.DB, begin func() (T, Session, error)) (tx T, s Session, err error) {
-	select {
-	case raising <- struct{}{}:
-	case <-ctx.Done():
-		return tx, nil, ctx.Err()
-	}
-	limit := db.Stats().MaxOpenConnections
-	if limit > 0 {
-		db.SetMaxOpenConns(limit + 1)
-	}
-	tx, s, err = begin()
-	if limit > 0 && db.Stats().MaxOpenConnections == limit+1 { // Otherwise the application has set another.
-		db.SetMaxOpenConns(limit)
-	}
-	return tx, endWith(s, func() { <-raising }), err
+func besideSQL[T any](db *sql.DB, begin beginFunc[T]) beginFunc[T] {
+	return inTurn(db, func(ctx context.Context, first *pg.Query) (T, Session, error) {
+		stats := db.Stats()
+		// Over the limit, the application has taken the place last time, and a raise would make none.
+		if limit := stats.MaxOpenConnections; limit > 0 && stats.OpenConnections == limit && stats.Idle == 0 {
+			db.SetMaxOpenConns(limit + 1)
+			defer func() {
+				if db.Stats().MaxOpenConnections == limit+1 { // Otherwise the application has set another.
+					db.SetMaxOpenConns(limit)
+				}
+			}()
+		}
+		return begin(ctx, first)
+	})
 }

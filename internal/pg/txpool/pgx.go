@@ -20,11 +20,9 @@ func Pgx(pool *pgxpool.Pool) Pool[pgx.Tx] {
 		return Pool[pgx.Tx]{}
 	}
 	return Pool[pgx.Tx]{
-		adapt: core.Pgx,
-		size:  func() int { return int(pool.Stat().MaxConns()) },
-		beside: func(ctx context.Context, first *pg.Query) (pgx.Tx, Session, error) {
-			return besidePgx(ctx, pool, first)
-		},
+		adapt:  core.Pgx,
+		size:   func() int { return int(pool.Stat().MaxConns()) },
+		beside: besidePgx(pool),
 		begin: func(ctx context.Context, first *pg.Query) (pgx.Tx, Session, error) {
 			conn, err := pool.Acquire(ctx)
 			if err != nil {

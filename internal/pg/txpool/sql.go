@@ -77,9 +77,7 @@ func sqlPool[T sqlTx](db *sql.DB, begin func(context.Context) (*sql.Conn, T, err
 			return tx, s, err
 		},
 	}
-	p.beside = func(ctx context.Context, first *pg.Query) (T, Session, error) {
-		return besideSQL(ctx, db, func() (T, Session, error) { return p.begin(ctx, first) })
-	}
+	p.beside = besideSQL(db, p.begin)
 	return p
 }
 

@@ -13,10 +13,12 @@ import (
 // server's default, so that a check made after a lock sees what the lock's last
 // holder wrote.
 type Pool[T any] struct {
-	begin, beside func(context.Context, *pg.Query) (T, Session, error)
+	begin, beside beginFunc[T]
 	adapt         func(T) core.Tx
 	size          func() int
 }
+
+type beginFunc[T any] func(context.Context, *pg.Query) (T, Session, error)
 
 // Session is a connection with an open transaction.
 type Session interface {
