@@ -130,7 +130,7 @@ func (r *run) consume(ctx context.Context, source Source) error {
 }
 
 // followDatabase hands the sources over while this instance cannot use its database. A poll
-// also fails while slow handlers have the whole pool, so a finished message counts too.
+// may lose the race for a busy pool, so a finished message counts too.
 func (r *run) followDatabase(now time.Time) {
 	s, limit := r.queue.state(), handOverAfter
 	if s.Unparked == 0 {

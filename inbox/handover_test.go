@@ -6,9 +6,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
@@ -80,4 +82,15 @@ func TestHandleGivesAMessageBackWithoutItsDatabase(t *testing.T) {
 	network.Restore()
 	assert.Equal(t, inbox.Processed, handle(t, c, message("2", "a")))
 	assert.Equal(t, []string{"1", "2"}, db.Effects())
+}
+
+func TestASlowHandlerThatHasTheWholePoolIsNoOutage(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	c, _ := inboxtest.Start(t, inbox.Pgx(inboxtest.Pool(t, db.URL, 1)), inbox.Config{}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		testenv.Sleep(ctx, 22*time.Second) // Past the time for a hand-over.
+		return apply(ctx, tx, e)
+	})
+	assert.Equal(t, inbox.Processed, handle(t, c, message("1", "a")))
+	require.NoError(t, c.Ready())
 }

@@ -63,7 +63,7 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 	if r.unbatched.Load() {
 		run = 1
 	}
-	err := r.inTx(ctx, func(tx *transaction) (err error) {
+	err := r.inTxPastHandlers(ctx, func(tx *transaction) (err error) {
 		if beat {
 			name, err = r.store.Heartbeat(tx)
 		}

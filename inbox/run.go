@@ -40,6 +40,7 @@ type run struct {
 
 	pollLoop    loop
 	workerLoops []loop
+	calls       atomic.Int32 // see worker
 }
 
 func newRun(c *Consumer) *run {
@@ -87,7 +88,7 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 func (r *run) supervise(ctx context.Context, stop <-chan struct{}) {
 	workers := make([]*worker, len(r.workerLoops))
 	for i := range workers {
-		workers[i] = &worker{loop: &r.workerLoops[i]}
+		workers[i] = &worker{loop: &r.workerLoops[i], calls: &r.calls}
 		go r.work(ctx, workers[i])
 	}
 	ticker := time.NewTicker(250 * time.Millisecond)

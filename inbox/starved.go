@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
@@ -40,11 +41,35 @@ func (q *queue) starving() *starved {
 	return q.starved
 }
 
+// inTxPastHandlers is inTx for the poll and the heartbeat. Slow handlers that keep the pool
+// are no outage, so after half its time it goes on a connection from outside.
+func (r *run) inTxPastHandlers(ctx context.Context, fn func(*transaction) error) error {
+	waiting, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	var decided atomic.Bool
+	defer time.AfterFunc(statementTimeout/2, func() {
+		if r.calls.Load() > 0 && !decided.Swap(true) {
+			giveUp()
+		}
+	}).Stop()
+	err := r.inTx(waiting, func(tx *transaction) error {
+		if decided.Swap(true) {
+			<-waiting.Done()
+			return waiting.Err()
+		}
+		return fn(tx)
+	})
+	if waiting.Err() == nil || ctx.Err() != nil {
+		return err
+	}
+	return r.inTxFrom(ctx, r.beginBeside, r.store.LimitIdle(), fn)
+}
+
 // inTxAnyhow is inTx for the heartbeat and what operators ask through it.
 func (w *watcher) inTxAnyhow(ctx context.Context, fn func(*transaction) error) error {
 	s := w.queue.starving()
 	if s == nil {
-		return w.inTx(ctx, fn)
+		return w.inTxPastHandlers(ctx, fn)
 	}
 	var known bool
 	err := w.inTxFrom(ctx, w.beginBeside, w.store.LimitIdle(), func(tx *transaction) (err error) {

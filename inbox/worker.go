@@ -23,7 +23,9 @@ var errAbandoned = &core.Failure{Kind: core.KindRetryable, Code: codeTimeout,
 // takes the goroutine with it, and a new worker finishes its job.
 type worker struct {
 	loop *loop
-	job  job
+	// calls counts the handlers of all workers that are running with a connection.
+	calls *atomic.Int32
+	job   job
 	// release ends the job's part in the watch for crashes.
 	release func()
 	// interrupted says that the job's handlers are to stop, through no fault of theirs.
@@ -48,6 +50,7 @@ type handlerCall struct {
 func (w *worker) enter(call handlerCall) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.calls.Add(1)
 	if w.running = call; w.interrupted.Load() {
 		call.cancel()
 	}
@@ -57,6 +60,9 @@ func (w *worker) enter(call handlerCall) {
 func (w *worker) leave() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.running.ctx != nil && !w.abandoned {
+		w.calls.Add(-1)
+	}
 	w.running = handlerCall{}
 	return !w.abandoned
 }
@@ -90,6 +96,7 @@ func (w *worker) abandon(now time.Time) (_ handlerCall, abandoned bool) {
 		return handlerCall{}, false
 	}
 	w.abandoned = true
+	w.calls.Add(-1)
 	call.tx.abandoned.Store(true)
 	return *call, true
 }
@@ -128,7 +135,7 @@ func (w *worker) endWatch() {
 
 // replace returns the worker that takes an abandoned one's place, with its job.
 func (r *run) replace(ctx context.Context, old *worker, call handlerCall) *worker {
-	w := &worker{loop: old.loop, job: old.job, release: old.release}
+	w := &worker{loop: old.loop, calls: old.calls, job: old.job, release: old.release}
 	go func() {
 		r.callLogger(call.tasks).Error("inbox handler ignores its context, and is abandoned with its connection")
 		call.tx.abandon()
