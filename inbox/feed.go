@@ -129,15 +129,22 @@ func (r *run) consume(ctx context.Context, source Source) error {
 	return nil
 }
 
-// followDatabase hands the sources over while this instance cannot use its database. A poll
-// may lose the race for a busy pool, so a finished message counts too.
-func (r *run) followDatabase(now time.Time) {
-	s, limit := r.queue.state(), handOverAfter
-	if s.Unparked == 0 {
+// withoutDatabase returns the time since the database answered a poll, and whether that calls
+// for a hand-over. A poll may lose the race for a busy pool, so a finished message counts too.
+func (q *queue) withoutDatabase(now time.Time) (without time.Duration, cutOff bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	limit := handOverAfter
+	if q.tasks == 0 {
 		limit /= 2
 	}
-	without := now.Sub(s.PolledAt)
-	cutOff := without >= limit && now.Sub(s.FinishedAt) >= limit
+	without = now.Sub(q.polledAt)
+	return without, without >= limit && now.Sub(q.finishedAt) >= limit
+}
+
+// followDatabase hands the sources over while this instance cannot use its database.
+func (r *run) followDatabase(now time.Time) {
+	without, cutOff := r.queue.withoutDatabase(now)
 	switch {
 	case without < handOverAfter/2 && r.feeds.takeBack():
 		r.cfg.Logger.Info("inbox starts its sources again")

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,21 @@ func (c *Consumer) Ready() error {
 		return fmt.Errorf("postern: inbox %q: %w", c.cfg.Name, redact.Error(err))
 	}
 	return nil
+}
+
+// trouble says why the consumer cannot take on work.
+func (q *queue) trouble() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.stopped {
+		return ErrNotRunning
+	}
+	// With nothing left to probe with, an instance that is sent no message
+	// because it is not ready would never become so.
+	if reason, _ := q.scheduler.Outage(); q.databaseErr == nil && reason != "" && q.tasks > 0 {
+		return errors.New(reason)
+	}
+	return q.databaseErr
 }
 
 // Live returns nil while Run is running and its loops turn. Outages do not fail
