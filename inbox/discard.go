@@ -15,10 +15,24 @@ var discarding = &parking{outcome: Dead, code: "discard_requested", message: "an
 
 // obey lets go of the messages that operators want to discard.
 func (w *watcher) obey(ctx context.Context, report stall.Report, toPark []string) {
+	if len(toPark) > 0 {
+		w.queue.interruptParked(toPark)
+	}
 	for _, e := range report.Named() {
 		if i := slices.Index(toPark, inboxdb.ParkRequest(e)); i >= 0 {
 			toPark = slices.Delete(toPark, i, i+1)
 			w.giveUp(ctx, inboxdb.Name{Source: e.Source, ID: e.ID})
+		}
+	}
+}
+
+// interruptParked cancels the handlers of some parked messages. Their discard waits for the key's lock, and so gets it next.
+func (q *queue) interruptParked(requests []string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for t := q.all.oldest; t != nil; t = t.newer {
+		if t.polled != 0 && t.worker != nil && slices.Contains(requests, inboxdb.ParkRequest(stall.Event{Source: t.name.Source, ID: t.name.ID})) {
+			t.worker.interrupt()
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -86,6 +87,28 @@ func TestAnInstanceWhosePoolIsUsedUpIsStalledAndNotSilent(t *testing.T) {
 		assert.EqualValues(t, 1, result.Changed)
 	}
 	testenv.Eventually(t, "the pool's own limit", func() bool { return standard.Stats().MaxOpenConnections == 1 })
+}
+
+func TestAParkedMessageCanBeDiscardedWhileItsRetryHangs(t *testing.T) {
+	t.Parallel()
+	r, hanging := opstest.New(t), make(chan struct{}, 10)
+	var calls atomic.Int32
+	c, _ := r.Inbox.Start(inbox.Config{Name: "orders", Timeout: time.Hour}, func(ctx context.Context, _ pgx.Tx, _ core.Event) error {
+		if calls.Add(1) == 1 {
+			return core.Permanent(opstest.ErrRefused)
+		}
+		hanging <- struct{}{}
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	_, err := c.Handle(t.Context(), inboxtest.Message("a1", "a"))
+	require.NoError(t, err)
+	awaitStatus(t, r, "the instance", func(s ops.Status) bool { return len(s.Instances) == 1 })
+	r.Inbox.Operate("retry", "a1")
+	<-hanging
+	result, err := r.Client.Discard(t.Context(), ops.Change{Filter: ops.Filter{Consumer: "orders", IDs: []string{"a1"}}, Audit: opstest.Audit})
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, result.Changed)
 }
 
 func TestAMessageThatCannotBeDecodedForNowCanBeDiscarded(t *testing.T) {

@@ -87,6 +87,28 @@ func AskToPark(tx *bounded.Tx, instance string, requests []string) error {
 	return err
 }
 
+// AskToYield asks the running instances to cancel the handlers that have parked messages
+// with these ids. An empty consumer or source stands for any.
+func AskToYield(tx *bounded.Tx, consumer, source string, ids []string) error {
+	parked, err := bounded.Structs[Ref](tx, `SELECT consumer, source_service AS source, event_id AS id FROM @schema@.inbox_parked
+		WHERE event_id = ANY (@ids::text[]) AND @consumer::text IN ('', consumer) AND @source::text IN ('', source_service) AND status <> 'DEAD'`,
+		bounded.Args{"ids": ids, "consumer": consumer, "source": source})
+	if err != nil || len(parked) == 0 {
+		return err
+	}
+	requests := map[string][]string{}
+	for _, ref := range parked {
+		requests[ref.Consumer] = append(requests[ref.Consumer], ParkRequest(stall.Event{Source: ref.Source, ID: ref.ID}))
+	}
+	instances, err := Instances(tx)
+	for _, i := range instances {
+		if err == nil && i.Running && requests[i.Consumer] != nil {
+			err = AskToPark(tx, i.ID, requests[i.Consumer])
+		}
+	}
+	return err
+}
+
 // EraseReports removes the instances' reports, which may quote errors. What is still so is
 // written again within seconds.
 func EraseReports(tx *bounded.Tx) error {
