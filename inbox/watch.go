@@ -87,7 +87,9 @@ func (q *queue) observe(now time.Time, watch *stall.Watch) (stall.Report, time.T
 	}
 	watch.Observe(now, func(yield func(lanes.Sample) bool) {
 		for l, s := range q.scheduler.Samples(now) {
-			_, s.Waiting = oldest[s.ID]
+			// The scheduler knows when a lane's messages are only behind other lanes'.
+			_, has := oldest[s.ID]
+			s.Waiting = has && (s.Waiting || l.Len() == 0)
 			if s.Paused, s.Backlog = s.Paused || q.paused && q.databaseErr == nil, q.backlogs.lanes[l] != nil; !yield(s) {
 				return
 			}
