@@ -55,15 +55,27 @@ func runConsumer(ctx context.Context, c *child) error {
 
 // inbox uses neither SkipStale nor HoldEarly, which would hide disorder.
 func (c *child) inbox(db *pgxpool.Pool, r route, batchSize int) (*inbox.Consumer, error) {
-	return inbox.New(inbox.Pgx(db), inbox.Config{
+	cfg := inbox.Config{
 		Name: routeNames[r], Workers: consumerWorkers, BatchSize: batchSize, Retry: quickRetry, Timeout: 10 * time.Second,
 		Retention: core.Retention{Inbox: keepInbox}, Logger: c.log,
 		Hooks: inbox.Hooks{Settled: func(inbox.Handling, inbox.Outcome, string) { c.reach(afterEffect) }},
-	}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+	}
+	handle := func(ctx context.Context, tx pgx.Tx, e core.Event) error {
 		if _, err := tx.Exec(ctx, `INSERT INTO effect (route, fingerprint) VALUES ($1, $2)`, int(r), fingerprint(e.ID, e.Payload)); err != nil {
 			return err
 		}
 		c.reach(inHandler)
 		return handlerPoison(e.Type)
+	}
+	if r != rabbitRoute {
+		return inbox.New(inbox.Pgx(db), cfg, handle)
+	}
+	return inbox.NewBatch(inbox.Pgx(db), cfg, func(ctx context.Context, tx pgx.Tx, events []core.Event) error {
+		for _, e := range events {
+			if err := handle(ctx, tx, e); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }

@@ -104,8 +104,14 @@ func (w *writer) work(ctx context.Context, thread string) error {
 func (w *writer) send(ctx context.Context, key string, random *rand.Rand) error {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	begin := pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = '300ms'"}
-	err := pgx.BeginTxFunc(ctx, w.db, begin, func(tx pgx.Tx) error {
+	begin := func(fn func(pgx.Tx) error) error { return pgx.BeginFunc(ctx, w.db, fn) }
+	if random.IntN(2) == 0 {
+		begin = func(fn func(pgx.Tx) error) error { return core.BeginFunc(ctx, w.db, fn) }
+	}
+	err := begin(func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT set_config('lock_timeout', '300ms', true)`); err != nil {
+			return err
+		}
 		_, err := w.commands.Do(ctx, core.Pgx(tx), idempotency.Command{Scope: "writer", Key: key, Type: "Change"},
 			func(ctx context.Context) ([]byte, error) { return nil, w.change(ctx, tx, key, random) })
 		if err != nil {
