@@ -18,9 +18,8 @@ import (
 // statement and all later ones fail, and BeginFunc rolls back and returns the error,
 // whatever fn does with it. To carry on after a duplicate, use pgx's own.
 //
-// From a [*pgxpool.Pool], BEGIN travels with the first statement too. On a [*pgx.Conn]
-// or [*pgxpool.Conn] it goes at once, since fn could use the connection itself; set
-// savepoints through the transaction even so. Any other db gets pgx's own BeginFunc.
+// BEGIN travels with the first statement too. All this needs a [*pgxpool.Pool]. Any other
+// db gets pgx's own BeginFunc, since fn could send statements on it past a waiting event.
 func BeginFunc(ctx context.Context, db interface {
 	Begin(ctx context.Context) (pgx.Tx, error)
 }, fn func(pgx.Tx) error) error {
@@ -38,18 +37,12 @@ type beginner func(context.Context) (pgx.Tx, error)
 
 func (b beginner) Begin(ctx context.Context) (pgx.Tx, error) { return b(ctx) }
 
-func beginFunc(ctx context.Context, db any, options pgx.TxOptions, otherwise beginner, fn func(pgx.Tx) error) (err error) {
-	var tx *txpipe.Tx
-	switch db := db.(type) {
-	case *pgxpool.Pool:
-		tx, err = txpipe.BeginOn(ctx, db, options)
-	case *pgxpool.Conn:
-		tx, err = txpipe.BeginShared(ctx, db.Conn(), options)
-	case *pgx.Conn:
-		tx, err = txpipe.BeginShared(ctx, db, options)
-	default:
+func beginFunc(ctx context.Context, db any, options pgx.TxOptions, otherwise beginner, fn func(pgx.Tx) error) error {
+	pool, ok := db.(*pgxpool.Pool)
+	if !ok {
 		return pgx.BeginFunc(ctx, otherwise, fn)
 	}
+	tx, err := txpipe.BeginOn(ctx, pool, options)
 	if err != nil {
 		return err
 	}

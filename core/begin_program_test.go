@@ -12,7 +12,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
@@ -297,11 +296,11 @@ func TestBeginFuncDoesWhatPgxDoes(t *testing.T) {
 		}
 	}
 	for i, tt := range []struct {
-		mode          string
-		held, bounced bool
+		mode    string
+		bounced bool
 	}{
 		{mode: "cache_statement"}, {mode: "cache_describe"}, {mode: "describe_exec"}, {mode: "exec"}, {mode: "simple_protocol"},
-		{mode: "cache_statement", held: true}, {mode: "exec", bounced: true}, {mode: "describe_exec", bounced: true},
+		{mode: "exec", bounced: true}, {mode: "describe_exec", bounced: true},
 	} {
 		t.Run(fmt.Sprint(tt), func(t *testing.T) {
 			t.Parallel()
@@ -322,10 +321,7 @@ func TestBeginFuncDoesWhatPgxDoes(t *testing.T) {
 					r.exec(`DELETE FROM account; DELETE FROM entry; DELETE FROM postern.outbox WHERE route <> 'old';
 						INSERT INTO account VALUES (1, 1); SELECT lo_unlink(oid) FROM pg_largeobject_metadata`)
 					log, refused := p.run(t, w, func(ctx context.Context, fn func(pgx.Tx) error) error {
-						if !tt.held {
-							return beginTx(ctx, pool, p.options, fn)
-						}
-						return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return beginTx(ctx, conn, p.options, fn) })
+						return beginTx(ctx, pool, p.options, fn)
 					}, refusedAt)
 					testenv.Eventually(t, "the connection's return", func() bool { return pool.Stat().AcquiredConns() == 0 })
 					var state string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -77,24 +78,30 @@ func TestBeginFuncMakesTwoRoundTrips(t *testing.T) {
 	assert.Len(t, r.logged(), 20)
 }
 
-func TestBeginFuncCoversStatementsOnTheConnectionItself(t *testing.T) {
+func TestNothingOnAHeldConnectionOvertakesAnEvent(t *testing.T) {
 	t.Parallel()
 	r, ctx := newRig(t), t.Context()
 	w := writerFor(t, "", core.Route{Name: "main"})
-	conn, err := pgx.Connect(ctx, r.URL)
+	conn, err := r.Pool.Acquire(ctx)
 	require.NoError(t, err)
-	defer conn.Close(ctx)
+	defer conn.Release()
 
-	require.ErrorIs(t, core.BeginFunc(ctx, conn, func(pgx.Tx) error {
-		_, err := conn.Exec(ctx, enqueueSQL("a1"))
-		return errors.Join(err, assert.AnError)
-	}), assert.AnError)
-	require.ErrorContains(t, core.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		require.NoError(t, w.Enqueue(ctx, core.Pgx(tx), core.Event{Type: "T"}))
-		_, err := conn.Exec(ctx, "ROLLBACK")
-		return err
-	}), "ended on its connection")
-	assert.Empty(t, r.logged())
+	for id, sql := range map[string][2]string{
+		"a1": {"", enqueueSQL("a2")},
+		"b1": {"", "COMMIT"},
+		"c1": {"", "ROLLBACK AND CHAIN"},
+		"d1": {"SAVEPOINT s", "ROLLBACK TO s"},
+	} {
+		assert.NoError(t, core.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+			_, before := conn.Exec(ctx, sql[0])
+			enqueued := w.Enqueue(ctx, core.Pgx(tx), core.Event{ID: id, Type: "T"})
+			_, after := conn.Exec(ctx, sql[1])
+			return errors.Join(before, enqueued, after)
+		}), sql)
+	}
+	logged := r.logged()
+	assert.ElementsMatch(t, []string{"a1", "a2", "b1"}, logged)
+	assert.Less(t, slices.Index(logged, "a1"), slices.Index(logged, "a2"))
 }
 
 func TestBeginFuncReturnsARefusalBesideTheCallersOwnError(t *testing.T) {

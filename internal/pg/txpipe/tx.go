@@ -50,18 +50,6 @@ func BeginOn(ctx context.Context, pool *pgxpool.Pool, options pgx.TxOptions) (*T
 	return Begin(ctx, conn.Conn(), options, conn.Release)
 }
 
-// BeginShared is [Begin] on a connection that the application holds. It may send
-// statements past the transaction, which must not run outside it, so BEGIN goes at once.
-func BeginShared(ctx context.Context, conn *pgx.Conn, options pgx.TxOptions) (*Tx, error) {
-	inner, err := conn.BeginTx(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	p := &pipe{ctx: ctx, conn: conn, known: knownOf(conn), ownCommit: options.CommitQuery != "", shared: true}
-	p.direct = p.known.hidesBatches
-	return &Tx{pipe: p, inner: inner}, nil
-}
-
 // Of returns the Tx that tx stands for, if it is one.
 func Of(tx pg.Tx) (*Tx, bool) {
 	adapted, _ := tx.(pg.PgxTx)
