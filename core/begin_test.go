@@ -104,6 +104,25 @@ func TestNothingOnAHeldConnectionOvertakesAnEvent(t *testing.T) {
 	assert.Less(t, slices.Index(logged, "a1"), slices.Index(logged, "a2"))
 }
 
+// pgx would answer that mistake with "conn busy".
+func TestBeginFuncLosesNoEventToGoroutinesThatShareIt(t *testing.T) {
+	t.Parallel()
+	r, ctx := newRig(t), t.Context()
+	w := writerFor(t, "", core.Route{Name: "main"})
+	const transactions, calls = 20, 60
+	for range transactions {
+		require.NoError(t, core.BeginFunc(ctx, r.Pool, func(tx pgx.Tx) error {
+			var enqueuing sync.WaitGroup
+			for range calls {
+				enqueuing.Go(func() { assert.NoError(t, w.Enqueue(ctx, core.Pgx(tx), core.Event{Type: "T"})) })
+			}
+			enqueuing.Wait()
+			return nil
+		}))
+	}
+	assert.Equal(t, transactions*calls, len(r.logged()))
+}
+
 func TestBeginFuncReturnsARefusalBesideTheCallersOwnError(t *testing.T) {
 	t.Parallel()
 	r, ctx := newRig(t), t.Context()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 
@@ -51,7 +52,10 @@ type pipe struct {
 	release func()
 
 	// begin is the BEGIN statement, until it has run.
-	begin   string
+	begin string
+	// queue keeps goroutines that wrongly share the transaction from losing a statement
+	// unnoticed. On pgx's own they would get an error.
+	queue   sync.Mutex
 	waiting []Statement
 	size    int
 	// err is that of BEGIN or of a deferred statement.
@@ -83,13 +87,23 @@ func (tx *Tx) Defer(ctx context.Context, s Statement) error {
 		}
 		return tx.settle(&s, err)
 	}
-	if len(tx.waiting) == maxWaiting || len(tx.waiting) > 0 && tx.size+s.Size > maxWaitingBytes {
-		if err := tx.Flush(ctx); err != nil {
+	for !tx.hold(s) {
+		if err := tx.clear(ctx, false); err != nil {
 			return err
 		}
 	}
-	tx.waiting, tx.size = append(tx.waiting, s), tx.size+s.Size
 	return nil
+}
+
+// hold adds s to what waits, if there is room.
+func (p *pipe) hold(s Statement) bool {
+	p.queue.Lock()
+	defer p.queue.Unlock()
+	if len(p.waiting) == maxWaiting || len(p.waiting) > 0 && p.size+s.Size > maxWaitingBytes {
+		return false
+	}
+	p.waiting, p.size = append(p.waiting, s), p.size+s.Size
+	return true
 }
 
 // Err returns the error of BEGIN or of a deferred statement, if one has failed.
@@ -188,6 +202,8 @@ func (p *pipe) flush(ctx context.Context, commit bool) error {
 // send sends what waits and then next, in one round trip, and returns the results of
 // next. An error that it does not leave in p.err means that nothing has run.
 func (p *pipe) send(ctx context.Context, commit bool, next []*pgx.QueuedQuery) (pgx.BatchResults, error) {
+	p.queue.Lock()
+	defer p.queue.Unlock()
 	b := pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, 1+len(p.waiting)+len(next))}
 	if p.begin != "" {
 		b.Queue(p.begin)
