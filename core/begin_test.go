@@ -144,7 +144,7 @@ func TestBeginFuncExplainsTheSchemaAndNeedsOnlyAWritersGrants(t *testing.T) {
 	role, url := testenv.Role(t, r.URL, "writer")
 	grants, err := migrations.Grants("", migrations.Writer, role)
 	require.NoError(t, err)
-	r.exec(grants)
+	r.exec("REVOKE ALL ON ALL FUNCTIONS IN SCHEMA postern FROM PUBLIC;" + grants)
 	for _, mode := range []string{"cache_statement", "exec", "simple_protocol"} {
 		pool := tunedPool(t, url+"&default_query_exec_mode="+mode, nil)
 		enqueue := func(schema string) error {

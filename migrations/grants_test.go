@@ -80,6 +80,25 @@ func TestLeastGrants(t *testing.T) {
 	assert.Empty(t, writable)
 }
 
+// PUBLIC's right hides a missing grant, until a site takes it away.
+func TestEachPublicFunctionIsInSomeGrant(t *testing.T) {
+	t.Parallel()
+	db := testenv.Database(t)
+	_, err := migrations.Up(t.Context(), db, "")
+	require.NoError(t, err)
+	role, _ := testenv.Role(t, db, "all")
+	for _, access := range []migrations.Access{migrations.Writer, migrations.Relay, migrations.Consumer, migrations.Reader, migrations.Operator} {
+		grants, err := migrations.Grants("", access, role)
+		require.NoError(t, err)
+		testenv.Exec(t, db, grants)
+	}
+	assert.Empty(t, testenv.Value[[]string](t, db, `SELECT array_agg(proname::text) FROM pg_proc
+		WHERE pronamespace = 'postern'::regnamespace AND prorettype <> 'trigger'::regtype AND proname <> ALL ($2)
+		AND has_function_privilege('public', oid, 'EXECUTE')
+		AND NOT EXISTS (SELECT FROM aclexplode(proacl) WHERE pg_get_userbyid(grantee) = $1)`,
+		role, []string{"outbox_is_own", "outbox_reorder"})) // Only the order check calls these, as the owner.
+}
+
 func TestGrantsRefusesBadInput(t *testing.T) {
 	t.Parallel()
 	_, err := migrations.Grants("", "admin", "app")

@@ -6,7 +6,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.outbox_parked, @schema@.outbox_
 GRANT SELECT, UPDATE (due_at), DELETE ON @schema@.outbox_request TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_verify, @schema@.outbox_read, @schema@.outbox_fetch, @schema@.outbox_suspects,
     @schema@.outbox_load, @schema@.outbox_due, @schema@.outbox_lines, @schema@.outbox_obey, @schema@.outbox_thin,
-    @schema@.outbox_append, @schema@.relay_survey TO @role@;
+    @schema@.outbox_append, @schema@.outbox_park, @schema@.relay_survey TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_page, @schema@.outbox_find_page, @schema@.outbox_write_checkpoint,
     @schema@.outbox_raise_floor, @schema@.await_standbys TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_cursor, @schema@.outbox_keys, @schema@.outbox_lines_from, @schema@.outbox_due_after TO @role@;

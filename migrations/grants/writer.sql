@@ -7,7 +7,7 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position, @schema@.outbox_raise_f
     @schema@.outbox_place, @schema@.outbox_note_order, @schema@.outbox_store_list, @schema@.outbox_queue_check TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.cloudevent_envelope, @schema@.cloudevent_problem, @schema@.is_uri_reference,
     @schema@.enqueued_elsewhere, @schema@.enqueued_formerly, @schema@.enqueued_before, @schema@.follow_up_id TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.as_utf8, @schema@.name_problem TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.as_utf8, @schema@.name_problem, @schema@.enqueue_require, @schema@.outbox_spare_order TO @role@;
 
 -- Routes that are handed to Debezium.
 GRANT SELECT ON @schema@.outbox_cdc TO @role@;
@@ -20,7 +20,7 @@ GRANT EXECUTE ON FUNCTION @schema@.guard_transaction, @schema@.close_guard, @sch
 GRANT SELECT, INSERT, UPDATE (status, response_status, response_headers, response) ON @schema@.idempotency_record TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.claim_command, @schema@.complete_command TO @role@;
 GRANT UPDATE (owner_tenant) ON @schema@.idempotency_record TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.own_command TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.own_command, @schema@.command_lost TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.await_standbys TO @role@;
 
 -- Workflow commands.
