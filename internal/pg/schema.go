@@ -20,6 +20,8 @@ const SchemaVersion = 38
 // ErrOutdated means that the schema is missing or too old.
 var ErrOutdated = errors.New("the schema is missing or too old")
 
+var errNeedsGrants = errors.New("a new role or a new release needs the SQL of")
+
 // Schema is a checked, case-sensitive schema name.
 type Schema string
 
@@ -74,11 +76,14 @@ func (n Schema) Require(row Row) error {
 // if it says that a schema, table, column or function does not exist. To a
 // missing right it adds the way to get that.
 func (n Schema) Explain(err error) error {
+	if errors.Is(err, ErrOutdated) || errors.Is(err, errNeedsGrants) {
+		return err // A deferred statement's error comes back from each later one.
+	}
 	switch SQLState(err) {
 	case "3F000", "42P01", "42703", "42883":
 		return n.outdated(err)
 	case "42501":
-		return fmt.Errorf("%w; a new role or a new release needs the SQL of: %s", err, n.command("migrate grants ACCESS ROLE"))
+		return fmt.Errorf("%w; %w: %s", err, errNeedsGrants, n.command("migrate grants ACCESS ROLE"))
 	}
 	return err
 }
