@@ -251,6 +251,7 @@ func TestBeginFuncPassesOverAPositionInUse(t *testing.T) {
 	if err := enqueue("a3"); err != nil {
 		require.ErrorContains(t, err, "try again")
 		require.NotErrorIs(t, err, core.ErrDuplicate)
+		require.Empty(t, pg.SQLState(err), "a unique violation would pass for a repeat")
 		require.NoError(t, enqueue("a3"))
 	}
 	assert.Equal(t, []string{"a1", "a2", "a3"}, r.logged())

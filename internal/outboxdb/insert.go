@@ -85,7 +85,7 @@ func NewInserter(schema pg.Schema, formerly map[string]string) *Inserter {
 // Insert stores all of the rows, or none: false means that one is a duplicate, and a
 // [*Refusal] that its route cannot take it. Either leaves tx usable.
 func (in *Inserter) Insert(ctx context.Context, tx pg.Tx, rows []NewRow) (stored bool, err error) {
-	checks := insertChecks{limitedRows(rows), in.renamedRows(rows)}
+	checks := in.checksOf(rows)
 	stored, err = in.insert(ctx, tx, rows, checks)
 	if err == nil && !stored && checks.limited != "" {
 		// The route may have been taken back since, so only an insert can call it a duplicate.
@@ -124,7 +124,7 @@ func (in *Inserter) insert(ctx context.Context, tx pg.Tx, rows []NewRow, checks 
 		return in.many.run(ctx, tx, checks, list, payloads)
 	}
 	args := rows[0].args()
-	if checks != (insertChecks{}) || in.indirect.Load() {
+	if !checks.none() || in.indirect.Load() {
 		return in.one.run(ctx, tx, checks, args...)
 	}
 	if stored, err = pg.Affects(ctx, tx, in.direct, args...); stored || err != nil {

@@ -2,7 +2,6 @@ package outboxdb
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,6 +20,9 @@ import (
 // or a move to another server. Those stop the writers for longer than flowPause, so the
 // first to go on call enqueue_row, which mends the sequence.
 const flowPause = 100 * time.Millisecond
+
+// errSetBack hides the unique violation, which a caller may take to mean that its work was done before.
+var errSetBack = errors.New("the outbox's sequences were set back just now; try again, which mends them")
 
 // The SQLSTATEs of a bare insert, and of enqueue_require.
 const (
@@ -80,9 +82,9 @@ func (in *Inserter) Deferred(tx *txpipe.Tx, rows []NewRow, explain func(error) e
 		}
 		s.Args, s.Size, call = []any{list, payloads}, len(list)+len(payloads), in.deferred.many
 	}
-	statement, checks := call.always, insertChecks{limitedRows(rows), in.renamedRows(rows)}
-	if checks != (insertChecks{}) {
-		statement, s.Args = call.checked, append(s.Args, cmp.Or(checks.limited, "[]"), pg.Null(checks.renamed))
+	statement, checks := call.always, in.checksOf(rows)
+	if !checks.none() {
+		statement, s.Args = call.checked, checks.appendTo(s.Args)
 	}
 	if s.SQL = statement.sql; slices.ContainsFunc(rows, NewRow.mayBeChecked) {
 		s.CommitSQL = statement.spared
@@ -108,7 +110,7 @@ func (in *Inserter) raised(err error, refusals []*Refusal) error {
 	switch {
 	case conflict && raised.ConstraintName == "outbox_pkey":
 		in.flowing.Store(nil)
-		return fmt.Errorf("the outbox's sequences were set back just now; try again, which mends them: %w", err)
+		return errSetBack
 	case conflict, ok && raised.Code == raisedDuplicate:
 		return nil
 	case ok && raised.Code == raisedRefusal:

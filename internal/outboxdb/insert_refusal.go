@@ -69,6 +69,17 @@ func (in *Inserter) renamedRows(rows []NewRow) string {
 // insertChecks are the rows that the database must look at before it stores any.
 type insertChecks struct{ limited, renamed string }
 
+func (in *Inserter) checksOf(rows []NewRow) insertChecks {
+	return insertChecks{limitedRows(rows), in.renamedRows(rows)}
+}
+
+func (c insertChecks) none() bool { return c == insertChecks{} }
+
+// appendTo adds the two arguments of a checked statement.
+func (c insertChecks) appendTo(args []any) []any {
+	return append(args, cmp.Or(c.limited, "[]"), pg.Null(c.renamed))
+}
+
 // enqueueCall is the statements around one of the enqueue functions. The second calls
 // it only if the checks pass.
 type enqueueCall struct{ always, checked string }
@@ -81,10 +92,10 @@ func newEnqueueCall(schema pg.Schema, call string) enqueueCall {
 }
 
 func (c enqueueCall) run(ctx context.Context, tx pg.Tx, checks insertChecks, args ...any) (stored bool, err error) {
-	if checks == (insertChecks{}) {
+	if checks.none() {
 		return pg.Affects(ctx, tx, c.always, args...)
 	}
-	return pg.Affects(ctx, tx, c.checked, append(args, cmp.Or(checks.limited, "[]"), pg.Null(checks.renamed))...)
+	return pg.Affects(ctx, tx, c.checked, checks.appendTo(args)...)
 }
 
 // refusal returns the Refusal of the first limited row that has one, or nil.
