@@ -61,6 +61,27 @@ func handleQueued[Tx any](t *testing.T, db *inboxtest.DB, pool inbox.Database[Tx
 	return stop
 }
 
+func TestAnEventThatHangsKeepsNoOtherKeyWaitingForItsTimeout(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	handler := func(ctx context.Context, tx pgx.Tx, events []core.Event) error {
+		if _, found := withID(events, "hangs"); found {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		return applyAll(ctx, core.Pgx(tx), events)
+	}
+	// The first tenant's batch shows what is usual.
+	source, resume := listOf(message("usual", "a", "tenantid", "acme"), message("hangs", "b"), message("good", "c")), pause(db)
+	cfg := inbox.Config{Workers: 2, Timeout: time.Hour, StopTimeout: time.Millisecond}
+	inboxtest.StartBatch(t, inbox.Pgx(db.Pool), cfg, handler, source)
+	source.waitDelivered(t)
+	resume()
+	db.WaitStatus("good", "PROCESSED")
+	assert.Equal(t, []string{"usual", "good"}, db.Effects())
+	assert.Empty(t, db.Strings(statusesSQL))
+}
+
 func TestABatchHandlerGetsEachTenantsNewEventsInOneCall(t *testing.T) {
 	t.Parallel()
 	db := inboxtest.New(t)

@@ -33,7 +33,12 @@ func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) re
 		t = batch[0]
 	}
 	switch {
-	case failed.interrupted:
+	case failed.interrupted: // Its next try is to keep no other message waiting.
+		if t == nil {
+			isolate(batch)
+		} else {
+			t.maxBatch = 1
+		}
 		return report{}
 	case t == nil && r.takesBatches && (cause.Code == codeTimeout || core.IsSkip(failed.err)):
 		// Each halving would cost the others another timeout, and a skip is seldom the only one.

@@ -21,6 +21,7 @@ func (q *queue) finish(j *job, r report) {
 	}
 	if j.batch != nil {
 		q.resize(len(j.tasks), r.split)
+		q.paces.noteCall(j.longestCall)
 		q.finishBatch(now, j, r)
 	} else {
 		q.finishBacklogs(now, j, r)

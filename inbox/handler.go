@@ -56,7 +56,7 @@ func (r *run) callWith(tx *transaction, tasks []*task) (Outcome, error) {
 	}
 
 	outcome, returned, w, began := Processed, false, t.worker, time.Now()
-	w.enter(handlerCall{ctx: ctx, cancel: cancel, tx: tx, tasks: tasks})
+	w.enter(handlerCall{ctx: ctx, cancel: cancel, tx: tx, tasks: tasks, began: began})
 	defer func() {
 		if !returned && w.leave() {
 			t.exit = &handlerError{task: culprit(tasks, nil), err: errGoexit}
@@ -66,7 +66,11 @@ func (r *run) callWith(tx *transaction, tasks []*task) (Outcome, error) {
 	err := r.invoke(txguard.NewContext(ctx, tx), tx, tasks)
 	returned = true
 	w.resume()
-	each := max(time.Since(began)/time.Duration(len(tasks)), 1)
+	took := time.Since(began)
+	if err == nil {
+		w.job.longestCall = max(w.job.longestCall, took)
+	}
+	each := max(took/time.Duration(len(tasks)), 1)
 	for _, t := range tasks {
 		t.took = each
 	}

@@ -25,6 +25,9 @@ const (
 	slowCalls              = 8
 	slowCall, verySlowCall = 5 * time.Millisecond, 100 * time.Millisecond
 
+	// A call that takes longPatience, and so many times the usual, may hang.
+	hangFactor = 10
+
 	// An outage of everything, on longLine keys without a tenant or on manyLanes lanes,
 	// is best left to the broker. What waits is set aside only once in wideOutageTurn, in
 	// case something that works is behind it.
@@ -45,6 +48,8 @@ func (p pace) verySlow() bool { return p.calls >= 2 && p.last >= verySlowCall }
 type paces struct {
 	lines map[string]pace
 	lanes map[*lane]pace
+	// usualCall is about the longest of the latest calls that succeeded, or zero before the first.
+	usualCall time.Duration
 	// calmAt is when no message could have been handled, and wideAt when a wide outage last had a turn.
 	calmAt, wideAt time.Time
 }
@@ -61,6 +66,12 @@ func (p *paces) note(t *task) {
 		delete(p.lanes, l)
 	}
 	t.took = 0
+}
+
+func (p *paces) noteCall(took time.Duration) {
+	if took > 0 {
+		p.usualCall = max(took, p.usualCall-p.usualCall/8)
+	}
 }
 
 // tally sums up the tasks of a line or a lane.
@@ -117,6 +128,7 @@ func (q *queue) review(now time.Time) {
 	}
 	if !calm {
 		q.relieve(now, byLine, byLane)
+		q.breakUpHanging(now, byLine)
 	}
 	for line, y := range byLine {
 		if !y.unwanted {
@@ -210,6 +222,22 @@ func (q *queue) relieve(now time.Time, byLine map[string]*tally, byLane map[*lan
 	if behindStuck >= crowd || q.room != nil && 2*behindStuck >= q.tasks {
 		for _, w := range stuck {
 			w.interrupt()
+		}
+	}
+}
+
+// breakUpHanging cancels the calls that may hang, where their batch has several keys.
+// Otherwise all of those would wait for the timeout.
+func (q *queue) breakUpHanging(now time.Time, byLine map[string]*tally) {
+	if q.paces.usualCall == 0 {
+		return
+	}
+	since, lines := now.Add(-max(longPatience, hangFactor*q.paces.usualCall)), map[*worker]int{}
+	for _, y := range byLine {
+		for _, w := range y.overdue {
+			if lines[w]++; lines[w] == 2 && w.inCallSince(since) {
+				w.interrupt()
+			}
 		}
 	}
 }

@@ -13,6 +13,8 @@ type job struct {
 	tasks    []*task
 	batch    *lanes.Batch[*task]
 	backlogs []*backlog
+	// longestCall is that of its handlers that succeeded.
+	longestCall time.Duration
 }
 
 // take waits for a worker's next job, and reports false once the queue has stopped.

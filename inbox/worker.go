@@ -42,6 +42,7 @@ type handlerCall struct {
 	cancel context.CancelFunc
 	tx     *transaction
 	tasks  []*task
+	began  time.Time
 	// endedAt is when its context was first seen to have ended.
 	endedAt time.Time
 }
@@ -82,6 +83,13 @@ func (w *worker) interrupt() {
 	if w.interrupted.Store(true); w.running.cancel != nil {
 		w.running.cancel()
 	}
+}
+
+// inCallSince reports whether a handler has been running since a time, or longer.
+func (w *worker) inCallSince(at time.Time) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.running.ctx != nil && !w.running.began.After(at)
 }
 
 // abandon gives up on a handler that ignores its context, and returns it.
