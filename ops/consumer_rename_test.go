@@ -281,3 +281,18 @@ func TestFollowUpsAreSentAnewOnlyIfAsked(t *testing.T) {
 	_, err = r.Client.Retry(t.Context(), ops.Change{Filter: ops.Filter{Consumer: "newer"}, Audit: renaming, Anew: true})
 	require.ErrorIs(t, err, ops.ErrInvalid)
 }
+
+func TestATenantsPauseStopsNoOtherOnAnInstanceWithTheOldName(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Inbox.Start(inbox.Config{Name: "old"}, inboxtest.Apply)
+	outcomeOf(t, c, "a1")
+	renameConsumer(t, r.Client, "old", "new")
+	_, err := r.Client.Pause(t.Context(), ops.Target{Consumer: "new", Tenant: "other"}, renaming)
+	require.NoError(t, err)
+	go func() { _, _ = c.Handle(t.Context(), inboxtest.Message("a2", "a")) }()
+	r.Inbox.WaitStatus("a2", "PROCESSED")
+
+	_, err = r.Inbox.Pool.Exec(t.Context(), `SELECT postern.inbox_admit_batch('old', '{}', '1000')`)
+	require.ErrorContains(t, err, "paused", "format 1 cannot pause a tenant")
+}

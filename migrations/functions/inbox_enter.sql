@@ -19,8 +19,10 @@ BEGIN
         RAISE object_in_use USING MESSAGE = format('postern: the consumer %s is being renamed to %s; '
             'if that was interrupted, run `postern inbox rename` again', l.predecessor, present);
     END IF;
-    -- An instance of format 1 looks for a pause only under the name that it knows.
-    IF present <> p_consumer AND EXISTS (SELECT FROM @schema@.inbox_pause WHERE consumer = present) THEN
+    -- An instance of format 1 looks for a pause only under the name that it knows, and stops
+    -- wholly for that of a lane or tenant.
+    IF present <> p_consumer AND EXISTS (SELECT FROM @schema@.inbox_pause WHERE consumer = present
+        AND (lane = '' AND tenant = '' OR current_setting('postern.format', true) = '1')) THEN
         RAISE object_in_use USING MESSAGE = format('postern: the consumer %s is now %s, which is paused', p_consumer, present);
     END IF;
     IF l.predecessor IS NOT NULL THEN
