@@ -16,6 +16,16 @@ import (
 	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
+// open returns a DB, which the caller closes.
+func open(t *testing.T, url string) *outboxdb.DB {
+	t.Helper()
+	config, err := pg.NewConfig(url)
+	require.NoError(t, err)
+	schema, err := pg.ParseSchema("")
+	require.NoError(t, err)
+	return outboxdb.Open(config, schema)
+}
+
 func oneOf[T any](random *rand.Rand, values ...T) T { return values[random.IntN(len(values))] }
 
 func TestParkedRowsAreStoredAndCountedHoweverTheyAreGrouped(t *testing.T) {
@@ -24,11 +34,7 @@ func TestParkedRowsAreStoredAndCountedHoweverTheyAreGrouped(t *testing.T) {
 	o, random := outboxtest.New(t), rand.New(rand.NewPCG(1, 1))
 	testenv.Exec(t, o.URL, `SELECT postern.enqueue('r', 'topic' || i % 2, 'T', '', partition_key => 'key' || i, tenant_id => nullif(i % 3, 0)::text)
 		FROM generate_series(1, $1::integer) i`, checkpoints*each)
-	config, err := pg.NewConfig(o.URL)
-	require.NoError(t, err)
-	schema, err := pg.ParseSchema("")
-	require.NoError(t, err)
-	db := outboxdb.Open(config, schema)
+	db := open(t, o.URL)
 	defer db.Close()
 
 	want, c := map[int64]outboxdb.Park{}, outboxdb.Checkpoint{Route: "r", Instance: "i", Lease: time.Minute}
@@ -61,7 +67,7 @@ func TestParkedRowsAreStoredAndCountedHoweverTheyAreGrouped(t *testing.T) {
 	)
 	rows, _ := o.Pool.Query(t.Context(), `SELECT position, status, coalesce(line, 0), attempt_count, coalesce(last_error_code, ''),
 		partition_key, next_attempt_at FROM postern.outbox_parked WHERE line IS DISTINCT FROM 0`)
-	_, err = pgx.ForEachRow(rows, []any{&p.Position, &p.Status, &p.Line, &p.Attempts, &p.Code, &p.Key, &due}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&p.Position, &p.Status, &p.Line, &p.Attempts, &p.Code, &p.Key, &due}, func() error {
 		switch p.Until, p.Wait = (time.Time{}), 0; {
 		case due == nil:
 		case time.Until(*due) < 10*time.Hour:

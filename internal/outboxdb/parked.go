@@ -68,7 +68,7 @@ func (db *DB) Lines(ctx context.Context, route string, keys []string, starts []i
 func (db *DB) parked(ctx context.Context, sql string, visit func(Parked, *Row), args ...any) error {
 	return db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
-		return db.stream(ctx, conn, sql, append([]any{parkedInlineBytes}, args...), parkedFormats, func(values [][]byte) error {
+		return db.stream(ctx, conn, "", sql, append([]any{parkedInlineBytes}, args...), parkedFormats, func(values [][]byte) error {
 			row.decode(values[:columnCount])
 			own := values[columnCount:]
 			visit(Parked{

@@ -63,8 +63,8 @@ func (db *DB) query(ctx context.Context, conn *pgx.Conn, visit func(pgx.Collecta
 }
 
 // stream runs an unprepared query for binary values, which pgx's own call for
-// one cannot ask for.
-func (db *DB) stream(ctx context.Context, conn *pgx.Conn, sql string, args []any, formats []int16, visit func([][]byte) error) error {
+// one cannot ask for. Any setup goes before it, in the same implicit transaction.
+func (db *DB) stream(ctx context.Context, conn *pgx.Conn, setup, sql string, args []any, formats []int16, visit func([][]byte) error) error {
 	var query pgx.ExtendedQueryBuilder
 	if err := query.Build(conn.TypeMap(), nil, args); err != nil {
 		return err
@@ -74,6 +74,9 @@ func (db *DB) stream(ctx context.Context, conn *pgx.Conn, sql string, args []any
 		return err
 	} else if must {
 		batch.ExecParams(isolateSQL, nil, nil, nil, nil)
+	}
+	if setup != "" {
+		batch.ExecParams(setup, nil, nil, nil, nil)
 	}
 	batch.ExecParams(db.expand(sql), query.ParamValues, nil, query.ParamFormats, formats)
 	results := conn.PgConn().ExecBatch(ctx, &batch)

@@ -26,11 +26,14 @@ const (
 	pageSQL = `@schema@.outbox_page(
 		$2::text[], $3::bigint[], $4::bigint[], $5::bigint, $6::integer, $7::bigint[], $8::timestamptz[], $9::boolean)`
 	readSQL = `SELECT ` + columns + `, page FROM ` + pageSQL
-	// Both halves share the statement's snapshot. It is planned for each call, so
-	// it needs none of the function's settings.
+	// Both halves share the statement's snapshot.
 	bulkSQL = readSQL + ` UNION ALL SELECT * FROM (
 		SELECT ` + columns + `, NULL::record FROM @schema@.outbox WHERE position > $5::bigint ORDER BY position LIMIT $6::integer
 	) fresh WHERE route = ANY ($2::text[])`
+	// Statistics from before a backlog would have bulkSQL sort all of it for each page.
+	// These are the function's settings, until the statement ends. It returns no row.
+	byIndexSQL = `SELECT WHERE concat(
+		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)) = ''`
 	fetchSQL = `SELECT ` + columns + ` FROM @schema@.outbox_fetch($2::bigint[], $3::bigint, $4::timestamptz)`
 )
 
@@ -56,15 +59,15 @@ func (db *DB) Read(ctx context.Context, pass Pass, found func(cursor.Page, Ancho
 	for i, a := range pass.Anchors {
 		anchors[i], times[i] = a.Position, a.CreatedAt
 	}
-	sql, limit := readSQL, PageRows
+	setup, sql, limit := "", readSQL, PageRows
 	if pass.Bulk > 0 {
-		sql, limit = bulkSQL, pass.Bulk
+		setup, sql, limit = byIndexSQL, bulkSQL, pass.Bulk
 	}
 	timeout := callTimeout + time.Duration(len(firsts)+limit)*rowTimeout
 	err := db.pages.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		row := Row{shared: pass.Shared}
 		args := []any{InlineBytes, pass.Routes, firsts, lasts, pass.High, limit, anchors, times, pass.Bulk > 0}
-		return replicated(conn, db.stream(ctx, conn, sql, args, pageFormats, func(values [][]byte) error {
+		return replicated(conn, db.stream(ctx, conn, setup, sql, args, pageFormats, func(values [][]byte) error {
 			if record := values[columnCount]; record != nil {
 				page, newest, err := decodePage(conn.TypeMap(), record, limit)
 				if err == nil {
@@ -87,7 +90,7 @@ func (db *DB) Fetch(ctx context.Context, positions []int64, size int, anchor Anc
 	return db.loads.Do(ctx, timeout, func(ctx context.Context, conn *pgx.Conn) error {
 		var row Row
 		args := []any{math.MaxInt32, positions, anchor.Position, anchor.CreatedAt}
-		return db.stream(ctx, conn, fetchSQL, args, pageFormats[:columnCount], func(values [][]byte) error {
+		return db.stream(ctx, conn, "", fetchSQL, args, pageFormats[:columnCount], func(values [][]byte) error {
 			row.decode(values)
 			visit(&row)
 			return nil
