@@ -16,6 +16,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 	"github.com/postern/postern/migrations"
 )
 
@@ -101,7 +102,7 @@ func (c pollCounter) Write(p []byte) (int, error) {
 }
 
 // startCounted runs a relay, and counts its polls of each kind.
-func (r *rig) startCounted(url string) (reads, looks *atomic.Int64) {
+func (r *rig) startCounted(url string, others ...core.Route) (reads, looks *atomic.Int64) {
 	conn, err := pgx.ParseConfig(url)
 	require.NoError(r.t, err)
 	reads, looks = new(atomic.Int64), new(atomic.Int64)
@@ -111,7 +112,7 @@ func (r *rig) startCounted(url string) (reads, looks *atomic.Int64) {
 		return pollCounter{socket, reads, looks}, err
 	}
 	cfg := r.config()
-	cfg.Logger = testenv.Logger(r.t)
+	cfg.Routes, cfg.Logger = append(cfg.Routes, others...), testenv.Logger(r.t)
 	relay, err := core.NewRelay(conn, cfg)
 	require.NoError(r.t, err)
 	testenv.Background(r.t, relay.Run)
@@ -171,6 +172,44 @@ func TestLargeOpenTransactionIsNotScannedAtEachPoll(t *testing.T) {
 			require.Contains(t, r.ids(), "a1")
 		})
 	}
+}
+
+// A savepoint has a transaction id of its own, which no snapshot lists as running.
+func TestWriterInASavepointDoesNotKeepTheRelayReading(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	tx := r.begin("a1")
+	savepoint, err := tx.Begin(t.Context())
+	require.NoError(t, err)
+	r.addIn(savepoint, "a2")
+	_, err = savepoint.Exec(t.Context(), "SELECT nextval('postern.outbox_position') FROM generate_series(1, 20000)")
+	require.NoError(t, err)
+	reads, looks := r.startCounted(r.URL)
+	testenv.Eventually(t, "many polls", func() bool { return looks.Load() >= 40 })
+	require.LessOrEqual(t, reads.Load(), int64(3))
+
+	require.NoError(t, tx.Commit(t.Context()))
+	require.Equal(t, []string{"a1", "a2"}, r.await(t, 2))
+}
+
+// Where a poll takes longer than the pause between two, the reader never rests.
+func TestRouteThatIsLoadedDuringALullIsReadOverASlowLink(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	other := core.Route{Name: "other", Transport: r.sink}
+	r.Enqueue([]core.Route{other}, named("a1")...)
+	r.exec("SELECT setval('postern.outbox_position', 20000)")
+	link, url := proxy.ForURL(t, r.URL)
+	_, looks := r.startCounted(url, other)
+	r.WaitStatus("a1", "PUBLISHED")
+	link.Latency(25 * time.Millisecond)
+	looked := looks.Load()
+	testenv.Eventually(t, "a lull", func() bool { return looks.Load() >= looked+20 })
+
+	began := time.Now()
+	r.exec("SELECT postern.outbox_amend('other', 0, NULL, ARRAY(SELECT position FROM postern.outbox))")
+	testenv.Eventually(t, "the reopened event", func() bool { return r.tried("a1") > 1 })
+	require.Less(t, time.Since(began), 20*time.Second)
 }
 
 func TestUnrelatedPreparedTransactionKeepsNoGap(t *testing.T) {

@@ -112,7 +112,8 @@ func (db *DB) Suspects(ctx context.Context) ([]uint64, error) {
 		xids[i] = widen(uint32(xid), snapshot.Xmax)
 	}
 	slices.Sort(xids)
-	return xids, err
+	// No snapshot lists a savepoint's own id as running. Its transaction's is here too.
+	return slices.DeleteFunc(xids, snapshot.Ended), err
 }
 
 // Issued returns the last position that was given out, and a snapshot from just before.

@@ -101,11 +101,14 @@ func (r *reader[M]) hurry() {
 // turn polls for the routes that have caught up, if it is time, and reads one page
 // for those that have not. It returns how long there is nothing more to do.
 func (r *reader[M]) turn(ctx context.Context) (time.Duration, error) {
+	// Over a slow link the next poll is always due, so run never waits for these.
 	select {
 	case <-r.in.poll:
 		r.hurry()
 	case <-r.enqueued:
 		r.pace.heard(time.Now())
+	case <-r.in.room:
+		r.idleSince = time.Time{}
 	default:
 	}
 	feeds, now := r.held(), time.Now()
