@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,11 +20,12 @@ const sharedPages = 4
 // reading is one read of the log for a group of routes. It changes none of them, so it
 // may run beside the one before.
 type reading[M any] struct {
-	in    *instance[M]
-	group []*feed[M]
-	pass  outboxdb.Pass
-	began time.Time
-	room  int // for messages, in bytes
+	in     *instance[M]
+	group  []*feed[M]
+	byName map[string]int // the group's index for each name that is read
+	pass   outboxdb.Pass
+	began  time.Time
+	room   int // for messages, in bytes
 
 	// found is closed once page and newest are set, which is before the rows come.
 	found  chan struct{}
@@ -46,7 +48,7 @@ type reading[M any] struct {
 // it has found its page, which the routes have yet to take.
 func (r *reader[M]) newReading(group []*feed[M], before *reading[M]) *reading[M] {
 	g := &reading[M]{
-		in: r.in, group: group, began: time.Now(), room: r.in.budget.Page(),
+		in: r.in, group: group, byName: make(map[string]int, len(group)), began: time.Now(), room: r.in.budget.Page(),
 		found: make(chan struct{}), done: make(chan struct{}), rows: make([][]arrival[M], len(group)),
 	}
 	pass := outboxdb.Pass{High: cursor.End, Bulk: group[0].bulk}
@@ -59,10 +61,11 @@ func (r *reader[M]) newReading(group []*feed[M], before *reading[M]) *reading[M]
 			}
 		})
 		// Both names in one pass keep a renamed route's events in one order.
-		if pass.Routes = append(pass.Routes, f.route.Name); f.route.Formerly != "" {
-			pass.Routes = append(pass.Routes, f.route.Formerly)
+		if g.byName[f.route.Name] = i; f.route.Formerly != "" {
+			g.byName[f.route.Formerly] = i
 		}
 	}
+	pass.Routes = slices.Collect(maps.Keys(g.byName))
 	pass.Gaps = cursor.Normalize(pass.Gaps, pass.High)
 	if before != nil {
 		pass.Gaps, pass.High = before.page.Leaves(pass.Gaps, pass.High)
@@ -94,19 +97,13 @@ func (r *reader[M]) mayShare(pass outboxdb.Pass) bool {
 // run makes the read.
 func (g *reading[M]) run(ctx context.Context) {
 	defer close(g.done)
-	byName := make(map[string]int, len(g.group))
-	for i, f := range g.group {
-		if byName[f.route.Name] = i; f.route.Formerly != "" {
-			byName[f.route.Formerly] = i
-		}
-	}
 	var stray error
 	err := g.in.db.Read(ctx, g.pass, func(page cursor.Page, newest outboxdb.Anchor) {
 		g.page, g.newest = page, newest
 		close(g.found)
 	}, func(row *outboxdb.Row) {
 		g.count, g.size = g.count+1, g.size+min(row.Size, outboxdb.InlineBytes)+row.TextSize+window.MessageBytes
-		if i, asked := byName[row.Route]; asked {
+		if i, asked := g.byName[row.Route]; asked {
 			g.rows[i] = append(g.rows[i], g.arrivalOf(g.group[i].route, row))
 		} else {
 			stray = fmt.Errorf("the event at position %d came back under the route %+q, which was not asked for", row.Position, row.Route)

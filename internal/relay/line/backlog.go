@@ -4,7 +4,6 @@ import (
 	"hash/fnv"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/lanes"
@@ -75,7 +74,7 @@ func (l *Lines[M]) setKeyAside(key string, lane *lanes.Lane[*window.Entry[M]], i
 	if len(inFlight) == 0 {
 		l.sleep(key, lane)
 	} else {
-		l.held[strings.Clone(key)] = &line[M]{active: len(inFlight)}
+		l.held[key] = &line[M]{active: len(inFlight)}
 	}
 	return true
 }
@@ -128,7 +127,6 @@ func (l *Lines[M]) sleep(key string, lane *lanes.Lane[*window.Entry[M]]) {
 		b = &backlog[M]{}
 		l.backlogs[lane] = b
 	}
-	key = strings.Clone(key)
 	l.held[key], b.asleep = &b.line, append(b.asleep, key)
 }
 

@@ -10,7 +10,6 @@ package line
 import (
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/lanes"
@@ -147,7 +146,7 @@ func (l *Lines[M]) block(key string) {
 	if k := l.held[key]; k != nil {
 		waiting = k.waiting
 	}
-	l.held[strings.Clone(key)] = &line[M]{}
+	l.held[key] = &line[M]{}
 	for _, e := range append(l.Queue.Drain(key), waiting...) {
 		l.hold(e)
 	}

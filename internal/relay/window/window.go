@@ -5,7 +5,6 @@ package window
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/cursor"
@@ -127,7 +126,6 @@ func (w *Window[M]) Add(e *Entry[M], flow Flow) {
 		w.Charge()
 	}
 	if flow.Paused || e.Item.Lane.Blocked() || !w.MayGrow() {
-		e.Key = strings.Clone(e.Key)
 		w.unload(e)
 	}
 }
@@ -156,7 +154,7 @@ func (w *Window[M]) unload(e *Entry[M]) {
 // or byLane, in their lane. It returns the entries that do in their lane.
 func (w *Window[M]) evict(now time.Time, byLane bool) (surplus []*Entry[M]) {
 	type count struct {
-		key string // a copy that pins no message's text
+		key string // one copy for all its entries
 		n   int
 	}
 	keys, room := map[string]*count{}, map[*lanes.Lane[*Entry[M]]]int{}
@@ -170,9 +168,7 @@ func (w *Window[M]) evict(now time.Time, byLane bool) (surplus []*Entry[M]) {
 				n = l.Appetite(now)
 			}
 			if room[l] = n - 1; n <= 0 {
-				if surplus = append(surplus, e); e.Message != nil {
-					e.Key = strings.Clone(e.Key)
-				}
+				surplus = append(surplus, e)
 				w.unload(e)
 				continue
 			}
@@ -182,7 +178,7 @@ func (w *Window[M]) evict(now time.Time, byLane bool) (surplus []*Entry[M]) {
 		}
 		c := keys[e.Key]
 		if c == nil {
-			c = &count{key: strings.Clone(e.Key)}
+			c = &count{key: e.Key}
 			keys[c.key] = c
 		}
 		if c.n++; c.n > keyDepth {
