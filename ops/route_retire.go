@@ -16,7 +16,8 @@ import (
 // events stay under the old name until retention removes them.
 //
 // No relay may serve the old name, and no discard of its events may be unfinished.
-// Run it again if a writer still used that name.
+// Run it again if a writer still used that name. A relay that serves the new name
+// starts again from its last checkpoint, and repeats what it has sent since.
 func (c *Client) RenameRoute(ctx context.Context, from, to string, audit Audit) (Result, error) {
 	const action = "rename"
 	if from == to || to == "" || len(to) > 255 {

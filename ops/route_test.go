@@ -41,6 +41,12 @@ func TestRenameStrandsNothingAndRepeatsNothing(t *testing.T) {
 			assert.EqualValues(t, 3, result.Changed)
 			require.NoError(t, late.Commit(t.Context()))
 			r.WaitCounts("old", ops.Counts{Pending: 1})
+			if running {
+				// A rename makes the holder start again from its last checkpoint. So that must have
+				// what it has sent, and no gap in which it could find "late" before it learns of this.
+				r.WaitCounts("new", ops.Counts{})
+				r.Inbox.WaitCount(0, "postern.outbox_gap WHERE route = 'new'")
+			}
 			changes(t, 1, r.Client.Replay, byID(ops.Outbox, "a1"))
 			result, err = r.Client.RenameRoute(t.Context(), "old", "new", opstest.Audit)
 			require.NoError(t, err)
