@@ -119,7 +119,7 @@ func TestReportJudgesAgainstTheBestPeer(t *testing.T) {
 
 	text, err := os.ReadFile(page)
 	require.NoError(t, err)
-	assert.Contains(t, string(text), "| drain-kafka | postern | 123,000 events/s | skip-locked: 30,000 | 4.12x | ≥ 3x | yes |")
+	assert.Contains(t, string(text), "| drain-kafka | postern | 123,000 events/s | skip-locked: 30,000 | 4.12x | ≥ 4x | yes |")
 	assert.Contains(t, string(text), "| latency | postern | 3 ms | river: 2 | 1.5x | ≤ 1x | NO |")
 	assert.Regexp(t, `(?s)^before\n.*after\n$`, string(text))
 	assert.NotContains(t, string(text), "stale")
