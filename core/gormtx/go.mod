@@ -3,7 +3,7 @@ module github.com/postern/postern/core/gormtx
 go 1.26.0
 
 require (
-	github.com/postern/postern v0.0.0-00010101000000-000000000000
+	github.com/postern/postern v0.0.0-20270104230244-cb8719152293
 	github.com/stretchr/testify v1.11.1
 	gorm.io/driver/postgres v1.4.6
 	gorm.io/gorm v1.24.2
@@ -18,11 +18,11 @@ require (
 	github.com/jackc/puddle/v2 v2.2.3 // indirect
 	github.com/jinzhu/inflection v1.0.0 // indirect
 	github.com/jinzhu/now v1.1.5 // indirect
-	github.com/lib/pq v1.12.2 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
 	go.opentelemetry.io/otel v1.22.0 // indirect
 	go.opentelemetry.io/otel/trace v1.22.0 // indirect
 	golang.org/x/sync v0.22.0 // indirect
 	golang.org/x/text v0.41.0 // indirect
+	golang.org/x/time v0.2.0 // indirect
 	gopkg.in/yaml.v3 v3.0.1 // indirect
 )

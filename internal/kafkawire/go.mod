@@ -3,7 +3,7 @@ module github.com/postern/postern/internal/kafkawire
 go 1.26.0
 
 require (
-	github.com/postern/postern v0.0.0-00010101000000-000000000000
+	github.com/postern/postern v0.0.0-20270104230244-cb8719152293
 	github.com/twmb/franz-go v1.22.4
 )
 
@@ -20,4 +20,5 @@ require (
 	go.opentelemetry.io/otel/trace v1.22.0 // indirect
 	golang.org/x/sync v0.22.0 // indirect
 	golang.org/x/text v0.41.0 // indirect
+	golang.org/x/time v0.2.0 // indirect
 )
