@@ -76,7 +76,7 @@ func TestLanesThatBeginToHangCostOthersNoTimeoutWhereThereAreSpareSlots(t *testi
 			require.WithinDuration(t, e.pushedAt, e.delivered, 50*time.Millisecond)
 		}
 	}
-	require.Len(t, w.Troubles(), hanging)
+	require.Len(t, w.lanesOut(), hanging)
 }
 
 func TestALaneThatBeginsToHangLeavesTheLastSlot(t *testing.T) {

@@ -171,6 +171,15 @@ func (w *world) runFor(d time.Duration, each func()) {
 	}
 }
 
+func (w *world) lanesOut() (names []string) {
+	for _, s := range w.Samples(w.now) {
+		if s.Outage != "" {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}
+
 func (w *world) anyFault() fault {
 	return fault{kind: []failure.Kind{failure.Plain, failure.Unavailable}[w.random.IntN(2)], hangs: w.random.IntN(4) == 0}
 }
@@ -258,7 +267,7 @@ func TestHealthyWorkFinishesWithinABound(t *testing.T) {
 			require.False(t, dead[e.lane].kind != "" && e.parked, "an event of a dead lane is parked")
 		}
 		for lane := range dead {
-			require.True(t, slices.ContainsFunc(w.Troubles(), func(l lanes.Trouble) bool { return l.Lane.Name == lane }), "%s is not reported", lane)
+			require.Contains(t, w.lanesOut(), lane)
 		}
 	})
 }

@@ -1,7 +1,6 @@
 package lanes
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -32,13 +31,6 @@ type Notice struct {
 	Lane  ID
 	Whole bool
 	// Reason is empty at the end.
-	Reason string
-}
-
-// Trouble is a lane that is out.
-type Trouble struct {
-	Lane   ID
-	Since  time.Time
 	Reason string
 }
 
@@ -211,14 +203,3 @@ func (s *Scheduler[T]) Outage() (reason string, since time.Time) {
 // FailingSince returns since when every call has failed in a way that may not be its
 // items' fault, or the zero time. It needs less evidence than Outage.
 func (s *Scheduler[T]) FailingSince() time.Time { return s.health.failingSince }
-
-// Troubles returns the lanes that are out, oldest first.
-func (s *Scheduler[T]) Troubles() (troubles []Trouble) {
-	for l := range s.health.troubled {
-		troubles = append(troubles, Trouble{l.ID, l.blame.Since(), l.blame.Reason()})
-	}
-	slices.SortFunc(troubles, func(a, b Trouble) int {
-		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Lane.Name, b.Lane.Name), cmp.Compare(a.Lane.Tenant, b.Lane.Tenant))
-	})
-	return troubles
-}

@@ -105,7 +105,7 @@ func TestALanesOwnOutageStaysItsOwnWhileTheRestIsIdle(t *testing.T) {
 	reason, _ := w.Outage()
 	require.Empty(t, reason)
 	require.Zero(t, w.FailingSince(), "it would be handed over")
-	require.Len(t, w.Troubles(), 1)
+	require.Len(t, w.lanesOut(), 1)
 
 	for _, key := range []string{"e", "f", "g"} {
 		w.push("healthy", key, fault{kind: failure.Unavailable})
