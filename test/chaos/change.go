@@ -55,10 +55,8 @@ func (w *writer) change(ctx context.Context, tx pgx.Tx, command string, random *
 		}
 	}
 	w.plant(ctx, events, entries)
-	if err := w.outbox.Enqueue(ctx, core.Pgx(tx), events...); early && versioned && errors.Is(err, core.ErrDuplicate) {
-		return errOvertaken
-	} else if err != nil {
-		return err
+	if err := w.outbox.Enqueue(ctx, core.Pgx(tx), events...); err != nil {
+		return overtakenIf(early && versioned, err)
 	}
 
 	if early {
@@ -66,7 +64,7 @@ func (w *writer) change(ctx context.Context, tx pgx.Tx, command string, random *
 		testenv.Sleep(ctx, upTo(random, time.Second))
 		locked, err := readVersions(ctx, tx, advanceSQL, counts)
 		if err != nil {
-			return err
+			return overtakenIf(versioned, err) // In core.BeginFunc the events travel with this.
 		}
 		if versioned && !maps.Equal(locked, versions) {
 			return errOvertaken
@@ -78,6 +76,14 @@ func (w *writer) change(ctx context.Context, tx pgx.Tx, command string, random *
 		}
 	}
 	return writeLedger(ctx, tx, command, entries)
+}
+
+// overtakenIf explains a duplicate of versions that were read with no lock.
+func overtakenIf(guessed bool, err error) error {
+	if guessed && errors.Is(err, core.ErrDuplicate) {
+		return errors.Join(errOvertaken, err)
+	}
+	return err
 }
 
 // Each takes a key and its number of new events, and returns its version before them.

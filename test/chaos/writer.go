@@ -90,7 +90,8 @@ func (w *writer) work(ctx context.Context, thread string) error {
 		}
 		for range 3 {
 			err := w.send(ctx, key, random)
-			if errors.Is(err, core.ErrInvalid) || errors.Is(err, core.ErrDuplicate) || errors.Is(err, idempotency.ErrConflict) {
+			duplicate := errors.Is(err, core.ErrDuplicate) && !errors.Is(err, errOvertaken)
+			if errors.Is(err, core.ErrInvalid) || duplicate || errors.Is(err, idempotency.ErrConflict) {
 				return err // No fault explains these.
 			}
 			if err == nil && random.IntN(10) > 0 || !testenv.Sleep(ctx, 50*time.Millisecond) {
