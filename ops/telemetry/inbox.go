@@ -42,9 +42,8 @@ func (t *Telemetry) InboxHooks() inbox.Hooks {
 
 func (t *Telemetry) handle(ctx context.Context, h inbox.Handling, next func(context.Context) error) error {
 	destination := label("", cmp.Or(h.Receipt.Topic, h.Consumer)).Value.AsString()
-	ctx, span := t.tracer.Start(ctx, "process "+destination, trace.WithSpanKind(trace.SpanKindConsumer),
+	return t.call(ctx, destination, h.Consumer, next,
 		spanAttributes("process", h.Receipt.System, destination, &h.Event, h.Attempt, label("postern.consumer", h.Consumer)))
-	return t.call(ctx, span, h.Consumer, next)
 }
 
 // handleBatch makes one span, which is linked to each event's trace.
@@ -60,7 +59,7 @@ func (t *Telemetry) handleBatch(ctx context.Context, batch []inbox.Handling, nex
 		}
 	}
 	destination := label("", cmp.Or(receipt.Topic, consumer)).Value.AsString()
-	ctx, span := t.tracer.Start(ctx, "process "+destination, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithLinks(links...),
+	return t.call(ctx, destination, consumer, next, trace.WithLinks(links...),
 		trace.WithAttributes(
 			label("messaging.system", cmp.Or(receipt.System, "postern")),
 			label("messaging.operation.name", "process"),
@@ -69,11 +68,11 @@ func (t *Telemetry) handleBatch(ctx context.Context, batch []inbox.Handling, nex
 			attribute.Int("messaging.batch.message_count", len(batch)),
 			label("postern.consumer", consumer),
 		))
-	return t.call(ctx, span, consumer, next)
 }
 
-// call times the handler, and ends its span.
-func (t *Telemetry) call(ctx context.Context, span trace.Span, consumer string, next func(context.Context) error) error {
+// call times the handler, in a span.
+func (t *Telemetry) call(ctx context.Context, destination, consumer string, next func(context.Context) error, options ...trace.SpanStartOption) error {
+	ctx, span := t.tracer.Start(ctx, "process "+destination, append(options, trace.WithSpanKind(trace.SpanKindConsumer))...)
 	began, failure := time.Now(), error(errUnfinished)
 	defer func() {
 		t.inbox.duration.Record(ctx, time.Since(began).Seconds(), labels(label("consumer", consumer)))
