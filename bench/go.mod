@@ -80,15 +80,15 @@ require (
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
-	github.com/postern/postern v0.0.0-20270104230244-cb8719152293
-	github.com/postern/postern/cache v0.0.0-20270104231047-f35a2001f3f9
-	github.com/postern/postern/core/gormtx v0.0.0-20270104231047-f35a2001f3f9
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270104231047-f35a2001f3f9
-	github.com/postern/postern/ops/telemetry v0.0.0-20270104231047-f35a2001f3f9
-	github.com/postern/postern/transports/debezium v0.0.0-20270104231049-94eeca150538
-	github.com/postern/postern/transports/kafka v0.0.0-20270104231048-e68159208db5
-	github.com/postern/postern/transports/rabbitmq v0.0.0-20270104231047-f35a2001f3f9
-	github.com/postern/postern/transports/watermill v0.0.0-20270104231047-f35a2001f3f9
+	github.com/postern/postern v0.0.0-20270104231221-261d413e4da3
+	github.com/postern/postern/cache v0.0.0-20270105041332-3036a325eea4
+	github.com/postern/postern/core/gormtx v0.0.0-20270105041332-3036a325eea4
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105041332-3036a325eea4
+	github.com/postern/postern/ops/telemetry v0.0.0-20270105041332-3036a325eea4
+	github.com/postern/postern/transports/debezium v0.0.0-20270105041333-6db41ef91a4c
+	github.com/postern/postern/transports/kafka v0.0.0-20270105041332-a7b95e2074c4
+	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105041332-3036a325eea4
+	github.com/postern/postern/transports/watermill v0.0.0-20270105041332-3036a325eea4
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kadm v1.20.0
