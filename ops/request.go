@@ -14,6 +14,31 @@ import (
 // discardWait outlasts a relay's hand-over, and the lease of one that has died.
 const discardWait = 30 * time.Second
 
+// Request is a repair that is recorded, and waits for a relay to carry it out.
+type Request struct {
+	// Action is "retry", "discard" or "replay".
+	Action    string    `json:"action"`
+	Operation int64     `json:"operation"`
+	Actor     string    `json:"actor"`
+	Reason    string    `json:"reason"`
+	At        time.Time `json:"at"`
+	// Events counts those that it is about, among the ones reported on.
+	Events int64 `json:"events"`
+}
+
+// Precludes reports whether a further repair would do nothing to its events.
+func (r Request) Precludes(action string) bool { return r.Action == action || r.Action == discard.name }
+
+// waitingRequests returns those about the outbox events at some positions, oldest first.
+func waitingRequests(tx *bounded.Tx, positions ...int64) ([]Request, error) {
+	stored, err := outboxdb.WaitingRequests(tx, positions)
+	var requests []Request
+	for _, r := range stored {
+		requests = append(requests, Request(r))
+	}
+	return requests, err
+}
+
 // request asks the holders of the events' routes for an action, in batch order.
 func request(tx *bounded.Tx, action outboxdb.Action, operation int64, j *job, batch []Event) (int64, error) {
 	due, err := j.schedule(tx, len(batch))

@@ -193,14 +193,4 @@ func (r *Reconciler) Run(ctx context.Context) error {
 }
 
 // command returns a command line that is safe to paste into a shell.
-func (p *pass) command(words ...string) string {
-	if p.db.Schema != pg.DefaultSchema {
-		words = append(words, "--schema", string(p.db.Schema))
-	}
-	for i, word := range words {
-		if word == "" || strings.Trim(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,/:") != "" {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return "`postern " + strings.Join(words, " ") + "`"
-}
+func (p *pass) command(words ...string) string { return "`" + p.client.Command(words...) + "`" }

@@ -80,6 +80,25 @@ func WaitingDiscards(tx *bounded.Tx, positions []int64) (map[int64]int64, error)
 	return operations, err
 }
 
+// Request is an operation's requests that wait for a relay. The fields are those of ops.Request.
+type Request struct {
+	Action        string
+	Operation     int64
+	Actor, Reason string
+	At            time.Time
+	Events        int64
+}
+
+// requestColumnsSQL makes a [Request] of rows q of outbox_request, grouped by action and by their operation op.
+const requestColumnsSQL = `q.action, op.id AS operation, op.actor, op.reason, op.created_at AS at, count(*) AS events`
+
+// WaitingRequests returns those about some events, oldest first.
+func WaitingRequests(tx *bounded.Tx, positions []int64) ([]Request, error) {
+	return bounded.Structs[Request](tx, `SELECT `+requestColumnsSQL+`
+		FROM @schema@.outbox_request q JOIN @schema@.operation op ON op.id = q.operation_id
+		WHERE q.position = ANY(@positions::bigint[]) GROUP BY q.action, op.id ORDER BY op.id`, bounded.Args{"positions": positions})
+}
+
 // Waiting counts an operation's requests that no relay has taken up.
 type Waiting struct {
 	// Served are those of All on a route that a relay serves.
