@@ -35,7 +35,3 @@ func (d *dashboard) findings(r *http.Request, _ Access) (any, error) {
 	slices.SortStableFunc(runs, func(a, b ops.CheckRun) int { return len(b.Findings) - len(a.Findings) })
 	return shown(runs, err)
 }
-
-func (d *dashboard) operations(r *http.Request, _ Access) (any, error) {
-	return shown(d.Client.Operations(r.Context(), 100))
-}
