@@ -2,7 +2,6 @@ package ops
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/postern/postern/internal/pg"
@@ -43,10 +42,3 @@ func (c *Client) Name() string { return c.name }
 
 // Close closes the connections.
 func (c *Client) Close() { c.db.Close() }
-
-func wrap(action string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("postern: %s: %w", action, err)
-}

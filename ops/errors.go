@@ -33,6 +33,32 @@ func errorf(kind error, format string, args ...any) error {
 	return kindError{kind, fmt.Sprintf(format, args...)}
 }
 
+// callError is the error of one of a [Client]'s methods.
+type callError struct {
+	action string
+	cause  error
+}
+
+func (e callError) Error() string { return "postern: " + e.action + ": " + e.cause.Error() }
+func (e callError) Unwrap() error { return e.cause }
+
+func wrap(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return callError{action, err}
+}
+
+// Message returns an error's text for the person who made the request: without the
+// names of the library and of the call.
+func Message(err error) string {
+	message := err.Error()
+	for call, ok := errors.AsType[callError](err); ok; call, ok = errors.AsType[callError](call.cause) {
+		message = strings.Replace(message, call.Error(), call.cause.Error(), 1)
+	}
+	return strings.TrimPrefix(message, "postern: ")
+}
+
 // unknown reports a name that does not exist, beside those that do.
 func unknown(what, name string, known []string) error {
 	if len(known) == 0 {

@@ -9,28 +9,15 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/ops"
 )
 
 // printable escapes what a terminal would act on or hide rather than show.
-func printable(text string) string {
-	var out strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
-			out.WriteRune(r)
-		} else {
-			quoted := strconv.QuoteToASCII(text[:size])
-			out.WriteString(quoted[1 : len(quoted)-1])
-		}
-		text = text[size:]
-	}
-	return out.String()
-}
+func printable(s string) string { return text.Visible(s, "") }
 
 // terminalJSON escapes the control characters that JSON allows as they are. Each
 // write must hold whole characters.
@@ -39,7 +26,7 @@ type terminalJSON struct{ io.Writer }
 func (w terminalJSON) Write(data []byte) (int, error) {
 	out := make([]byte, 0, len(data))
 	for _, r := range string(data) {
-		if r == '\n' || unicode.IsGraphic(r) {
+		if r == '\n' || text.Shows(r) {
 			out = utf8.AppendRune(out, r)
 			continue
 		}
@@ -148,9 +135,9 @@ func moment(t *time.Time) string {
 }
 
 // brief cuts a text down for a table's cell.
-func brief(text string) string {
-	if runes := []rune(text); len(runes) > 100 {
+func brief(s string) string {
+	if runes := []rune(s); len(runes) > 100 {
 		return string(runes[:97]) + "..."
 	}
-	return text
+	return s
 }

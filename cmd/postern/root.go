@@ -104,7 +104,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 	if errors.Is(err, errFindings) {
 		return 1
 	}
-	message := strings.TrimPrefix(err.Error(), "postern: ")
+	message := ops.Message(err)
 	if !a.started {
 		message = connectionText.ReplaceAllString(message, "$1...")
 	}

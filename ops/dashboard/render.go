@@ -11,6 +11,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/redact"
+	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/ops"
 )
 
@@ -65,12 +66,25 @@ func (d *dashboard) servePage(w http.ResponseWriter, r *http.Request, name strin
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = body.WriteTo(w) // The browser has gone.
+	_, _ = w.Write(revealText(body.String())) //nolint:gosec // The templates escaped it. An error means that the browser has gone.
+}
+
+// revealText writes the invisible characters between a page's tags as escapes, so that
+// none hides in an id or turns it around. Attributes keep theirs, for forms and links
+// to send back. Every < and > is a template's own, since stored ones are escaped.
+func revealText(page string) []byte {
+	out := make([]byte, 0, len(page))
+	for part := range strings.SplitAfterSeq(page, ">") {
+		between, _, _ := strings.Cut(part, "<")
+		out = append(out, text.Visible(strings.ReplaceAll(between, "\r\n", "\n"), "\n\t")...)
+		out = append(out, part[len(between):]...)
+	}
+	return out
 }
 
 // explain keeps a database's own errors, which name hosts and roles, to the log.
 func (d *dashboard) explain(ctx context.Context, err error) (status int, problem string) {
-	shown := capital(strings.TrimPrefix(err.Error(), "postern: "))
+	shown := capital(ops.Message(err))
 	if r, ok := errors.AsType[refusal](err); ok {
 		return r.status, r.text
 	}
