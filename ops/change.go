@@ -58,8 +58,17 @@ type Result struct {
 	Waiting int64 `json:"waiting"`
 	// Samples are the ids of a few matched events.
 	Samples []string `json:"sample_ids,omitempty"`
+	// Examples describe them, as they were when counted.
+	Examples []Example `json:"examples,omitempty"`
 	// Notes say what else the operator should know.
 	Notes []string `json:"notes,omitempty"`
+}
+
+// Example is one of the events that a change selects, without its error's text.
+type Example struct {
+	Event
+	// Behind counts the events that wait for it, in its key's line.
+	Behind int64 `json:"behind"`
 }
 
 // repair is one kind of change to a selection of events.
@@ -124,7 +133,7 @@ func (r *repair) validate(ch Change) (Filter, error) {
 	}
 	for _, status := range f.Statuses {
 		if slices.Contains(r.byID, status) && len(f.IDs) == 0 {
-			return f, errorf(ErrInvalid, "%s takes an event that is %s only by its id", r.name, status)
+			return f, errorf(ErrInvalid, "%s takes an event that is %s only by its id; for the replays and delayed events among them, select SCHEDULED", r.name, status)
 		} else if !slices.Contains(allowed, status) {
 			return f, errorf(ErrInvalid, "%s applies to events that are %s, not %s", r.name, strings.Join(allowed, " or "), status)
 		}
@@ -211,7 +220,7 @@ func (c *Client) beginShown(ctx context.Context, r *repair, ch Change, j *job, r
 			return errorf(ErrUnconfirmed, "the events that match are no longer those that were shown, so nothing has changed")
 		}
 		result.Matched += int64(len(shown) - len(j.events))
-		j.events, result.Samples = shown, nil
+		j.events, result.Samples, result.Examples = shown, nil, nil
 	}
 	return c.begin(ctx, r, ch, j, result)
 }
@@ -248,7 +257,7 @@ func (c *Client) explainRepeat(ctx context.Context, result *Result) error {
 		if err != nil {
 			return err
 		}
-		result.Changed, result.Samples = 0, nil
+		result.Changed, result.Samples, result.Examples = 0, nil, nil
 		result.Notes = slices.Insert(result.Notes, 0, fmt.Sprintf("Operation %d, by %s at %s, has already done this to %d of %d events, so it was not done again.",
 			op.ID, op.Actor, stamp(op.At), j.Changed, j.Matched))
 		return nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
@@ -29,6 +30,7 @@ func (c *Client) count(ctx context.Context, r *repair, j *job, result *Result) (
 		return requireIDs(tx, f)
 	})
 	var named []Event
+	var due int
 	owners := map[string]bool{}
 	for trial := *j; trial.Unfinished && err == nil; {
 		err = c.db.Read(ctx, func(tx *bounded.Tx) error {
@@ -36,8 +38,13 @@ func (c *Client) count(ctx context.Context, r *repair, j *job, result *Result) (
 			if err != nil {
 				return err
 			}
-			result.Samples = append(result.Samples, idsOf(batch[:min(len(batch), 5-len(result.Samples))])...)
+			if err := result.sample(tx, batch); err != nil {
+				return err
+			}
 			for _, e := range batch {
+				if e.Kind != Inbox && e.Status == StatusScheduled && e.NextAttemptAt != nil && !e.NextAttemptAt.After(j.Started) {
+					due++
+				}
 				owners[e.Owner()], j.events = true, append(j.events, memberOf(e))
 			}
 			if len(f.IDs) > 0 {
@@ -68,10 +75,30 @@ func (c *Client) count(ctx context.Context, r *repair, j *job, result *Result) (
 		result.Notes = append(result.Notes, notes...)
 		return err
 	})
+	if due > 0 {
+		result.Notes = append(result.Notes, fmt.Sprintf("This takes in %d that have fallen due, such as replays, which status and search show as pending.", due))
+	}
 	if ambiguity = firstAmbiguity(named); ambiguity != "" {
 		result.Notes = append(result.Notes, "The "+ambiguity+".")
 	}
 	return ambiguity, err
+}
+
+// sample adds a batch's first events to the samples, until there are five.
+func (r *Result) sample(tx *bounded.Tx, batch []Event) (err error) {
+	for _, e := range batch[:min(len(batch), 5-len(r.Samples))] {
+		example := Example{Event: e}
+		if example.ErrorMessage = ""; e.Kind == Inbox {
+			example.Behind, err = inboxdb.Behind(tx, e.inboxRef())
+		} else {
+			example.Behind, err = outboxdb.Behind(tx, e.Position)
+		}
+		if err != nil {
+			return err
+		}
+		r.Samples, r.Examples = append(r.Samples, e.ID), append(r.Examples, example)
+	}
+	return nil
 }
 
 // firstAmbiguity describes the first id that several of the events have.

@@ -99,6 +99,14 @@ var (
 	stuckStatuses = []string{StatusFailed, StatusDead, StatusHeld}
 )
 
+// Statuses returns those of every kind, the undelivered ones first.
+func Statuses() []string {
+	return []string{
+		StatusPending, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusPublishing, StatusPublished,
+		StatusDiscarded, StatusProcessed, StatusSkipped, StatusStale, StatusSucceeded, StatusMisrouted,
+	}
+}
+
 // Statuses returns the statuses that the kind's events can have.
 func (k Kind) Statuses() []string {
 	switch k {

@@ -16,7 +16,8 @@ const maxIDs = 1000
 // IDs, AggregateID, CorrelationID and any status but a settled one are found
 // through an index. The other fields narrow those, or else search the table.
 type Filter struct {
-	// Kind defaults to Inbox if Consumer is set, and otherwise to Outbox.
+	// Kind defaults to Inbox if Consumer is set, and otherwise to Outbox, or for
+	// [Client.Search] to every kind.
 	Kind Kind `json:"kind,omitempty"`
 	// IDs holds up to 1,000 event ids. One that does not exist is [ErrNotFound].
 	IDs      []string `json:"ids,omitempty"`
@@ -32,6 +33,8 @@ type Filter struct {
 	AggregateID   string   `json:"aggregate_id,omitempty"`
 	CorrelationID string   `json:"correlation_id,omitempty"`
 	ErrorCode     string   `json:"error_code,omitempty"`
+	// Cause selects the parked events whose last error is that of one [Trouble].
+	Cause string `json:"cause,omitempty"`
 	// NoTenant and NoAggregateType select the outbox events that have none.
 	NoTenant        bool `json:"no_tenant,omitempty"`
 	NoAggregateType bool `json:"no_aggregate_type,omitempty"`
@@ -50,12 +53,45 @@ type Filter struct {
 var errScopes = errorf(ErrInvalid, "Filter.Scopes selects no events; it belongs to Erase")
 
 func (f Filter) texts() []string {
-	return []string{f.Route, f.Consumer, f.Type, f.Source, f.Topic, f.Tenant, f.AggregateType, f.AggregateID, f.CorrelationID, f.ErrorCode}
+	return []string{f.Route, f.Consumer, f.Type, f.Source, f.Topic, f.Tenant, f.AggregateType, f.AggregateID, f.CorrelationID, f.ErrorCode, f.Cause}
 }
 
 func (f Filter) empty() bool {
 	return len(f.IDs)+len(f.Statuses) == 0 && cmp.Or(f.texts()...) == "" && f.Since.IsZero() && f.Until.IsZero()
 }
+
+// Split returns a filter for each kind that [Client.Search] looks in, so that a repair can
+// take what a search has shown. A command is found once, as the outbox event that it is too.
+func (f Filter) Split() []Filter {
+	if f.Kind != "" || f.Consumer != "" {
+		return []Filter{f}
+	}
+	wanted := make([]string, len(f.Statuses))
+	for i, status := range f.Statuses {
+		wanted[i] = spellStatus(status)
+	}
+	var parts []Filter
+	add := func(kind Kind, has []string) {
+		part := f
+		part.Kind, part.Statuses = kind, slices.DeleteFunc(slices.Clone(wanted), func(s string) bool { return !slices.Contains(has, s) })
+		if len(part.Statuses) > 0 || len(wanted) == 0 {
+			parts = append(parts, part)
+		}
+	}
+	add(Outbox, Outbox.Statuses())
+	if len(wanted) > 0 && !slices.Contains(wanted, StatusPublished) {
+		add(Workflow, []string{StatusSucceeded, StatusMisrouted})
+	}
+	if f.Route == "" && f.AggregateType == "" && !f.NoTenant && !f.NoAggregateType && !f.ByDelivery {
+		add(Inbox, Inbox.Statuses())
+	}
+	if len(parts) == 0 || slices.ContainsFunc(wanted, func(s string) bool { return !slices.Contains(Statuses(), s) }) {
+		return []Filter{f} // Whatever takes it says what is wrong.
+	}
+	return parts
+}
+
+func spellStatus(status string) string { return strings.ToUpper(strings.TrimSpace(status)) }
 
 // clean checks the filter, and returns it with its kind and statuses in their one spelling.
 func (f Filter) clean() (Filter, error) {
@@ -89,7 +125,7 @@ func (f Filter) clean() (Filter, error) {
 	}
 	statuses := make([]string, len(f.Statuses))
 	for i, status := range f.Statuses {
-		statuses[i] = strings.ToUpper(strings.TrimSpace(status))
+		statuses[i] = spellStatus(status)
 		if !slices.Contains(f.Kind.Statuses(), statuses[i]) {
 			return f, errorf(ErrInvalid, "there is no status %q; the %s's are %s", status, f.Kind, strings.Join(f.Kind.Statuses(), ", "))
 		}

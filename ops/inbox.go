@@ -21,10 +21,7 @@ func findInbox(tx *bounded.Tx, f Filter, step walk) ([]Event, error) {
 	if a := step.after; a != nil {
 		page.After = &inboxdb.Place{At: a.At, Ref: inboxdb.Ref{Consumer: a.Consumer, Source: a.Source, ID: a.ID}}
 	}
-	messages, err := inboxdb.Find(tx, inboxdb.Filter{
-		IDs: f.IDs, Statuses: f.Statuses, Consumer: f.Consumer, Type: f.Type, Source: f.Source, Topic: f.Topic, Tenant: f.Tenant,
-		AggregateID: f.AggregateID, CorrelationID: f.CorrelationID, ErrorCode: f.ErrorCode, Since: f.Since, Until: f.Until,
-	}, page)
+	messages, err := inboxdb.Find(tx, f.forInbox(step), page)
 	events := make([]Event, len(messages))
 	for i, m := range messages {
 		events[i] = Event{
@@ -36,6 +33,14 @@ func findInbox(tx *bounded.Tx, f Filter, step walk) ([]Event, error) {
 		}
 	}
 	return events, err
+}
+
+func (f Filter) forInbox(step walk) inboxdb.Filter {
+	return inboxdb.Filter{
+		IDs: f.IDs, Statuses: f.Statuses, Consumer: f.Consumer, Type: f.Type, Source: f.Source, Topic: f.Topic, Tenant: f.Tenant,
+		AggregateID: f.AggregateID, CorrelationID: f.CorrelationID, ErrorCode: f.ErrorCode, Cause: f.Cause,
+		Since: f.Since, Until: f.Until, Horizon: step.horizon,
+	}
 }
 
 func (e Event) inboxRef() inboxdb.Ref {

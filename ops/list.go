@@ -3,69 +3,25 @@ package ops
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
-const maxPage = 10_000
-
-// Page says which part of a listing to return.
-type Page struct {
-	// Limit is the most events returned. The default is 50, and the most 10,000.
-	Limit int
-	// After is the [Listing.Next] of the page before.
-	After string
-}
-
-// Listing is a page of events, newest first.
-type Listing struct {
-	Events []Event `json:"events"`
-	// Next is empty on the last page.
-	Next string `json:"next,omitempty"`
-}
-
-// List returns the events that match a filter.
+// List returns the events that match a filter, as a repair selects them: of one kind,
+// and by their stored statuses. To look for events, use [Client.Search].
 func (c *Client) List(ctx context.Context, f Filter, page Page) (Listing, error) {
-	listing, err := c.list(ctx, f, page)
-	return listing, wrap("list", err)
-}
-
-func (c *Client) list(ctx context.Context, f Filter, page Page) (listing Listing, err error) {
-	if f, err = f.clean(); err != nil {
-		return listing, err
-	}
-	if len(f.Scopes) > 0 {
-		return listing, errScopes
-	}
-	if page.Limit < 0 || page.Limit > maxPage {
-		return listing, errorf(ErrInvalid, "the limit is %d; it must be from 1 to %d", page.Limit, maxPage)
-	}
-	limit := cmp.Or(page.Limit, 50)
-	w := walk{limit: limit + 1}
-	if page.After != "" {
-		data, err := base64.RawURLEncoding.DecodeString(page.After)
-		if err != nil || json.Unmarshal(data, &w.after) != nil {
-			return listing, errorf(ErrInvalid, "%.80q does not name a page", page.After)
-		}
-	}
-	err = c.db.Read(ctx, func(tx *bounded.Tx) error {
-		if err := requireIDs(tx, f); err != nil {
+	var listing Listing
+	p, err := newPager([]Filter{f}, page)
+	if err == nil {
+		err = c.db.Read(ctx, func(tx *bounded.Tx) (err error) {
+			listing, err = p.read(tx, walk{})
 			return err
-		}
-		listing.Events, err = find(tx, f, w)
-		return err
-	})
-	if err != nil || len(listing.Events) <= limit {
-		return listing, err
+		})
 	}
-	listing.Events = listing.Events[:limit]
-	data, err := json.Marshal(placeOf(listing.Events[limit-1]))
-	listing.Next = base64.RawURLEncoding.EncodeToString(data)
-	return listing, err
+	return listing, wrap("list", err)
 }
 
 // walk is one step through the events of a filter.
@@ -79,6 +35,12 @@ type walk struct {
 	copies bool
 	// parkedBy, if set, leaves out the events that were not parked by then.
 	parkedBy time.Time
+	// asCounted takes the statuses as [Counts] has them, not as they are stored.
+	asCounted bool
+	// floor and horizon keep a search that no index serves to the outbox's events above
+	// a position, and to the inbox's messages that were not finished before a time.
+	floor   int64
+	horizon time.Time
 }
 
 // place is an event's place in its kind's order.
@@ -113,21 +75,25 @@ func find(tx *bounded.Tx, f Filter, w walk) ([]Event, error) {
 	}
 }
 
-// requireIDs refuses an id that the filter's route or consumer does not have.
-func requireIDs(tx *bounded.Tx, f Filter) error {
-	if len(f.IDs) == 0 {
-		return nil
+// requireIDs refuses an id that none of the parts of a filter has, at its route or consumer.
+func requireIDs(tx *bounded.Tx, parts ...Filter) error {
+	missing := parts[0].IDs
+	var places []string
+	for _, f := range parts {
+		if len(missing) == 0 {
+			return nil
+		}
+		found, err := find(tx, Filter{Kind: f.Kind, Route: f.Route, Consumer: f.Consumer, IDs: missing}, walk{limit: 100 * maxIDs})
+		if err != nil {
+			return err
+		}
+		missing, places = without(missing, found), append(places, "the "+string(f.Kind))
 	}
-	scope := Filter{Kind: f.Kind, Route: f.Route, Consumer: f.Consumer, IDs: f.IDs}
-	found, err := find(tx, scope, walk{limit: 100 * maxIDs})
-	if err != nil {
-		return err
-	}
-	missing := without(f.IDs, found)
 	if len(missing) == 0 {
 		return nil
 	}
-	scope.IDs = nil
+	f := parts[0]
+	scope := Filter{Kind: f.Kind, Route: f.Route, Consumer: f.Consumer}
 	if f.Kind == Outbox {
 		scope.Route = "" // A quiet route's latest may be far back in the log.
 	}
@@ -135,14 +101,14 @@ func requireIDs(tx *bounded.Tx, f Filter) error {
 	if err != nil {
 		return err
 	}
-	within, exists := "the "+string(f.Kind), "it is empty"
+	within, exists := strings.Join(places, " or "), "the "+string(f.Kind)+" is empty"
 	if owner := f.Route + f.Consumer; owner != "" {
 		within += " of " + quoted([]string{owner})
 	}
 	if len(latest) > 0 {
 		exists = "the latest ids are " + quoted(idsOf(latest))
 	}
-	return errorf(ErrNotFound, "%s has no event %s (retention may have removed it); %s", within, quoted(missing), exists)
+	return errorf(ErrNotFound, "%s has no event %s; %s", within, quoted(missing), exists)
 }
 
 func idsOf(events []Event) []string {

@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"slices"
+
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
@@ -34,12 +36,15 @@ func (f Filter) forOutbox(step walk) outboxdb.Filter {
 	for i, status := range f.Statuses {
 		statuses[i] = outboxdb.Status(status)
 	}
+	if step.asCounted && f.Kind != Workflow && slices.Contains(f.Statuses, StatusPending) {
+		statuses = append(statuses, StatusPublishing)
+	}
 	return outboxdb.Filter{
 		IDs: f.IDs, Statuses: statuses, Route: f.Route, Type: f.Type, Source: f.Source, Topic: f.Topic,
 		Tenant: f.Tenant, AggregateType: f.AggregateType, AggregateID: f.AggregateID, CorrelationID: f.CorrelationID,
-		ErrorCode: f.ErrorCode, NoTenant: f.NoTenant, NoAggregateType: f.NoAggregateType,
+		ErrorCode: f.ErrorCode, Cause: f.Cause, NoTenant: f.NoTenant, NoAggregateType: f.NoAggregateType,
 		Since: f.Since, Until: f.Until, ByDelivery: f.ByDelivery, Commands: f.Kind == Workflow,
-		Positions: step.positions, Copies: step.copies, ParkedBy: step.parkedBy,
+		Positions: step.positions, Copies: step.copies, ParkedBy: step.parkedBy, AsCounted: step.asCounted, Floor: step.floor,
 	}
 }
 

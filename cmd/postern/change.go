@@ -20,8 +20,8 @@ import (
 // repairFunc is a method of ops.Client such as Retry.
 type repairFunc func(*ops.Client, context.Context, ops.Change) (ops.Result, error)
 
-// eventCommands returns the commands for one kind of event. With no kind, they
-// work on the outbox, or on the inbox if given a consumer.
+// eventCommands returns the commands for one kind of event. With no kind, list
+// and show cover all, and a change takes the outbox, or the inbox if given a consumer.
 func (a *app) eventCommands(kind ops.Kind) []*cobra.Command {
 	commands := []*cobra.Command{
 		a.listCommand(kind), a.showCommand(kind),
@@ -38,8 +38,17 @@ func (a *app) eventCommands(kind ops.Kind) []*cobra.Command {
 
 func (a *app) repairCommand(kind ops.Kind, name, short string, repair repairFunc) *cobra.Command {
 	change := &ops.Change{Filter: ops.Filter{Kind: kind}}
-	cmd := a.changeCommand(name, short, change, repair)
-	filterFlags(cmd.Flags(), &change.Filter)
+	var span *timetext.Span
+	cmd := a.changeCommand(name, short, change, func(c *ops.Client, ctx context.Context, ch ops.Change) (ops.Result, error) {
+		a.showSpan(*span, ch.Filter)
+		if kind == "" && name != "replay" {
+			a.mentionInbox(ctx, c, ch.Filter, name, repair)
+		}
+		result, err := repair(c, ctx, ch)
+		a.offerNear(ctx, c, withKind(ch.Filter), result.Matched, err)
+		return result, err
+	})
+	span = filterFlags(cmd.Flags(), &change.Filter)
 	if name == "retry" || name == "replay" {
 		cmd.Flags().Float64Var(&change.Rate, "rate", 0, "the most `events` to send per second (default no limit)")
 	}
@@ -148,7 +157,7 @@ func (a *app) result(r ops.Result, err error) error {
 	return a.report(r, func(p *page) {
 		what := counted(r.Changed, "event")
 		if r.DryRun {
-			what = counted(r.Matched, "event") + examples(r)
+			what = counted(r.Matched, "event")
 		} else if r.Changed != r.Matched {
 			what += " of the " + number(r.Matched) + " selected"
 		}
@@ -167,6 +176,9 @@ func (a *app) result(r ops.Result, err error) error {
 			p.linef("%s: 0 events match. Nothing has changed.", r.Action)
 		default:
 			p.linef("%s: %s. Recorded as operation %d.", r.Action, what, r.Operation)
+		}
+		if r.DryRun {
+			p.examples(r)
 		}
 		if r.Waiting > 0 {
 			p.linef("Still to be taken up by a relay: %d.", r.Waiting)

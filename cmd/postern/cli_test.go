@@ -112,13 +112,13 @@ func TestAnIncidentFromStatusToRepair(t *testing.T) {
 	r.Fail(nil, "a1")
 	assert.Contains(t, sh.ok("retry --id a1 --reason fixed"), "retry: 1 event. Recorded as operation 1.")
 	r.WaitStatus("a2", "PUBLISHED")
-	assert.Contains(t, sh.ok("discard --status dead --dry-run"), "1 event (b1). Nothing has changed.")
+	assert.Regexp(t, `(?s)1 event. Nothing has changed.*b1 +quotes +DEAD`, sh.ok("discard --status dead --dry-run"))
 	for _, sh.input = range []string{"", "\n", "no\n"} {
 		assert.Contains(t, sh.exits(1, "discard", "--status", "dead", "--reason", "junk"), "--yes")
 	}
 	assert.Equal(t, "DEAD", r.Status("b1"))
 	sh.input = "Y\r\n"
-	assert.Contains(t, sh.ok("discard --status dead --reason junk"), "1 event selected (b1)")
+	assert.Regexp(t, `(?s)1 event selected.*b1 +quotes +DEAD +Changed +acme +QUOTE/b +0\n.*Go on`, sh.ok("discard --status dead --reason junk"))
 	assert.Equal(t, "DISCARDED", r.Status("b1"), "the command waits for the relay")
 	assert.Contains(t, sh.ok("reconcile"), "0 findings")
 

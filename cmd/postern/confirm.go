@@ -12,7 +12,10 @@ import (
 // confirmer shows a change's count and asks whether to go on.
 func (a *app) confirmer(ctx context.Context) func(ops.Result) bool {
 	return func(r ops.Result) bool {
-		a.notef("%s: %s selected%s.", r.Action, counted(r.Matched, "event"), examples(r))
+		a.notef("%s: %s selected.", r.Action, counted(r.Matched, "event"))
+		if err := writePage(a.stderr, func(p *page) { p.examples(r) }); err != nil {
+			return false
+		}
 		return a.ask(ctx, r.Notes)
 	}
 }
@@ -43,13 +46,16 @@ func (a *app) ask(ctx context.Context, notes []string) bool {
 	return line == "y" || line == "yes"
 }
 
-func examples(r ops.Result) string {
-	if len(r.Samples) == 0 {
-		return ""
+// examples lists the first few events of a change.
+func (p *page) examples(r ops.Result) {
+	if len(r.Examples) == 0 {
+		return
 	}
-	list := strings.Join(r.Samples, ", ")
-	if r.Matched > int64(len(r.Samples)) {
-		list += ", ..."
+	p.row("  ID", strings.ToUpper(ownerHeading(r.Examples[0].Event)), "STATUS", "TYPE", "TENANT", "AGGREGATE", "WAITING BEHIND")
+	for _, e := range r.Examples {
+		p.row("  "+e.ID, e.Owner(), e.Status, e.Type, e.Tenant, aggregateOf(e.Event), number(e.Behind))
 	}
-	return " (" + list + ")"
+	if more := r.Matched - int64(len(r.Examples)); more > 0 {
+		p.linef("  and %d more", more)
+	}
 }

@@ -66,14 +66,25 @@ func setOnce(target *string, value string) error {
 	return nil
 }
 
-func timeFlag(flags *pflag.FlagSet, target *time.Time, name, usage string) {
-	nonEmpty(flags, name, usage, func(value string) (err error) {
-		if !target.IsZero() {
-			return errRepeated
-		}
-		*target, err = timetext.ParseTime(text.Trim(value), time.Now())
-		return err
-	})
+// spanFlags reads --since and --until together, since one may give the other its day.
+func spanFlags(flags *pflag.FlagSet, f *ops.Filter) *timetext.Span {
+	var span timetext.Span
+	var since, until string
+	now := time.Now()
+	end := func(typed *string, name, usage string) {
+		nonEmpty(flags, name, usage, func(value string) (err error) {
+			if *typed != "" {
+				return errRepeated
+			}
+			*typed = text.Trim(value)
+			span, err = timetext.ParseSpan(since, until, now)
+			f.Since, f.Until = span.Since, span.Until
+			return err
+		})
+	}
+	end(&since, "since", "enqueued or received at or after this `time`, in UTC unless it has an offset: 13:30, 'yesterday 2pm', 2026-03-31, 90m")
+	end(&until, "until", "enqueued or received before this `time`; a date includes that day")
+	return &span
 }
 
 func subjectFlags(flags *pflag.FlagSet, aggregateID, aggregateType, tenant *string) {
@@ -102,7 +113,8 @@ func ownerFlags(flags *pflag.FlagSet, kind ops.Kind, route, consumer *string) {
 	}
 }
 
-func filterFlags(flags *pflag.FlagSet, f *ops.Filter) {
+// filterFlags returns the times as they will have been read.
+func filterFlags(flags *pflag.FlagSet, f *ops.Filter) *timetext.Span {
 	nonEmpty(flags, "id", "an event's `id`; repeat it for several", func(id string) error {
 		f.IDs = append(f.IDs, id)
 		return nil
@@ -118,9 +130,9 @@ func filterFlags(flags *pflag.FlagSet, f *ops.Filter) {
 	nameFlag(flags, &f.Source, "source", "the producer's `name`")
 	textFlag(flags, &f.CorrelationID, "correlation", "the correlation `id`")
 	nameFlag(flags, &f.ErrorCode, "error-code", "the last error's `code`")
-	timeFlag(flags, &f.Since, "since", "created at or after this `time`: a date, RFC 3339, or a duration such as 90m")
-	timeFlag(flags, &f.Until, "until", "created before this `time`")
+	nameFlag(flags, &f.Cause, "cause", "the `fingerprint` of a last error, as status shows it")
 	if f.Kind == "" || f.Kind == ops.Outbox {
-		flags.BoolVar(&f.ByDelivery, "by-delivery", false, "apply --since and --until to when an event was sent, not created")
+		flags.BoolVar(&f.ByDelivery, "by-delivery", false, "apply --since and --until to when an event was sent, not enqueued")
 	}
+	return spanFlags(flags, f)
 }

@@ -46,7 +46,11 @@ func (a *app) report(value any, layout func(*page)) error {
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(value)
 	}
-	p := &page{out: tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)}
+	return writePage(a.stdout, layout)
+}
+
+func writePage(w io.Writer, layout func(*page)) error {
+	p := &page{out: tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
 	layout(p)
 	return p.out.Flush()
 }

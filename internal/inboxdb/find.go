@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -48,8 +49,13 @@ type Filter struct {
 	IDs, Statuses                                 []string
 	Consumer, Type, Source, Topic                 string
 	Tenant, AggregateID, CorrelationID, ErrorCode string
+	// Cause is the [pg.CauseSQL] of a parked message's error.
+	Cause string
 	// Since and Until bound when it was received.
 	Since, Until time.Time
+	// Horizon keeps a search that no index serves to the messages that are parked, or
+	// were finished since then.
+	Horizon time.Time
 }
 
 // Walk is one page of messages, in the order of when they were finished or else
@@ -70,26 +76,8 @@ type Place struct {
 }
 
 // Find returns a page of messages.
-func Find(tx *bounded.Tx, f Filter, walk Walk) (_ []Message, err error) {
-	consumers := []string{f.Consumer}
-	if f.Consumer == "" {
-		if consumers, err = ConsumerNames(tx); err != nil {
-			return nil, err
-		}
-	}
-	w := bounded.NewWhere()
-	w.Equal("e.consumer", f.Consumer)
-	w.Among("e.status", f.Statuses)
-	w.Equal("e.event_type", f.Type)
-	w.Equal("e.source_service", f.Source)
-	w.Equal("e.topic", f.Topic)
-	w.Equal("e.tenant_id", f.Tenant)
-	w.Equal("e.aggregate_id", f.AggregateID)
-	w.Equal("e.correlation_id", f.CorrelationID)
-	w.Between("e.received_at", f.Since, f.Until)
-	if f.ErrorCode != "" {
-		w.And(`EXISTS (SELECT FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` AND p.last_error_code = ` + w.Arg(f.ErrorCode) + ` OFFSET 0)`)
-	}
+func Find(tx *bounded.Tx, f Filter, walk Walk) ([]Message, error) {
+	w := f.where()
 	direction, after := bounded.Order(walk.Ascending)
 	if walk.After != nil {
 		at := w.Arg(walk.After.At) + "::timestamptz"
@@ -100,12 +88,12 @@ func Find(tx *bounded.Tx, f Filter, walk Walk) (_ []Message, err error) {
 	order := " ORDER BY " + strings.Join([]string{"e.at", "e.consumer", "e.source_service", "e.event_id"}, direction+", ") + direction
 	limit := " LIMIT " + strconv.Itoa(walk.Limit)
 
-	sources := candidates(f, consumers, w, walk.ByParking)
+	sources, err := candidates(tx, f, w, walk.ByParking)
 	for i, source := range sources {
 		sources[i] = `(SELECT * FROM (` + source + `) e WHERE ` + w.String() + order + limit + `)`
 	}
 	if len(sources) == 0 {
-		return nil, nil
+		return nil, err
 	}
 	return bounded.Structs[Message](tx, `
 		SELECT e.event_id AS id, e.consumer, e.status, e.event_type AS type, e.source_service AS source,
@@ -128,9 +116,52 @@ func Find(tx *bounded.Tx, f Filter, walk Walk) (_ []Message, err error) {
 		LEFT JOIN LATERAL (SELECT * FROM `+storedSQL+` p WHERE `+sameMessageSQL+` OFFSET 0) p ON true`+order, w.Args)
 }
 
+// where is the filter as a condition on a row e of inbox_event.
+func (f Filter) where() *bounded.Where {
+	w := bounded.NewWhere()
+	w.Equal("e.consumer", f.Consumer)
+	w.Among("e.status", f.Statuses)
+	w.Equal("e.event_type", f.Type)
+	w.Equal("e.source_service", f.Source)
+	w.Equal("e.topic", f.Topic)
+	w.Equal("e.tenant_id", f.Tenant)
+	w.Equal("e.aggregate_id", f.AggregateID)
+	w.Equal("e.correlation_id", f.CorrelationID)
+	w.Between("e.received_at", f.Since, f.Until)
+	if f.ErrorCode != "" {
+		w.And(`EXISTS (SELECT FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` AND p.last_error_code = ` + w.Arg(f.ErrorCode) + ` OFFSET 0)`)
+	}
+	if f.Cause != "" {
+		w.And(`EXISTS (SELECT FROM @schema@.inbox_parked p WHERE ` + sameMessageSQL + `
+			AND ` + pg.CauseSQL("p.last_error_message") + ` = ` + w.Arg(f.Cause) + ` OFFSET 0)`)
+	}
+	return w
+}
+
+// wants reports whether the filter can match a message that is parked, or else finished.
+func (f Filter) wants(parked bool) bool {
+	if !parked && f.Cause != "" {
+		return false
+	}
+	return len(f.Statuses) == 0 || slices.ContainsFunc(f.Statuses, func(s string) bool { return slices.Contains(parkedStatuses, s) == parked })
+}
+
+// scans reports whether the filter has to go through the finished messages.
+func (f Filter) scans() bool {
+	return f.wants(false) && len(f.IDs) == 0 && f.CorrelationID == "" && f.ErrorCode == ""
+}
+
+// consumers returns those whose messages the filter can match.
+func (f Filter) consumers(tx *bounded.Tx) ([]string, error) {
+	if f.Consumer != "" {
+		return []string{f.Consumer}, nil
+	}
+	return ConsumerNames(tx)
+}
+
 // candidates returns queries that together give, once each, every row of
 // inbox_event that the filter can match, with its time in the order as "at".
-func candidates(f Filter, consumers []string, w *bounded.Where, byParking bool) []string {
+func candidates(tx *bounded.Tx, f Filter, w *bounded.Where, byParking bool) ([]string, error) {
 	const parkedAt = `(SELECT p.parked_at FROM ` + storedSQL + ` p WHERE ` + sameMessageSQL + ` LIMIT 1)`
 	at := `e.processed_at, ` + parkedAt
 	if byParking {
@@ -139,33 +170,39 @@ func candidates(f Filter, consumers []string, w *bounded.Where, byParking bool) 
 	indexed := `SELECT e.*, coalesce(` + at + `) AS at FROM `
 	switch {
 	case len(f.IDs) > 0:
-		return []string{indexed + `@schema@.inbox_event e WHERE e.event_id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}
+		return []string{indexed + `@schema@.inbox_event e WHERE e.event_id = ANY(` + w.Arg(f.IDs) + `::text[]) OFFSET 0`}, nil
 	case f.CorrelationID != "":
-		return []string{indexed + `@schema@.inbox_by_correlation(` + w.Arg(f.CorrelationID) + `::text) e OFFSET 0`}
-	}
-	wanted := func(parked bool) bool {
-		return len(f.Statuses) == 0 || slices.ContainsFunc(f.Statuses, func(s string) bool { return slices.Contains(parkedStatuses, s) == parked })
+		return []string{indexed + `@schema@.inbox_by_correlation(` + w.Arg(f.CorrelationID) + `::text) e OFFSET 0`}, nil
 	}
 	var queries []string
-	if wanted(true) {
+	if f.wants(true) {
 		// These spare the lookup of a row that cannot match.
 		early := w.Another()
 		early.Among("p.status", f.Statuses)
 		early.Equal("p.consumer", f.Consumer)
 		early.Equal("p.aggregate_id", f.AggregateID)
+		early.Equal("p.last_error_code", f.ErrorCode)
 		queries = append(queries, `SELECT e.*, p.parked_at AS at FROM @schema@.inbox_parked p
 			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e WHERE `+early.String())
 	}
-	if wanted(false) && byParking {
-		queries = append(queries, `SELECT e.*, p.parked_at AS at FROM @schema@.inbox_discarded p
-			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e`)
-	} else if wanted(false) {
-		for _, consumer := range consumers {
-			queries = append(queries, `SELECT e.*, e.processed_at AS at FROM @schema@.inbox_event e
-				WHERE e.consumer = `+w.Arg(consumer)+` AND e.processed_at IS NOT NULL`)
-		}
+	if !f.wants(false) {
+		return queries, nil
 	}
-	return queries
+	if byParking || f.ErrorCode != "" { // Of the finished ones, only the discarded have either.
+		at = "e.processed_at"
+		if byParking {
+			at = "p.parked_at"
+		}
+		return append(queries, `SELECT e.*, `+at+` AS at FROM @schema@.inbox_discarded p
+			CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_event e WHERE `+sameMessageSQL+` OFFSET 0) e`), nil
+	}
+	consumers, err := f.consumers(tx)
+	for _, consumer := range consumers {
+		// A message is finished after it is received, so Since bounds the index too.
+		queries = append(queries, `SELECT e.*, e.processed_at AS at FROM @schema@.inbox_event e WHERE e.consumer = `+w.Arg(consumer)+`
+			AND e.processed_at >= greatest(`+w.Arg(f.Since)+`::timestamptz, `+w.Arg(f.Horizon)+`::timestamptz)`)
+	}
+	return queries, err
 }
 
 // Stored is a parked or discarded message's content.

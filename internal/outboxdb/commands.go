@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -13,13 +14,18 @@ func FindCommands(tx *bounded.Tx, f Filter, step Walk) ([]Event, error) {
 	w := bounded.NewWhere()
 	w.Among("c.id", f.IDs)
 	w.Equal("c.route", f.Route)
-	w.Among("c.status", names(f.Statuses))
+	status := "c.status"
+	if f.AsCounted {
+		status = "CASE WHEN c.status = 'SCHEDULED' AND c.next_attempt_at <= now() THEN 'PENDING' ELSE c.status END"
+	}
+	w.Among(status, names(f.Statuses))
 	w.Equal("c.command_type", f.Type)
 	w.Equal("c.name", f.Topic)
 	w.Equal("c.tenant_id", f.Tenant)
 	w.Equal("c.business_key", f.AggregateID)
 	w.Equal("c.correlation_id", f.CorrelationID)
 	w.Equal("c.last_error_code", f.ErrorCode)
+	w.Equal(pg.CauseSQL("c.last_error_message"), f.Cause)
 	w.Between("c.created_at", f.Since, f.Until)
 	if len(f.Statuses) > 0 && !slices.Contains(f.Statuses, succeeded) {
 		w.And("c.completed_at IS NULL")
@@ -29,7 +35,7 @@ func FindCommands(tx *bounded.Tx, f Filter, step Walk) ([]Event, error) {
 		w.And("(c.created_at, c.id)" + after + "(" + w.Arg(step.After.CreatedAt) + "::timestamptz, " + w.Arg(step.After.ID) + ")")
 	}
 	return bounded.Structs[Event](tx, `
-		SELECT c.id, c.route, c.status, c.command_type AS type, c.name AS topic,
+		SELECT c.id, c.route, `+status+` AS status, c.command_type AS type, c.name AS topic,
 		       coalesce(c.tenant_id, '') AS tenant, c.business_key AS aggregate_id,
 		       coalesce(c.correlation_id, '') AS correlation_id, coalesce(c.source_event_id, '') AS causation_id,
 		       c.created_at, c.completed_at AS settled_at, c.next_attempt_at, c.attempt_count AS attempts,

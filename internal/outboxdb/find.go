@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/wire"
 )
@@ -16,7 +17,7 @@ type Filter struct {
 	Statuses                           []Status
 	Route, Type, Source, Topic         string
 	Tenant, AggregateType, AggregateID string
-	CorrelationID, ErrorCode           string
+	CorrelationID, ErrorCode, Cause    string
 	NoTenant, NoAggregateType          bool
 	Since, Until                       time.Time
 	ByDelivery                         bool
@@ -29,6 +30,10 @@ type Filter struct {
 	Copies bool
 	// ParkedBy, if set, leaves out the events that were not parked by then.
 	ParkedBy time.Time
+	// AsCounted selects and reports events by the statuses that [Tallies] counts them under.
+	AsCounted bool
+	// Floor keeps a search that no index serves to the positions above it.
+	Floor int64
 }
 
 // Walk is one step through the events of a filter.
@@ -63,9 +68,13 @@ func FindEvents(tx *bounded.Tx, c Cursors, f Filter, step Walk) ([]Event, error)
 	matches := func(e Event) bool {
 		return (len(f.Statuses) == 0 || slices.Contains(f.Statuses, e.Status)) && cmp.Or(f.ErrorCode, e.ErrorCode) == e.ErrorCode && inTime(e)
 	}
+	status := "e.status"
+	if f.AsCounted {
+		status = countedStatusSQL
+	}
 	var events []Event
 	for _, source := range candidates(c, f, w) {
-		found, err := takeFrom(tx, source, w, matches, step)
+		found, err := takeFrom(tx, source, status, w, matches, step)
 		if err != nil {
 			return nil, err
 		}
@@ -101,8 +110,11 @@ func (f Filter) where() *bounded.Where {
 	const parked = `EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position`
 	if !f.ParkedBy.IsZero() {
 		w.And(parked + ` AND p.parked_at <= ` + w.Arg(f.ParkedBy) + `::timestamptz OFFSET 0)`)
-	} else if len(f.Statuses) > 0 && !slices.ContainsFunc(f.Statuses, func(s Status) bool { return s != Failed && s != Dead && s != Held }) {
+	} else if len(f.Statuses) > 0 && !slices.ContainsFunc(f.Statuses, func(s Status) bool { return !s.stuck() }) {
 		w.And(parked + ` OFFSET 0)`)
+	}
+	if f.Cause != "" {
+		w.And(parked + ` AND ` + pg.CauseSQL("p.last_error_message") + ` = ` + w.Arg(f.Cause) + ` OFFSET 0)`)
 	}
 	if f.Commands {
 		f.narrowToCommands(w)
@@ -114,15 +126,19 @@ func (f Filter) where() *bounded.Where {
 
 // takeFrom returns at least a step's worth of a source's events, if it has them.
 // The view is dear, so it is asked about a bounded stretch at a time.
-func takeFrom(tx *bounded.Tx, source string, w *bounded.Where, matches func(Event) bool, step Walk) (events []Event, err error) {
+func takeFrom(tx *bounded.Tx, source, status string, w *bounded.Where, matches func(Event) bool, step Walk) (events []Event, err error) {
+	type row struct {
+		Event
+		Reported Status
+	}
 	direction, after := bounded.Order(step.Ascending)
 	for stretch := step.Limit; len(events) < step.Limit; stretch = max(stretch, min(4*stretch, maxStretch)) {
 		condition := w.String()
 		if step.After != nil {
 			condition += " AND o.position" + after + w.Arg(step.After.Position) + "::bigint"
 		}
-		found, err := bounded.Structs[Event](tx, `
-			SELECT `+eventColumnsSQL+`
+		found, err := bounded.Structs[row](tx, `
+			SELECT `+eventColumnsSQL+`, `+status+` AS reported
 			FROM (SELECT o.position FROM (`+source+`) o WHERE `+condition+` ORDER BY 1`+direction+` LIMIT `+strconv.Itoa(stretch)+`) o
 			CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_event e WHERE e.position = o.position OFFSET 0) e
 			ORDER BY o.position`+direction, w.Args)
@@ -130,14 +146,14 @@ func takeFrom(tx *bounded.Tx, source string, w *bounded.Where, matches func(Even
 			return nil, err
 		}
 		for _, e := range found {
-			if matches(e) {
-				events = append(events, e)
+			if e.Status = e.Reported; matches(e.Event) {
+				events = append(events, e.Event)
 			}
 		}
 		if len(found) < stretch {
 			break
 		}
-		step.After = &found[stretch-1]
+		step.After = &found[stretch-1].Event
 	}
 	return events, nil
 }
@@ -162,53 +178,90 @@ func candidates(c Cursors, f Filter, w *bounded.Where) []string {
 	case f.CorrelationID != "":
 		return []string{`SELECT * FROM @schema@.outbox_by_correlation(` + w.Arg(f.CorrelationID) + `::text)`}
 	}
-	// The position comes from the small table, so that its index gives the order.
-	through := func(table, condition string) string {
-		return `SELECT p.position, o.route, o.id, o.source, o.topic, o.event_type, o.tenant_id, o.aggregate_type,
-			       o.aggregate_id, o.correlation_id, o.created_at
-			FROM @schema@.` + table + ` p CROSS JOIN LATERAL (` + log + `o WHERE o.position = p.position OFFSET 0) o WHERE ` + condition
-	}
-	if len(f.Statuses) == 0 && f.ErrorCode == "" {
-		return []string{log}
-	}
+	above := log + "WHERE position > " + w.Arg(f.Floor) + "::bigint"
 	statuses := f.Statuses
-	if len(statuses) == 0 {
-		statuses = []Status{published, discarded, publishing, Failed, Dead, Held, Scheduled}
+	switch {
+	case len(statuses) > 0:
+	case f.Cause != "":
+		statuses = []Status{Failed, Dead, Held, Scheduled, pending}
+	case f.ErrorCode != "":
+		statuses = []Status{published, discarded, publishing, Failed, Dead, Held, Scheduled, pending}
+	default:
+		return []string{above}
 	}
-	var queries []string
-	var unsettled bool
-	for _, status := range statuses {
-		unsettled = unsettled || f.ErrorCode == "" && (status == pending || status == publishing || status == Scheduled)
-		switch status {
-		case pending:
-		case published:
-			if f.ErrorCode != "" {
-				queries = append(queries, through("outbox_outcome", "p.last_error_code IS NOT NULL"))
-				break
-			}
-			var mark int64
-			for _, r := range c.Routes {
-				mark = max(mark, r.HighWater)
-			}
-			queries = append(queries, log+"WHERE position <= "+w.Arg(mark)+"::bigint")
-		case publishing:
-			queries = append(queries, through("outbox_parked", `p.position = ANY(ARRAY(
-				SELECT generate_series(lower(span), upper(span) - 1) FROM @schema@.outbox_route r, unnest(r.in_flight) span))`))
-		case discarded:
-			queries = append(queries, through("outbox_outcome", "p.discarded_by IS NOT NULL"))
-		default:
-			condition := "p.status = " + w.Arg(string(status))
-			if f.Route != "" {
-				condition += " AND p.route = " + w.Arg(f.Route)
-			}
-			if f.ErrorCode != "" {
-				condition += " AND left(coalesce(p.last_error_code, ''), 255) = " + w.Arg(f.ErrorCode)
-			}
-			queries = append(queries, through("outbox_parked", condition))
+	queries := f.undelivered(c, statuses, w)
+	if slices.Contains(statuses, published) && f.ErrorCode != "" {
+		queries = append(queries, through("outbox_outcome", "p.last_error_code IS NOT NULL"))
+	} else if slices.Contains(statuses, published) {
+		var mark int64
+		for _, r := range c.Routes {
+			mark = max(mark, r.HighWater)
 		}
+		queries = append(queries, above+" AND position <= "+w.Arg(mark)+"::bigint")
 	}
-	if unsettled {
-		queries = append(queries, c.unsettled(w)...)
+	if slices.Contains(statuses, publishing) {
+		queries = append(queries, through("outbox_parked", `p.position = ANY(ARRAY(
+			SELECT generate_series(lower(span), upper(span) - 1) FROM @schema@.outbox_route r, unnest(r.in_flight) span))`))
+	}
+	if slices.Contains(statuses, discarded) {
+		queries = append(queries, through("outbox_outcome", "p.discarded_by IS NOT NULL"))
 	}
 	return queries
 }
+
+// through returns the log's rows for some rows p of a small table. The position comes
+// from that table, so that its index gives the order.
+func through(table, condition string) string {
+	return `SELECT p.position, o.route, o.id, o.source, o.topic, o.event_type, o.tenant_id, o.aggregate_type,
+		       o.aggregate_id, o.correlation_id, o.created_at
+		FROM @schema@.` + table + ` p CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position = p.position OFFSET 0) o
+		WHERE ` + condition
+}
+
+// undelivered returns the candidates for those of the statuses that an event has until
+// it is delivered or discarded. If the filter is AsCounted, each is a match, and in one query only.
+func (f Filter) undelivered(c Cursors, statuses []Status, w *bounded.Where) (queries []string) {
+	ofRoute := w.Another()
+	ofRoute.Equal("p.route", f.Route)
+	parked := func(status Status, condition string) {
+		if f.ErrorCode != "" {
+			condition += " AND left(coalesce(p.last_error_code, ''), 255) = " + w.Arg(f.ErrorCode)
+		}
+		queries = append(queries, through("outbox_parked", ofRoute.String()+" AND p.status = "+w.Arg(string(status))+" AND "+condition))
+	}
+	for _, status := range statuses {
+		if status.stuck() || status == Scheduled && !f.AsCounted {
+			parked(status, "true")
+		}
+	}
+	due, later := slices.Contains(statuses, pending) || slices.Contains(statuses, publishing), slices.Contains(statuses, Scheduled)
+	if !due && !later {
+		return queries
+	}
+	when := func(column string) string {
+		switch {
+		case !due:
+			return column + " > now()"
+		case !later:
+			return "(" + column + " <= now() OR " + column + " IS NULL)"
+		}
+		return "true"
+	}
+	if f.AsCounted {
+		parked(Scheduled, "p.next_attempt_at IS NOT NULL AND "+when("p.next_attempt_at"))
+	}
+	if f.ErrorCode != "" || f.Cause != "" {
+		return queries
+	}
+	if f.AsCounted {
+		queries = append(queries, through("outbox_request", ofRoute.String()+" AND p.action = 'replay' AND "+when("p.due_at")+`
+			AND NOT EXISTS (SELECT FROM @schema@.outbox_parked k WHERE k.position = p.position OFFSET 0)`))
+	}
+	for _, rows := range c.unsettled(w) {
+		queries = append(queries, `SELECT * FROM (`+rows+`) o WHERE `+when("o.available_at"))
+	}
+	return queries
+}
+
+// stuck reports whether only a parked event has the status.
+func (s Status) stuck() bool { return s == Failed || s == Dead || s == Held }

@@ -28,22 +28,57 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 	}
 }
 
+// now is in a zone where it is already the next day, which must not matter.
+var now = time.Date(2026, 4, 1, 15, 0, 0, 123456789, time.UTC).In(time.FixedZone("", 12*3600))
+
 func TestTimesAsPeopleTypeThem(t *testing.T) {
 	t.Parallel()
-	now := time.Date(2026, 4, 1, 12, 0, 0, 0, time.UTC)
 	for want, texts := range map[string][]string{
-		"2026-03-31T00:00:00Z":   {"2026-03-31", "2026/3/31", "20260331", "31 mar 2026", "March 31, 2026", "Yesterday", "36h", "1d12h ago", "-36h"},
-		"2026-03-31T14:00:00Z":   {"2026-03-31T14:00:00Z", "2026-03-31t16:00:00+02:00", "2026-03-31 14:00", "2026-03-31 16:00:00+02", "2026-03-31 14:00:00 utc"},
+		"2026-03-31T00:00:00Z": {"2026-03-31", "2026/3/31", "20260331", "31 mar 2026", "March 31, 2026", "Yesterday", "39h", "1d15h ago", "-39h", "yesterday 12am"},
+		"2026-03-31T14:00:00Z": {
+			"2026-03-31T14:00:00Z", "2026-03-31t16:00:00+02:00", "2026-03-31 14:00", "2026-03-31 16:00:00+02", "2026-03-31 14:00:00 utc",
+			"2026-03-31 16:00:00 +0200 UTC", "yesterday 14:00", "Yesterday at 2 PM", "2pm yesterday", "March 31, 2026, 2:00pm", "yesterday 19:30 +530",
+		},
 		"2026-03-31T14:00:00.5Z": {"2026-03-31T14:00:00.500Z"},
+		"2026-04-01T14:00:00Z":   {"14:00", "2pm", "today 14:00", "16:00 +02:00", "9am UTC-5", "last hour", "past 60 min", "02:00+12"},
+		"2026-04-01T14:50:00Z":   {"last 10 minutes", "Last 10m"},
 	} {
 		for _, text := range texts {
-			got, err := timetext.ParseTime(text, now)
+			got, err := timetext.ParseSpan(text, "", now)
 			require.NoError(t, err, text)
-			assert.Equal(t, want, got.UTC().Format(time.RFC3339Nano), text)
+			assert.Equal(t, want, got.Since.UTC().Format(time.RFC3339Nano), text)
+			assert.Empty(t, got.Notes, text)
 		}
 	}
-	for _, text := range []string{"", "03/04/2026", "2026-02-30", "2026-03-31 14:00 CST", "14:00", "soon"} {
-		_, err := timetext.ParseTime(text, now)
+	for _, text := range []string{
+		" ", "03/04/2026", "2026-02-30", "2026-03-31 14:00 CST", "14", "13pm", "25:00", "14:00 +25", "soon", "last week", "last 3M", "today 2pm yesterday", "monday 14:00",
+	} {
+		_, err := timetext.ParseSpan(text, "", now)
 		require.ErrorContains(t, err, strconv.Quote(text))
 	}
+}
+
+func TestEndsOfASpanAreReadTogether(t *testing.T) {
+	t.Parallel()
+	for _, tt := range []struct {
+		since, until, from, before string
+		notes                      int
+	}{
+		{"2026-03-30", "2026-03-30", "03-30 00:00:00", "03-31 00:00:00", 0},
+		{"yesterday", "today", "03-31 00:00:00", "04-02 00:00:00", 0},
+		{"2026-03-30", "2026-03-31 00:00", "03-30 00:00:00", "03-31 00:00:00", 0},
+		{"yesterday 13:00", "2pm", "03-31 13:00:00", "03-31 14:00:00", 0},
+		{"14:30", "15:30", "04-01 14:30:00", "04-01 15:30:00", 0},
+		{"23:00", "1am", "03-31 23:00:00", "04-01 01:00:00", 1},
+		{"14:00", "13:00", "04-01 14:00:00", "04-01 13:00:00", 0},
+		{"3d", "16:00", "03-29 15:00:00", "03-31 16:00:00", 1},
+		{"last 10 minutes", "now", "04-01 14:50:00", "04-01 15:00:01", 0},
+	} {
+		got, err := timetext.ParseSpan(tt.since, tt.until, now)
+		require.NoError(t, err)
+		assert.Equal(t, "at or after 2026-"+tt.from+" UTC and before 2026-"+tt.before+" UTC", got.String(), "%s to %s", tt.since, tt.until)
+		assert.Len(t, got.Notes, tt.notes, "%s to %s", tt.since, tt.until)
+	}
+	_, err := timetext.ParseSpan("", "last 10 minutes", now)
+	require.ErrorContains(t, err, "give it as the start")
 }

@@ -4,60 +4,99 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/timetext"
 	"github.com/postern/postern/ops"
 )
 
-func textParams(f *ops.Filter) map[string]*string {
-	return map[string]*string{
-		"kind": (*string)(&f.Kind), "route": &f.Route, "consumer": &f.Consumer, "type": &f.Type, "source": &f.Source,
-		"topic": &f.Topic, "tenant": &f.Tenant, "aggregate_type": &f.AggregateType, "aggregate": &f.AggregateID,
-		"correlation": &f.CorrelationID, "error": &f.ErrorCode,
+// param is a field of a filter, as addresses and the search form have it.
+type param[T any] struct {
+	Name, Label string
+	Value       *T
+}
+
+// textParams begins with the commonParams that the form always shows.
+func textParams(f *ops.Filter) []param[string] {
+	return []param[string]{
+		{"aggregate", "Aggregate", &f.AggregateID}, {"tenant", "Tenant", &f.Tenant}, {"route", "Route", &f.Route},
+		{"consumer", "Consumer", &f.Consumer}, {"type", "Type", &f.Type}, {"error", "Error code", &f.ErrorCode},
+		{"correlation", "Correlation id", &f.CorrelationID}, {"aggregate_type", "Aggregate type", &f.AggregateType},
+		{"topic", "Topic", &f.Topic}, {"source", "Source", &f.Source}, {"cause", "Cause's fingerprint", &f.Cause},
 	}
 }
 
-func timeParams(f *ops.Filter) map[string]*time.Time {
-	return map[string]*time.Time{"since": &f.Since, "until": &f.Until}
+const commonParams = 7
+
+func flagParams(f *ops.Filter) []param[bool] {
+	return []param[bool]{
+		{"no_tenant", "without a tenant", &f.NoTenant}, {"no_aggregate_type", "without an aggregate type", &f.NoAggregateType},
+	}
 }
 
-func decodeFilter(query url.Values) (ops.Filter, error) {
+// timesData says how a filter's times were read.
+type timesData struct {
+	timetext.Span
+	ByDelivery bool
+}
+
+func decodeFilter(query url.Values) (ops.Filter, timesData, error) {
 	given := func(name string) []string {
 		return slices.DeleteFunc(slices.Clone(query[name]), func(value string) bool { return value == "" })
 	}
-	f := ops.Filter{IDs: given("id"), Statuses: given("status")}
-	for name, field := range textParams(&f) {
-		*field = query.Get(name)
+	f := ops.Filter{Kind: ops.Kind(strings.ToLower(strings.TrimSpace(query.Get("kind")))), IDs: given("id"), Statuses: given("status")}
+	for i, status := range f.Statuses {
+		f.Statuses[i] = strings.ToUpper(strings.TrimSpace(status))
 	}
-	for name, field := range timeParams(&f) {
-		if value := query.Get(name); value != "" {
-			var err error
-			if *field, err = timetext.ParseTime(value, time.Now()); err != nil {
-				return f, refusal{http.StatusBadRequest, capital(name) + ": " + err.Error()}
+	for _, p := range textParams(&f) {
+		*p.Value = query.Get(p.Name)
+	}
+	for _, p := range flagParams(&f) {
+		*p.Value = query.Get(p.Name) != ""
+	}
+	f.ByDelivery = query.Get("by_delivery") != ""
+	span, err := timetext.ParseSpan(strings.TrimSpace(query.Get("since")), strings.TrimSpace(query.Get("until")), time.Now())
+	if err != nil {
+		return f, timesData{}, refusal{http.StatusBadRequest, err.Error()}
+	}
+	f.Since, f.Until = span.Since, span.Until
+	return f, timesData{span, f.ByDelivery}, nil
+}
+
+// encodeFilter keeps times to the microsecond, as the database does.
+func encodeFilter(f ops.Filter) url.Values { return filterValues(f, "2006-01-02T15:04:05.999999Z") }
+
+// describeFilter is encodeFilter for people to read.
+func describeFilter(f ops.Filter) url.Values { return filterValues(f, time.DateTime+" UTC") }
+
+func filterValues(f ops.Filter, timeLayout string) url.Values {
+	query := url.Values{}
+	add := func(name string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				query.Add(name, value)
 			}
 		}
 	}
-	return f, nil
-}
-
-func encodeFilter(f ops.Filter) url.Values {
-	query := url.Values{}
-	for _, id := range f.IDs {
-		query.Add("id", id)
+	add("kind", string(f.Kind))
+	add("id", f.IDs...)
+	add("status", f.Statuses...)
+	for _, p := range textParams(&f) {
+		add(p.Name, *p.Value)
 	}
-	for _, status := range f.Statuses {
-		query.Add("status", status)
-	}
-	for name, field := range textParams(&f) {
-		if *field != "" {
-			query.Set(name, *field)
+	for _, p := range append(flagParams(&f), param[bool]{Name: "by_delivery", Value: &f.ByDelivery}) {
+		if *p.Value {
+			add(p.Name, "yes")
 		}
 	}
-	for name, field := range timeParams(&f) {
-		if !field.IsZero() {
-			query.Set(name, field.UTC().Format(time.RFC3339Nano))
+	for name, t := range map[string]time.Time{"since": f.Since, "until": f.Until} {
+		if !t.IsZero() {
+			add(name, t.UTC().Format(timeLayout))
 		}
 	}
 	return query
 }
+
+// Get returns the value, which a template's conditions would take for a pointer.
+func (p param[T]) Get() T { return *p.Value }

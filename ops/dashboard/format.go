@@ -20,7 +20,7 @@ var funcs = template.FuncMap{
 	"eventLink": eventLink,
 	"repairs":   repairsOf,
 	"count":     newCountCell,
-	"selection": encodeFilter,
+	"selection": describeFilter,
 	"query":     func(f ops.Filter) template.URL { return template.URL(encodeFilter(f).Encode()) }, //nolint:gosec // Encode escapes.
 	"number":    number,
 	"capital":   capital,

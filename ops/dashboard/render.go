@@ -23,7 +23,9 @@ type view struct {
 	Access         Access
 	// Problem is shown above the page. Data may be nil if there is one.
 	Problem string
-	Data    any
+	// Back, if set, leads away from a page that has only a problem.
+	Back string
+	Data any
 }
 
 // Title is the page's name, capitalised.
@@ -55,6 +57,9 @@ func (d *dashboard) servePage(w http.ResponseWriter, r *http.Request, name strin
 	parts := []string{"top", v.Page, "bottom"}
 	if v.Data == nil {
 		parts = []string{"top", "bottom"}
+		if name == "repair" {
+			v.Back = d.repairOrigin(r)
+		}
 	}
 	var body bytes.Buffer
 	for _, part := range parts {

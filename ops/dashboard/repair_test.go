@@ -100,3 +100,16 @@ func TestDoubleClickedReplayIsOneOperation(t *testing.T) {
 		assert.Len(t, r.Sent(), 1+round)
 	}
 }
+
+func TestCancelStaysInTheDashboard(t *testing.T) {
+	t.Parallel()
+	root := dashboardtest.Serve(t, dashboardtest.Operator, failingLines(t).Client)
+	for back, want := range map[string]string{
+		"event?id=a1": "event?id=a1", root + "trouble": "trouble", "//elsewhere.invalid/search?type=T": "search?type=T",
+		"": "search?status=dead", "https://elsewhere.invalid": "search?status=dead", "javascript:search": "search?status=dead",
+		`/\elsewhere.invalid`: "search?status=dead", "repair?action=discard": "search?status=dead",
+	} {
+		_, body := fetch(t, root+"repair?action=retry&status=dead&back="+url.QueryEscape(back), nil)
+		assert.Contains(t, body, `id="back" href="`+want+`"`, back)
+	}
+}

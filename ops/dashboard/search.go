@@ -1,54 +1,110 @@
 package dashboard
 
 import (
+	"errors"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/postern/postern/ops"
 )
 
 type searchData struct {
-	// Form is the search as it was typed.
-	Form     url.Values
-	Statuses []string
-	Searched bool
-	Events   []ops.Event
-	// Older links to the next page.
-	Older   string
-	Repairs []repairLink
+	Form  searchForm
+	Times timesData
+	// Found is nil if the search failed.
+	Found *ops.Found
+	// Older and Newer link to the pages beside this one.
+	Older, Newer string
+	// Near are the near matches of a search that found nothing. If there is just one,
+	// the page shows that, and is Corrected.
+	Near      []nearMatch
+	Corrected bool
+}
+
+// searchForm has a field for all that a filter can hold.
+type searchForm struct {
+	Kind         ops.Kind
+	IDs          []string
+	Statuses     []param[bool]
+	Common, Rare []param[string]
+	Flags        []param[bool]
+	// Since and Until are as they were typed.
+	Since, Until string
+	ByDelivery   bool
+}
+
+func newSearchForm(f ops.Filter, typed url.Values) searchForm {
+	texts := textParams(&f)
+	form := searchForm{
+		Kind: f.Kind, IDs: f.IDs, Common: texts[:commonParams], Rare: texts[commonParams:], Flags: flagParams(&f),
+		Since: typed.Get("since"), Until: typed.Get("until"), ByDelivery: f.ByDelivery,
+	}
+	if len(f.IDs) == 0 {
+		form.IDs = []string{""}
+	}
+	for _, status := range ops.Statuses() {
+		form.Statuses = append(form.Statuses, param[bool]{Name: status, Value: new(slices.Contains(f.Statuses, status))})
+	}
+	return form
+}
+
+// Unfolded is true if one of the rare fields is set.
+func (f searchForm) Unfolded() bool {
+	return slices.ContainsFunc(f.Rare, func(p param[string]) bool { return *p.Value != "" }) ||
+		slices.ContainsFunc(f.Flags, func(p param[bool]) bool { return *p.Value })
+}
+
+type nearMatch struct {
+	URL string
+	// Was and Is are the fields that differ.
+	Was, Is url.Values
+}
+
+func newNearMatch(typed, near ops.Filter) nearMatch {
+	match := nearMatch{"search?" + encodeFilter(near).Encode(), encodeFilter(typed), encodeFilter(near)}
+	for name, values := range maps.Clone(match.Was) {
+		if slices.Equal(values, match.Is[name]) {
+			match.Was.Del(name)
+			match.Is.Del(name)
+		}
+	}
+	return match
 }
 
 func (d *dashboard) search(r *http.Request, _ Access) (any, error) {
-	data := &searchData{Form: r.Form}
-	for _, kind := range []ops.Kind{ops.Outbox, ops.Inbox, ops.Workflow} {
-		data.Statuses = append(data.Statuses, kind.Statuses()...)
+	f, times, err := decodeFilter(r.Form)
+	data := &searchData{Form: newSearchForm(f, r.Form), Times: times}
+	if err != nil {
+		return data, err
 	}
-	data.Statuses = slices.Compact(slices.Sorted(slices.Values(data.Statuses)))
-	for name, values := range r.Form {
-		for i, value := range values {
-			if values[i] = strings.TrimSpace(value); name == "status" {
-				values[i] = strings.ToUpper(values[i])
-			}
+	found, err := d.Client.Search(r.Context(), f, ops.Page{After: r.Form.Get("after")})
+	if err == nil && found.Total == 0 || errors.Is(err, ops.ErrNotFound) {
+		near, nearErr := d.Client.Near(r.Context(), f)
+		if nearErr != nil {
+			return data, nearErr
+		}
+		for _, match := range near {
+			data.Near = append(data.Near, newNearMatch(f, match))
+		}
+		if data.Corrected = len(near) == 1; data.Corrected {
+			f, data.Form = near[0], newSearchForm(near[0], r.Form)
+			found, err = d.Client.Search(r.Context(), f, ops.Page{})
 		}
 	}
-	f, err := decodeFilter(r.Form)
 	if err != nil {
 		return data, err
 	}
-	listing, err := d.Client.List(r.Context(), f, ops.Page{After: r.Form.Get("after")})
-	if err != nil {
-		return data, err
-	}
-	data.Searched, data.Events = true, listing.Events
-	if len(f.Statuses) == 1 && len(listing.Events) > 0 {
-		data.Repairs = repairLinks(f, listing.Events[0].Kind, f.Statuses[0])
-	}
-	if listing.Next != "" {
-		query := encodeFilter(f)
-		query.Set("after", listing.Next)
-		data.Older = "search?" + query.Encode()
-	}
+	data.Found, data.Older, data.Newer = &found, pageLink(f, found.Next), pageLink(f, found.Previous)
 	return data, nil
+}
+
+func pageLink(f ops.Filter, page string) string {
+	if page == "" {
+		return ""
+	}
+	query := encodeFilter(f)
+	query.Set("after", page)
+	return "search?" + query.Encode()
 }
