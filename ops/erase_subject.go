@@ -69,7 +69,7 @@ func requireOneSubject(tx *bounded.Tx, f Filter) error {
 	case err != nil || len(subjects) == 1:
 		return err
 	case len(subjects) == 0:
-		return errorf(ErrNotFound, "nothing is stored about %q: check the spelling with `postern list`, unless retention has removed it all",
+		return errorf(ErrNotFound, "nothing is stored about %q: check the spelling with `postern list`",
 			cmp.Or(f.AggregateID, f.Tenant))
 	}
 	list := slices.Clone(subjects[:min(len(subjects), most)])

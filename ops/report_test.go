@@ -136,7 +136,7 @@ func TestReports(t *testing.T) {
 			{ops.Filter{Route: "Q"}, ops.ErrNotFound, `"flow", "idle", "q"`},
 			{ops.Filter{Kind: ops.Workflow, Route: "none"}, ops.ErrNotFound, `"flow"`},
 			{ops.Filter{Consumer: "none"}, ops.ErrNotFound, `"test"`},
-			{ops.Filter{IDs: []string{"a1", "none"}}, ops.ErrNotFound, `no event "none" (retention may have removed it); the latest ids are "p1"`},
+			{ops.Filter{IDs: []string{"a1", "none"}}, ops.ErrNotFound, `no event "none"; the latest ids are "p1"`},
 			{ops.Filter{Statuses: []string{"stuck"}}, ops.ErrInvalid, "PENDING, PUBLISHING"},
 			{ops.Filter{Kind: "box"}, ops.ErrInvalid, "outbox, inbox and workflow"},
 			{ops.Filter{Tenant: "a\x00"}, ops.ErrInvalid, "NUL"},

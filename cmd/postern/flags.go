@@ -119,7 +119,11 @@ func filterFlags(flags *pflag.FlagSet, f *ops.Filter) *timetext.Span {
 		f.IDs = append(f.IDs, id)
 		return nil
 	})
-	nonEmpty(flags, "status", "a `list` of "+strings.ToLower(strings.Join(f.Kind.Statuses(), ", ")), func(list string) error {
+	statuses := f.Kind.Statuses()
+	if f.Kind == "" {
+		statuses = ops.Statuses()
+	}
+	nonEmpty(flags, "status", "a `list` of "+strings.ToLower(strings.Join(statuses, ", ")), func(list string) error {
 		f.Statuses = append(f.Statuses, strings.Split(list, ",")...)
 		return nil
 	})
