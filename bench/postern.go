@@ -19,7 +19,7 @@ import (
 
 // Delivery changes no row of the log, so forgetting these makes it a backlog again.
 const rewindSQL = `TRUNCATE postern.outbox_checkpoint, postern.outbox_gap, postern.outbox_parked,
-	postern.outbox_outcome, postern.relay_instance`
+	postern.outbox_outcome, postern.outbox_history, postern.relay_instance`
 
 var errorsOnly = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 

@@ -3,6 +3,7 @@ package inboxdb
 import (
 	"github.com/postern/postern/internal/erasure"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/story"
 	"github.com/postern/postern/internal/wire"
 )
 
@@ -31,7 +32,8 @@ const hasResponseSQL = `(r.response <> '' OR r.response_headers IS NOT NULL)`
 
 // Remnants are what the inbox keeps of finished messages, and the idempotent responses.
 var Remnants = erasure.Remnants{
-	{Table: `@schema@.inbox_event e`, Set: `last_error = NULL`, Where: `e.last_error IS NOT NULL AND e.processed_at IS NOT NULL AND ` + subjectInboxSQL},
+	{Table: `@schema@.inbox_event e`, Set: `last_error = NULL, history = @schema@.history_erase(history)`,
+		Where: `(e.last_error IS NOT NULL OR ` + story.HasMessageSQL("e.history") + `) AND e.processed_at IS NOT NULL AND ` + subjectInboxSQL},
 	{Table: `@schema@.inbox_discarded p`, Where: subjectMessageSQL},
 	{Table: `@schema@.inbox_conflict p`, Set: `payload = NULL, envelope = '{}'`, Where: `p.envelope <> '{}' AND ` + subjectConflictSQL},
 	{Table: `@schema@.idempotency_record r`, Set: `response = '', response_headers = NULL`, Where: hasResponseSQL + ` AND ` + subjectRecordSQL},

@@ -5,6 +5,7 @@ import (
 
 	"github.com/postern/postern/internal/erasure"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/story"
 )
 
 // erasedType is the content type of an event whose payload has been erased.
@@ -19,12 +20,16 @@ var (
 	erasedSQL = `o.content_type = '` + erasedType + `' AND ` + subjectSQL
 )
 
-// Remnants are what format 1 left of an event that it erased: its trace state and its error.
+// Remnants are what format 1 left of an event that it erased: its trace state and its errors.
 var Remnants = erasure.Remnants{
 	{Table: `@schema@.outbox o`, Set: `tracestate = NULL`, Where: `o.tracestate IS NOT NULL AND ` + erasedSQL},
 	{Table: `@schema@.outbox_outcome d`, Set: `last_error_message = NULL`, Where: `d.last_error_message IS NOT NULL AND d.position IN (
 		SELECT o.position FROM @schema@.outbox o WHERE ` + erasedSQL + `)`},
+	{Table: `@schema@.outbox_history h`, Set: eraseStepsSQL, Where: story.HasMessageSQL("h.steps") + ` AND h.position IN (
+		SELECT o.position FROM @schema@.outbox o WHERE ` + erasedSQL + `)`},
 }
+
+const eraseStepsSQL = `steps = @schema@.history_erase(steps)`
 
 // Subjects returns those in the log that s may mean.
 func Subjects(tx *bounded.Tx, s erasure.Subject) ([]erasure.Candidate, error) {
@@ -87,9 +92,9 @@ func Erase(tx *bounded.Tx, positions []int64) error {
 	} else if changed < int64(len(positions)) {
 		return ErrMovedOn
 	}
-	_, err = tx.Exec(`UPDATE @schema@.outbox_outcome SET last_error_message = NULL
-		WHERE position = ANY(@positions::bigint[]) AND last_error_message IS NOT NULL`, args)
-	return err
+	return tx.ExecAll(args,
+		`UPDATE @schema@.outbox_outcome SET last_error_message = NULL WHERE position = ANY(@positions::bigint[]) AND last_error_message IS NOT NULL`,
+		`UPDATE @schema@.outbox_history SET `+eraseStepsSQL+` WHERE position = ANY(@positions::bigint[]) AND `+story.HasMessageSQL("steps"))
 }
 
 // EraseOutages removes the reasons for outages, and the findings, which quote them.

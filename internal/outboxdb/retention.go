@@ -70,6 +70,10 @@ func PurgeEvents(ctx context.Context, tx pg.Tx, b purge.Batch) (purge.Result, er
 			RETURNING `+returning+`
 		), outcomes AS (
 			DELETE FROM @schema@.outbox_outcome WHERE `+inStretch+` AND (position IN (SELECT position FROM gone)) IS TRUE
+		), histories AS (
+			-- Format 1 deletes events and leaves these.
+			DELETE FROM @schema@.outbox_history h WHERE `+inStretch+` AND (position IN (SELECT position FROM gone)
+				OR NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.position = h.position OFFSET 0))
 		), horizon AS (
 			INSERT INTO @schema@.outbox_horizon AS h SELECT true, `+purge.Cutoff+` WHERE EXISTS (SELECT FROM gone)
 			ON CONFLICT (single) DO UPDATE SET deleted_until = greatest(h.deleted_until, excluded.deleted_until)

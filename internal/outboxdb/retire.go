@@ -57,7 +57,8 @@ func Withdraw(tx *bounded.Tx, route string, operation int64) (Withdrawal, error)
 		_, found := slices.BinarySearch(discards, p)
 		return found
 	})
-	err = tx.ExecAll(bounded.Args{"route": route, "positions": positions, "operation": operation},
+	err = tx.ExecAll(bounded.Args{"route": route, "positions": positions, "withdrawn": out.Positions, "operation": operation},
+		`SELECT @schema@.outbox_keep_attempts(@route, @withdrawn::bigint[])`,
 		`DELETE FROM @schema@.outbox_request WHERE route = @route AND (action <> 'replay' OR position = ANY(@positions::bigint[]))`,
 		`DELETE FROM @schema@.outbox_parked WHERE route = @route`,
 		`INSERT INTO @schema@.outbox_retired VALUES (@route, @operation) ON CONFLICT DO NOTHING`)
@@ -79,7 +80,7 @@ func applyDiscards(tx *bounded.Tx, route string) ([]int64, error) {
 		SELECT q.position, q.operation_id, coalesce(k.attempt_count, 0), k.last_error_code, k.last_error_message
 		FROM @schema@.outbox_request q LEFT JOIN @schema@.outbox_parked k USING (position)
 		WHERE q.route = @route AND q.action = 'discard' AND NOT `+unparkedSQL+`
-		ON CONFLICT (position) DO UPDATE SET settled_at = excluded.settled_at, discarded_by = excluded.discarded_by
+		ON CONFLICT (position) DO UPDATE SET settled_at = excluded.settled_at, discarded_by = excluded.discarded_by, attempt_count = excluded.attempt_count
 		RETURNING position`, bounded.Args{"route": route})
 	slices.Sort(positions)
 	return positions, err
@@ -90,7 +91,7 @@ func (w Withdrawal) Discard(tx *bounded.Tx) error {
 	return tx.ExecAll(bounded.Args{"route": w.route, "positions": w.Positions, "operation": w.operation},
 		`INSERT INTO @schema@.outbox_outcome (position, discarded_by, attempt_count)
 		 SELECT unnest(@positions::bigint[]), @operation::bigint, 0
-		 ON CONFLICT (position) DO UPDATE SET discarded_by = excluded.discarded_by, settled_at = excluded.settled_at`,
+		 ON CONFLICT (position) DO UPDATE SET discarded_by = excluded.discarded_by, settled_at = excluded.settled_at, attempt_count = 0`,
 		`DELETE FROM @schema@.outbox_pause WHERE route = @route`)
 }
 

@@ -14,9 +14,10 @@ BEGIN
     -- Retention may take a row between the conflict and the count.
     LOOP
         INSERT INTO @schema@.inbox_event (consumer, source_service, event_id, event_type, status, attempt_count, last_error,
-            payload_hash, tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset, event_time, time_fixed)
+            payload_hash, tenant_id, aggregate_id, correlation_id, broker, topic, broker_partition, broker_offset, event_time, time_fixed, history)
         VALUES (m.consumer, m.source, m.id, m.type, p_status, attempts, message,
-            m.hash, m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset, p_time, fixed)
+            m.hash, m.tenant, m.aggregate_id, m.correlation, m.broker, m.topic, m.broker_partition, m.broker_offset, p_time, fixed,
+            @schema@.history_failure(p_status, code, message, clock_timestamp()))
         ON CONFLICT DO NOTHING;
         EXIT WHEN FOUND;
         verdict := @schema@.inbox_repeat(m);

@@ -19,9 +19,13 @@ BEGIN
     -- `postern inbox forget` says what it is; that of format 1 is known by its statement.
     IF current_setting('postern.forget', true) = 'on'
             OR current_query() LIKE 'DELETE FROM %.inbox\_event p WHERE p.processed\_at IS NOT NULL AND (p.event\_id, %' THEN
-        INSERT INTO @schema@.inbox_tombstone (consumer, id_hash, permitted_id)
-        SELECT consumer, @schema@.inbox_digest(source_service, event_id), event_id FROM deleted
-        ON CONFLICT (id_hash, consumer) DO UPDATE SET content_hash = NULL, permitted_id = excluded.permitted_id;
+        INSERT INTO @schema@.inbox_tombstone AS t (consumer, id_hash, permitted_id, history)
+        SELECT consumer, @schema@.inbox_digest(source_service, event_id), event_id,
+               jsonb_build_object('what', 'received', 'at', received_at) || coalesce(@schema@.history_erase(history), '[]')
+               || jsonb_build_object('what', lower(status), 'at', processed_at)
+        FROM deleted
+        ON CONFLICT (id_hash, consumer) DO UPDATE
+        SET content_hash = NULL, permitted_id = excluded.permitted_id, history = @schema@.history_add(t.history, excluded.history);
         RETURN NULL;
     END IF;
 
@@ -43,7 +47,8 @@ BEGIN
                (broker = 'webhook' AND topic IS NOT NULL) IS TRUE
         FROM judged j
         WHERE NOT dated OR picked OR (SELECT true FROM @schema@.inbox_tombstone t WHERE (t.id_hash, t.consumer) = (j.id_hash, j.consumer))
-        ON CONFLICT (id_hash, consumer) DO UPDATE SET content_hash = excluded.content_hash, id_as_sent = excluded.id_as_sent, permitted_id = NULL
+        ON CONFLICT (id_hash, consumer) DO UPDATE SET content_hash = excluded.content_hash, id_as_sent = excluded.id_as_sent,
+            permitted_id = NULL, history = NULL
     )
     INSERT INTO @schema@.inbox_cutoff AS c (consumer, deleted_until, last_id, tombstones_until)
     SELECT consumer, max(CASE WHEN picked THEN '-infinity'

@@ -19,7 +19,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    UPDATE @schema@.inbox_event SET status = 'FAILED', processed_at = NULL
+    UPDATE @schema@.inbox_event SET status = 'FAILED', processed_at = NULL,
+        history = @schema@.history_add(history, jsonb_build_array(jsonb_build_object('what', 'discarded', 'at', processed_at)))
     WHERE event_id = p_id AND consumer = p_consumer AND source_service = p_source
     RETURNING event_type, attempt_count, last_error INTO e;
     key := @schema@.inbox_key(p_source, d.partition_key);

@@ -20,7 +20,9 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    UPDATE @schema@.inbox_event SET status = p_status, attempt_count = p.attempt_count, last_error = p.last_error_message
+    UPDATE @schema@.inbox_event SET status = p_status, attempt_count = p.attempt_count, last_error = p.last_error_message,
+        history = CASE WHEN coalesce(code, message) IS NULL THEN history
+            ELSE @schema@.history_add(history, @schema@.history_failure(p_status, code, message, clock_timestamp())) END
     WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service;
     PERFORM @schema@.inbox_wake_from(p.consumer, @schema@.inbox_key(p.source_service, p.partition_key), lowest);
     RETURN true;

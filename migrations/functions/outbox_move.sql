@@ -3,6 +3,7 @@
 CREATE OR REPLACE FUNCTION @schema@.outbox_move(former text, successor text, positions bigint[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_custom_plan AS $$
 BEGIN
+    PERFORM @schema@.outbox_keep_attempts(former, positions);
     DELETE FROM @schema@.outbox_parked WHERE position = ANY (positions) AND (route = former) IS TRUE;
     WITH moved AS (
         UPDATE @schema@.outbox SET route = successor WHERE position = ANY (positions) AND (route = former) IS TRUE RETURNING position, id

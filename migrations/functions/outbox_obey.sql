@@ -42,7 +42,9 @@ BEGIN
     ), recorded AS (
         INSERT INTO @schema@.outbox_outcome (position, discarded_by, attempt_count, last_error_code, last_error_message)
         SELECT position, operation_id, attempt_count, last_error_code, last_error_message FROM gone
-        ON CONFLICT (position) DO UPDATE SET settled_at = excluded.settled_at, discarded_by = excluded.discarded_by)
+        ON CONFLICT (position) DO UPDATE SET
+            settled_at = excluded.settled_at, discarded_by = excluded.discarded_by, attempt_count = excluded.attempt_count,
+            last_error_code = excluded.last_error_code, last_error_message = excluded.last_error_message)
     SELECT array_agg(partition_key) INTO freed FROM gone WHERE line IS NOT NULL AND status <> 'HELD';
 
     INSERT INTO @schema@.outbox_parked (position, route, partition_key, status, next_attempt_at)

@@ -7,6 +7,7 @@ DECLARE
     -- A row above this cannot be there yet, which spares it the search for a conflict.
     known CONSTANT bigint := coalesce(
         (SELECT max(position) FROM @schema@.outbox_parked WHERE position > old_mark AND position <= mark), old_mark);
+    failed bigint[];
 BEGIN
     WITH changed AS (
         SELECT r.position, name AS route,
@@ -24,14 +25,19 @@ BEGIN
     ), fresh AS (
         INSERT INTO @schema@.outbox_parked (
             position, route, partition_key, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
-        SELECT * FROM changed WHERE position > known)
-    INSERT INTO @schema@.outbox_parked AS old (
-        position, route, partition_key, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
-    SELECT * FROM changed WHERE position <= known
-    ON CONFLICT (position) DO UPDATE SET
-        partition_key = excluded.partition_key, status = excluded.status, line = excluded.line, attempt_count = excluded.attempt_count,
-        next_attempt_at = excluded.next_attempt_at, updated_at = excluded.updated_at,
-        last_error_code = coalesce(excluded.last_error_code, old.last_error_code),
-        last_error_message = coalesce(excluded.last_error_message, old.last_error_message);
+        SELECT * FROM changed WHERE position > known
+    ), again AS (
+        INSERT INTO @schema@.outbox_parked AS old (
+            position, route, partition_key, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
+        SELECT * FROM changed WHERE position <= known
+        ON CONFLICT (position) DO UPDATE SET
+            partition_key = excluded.partition_key, status = excluded.status, line = excluded.line, attempt_count = excluded.attempt_count,
+            next_attempt_at = excluded.next_attempt_at, updated_at = excluded.updated_at,
+            last_error_code = coalesce(excluded.last_error_code, old.last_error_code),
+            last_error_message = coalesce(excluded.last_error_message, old.last_error_message))
+    SELECT array_agg(position) INTO failed FROM changed WHERE coalesce(code, message) IS NOT NULL AND status IN ('FAILED', 'DEAD');
+    IF failed IS NOT NULL THEN
+        PERFORM @schema@.outbox_note_failures(failed);
+    END IF;
 END $$;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_park TO PUBLIC;

@@ -33,3 +33,6 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;
 -- Stalls.
 GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.inbox_instance TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_stall, @schema@.lane_paused TO @role@;
+
+-- Events' histories.
+GRANT EXECUTE ON FUNCTION @schema@.history_add, @schema@.history_failure TO @role@;

@@ -49,3 +49,7 @@ GRANT UPDATE, DELETE ON @schema@.idempotency_record TO @role@;
 GRANT UPDATE (lanes) ON @schema@.outbox_report TO @role@;
 GRANT UPDATE (report, to_park) ON @schema@.inbox_instance TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_unsent_discards, @schema@.outbox_discard_unsent TO @role@;
+
+-- Events' histories.
+GRANT INSERT, UPDATE, DELETE ON @schema@.outbox_history TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.history_add, @schema@.history_failure, @schema@.history_erase, @schema@.outbox_keep_attempts TO @role@;

@@ -31,3 +31,7 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_verify TO @role@;
 -- Stalls.
 GRANT SELECT ON @schema@.outbox_report, @schema@.inbox_instance TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_stall, @schema@.outbox_waiting, @schema@.lane_paused, @schema@.inbox_stall TO @role@;
+
+-- Events' histories.
+GRANT SELECT ON @schema@.outbox_history TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_digest TO @role@;

@@ -46,3 +46,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;
 GRANT SELECT, INSERT, UPDATE ON @schema@.outbox_report TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_stall, @schema@.outbox_waiting, @schema@.lane_paused,
     @schema@.outbox_unsent_discards, @schema@.outbox_discard_unsent TO @role@;
+
+-- Events' histories.
+GRANT SELECT, INSERT, UPDATE (earlier_attempts), DELETE ON @schema@.outbox_history TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_note_failures, @schema@.outbox_keep_attempts TO @role@;

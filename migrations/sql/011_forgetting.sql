@@ -8,7 +8,9 @@ ALTER TABLE @schema@.inbox_event
     -- When it last came again.
     ADD renewed_at timestamptz,
     -- Whether every resend is sure to carry that time. Null if format 1 admitted it.
-    ADD time_fixed boolean;
+    ADD time_fixed boolean,
+    -- Its failures and repairs, if it has had any; see history_add.
+    ADD history jsonb;
 
 -- An unknown event whose time is not after deleted_until may be a repeat.
 CREATE TABLE @schema@.inbox_cutoff (
@@ -35,6 +37,8 @@ CREATE TABLE @schema@.inbox_tombstone (
     permitted_id text COLLATE "C",
     -- It was a webhook whose id was taken as sent; see inbox_knows_alias.
     id_as_sent   boolean NOT NULL DEFAULT false,
+    -- That of a forgotten event, without messages, until retention deletes its next row.
+    history      jsonb,
     PRIMARY KEY (id_hash, consumer)
 );
 

@@ -10,6 +10,18 @@ CREATE TABLE @schema@.operation_selection (
     members      bytea NOT NULL
 );
 
+-- The past of the events that have failed or been repaired; see history_add. Operators
+-- and the route's holder each have a row, so that neither waits for the other. A foreign
+-- key would cost the retention of every event.
+CREATE TABLE @schema@.outbox_history (
+    position         bigint NOT NULL,
+    -- Those made before a replay or a route's renaming, which begin the count anew.
+    earlier_attempts integer NOT NULL DEFAULT 0,
+    by_operators     boolean NOT NULL,
+    steps            jsonb NOT NULL,
+    PRIMARY KEY (position, by_operators)
+);
+
 -- A row with a lane or a tenant pauses only that. A relay of format 1 cannot
 -- tell, and so pauses the whole route.
 ALTER TABLE @schema@.outbox_pause

@@ -9,7 +9,11 @@ SELECT o.id, o.route, o.topic, o.event_type, o.payload, o.source, o.partition_ke
        coalesce(o.headers::jsonb, '{}') AS headers, o.content_type, o.correlation_id, o.causation_id,
        o.occurred_at, coalesce(o.available_at, o.created_at) AS available_at,
        nullif(split_part(o.traceparent, '-', 2), '') AS trace_id, o.created_at, s.status,
-       coalesce(p.attempt_count, d.attempt_count, (s.status = 'PUBLISHED')::integer) AS attempt_count,
+       -- Once a replay is asked for, the attempts so far are among the earlier ones.
+       (SELECT coalesce(sum(h.earlier_attempts), 0)::integer + coalesce(p.attempt_count, CASE
+            WHEN count(*) > 0 AND EXISTS (SELECT FROM @schema@.outbox_request q WHERE q.position = o.position AND q.action = 'replay' OFFSET 0) THEN 0
+            ELSE coalesce(d.attempt_count, (s.status = 'PUBLISHED')::integer) END)
+        FROM @schema@.outbox_history h WHERE h.position = o.position) AS attempt_count,
        p.next_attempt_at,
        CASE WHEN s.status = 'PUBLISHING' THEN r.holder END AS locked_by,
        CASE WHEN s.status = 'PUBLISHING' THEN r.lease_until END AS locked_until,
