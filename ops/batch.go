@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
 )
@@ -85,6 +86,13 @@ func (r *repair) step(tx *bounded.Tx, operation int64, j *job) error {
 		return err
 	}
 	changed, err := r.apply(tx, operation, j, batch)
+	if err == nil && changed > 0 {
+		j.name(batch)
+		// The outbox's are noted as their requests are stored.
+		if j.Filter.Kind == Inbox {
+			err = inboxdb.NoteRepair(tx, inboxRefs(batch), operation)
+		}
+	}
 	if j.Changed += changed; err == nil && !j.Unfinished && r.finish != nil {
 		changed, err = r.finish(tx, j.Filter)
 		j.Changed += changed

@@ -72,7 +72,7 @@ func (c *Client) Continue(ctx context.Context, operation int64, progress func(Re
 // Abandon gives up on the rest of a repair that was interrupted. What it has changed
 // stays changed.
 func (c *Client) Abandon(ctx context.Context, operation int64, audit Audit) (Result, error) {
-	return c.once(ctx, "abandon", audit, Scope{}, func(tx *bounded.Tx, result *Result) error {
+	return c.once(ctx, "abandon", audit, Scope{Operation: operation}, func(tx *bounded.Tx, result *Result) error {
 		action, j, err := lockJob(tx, operation)
 		switch {
 		case err != nil:

@@ -89,13 +89,13 @@ func (d *Detail) readInboxContent(tx *bounded.Tx, content bool) (err error) {
 			return err
 		}
 	}
-	stored, err := inboxdb.ReadStored(tx, d.inboxRef(), content)
+	stored, err := inboxdb.ReadStored(tx, d.inboxRef())
 	if stored == nil {
 		return err
 	}
 	var sealed wire.Stored
 	err = json.Unmarshal([]byte(stored.Envelope), &sealed)
-	d.PayloadBytes, d.Payload = stored.Size, stored.Body
+	d.PayloadBytes, d.Payload = len(stored.Body), stored.Body
 	d.describe(sealed, content)
 	return err
 }

@@ -6,7 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
+	"math"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,23 +23,6 @@ type Operation struct {
 	Reason string    `json:"reason"`
 	At     time.Time `json:"at"`
 	Scope  Scope     `json:"scope"`
-}
-
-// Scope is what an operation applied to, and how far it got.
-type Scope struct {
-	Filter Filter  `json:"filter"`
-	Rate   float64 `json:"rate,omitempty"`
-	Anew   bool    `json:"anew,omitempty"`
-	// Lane is the one that was paused or resumed.
-	Lane string `json:"lane,omitempty"`
-	// To is the new name of a renamed route or consumer.
-	To      string `json:"to,omitempty"`
-	Matched int64  `json:"matched"`
-	Changed int64  `json:"changed"`
-	// Unfinished means that it is running, or was interrupted: see [Client.Continue].
-	Unfinished bool `json:"unfinished,omitempty"`
-	// Abandoned means that [Client.Abandon] ended it.
-	Abandoned bool `json:"abandoned,omitempty"`
 }
 
 // job is an operation's stored detail: its scope, and what it needs to continue.
@@ -134,12 +118,19 @@ func operationsOf(stored []outboxdb.Operation) ([]Operation, error) {
 
 // Operations returns the latest changes, newest first. The default limit is 50.
 func (c *Client) Operations(ctx context.Context, limit int) ([]Operation, error) {
+	return c.OperationsBefore(ctx, 0, limit)
+}
+
+// OperationsBefore is [Client.Operations] for those with a lower number, unless that is zero.
+func (c *Client) OperationsBefore(ctx context.Context, number int64, limit int) ([]Operation, error) {
 	var list []Operation
 	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
 		if limit < 0 || limit > maxPage {
 			return errorf(ErrInvalid, "the limit is %d; it must be from 1 to %d", limit, maxPage)
+		} else if number < 0 {
+			return errorf(ErrInvalid, "%d is no operation's number", number)
 		}
-		stored, err := outboxdb.LatestOperations(tx, cmp.Or(limit, 50))
+		stored, err := outboxdb.OperationsBefore(tx, cmp.Or(number, math.MaxInt64), cmp.Or(limit, 50))
 		if err == nil {
 			list, err = operationsOf(stored)
 		}
@@ -148,23 +139,36 @@ func (c *Client) Operations(ctx context.Context, limit int) ([]Operation, error)
 	return list, wrap("operations", err)
 }
 
-// operationsOn returns the operations known to concern each event.
-func operationsOn(tx *bounded.Tx, events []Event) ([][]Operation, error) {
-	history := make([][]Operation, len(events))
-	stored, links, err := outboxdb.OperationsOn(tx, positionsOf(events), idsOf(events))
-	if err != nil {
-		return history, err
-	}
-	list, err := operationsOf(stored)
-	for i, e := range events {
-		history[i] = []Operation{}
-		for _, op := range list {
-			f := op.Scope.Filter
-			named := slices.Contains(f.IDs, e.ID) && (f.Kind == Inbox) == (e.Kind == Inbox) && cmp.Or(f.Route, f.Consumer, e.Owner()) == e.Owner()
-			if named || slices.Contains(links, outboxdb.Link{Position: e.Position, Operation: op.ID}) {
-				history[i] = append(history[i], op)
-			}
+// OperationDetail is an operation, and what remains of it.
+type OperationDetail struct {
+	Operation
+	// Waiting counts its requests that no relay has taken up yet.
+	Waiting int64 `json:"waiting"`
+	// Continue is the command that finishes it, if it is unfinished, and Abandon
+	// the one that gives up on the rest, if that can be done.
+	Continue string `json:"continue,omitempty"`
+	Abandon  string `json:"abandon,omitempty"`
+}
+
+// Operation returns one by its number, or [ErrNotFound].
+func (c *Client) Operation(ctx context.Context, number int64) (OperationDetail, error) {
+	var d OperationDetail
+	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
+		op, j, err := readJob(tx, number)
+		if err != nil {
+			return err
+		}
+		d.Operation = Operation{ID: op.ID, Action: op.Action, Actor: op.Actor, Reason: op.Reason, At: op.At, Scope: j.Scope}
+		if repairs[op.Action] != nil && j.Filter.Kind != Inbox {
+			d.Waiting, err = outboxdb.CountRequests(tx, number)
+		}
+		return err
+	})
+	if id := strconv.FormatInt(number, 10); d.Scope.Unfinished {
+		d.Continue = c.Command("operations", "continue", id)
+		if repairs[d.Action] != nil {
+			d.Abandon = c.Command("operations", "abandon", id, "--reason", "WHY")
 		}
 	}
-	return history, err
+	return d, wrap("operations", err)
 }

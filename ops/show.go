@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"time"
 
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
@@ -21,7 +22,11 @@ type Lookup struct {
 // Detail is all that is stored about an event on one route or at one consumer.
 type Detail struct {
 	Event
-	ContentType string `json:"content_type,omitempty"`
+	// EventVersion is that of its type's schema, as [Event.AggregateVersion] is its aggregate's.
+	// The inbox knows it, and OccurredAt, only while it stores the whole message.
+	EventVersion int        `json:"event_version,omitempty"`
+	OccurredAt   *time.Time `json:"occurred_at,omitempty"`
+	ContentType  string     `json:"content_type,omitempty"`
 	// PayloadBytes is the size of the stored payload. The inbox keeps one only
 	// while a message is parked.
 	PayloadBytes int `json:"payload_bytes"`
@@ -32,9 +37,10 @@ type Detail struct {
 	// Conflicting holds, if [Lookup.Content] is set, up to ten of the payloads
 	// that [Event.Conflicts] counts.
 	Conflicting [][]byte `json:"conflicting_payloads,omitempty"`
-	// Operations are the repairs that named the event, discarded it, or wait to
-	// be carried out on it, oldest first.
+	// Operations are its repairs, oldest first.
 	Operations []Operation `json:"operations"`
+	// Requests are those of them that wait for a relay.
+	Requests []Request `json:"requests,omitempty"`
 }
 
 // Show returns each stored copy of an event: one per route, topic, consumer and command.
@@ -87,12 +93,19 @@ func readDetail(tx *bounded.Tx, e Event, content bool) (Detail, error) {
 		var body outboxdb.Content
 		body, err = outboxdb.ReadContent(tx, e.Route, e.ID, content)
 		d.ContentType, d.PayloadBytes, d.Headers, d.Payload = body.Type, body.Bytes, body.Headers, body.Payload
+		d.EventVersion, d.OccurredAt = body.Version, body.OccurredAt
 		d.nameAttributes()
 	}
 	if err != nil {
 		return d, err
 	}
-	history, err := operationsOn(tx, []Event{e})
-	d.Operations = history[0]
+	pasts, err := pastsOf(tx, []Event{e})
+	if err != nil {
+		return d, err
+	}
+	d.Operations = pasts[0].operations
+	if e.Kind != Inbox {
+		d.Requests, err = waitingRequests(tx, pasts[0].row.Position)
+	}
 	return d, err
 }

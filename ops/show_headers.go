@@ -1,12 +1,15 @@
 package ops
 
 import (
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/internal/wire"
 )
 
-// describe takes a parked message's content type and, with content, its headers.
+// describe takes a parked message's content type and attributes. Without content, it
+// leaves neither headers nor payload.
 func (d *Detail) describe(stored wire.Stored, content bool) {
 	d.ContentType = string(stored.ContentType)
 	headers := make(map[string]string, len(stored.Headers))
@@ -19,9 +22,14 @@ func (d *Detail) describe(stored wire.Stored, content bool) {
 		}
 		headers[name] = value
 	}
-	if content {
-		d.Headers = headers
-		d.nameAttributes()
+	d.Headers = headers
+	d.nameAttributes()
+	d.EventVersion, _ = strconv.Atoi(d.Headers[wire.Prefix+wire.EventVersion]) // It may have none.
+	if at, err := time.Parse(time.RFC3339, d.Headers[wire.Prefix+wire.Time]); err == nil {
+		d.OccurredAt = &at
+	}
+	if !content {
+		d.Headers, d.Payload = nil, nil
 	}
 }
 

@@ -15,16 +15,6 @@ import (
 // maxTraced bounds the events of each kind that a trace takes from one search.
 const maxTraced = 500
 
-// TraceQuery says what to trace: exactly one of EventID, AggregateID and
-// CorrelationID. Tenant and AggregateType narrow an AggregateID.
-type TraceQuery struct {
-	EventID       string
-	CorrelationID string
-	AggregateID   string
-	AggregateType string
-	Tenant        string
-}
-
 // Timeline is what happened to some events and to all that they caused.
 type Timeline struct {
 	// Steps are in the order of their times, each by its own database's clock.
@@ -32,6 +22,9 @@ type Timeline struct {
 	// Truncated means that there are more events than a trace shows. It keeps
 	// the undelivered ones and the latest.
 	Truncated bool `json:"truncated"`
+	// Tenants, in order, is set if the events that match are of several, which are then
+	// likely to be unrelated: choose one in the query. An empty name stands for no tenant.
+	Tenants []string `json:"tenants,omitempty"`
 }
 
 // Trace follows events through any number of databases: from enqueue through
@@ -53,35 +46,43 @@ type tracer struct {
 	databases []*Client
 	found     map[traceKey]Event
 	truncated bool
+	// tenants are those of the events that match, found or not.
+	tenants []string
 }
 
 func (t *tracer) trace(ctx context.Context, q TraceQuery) (Timeline, error) {
-	subject := cmp.Or(q.EventID, q.AggregateID, q.CorrelationID)
-	if subject == "" || subject != q.EventID+q.AggregateID+q.CorrelationID || q.AggregateID == "" && q.Tenant+q.AggregateType != "" {
-		return Timeline{}, errorf(ErrInvalid, "give one of an event id, an aggregate and a correlation id")
-	}
-	f := Filter{CorrelationID: q.CorrelationID, AggregateID: q.AggregateID, AggregateType: q.AggregateType, Tenant: q.Tenant}
-	if q.EventID != "" {
-		f.IDs = []string{q.EventID}
-	}
-	f, err := f.clean()
+	readings, err := q.readings()
 	if err != nil {
 		return Timeline{}, err
-	}
-	if len(t.databases) == 0 {
+	} else if len(t.databases) == 0 {
 		return Timeline{}, errorf(ErrInvalid, "give a database")
 	}
-	if err := t.seed(ctx, f); err != nil {
-		return Timeline{}, err
+	var byID bool
+	for i := 0; i < len(readings) && len(t.found) == 0; i++ {
+		if t.found, err = t.search(ctx, t.matching(readings[i]...)); err != nil {
+			return Timeline{}, err
+		}
+		byID = len(readings[i][0].IDs) > 0
 	}
 	if len(t.found) == 0 {
-		err := t.databases[0].db.Read(ctx, func(tx *bounded.Tx) error { return requireIDs(tx, f) })
-		return Timeline{}, cmp.Or(err, errorf(ErrNotFound, "no event matches %q (retention may have removed it); `postern list` shows what there is", subject))
+		return t.nothing(ctx, q)
+	}
+	for _, e := range t.found {
+		t.tenants = append(t.tenants, e.Tenant)
 	}
 	if err := t.follow(ctx); err != nil {
 		return Timeline{}, err
 	}
-	return t.timeline(ctx)
+	timeline, err := t.timeline(ctx)
+	// Copies of one event may differ, if a route leaves the tenant out.
+	if tenants := distinct(t.tenants); len(tenants) > 1 && !byID {
+		timeline.Tenants = tenants
+	}
+	return timeline, err
+}
+
+func (t *tracer) nothing(_ context.Context, q TraceQuery) (Timeline, error) {
+	return Timeline{}, errorf(ErrNotFound, "no event matches %.300q", q.subject())
 }
 
 // search returns the events that a function finds in each database.
@@ -118,28 +119,20 @@ func (t *tracer) matching(filters ...Filter) func(*bounded.Tx) ([]Event, error) 
 					return nil, err
 				}
 				events = append(events[:maxTraced], stuck...)
+				if f.Kind == Outbox && f.AggregateID != "" && f.Tenant == "" && !f.NoTenant {
+					tenants, err := outboxdb.TenantsOf(tx, f.AggregateType, f.AggregateID)
+					if t.tenants = append(t.tenants, tenants...); err != nil {
+						return nil, err
+					}
+				}
+			}
+			if f.NoTenant {
+				events = slices.DeleteFunc(events, func(e Event) bool { return e.Tenant != "" })
 			}
 			all = append(all, events...)
 		}
 		return all, nil
 	}
-}
-
-func (t *tracer) seed(ctx context.Context, f Filter) (err error) {
-	inbox, commands := f, f
-	inbox.Kind, inbox.AggregateType = Inbox, ""
-	commands.Kind, commands.AggregateType = Workflow, ""
-	if f.AggregateID == "" {
-		t.found, err = t.search(ctx, t.matching(f, inbox, commands))
-		return err
-	}
-	// The inbox has no index on aggregates. The outbox's ids lead there instead,
-	// and it is searched only if its producer's database is not among ours.
-	if t.found, err = t.search(ctx, t.matching(f)); err != nil || len(t.found) > 0 {
-		return err
-	}
-	t.found, err = t.search(ctx, t.matching(inbox))
-	return err
 }
 
 // follow adds what the found events caused, and their copies at consumers and

@@ -205,19 +205,9 @@ func candidates(tx *bounded.Tx, f Filter, w *bounded.Where, byParking bool) ([]s
 	return queries, err
 }
 
-// Stored is a parked or discarded message's content.
-type Stored struct {
-	Content
-	// Size is that of its body, even if that was not read.
-	Size int
-}
-
-// ReadStored returns nil for a message that is not stored whole.
-func ReadStored(tx *bounded.Tx, ref Ref, withBody bool) (*Stored, error) {
-	args := refArgs(ref)
-	args["with_body"] = withBody
-	found, err := bounded.Structs[Stored](tx, `SELECT coalesce(octet_length(payload), 0) AS size, envelope::text,
-		CASE WHEN @with_body::boolean THEN payload END AS body FROM `+storedSQL+` p WHERE `+amongRefsSQL, args)
+// ReadStored returns a parked or discarded message's content, or nil if it is not stored whole.
+func ReadStored(tx *bounded.Tx, ref Ref) (*Content, error) {
+	found, err := bounded.Structs[Content](tx, `SELECT envelope::text, payload AS body FROM `+storedSQL+` p WHERE `+amongRefsSQL, refArgs(ref))
 	if len(found) == 0 {
 		return nil, err
 	}

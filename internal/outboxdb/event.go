@@ -55,12 +55,15 @@ const eventColumnsSQL = `e.id, e.route, e.status, e.event_type AS type, e.source
 	coalesce(e.last_error_message, '') AS error_message, coalesce(e.blocked_by, '') AS blocked_by,
 	e.content_type = '` + erasedType + `' AS erased, e.position`
 
-// Content is an event's body.
+// Content is an event's body, and the attributes that no listing needs.
 type Content struct {
 	Type    string
 	Bytes   int
 	Headers map[string]string
 	Payload []byte
+
+	Version    int
+	OccurredAt *time.Time
 }
 
 // ReadContent returns the type and size of an event's body and, if whole is set, the
@@ -68,9 +71,9 @@ type Content struct {
 func ReadContent(tx *bounded.Tx, route, id string, whole bool) (c Content, err error) {
 	err = tx.Row(`
 		SELECT content_type, octet_length(payload), CASE WHEN @whole::boolean THEN headers::jsonb END,
-		       CASE WHEN @whole::boolean THEN payload END
+		       CASE WHEN @whole::boolean THEN payload END, event_version, occurred_at
 		FROM @schema@.outbox WHERE route = @route AND id = @id`,
-		bounded.Args{"route": route, "id": id, "whole": whole}).Scan(&c.Type, &c.Bytes, &c.Headers, &c.Payload)
+		bounded.Args{"route": route, "id": id, "whole": whole}).Scan(&c.Type, &c.Bytes, &c.Headers, &c.Payload, &c.Version, &c.OccurredAt)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return c, nil
 	}
@@ -84,4 +87,10 @@ func Effects(tx *bounded.Tx, correlationIDs, eventIDs []string, limit int) ([]st
 		SELECT id FROM @schema@.outbox_by_correlation(VARIADIC @chains::text[]) WHERE causation_id IS NOT NULL
 		UNION SELECT id FROM @schema@.workflow_record WHERE source_event_id = ANY(@ids::text[]) LIMIT @most::integer`,
 		bounded.Args{"chains": correlationIDs, "ids": eventIDs, "most": limit})
+}
+
+// TenantsOf returns the tenants that have an aggregate, with "" for none. An empty type is any.
+func TenantsOf(tx *bounded.Tx, aggregateType, id string) ([]string, error) {
+	return bounded.Values[string](tx, `SELECT DISTINCT coalesce(tenant_id, '') FROM @schema@.outbox_by_aggregate(@id::text)
+		WHERE aggregate_id = @id AND @type::text IN ('', aggregate_type)`, bounded.Args{"type": aggregateType, "id": id})
 }

@@ -60,9 +60,14 @@ func ReadOperation(tx *bounded.Tx, id int64, lock bool) (op Operation, err error
 // ErrNotFound means that an operation, or its selection, does not exist.
 var ErrNotFound = errors.New("not found")
 
-// LatestOperations returns up to limit, newest first.
-func LatestOperations(tx *bounded.Tx, limit int) ([]Operation, error) {
-	return bounded.Structs[Operation](tx, operationsSQL+`ORDER BY id DESC LIMIT @limit::integer`, bounded.Args{"limit": limit})
+// OperationsBefore returns up to limit with a lower id, newest first.
+func OperationsBefore(tx *bounded.Tx, id int64, limit int) ([]Operation, error) {
+	return bounded.Structs[Operation](tx, operationsSQL+`WHERE id < @id::bigint ORDER BY id DESC LIMIT @limit::integer`, bounded.Args{"id": id, "limit": limit})
+}
+
+// CountRequests counts those of an operation that no relay has taken up.
+func CountRequests(tx *bounded.Tx, operation int64) (int64, error) {
+	return bounded.Value[int64](tx, `SELECT count(*) FROM @schema@.outbox_request WHERE operation_id = @id`, bounded.Args{"id": operation})
 }
 
 // OperationSince returns an operation with this action and digest that was recorded since a time, or zero.
@@ -72,27 +77,14 @@ func OperationSince(tx *bounded.Tx, since time.Time, action, digest string) (int
 		bounded.Args{"since": since, "action": action, "digest": digest})
 }
 
-// Link says that an operation has discarded an event, or has a request about it.
+// Link says that an operation has a request about an event.
 type Link struct{ Position, Operation int64 }
 
-// OperationsOn returns, oldest first, the operations that are linked to one of the
-// positions or that name one of the ids.
-func OperationsOn(tx *bounded.Tx, positions []int64, ids []string) ([]Operation, []Link, error) {
-	links, err := bounded.Structs[Link](tx, `
-		SELECT position, operation_id AS operation FROM @schema@.outbox_request WHERE position = ANY(@positions::bigint[])
-		UNION SELECT position, discarded_by FROM @schema@.outbox_outcome
-		WHERE position = ANY(@positions::bigint[]) AND discarded_by IS NOT NULL`, bounded.Args{"positions": positions})
-	if err != nil {
-		return nil, nil, err
-	}
-	linked := []int64{}
-	for _, l := range links {
-		linked = append(linked, l.Operation)
-	}
-	list, err := bounded.Structs[Operation](tx, operationsSQL+`
-		WHERE id = ANY(@linked::bigint[]) OR (detail -> 'filter' -> 'ids') ?| @ids::text[] ORDER BY id`,
-		bounded.Args{"linked": linked, "ids": ids})
-	return list, links, err
+// OperationsOn returns, oldest first, the operations with these numbers, and those that name one of the events' ids.
+func OperationsOn(tx *bounded.Tx, numbers []int64, ids []string) ([]Operation, error) {
+	return bounded.Structs[Operation](tx, operationsSQL+`
+		WHERE id = ANY(@numbers::bigint[]) OR (detail -> 'filter' -> 'ids') ?| @ids::text[] ORDER BY id`,
+		bounded.Args{"numbers": numbers, "ids": ids})
 }
 
 // StoreSelection keeps the list of an operation's events until [DropSelection].

@@ -22,7 +22,12 @@ type Step struct {
 	Code    string    `json:"code"`
 	Message string    `json:"message"`
 	Varied  bool      `json:"varied"`
+	// Waiting, which is not stored, says that no relay has carried the operation out yet.
+	Waiting bool `json:"waiting"`
 }
+
+// IsFailure reports whether the step has an error.
+func (s Step) IsFailure() bool { return s.What == "failed" || s.What == "dead" }
 
 // The steps that are no status.
 const (
@@ -31,4 +36,6 @@ const (
 )
 
 // HasMessageSQL is true of a history that erasure has work on.
-func HasMessageSQL(history string) string { return `jsonb_path_exists(` + history + `, '$[*].message')` }
+func HasMessageSQL(history string) string {
+	return `jsonb_path_exists(` + history + `, '$[*].message')`
+}
