@@ -15,6 +15,9 @@ import (
 // maxTraced bounds the events of each kind that a trace takes from one search.
 const maxTraced = 500
 
+// commandType is the aggregate type of the rows that commands travel as.
+const commandType = "WORKFLOW"
+
 // Timeline is what happened to some events and to all that they caused.
 type Timeline struct {
 	// Steps are in the order of their times, each by its own database's clock.
@@ -46,7 +49,7 @@ type tracer struct {
 	databases []*Client
 	found     map[traceKey]Event
 	truncated bool
-	// tenants are those of the events that match, found or not.
+	// tenants are those of an aggregate that has too many events to find them all.
 	tenants []string
 }
 
@@ -57,28 +60,42 @@ func (t *tracer) trace(ctx context.Context, q TraceQuery) (Timeline, error) {
 	} else if len(t.databases) == 0 {
 		return Timeline{}, errorf(ErrInvalid, "give a database")
 	}
-	var byID bool
-	for i := 0; i < len(readings) && len(t.found) == 0; i++ {
-		if t.found, err = t.search(ctx, t.matching(readings[i]...)); err != nil {
+	for _, filters := range readings {
+		if t.found, err = t.search(ctx, t.matching(filters...)); err != nil {
+			return Timeline{}, err
+		} else if len(t.found) == 0 {
+			continue
+		}
+		tenants := t.choice(filters[0])
+		if err := t.follow(ctx); err != nil {
 			return Timeline{}, err
 		}
-		byID = len(readings[i][0].IDs) > 0
+		timeline, err := t.timeline(ctx)
+		timeline.Tenants = tenants
+		return timeline, err
 	}
-	if len(t.found) == 0 {
-		return t.nothing(ctx, q)
+	return t.nothing(ctx, q)
+}
+
+// choice returns the tenants of the events that a trace starts from, if they are several.
+func (t *tracer) choice(f Filter) []string {
+	tenants, owned := t.tenants, map[string]bool{}
+	for _, e := range t.found {
+		// A command's tenant is the engine's.
+		if e.Tenant != "" && e.Kind != Workflow {
+			tenants, owned[e.ID] = append(tenants, e.Tenant), true
+		}
 	}
 	for _, e := range t.found {
-		t.tenants = append(t.tenants, e.Tenant)
+		// A route may leave the tenant out of its copy, and a correlated event need have none.
+		if e.Tenant == "" && !owned[e.ID] && f.AggregateID != "" && e.AggregateType != commandType {
+			tenants = append(tenants, "")
+		}
 	}
-	if err := t.follow(ctx); err != nil {
-		return Timeline{}, err
+	if tenants = distinct(tenants); len(tenants) < 2 {
+		return nil
 	}
-	timeline, err := t.timeline(ctx)
-	// Copies of one event may differ, if a route leaves the tenant out.
-	if tenants := distinct(t.tenants); len(tenants) > 1 && !byID {
-		timeline.Tenants = tenants
-	}
-	return timeline, err
+	return tenants
 }
 
 func (t *tracer) nothing(_ context.Context, q TraceQuery) (Timeline, error) {

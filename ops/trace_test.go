@@ -83,7 +83,8 @@ func TestTraceNamesTheBlockerEvenOfALongLine(t *testing.T) {
 	c := opstest.Client(t, r.URL, ops.Config{Name: "db"})
 
 	assert.Contains(t, story(t, ops.TraceQuery{EventID: "a9"}, c), "db a9 held: blocked by a0")
-	assert.Contains(t, story(t, ops.TraceQuery{AggregateID: "a"}, c), "db a0 dead: attempts: 1; last error: refused: it was refused")
+	assert.Contains(t, story(t, ops.TraceQuery{AggregateID: "a"}, c), "db a0 dead: refused: it was refused; attempts: 1")
 	changes(t, 1, c.Discard, byID(ops.Outbox, "a0"))
+	r.WaitStatus("a0", "DISCARDED")
 	assert.Contains(t, story(t, ops.TraceQuery{EventID: "a0"}, c), "db a0 operation: discard by tester: a test")
 }

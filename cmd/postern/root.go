@@ -97,8 +97,10 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root.SetArgs(args)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
+	var refusal error
+	checkHelp(root, &refusal)
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
+	if err = cmp.Or(err, refusal); err == nil {
 		return 0
 	}
 	if errors.Is(err, errFindings) {

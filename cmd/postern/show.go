@@ -44,10 +44,11 @@ func (p *page) detail(d ops.Detail) {
 	p.section()
 	for _, field := range [][2]string{
 		{"id", d.ID}, {"stored in", string(d.Kind)}, {ownerHeading(d.Event), d.Owner()}, {"status", d.Status},
-		{"blocked by", d.BlockedBy}, {"type", d.Type}, {"source", d.Source}, {"topic", d.Topic}, {"key", d.Key},
+		{"blocked by", d.BlockedBy}, {"type", d.Type}, {"event version", nonZero(d.EventVersion)},
+		{"source", d.Source}, {"topic", d.Topic}, {"key", d.Key},
 		{"tenant", d.Tenant}, {"aggregate type", d.AggregateType}, {"aggregate", d.AggregateID},
-		{"version", nonZero(d.AggregateVersion)}, {"correlation", d.CorrelationID}, {"caused by", d.CausationID},
-		{"trace", d.TraceID}, {"created", moment(&d.CreatedAt)}, {"settled", moment(d.SettledAt)},
+		{"aggregate version", nonZero(d.AggregateVersion)}, {"correlation", d.CorrelationID}, {"caused by", d.CausationID},
+		{"trace", d.TraceID}, {"occurred", moment(d.OccurredAt)}, {"created", moment(&d.CreatedAt)}, {"settled", moment(d.SettledAt)},
 		{"attempts", number(d.Attempts)}, {"next attempt", moment(d.NextAttemptAt)},
 		{"error code", d.ErrorCode}, {"last error", d.ErrorMessage}, {"receipt", d.Receipt},
 		{"duplicates", nonZero(d.Duplicates)}, {"conflicts", nonZero(d.Conflicts)},
@@ -57,6 +58,9 @@ func (p *page) detail(d ops.Detail) {
 	}
 	for _, op := range d.Operations {
 		p.field("operation "+number(op.ID), op.Action+" by "+op.Actor+" at "+moment(&op.At)+": "+op.Reason)
+	}
+	for _, r := range d.Requests {
+		p.field("waits for a relay", r.Action+", of operation "+number(r.Operation))
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		p.field("header", name+": "+d.Headers[name])

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/postern/postern/internal/shell"
 	"github.com/postern/postern/ops"
 )
 
@@ -17,16 +18,14 @@ func (a *app) traceCommand() *cobra.Command {
 	var query ops.TraceQuery
 	var also []string
 	cmd := &cobra.Command{
-		Use:   "trace [ID]",
+		Use:   "trace [ID | TYPE/ID]",
 		Short: "Show what became of an event, an aggregate or a correlation id",
 		Example: "  postern trace 0199a1c2-7b7e-7c11-8f3a-5d2e9b6a4c10\n" +
+			"  postern trace ORDER/O-17 --tenant acme\n" +
 			"  postern trace --aggregate Q-1042 --also 'orders=${ORDERS_DATABASE_URL}'",
 		Args: cobra.MaximumNArgs(1),
 		RunE: a.withClient(func(ctx context.Context, c *ops.Client, args []string) error {
-			if len(args) > 0 && query.EventID != "" {
-				return usagef("give one event id")
-			}
-			query.EventID += strings.Join(args, "")
+			query.Text = strings.Join(args, "")
 			others, closeOthers, err := a.otherClients(also)
 			defer closeOthers()
 			if err != nil {
@@ -39,9 +38,10 @@ func (a *app) traceCommand() *cobra.Command {
 			return a.report(timeline, func(p *page) { p.timeline(timeline) })
 		}),
 	}
-	textFlag(cmd.Flags(), &query.EventID, "id", "the event's `id`, in place of the argument")
+	textFlag(cmd.Flags(), &query.EventID, "id", "an event's `id`")
 	textFlag(cmd.Flags(), &query.CorrelationID, "correlation", "a correlation `id`")
 	subjectFlags(cmd.Flags(), &query.AggregateID, &query.AggregateType, &query.Tenant)
+	cmd.Flags().BoolVar(&query.NoTenant, "no-tenant", false, "start from the events that have no tenant")
 	alsoFlag(cmd.Flags(), &also)
 	return cmd
 }
@@ -75,12 +75,24 @@ func (a *app) otherClients(also []string) (clients []*ops.Client, closeAll func(
 }
 
 func (p *page) timeline(timeline ops.Timeline) {
-	p.row("TIME", "DATABASE", "WHERE", "EVENT", "TYPE", "STEP", "DETAIL")
+	p.row("TIME", "DATABASE", "WHERE", "TENANT", "EVENT", "TYPE", "STEP", "DETAIL")
 	for _, s := range timeline.Steps {
-		p.row(moment(&s.At), s.Database, ownerHeading(s.Event)+" "+s.Event.Owner(), s.Event.ID, s.Event.Type, s.What, s.Detail)
+		what := strings.TrimSpace(s.What + " " + nonZero(s.Operation))
+		p.row(moment(&s.At), s.Database, ownerHeading(s.Event)+" "+s.Event.Owner(), s.Event.Tenant, s.Event.ID, s.Event.Type, what, s.Detail)
 	}
 	if timeline.Truncated {
 		p.section()
 		p.linef("There are more events than a trace shows. These are the latest, and the first undelivered ones.")
+	}
+	if len(timeline.Tenants) > 0 {
+		p.section()
+		p.linef("These are the events of %d tenants. To choose one, add:", len(timeline.Tenants))
+	}
+	for _, tenant := range timeline.Tenants {
+		if tenant == "" {
+			p.linef("  --no-tenant")
+		} else {
+			p.linef("  --tenant %s", shell.Join(tenant))
+		}
 	}
 }

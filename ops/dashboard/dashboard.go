@@ -63,7 +63,7 @@ func New(cfg Config) (http.Handler, error) {
 	d := &dashboard{Config: cfg}
 	d.pages = map[string]page{
 		"overview": d.overview, "trouble": d.trouble, "search": d.search, "event": d.event,
-		"trace": d.trace, "findings": d.findings, "operations": d.operations, "repair": d.repair,
+		"trace": d.trace, "findings": d.findings, "operations": d.operations, "operation": d.operation, "repair": d.repair,
 	}
 	return http.NewCrossOriginProtection().Handler(d), nil
 }

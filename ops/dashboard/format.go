@@ -18,7 +18,6 @@ import (
 var funcs = template.FuncMap{
 	"link":      link,
 	"eventLink": eventLink,
-	"repairs":   repairsOf,
 	"count":     newCountCell,
 	"selection": describeFilter,
 	"query":     func(f ops.Filter) template.URL { return template.URL(encodeFilter(f).Encode()) }, //nolint:gosec // Encode escapes.

@@ -2,8 +2,7 @@ package dashboard
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -14,6 +13,11 @@ type traceData struct {
 	Subject   string
 	Steps     []traceStep
 	Truncated bool
+	// Tenants are offered if several have the subject. Then there are no steps until one, or all, are chosen.
+	Tenants []tenantLink
+	// Chosen is the tenant that narrows the trace, and its URL that of the trace without.
+	Chosen *tenantLink
+	All    string
 }
 
 type traceStep struct {
@@ -24,40 +28,48 @@ type traceStep struct {
 	Local bool
 }
 
+// tenantLink has no Name for the events without a tenant.
+type tenantLink struct{ Name, URL string }
+
 func (d *dashboard) trace(r *http.Request, _ Access) (any, error) {
-	exact := ops.TraceQuery{
-		EventID: r.Form.Get("id"), CorrelationID: r.Form.Get("correlation"),
-		AggregateID: r.Form.Get("aggregate"), AggregateType: r.Form.Get("aggregate_type"), Tenant: r.Form.Get("tenant"),
+	q := ops.TraceQuery{
+		Text: strings.TrimSpace(r.Form.Get("q")), EventID: r.Form.Get("id"), CorrelationID: r.Form.Get("correlation"),
+		AggregateID: r.Form.Get("aggregate"), AggregateType: r.Form.Get("aggregate_type"),
+		Tenant: r.Form.Get("tenant"), NoTenant: r.Form.Has("no_tenant"),
 	}
-	data := &traceData{Subject: cmp.Or(exact.EventID, exact.AggregateID, exact.CorrelationID)}
-	queries := []ops.TraceQuery{exact}
-	if data.Subject == "" {
-		data.Subject = strings.TrimSpace(r.Form.Get("q"))
-		queries = readingsOf(data.Subject)
-	}
+	data := &traceData{Subject: cmp.Or(q.Text, q.EventID, q.AggregateID, q.CorrelationID)}
 	if data.Subject == "" {
 		return data, nil
+	} else if q.AggregateType != "" {
+		data.Subject = q.AggregateType + "/" + data.Subject
 	}
-	for _, query := range queries {
-		timeline, err := ops.Trace(r.Context(), query, append([]*ops.Client{d.Client}, d.Others...)...)
-		if errors.Is(err, ops.ErrNotFound) {
-			continue
+	// with links to the same trace for another choice of tenant.
+	with := func(name, value string) string {
+		query := maps.Clone(r.Form)
+		maps.DeleteFunc(query, func(name string, _ []string) bool { return strings.Contains(name, "tenant") })
+		if name != "" {
+			query.Set(name, value)
 		}
-		data.Truncated = timeline.Truncated
-		for _, step := range timeline.Steps {
-			data.Steps = append(data.Steps, traceStep{step, ops.Age(step.At.Sub(timeline.Steps[0].At)), step.Database == d.Client.Name()})
+		return "trace?" + query.Encode()
+	}
+	if q.Tenant != "" || q.NoTenant {
+		data.Chosen = &tenantLink{q.Tenant, with("", "")}
+	}
+	timeline, err := ops.Trace(r.Context(), q, append([]*ops.Client{d.Client}, d.Others...)...)
+	for _, name := range timeline.Tenants {
+		if name == "" {
+			data.Tenants = append(data.Tenants, tenantLink{URL: with("no_tenant", "true")})
+		} else {
+			data.Tenants = append(data.Tenants, tenantLink{name, with("tenant", name)})
 		}
+	}
+	if data.Tenants != nil && !r.Form.Has("all_tenants") {
+		data.All = with("all_tenants", "true")
 		return data, err
 	}
-	return data, refusal{http.StatusNotFound, fmt.Sprintf("No event matches %.300q. Retention may have removed it.", data.Subject)}
-}
-
-// readingsOf lists what a typed id may mean, in the order to try. Pages show an
-// aggregate as TYPE/id, so that is one reading.
-func readingsOf(typed string) []ops.TraceQuery {
-	queries := []ops.TraceQuery{{EventID: typed}, {AggregateID: typed}, {CorrelationID: typed}}
-	if kind, id, _ := strings.Cut(typed, "/"); id != "" {
-		queries = append(queries, ops.TraceQuery{AggregateType: kind, AggregateID: id})
+	data.Truncated = timeline.Truncated
+	for _, step := range timeline.Steps {
+		data.Steps = append(data.Steps, traceStep{step, ops.Age(step.At.Sub(timeline.Steps[0].At)), step.Database == d.Client.Name()})
 	}
-	return queries
+	return data, err
 }
