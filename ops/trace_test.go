@@ -88,3 +88,36 @@ func TestTraceNamesTheBlockerEvenOfALongLine(t *testing.T) {
 	r.WaitStatus("a0", "DISCARDED")
 	assert.Contains(t, story(t, ops.TraceQuery{EventID: "a0"}, c), "db a0 operation: discard by tester: a test")
 }
+
+func TestTraceKeepsTenantsApart(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	for _, tenant := range []string{"acme", "globex", ""} {
+		r.Enqueue(r.Routes("q"), core.Event{ID: "of-" + tenant, Type: "Placed", Tenant: tenant, AggregateType: "ORDER", AggregateID: "O-17"})
+	}
+	tests := []struct {
+		query        ops.TraceQuery
+		ids, tenants []string
+	}{
+		{ops.TraceQuery{Text: "O-17"}, []string{"of-acme", "of-globex", "of-"}, []string{"", "acme", "globex"}},
+		{ops.TraceQuery{Text: "ORDER/O-17", Tenant: "globex"}, []string{"of-globex"}, nil},
+		{ops.TraceQuery{AggregateID: "ORDER/O-17", NoTenant: true}, []string{"of-"}, nil},
+		{ops.TraceQuery{Text: "of-acme"}, []string{"of-acme"}, nil},
+	}
+	for _, test := range tests {
+		timeline, err := ops.Trace(t.Context(), test.query, r.Client)
+		require.NoError(t, err)
+		var ids []string
+		for _, s := range timeline.Steps[:len(timeline.Steps)/2] {
+			ids = append(ids, s.Event.ID)
+		}
+		assert.Equal(t, test.ids, ids, test.query)
+		assert.Equal(t, test.tenants, timeline.Tenants, test.query)
+	}
+
+	r.Enqueue(r.Routes("q"), core.Event{Type: "Placed", Tenant: "few", AggregateID: "bulk"})
+	r.PutMany("q", "m", 501)
+	timeline, err := ops.Trace(t.Context(), ops.TraceQuery{AggregateID: "bulk"}, r.Client)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"few", "many"}, timeline.Tenants, "also those beyond the latest events")
+}

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/postern/postern/internal/shell"
+	quoting "github.com/postern/postern/internal/shell"
 	"github.com/postern/postern/ops"
 )
 
@@ -92,7 +92,7 @@ func (p *page) timeline(timeline ops.Timeline) {
 		if tenant == "" {
 			p.linef("  --no-tenant")
 		} else {
-			p.linef("  --tenant %s", shell.Join(tenant))
+			p.linef("  --tenant %s", quoting.Join(tenant))
 		}
 	}
 }

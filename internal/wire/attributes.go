@@ -32,18 +32,19 @@ type Event struct {
 
 // The attributes that have rules beyond the table's.
 const (
-	SpecVersion     = "specversion"
-	ID              = "id"
-	Source          = "source"
-	Time            = "time"
-	DueTime         = "duetime"
-	DataContentType = "datacontenttype"
-	PartitionKey    = "partitionkey"
-	EventVersion    = "eventversion"
-	TenantID        = "tenantid"
-	AggregateType   = "aggregatetype"
-	TraceParent     = "traceparent"
-	TraceState      = "tracestate"
+	SpecVersion      = "specversion"
+	ID               = "id"
+	Source           = "source"
+	Time             = "time"
+	DueTime          = "duetime"
+	DataContentType  = "datacontenttype"
+	PartitionKey     = "partitionkey"
+	EventVersion     = "eventversion"
+	TenantID         = "tenantid"
+	AggregateType    = "aggregatetype"
+	AggregateVersion = "aggregateversion"
+	TraceParent      = "traceparent"
+	TraceState       = "tracestate"
 )
 
 // Attributes are all that an event has a field for, in the order that they are sent.
@@ -61,7 +62,7 @@ var Attributes = withHeaders([]Attribute{
 	{Name: TenantID, Column: "tenant_id", InEnvelope: Optional, codec: verbatim(func(e *Event) *string { return &e.Tenant })},
 	{Name: AggregateType, Column: "aggregate_type", InEnvelope: Optional, codec: verbatim(func(e *Event) *string { return &e.AggregateType })},
 	{Name: "aggregateid", Column: "aggregate_id", InEnvelope: Optional, codec: verbatim(func(e *Event) *string { return &e.AggregateID })},
-	{Name: "aggregateversion", Column: "aggregate_version", InEnvelope: Optional, codec: count(63, func(e *Event) *int64 { return &e.AggregateVersion })},
+	{Name: AggregateVersion, Column: "aggregate_version", InEnvelope: Optional, codec: count(63, func(e *Event) *int64 { return &e.AggregateVersion })},
 	{Name: "correlationid", Column: "correlation_id", InEnvelope: Optional, codec: verbatim(func(e *Event) *string { return &e.CorrelationID })},
 	{Name: "causationid", Column: "causation_id", InEnvelope: Optional, codec: verbatim(func(e *Event) *string { return &e.CausationID })},
 	{Name: TraceParent, Column: TraceParent, Unprefixed: true, codec: verbatim(func(e *Event) *string { return &e.TraceParent })},
