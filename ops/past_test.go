@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,7 +38,12 @@ func told(t *testing.T, c *ops.Client, id string) (lines []string) {
 // tells waits for an event's steps to be these.
 func tells(t *testing.T, c *ops.Client, id string, want ...string) {
 	t.Helper()
-	require.EventuallyWithT(t, func(check *assert.CollectT) { assert.Equal(check, want, told(t, c, id)) }, testenv.Patience, 20*time.Millisecond)
+	var got []string
+	defer func() { require.Equal(t, want, got) }()
+	testenv.Eventually(t, "the history of "+id, func() bool {
+		got = told(t, c, id)
+		return slices.Equal(want, got)
+	})
 }
 
 var threeQuickTries = core.RetryPolicy{Backoff: []time.Duration{time.Millisecond}, MaxAttempts: 3}

@@ -23,7 +23,7 @@ func Stories(tx *bounded.Tx, refs []Ref) ([][]story.Step, error) {
 // applied to. That of a forgotten one is in its tombstone.
 func NoteRepair(tx *bounded.Tx, refs []Ref, operation int64) error {
 	const set = `SET history = @schema@.history_add(history, jsonb_build_array(
-		jsonb_build_object('what', 'operation', 'at', clock_timestamp(), 'operation', @operation::bigint)))`
+		jsonb_build_object('what', 'operation', 'at', now(), 'operation', @operation::bigint)))`
 	args := refArgs(refs...)
 	args["operation"] = operation
 	noted, err := tx.Exec(`UPDATE @schema@.inbox_event p `+set+` WHERE `+amongRefsSQL, args)
