@@ -159,7 +159,7 @@ func TestTraceTellsAnInboxMessagesHistory(t *testing.T) {
 	want = append(want, "1: discard by tester: a test", "discarded", "2: retry by tester: a test")
 	tells(t, c, "a1", append(want, "processed: attempts: 4")...)
 
-	_, err := c.RenameConsumer(t.Context(), "old", "new", opstest.Audit, nil)
+	_, err := c.RenameConsumer(t.Context(), "old", "new", opstest.Audit, opstest.Yes)
 	require.NoError(t, err)
 	tells(t, c, "a1", append(want, "processed: attempts: 4")...)
 
