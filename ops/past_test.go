@@ -140,6 +140,8 @@ func TestAnOutboxHistoryFollowsRenamesAndGoesWithErasureAndRetention(t *testing.
 	_, err = c.Retain(t.Context(), ops.Cleanup{Outbox: time.Microsecond, Confirm: func([]string) bool { return true }})
 	require.NoError(t, err)
 	assert.Zero(t, r.Inbox.Count("postern.outbox_history"))
+	_, err = ops.Trace(t.Context(), ops.TraceQuery{Text: "a1"}, c)
+	require.ErrorContains(t, err, "may have passed their retention")
 }
 
 func TestTraceTellsAnInboxMessagesHistory(t *testing.T) {

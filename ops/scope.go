@@ -107,6 +107,7 @@ func (op Operation) Subject() (phrases []Phrase) {
 	} {
 		add(field[0], field[0], field[1])
 	}
+	say(f.Cause != "", "with one cause")
 	say(f.NoTenant, "with no tenant")
 	say(f.NoAggregateType, "with no aggregate type")
 	say(!f.Since.IsZero() || !f.Until.IsZero(), f.span())

@@ -25,7 +25,7 @@ func (d *Detail) describe(stored wire.Stored, content bool) {
 	d.Headers = headers
 	d.nameAttributes()
 	d.EventVersion, _ = strconv.Atoi(d.Headers[wire.Prefix+wire.EventVersion]) // It may have none.
-	if d.AggregateVersion == 0 { // It has a column only under an order guard.
+	if d.AggregateVersion == 0 {                                               // It has a column only under an order guard.
 		d.AggregateVersion, _ = strconv.ParseInt(d.Headers[wire.Prefix+wire.AggregateVersion], 10, 64)
 	}
 	if at, err := time.Parse(time.RFC3339, d.Headers[wire.Prefix+wire.Time]); err == nil {

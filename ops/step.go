@@ -164,5 +164,9 @@ func (e Event) presentStep(c outboxdb.Cursors, withError bool) Step {
 		f.add(route.Paused, "the route is paused")
 		f.add(route.Outage != "", "the destination is unavailable: %s", route.Outage)
 	}
-	return Step{At: *cmp.Or(e.SettledAt, e.UpdatedAt, &c.Now), What: strings.ToLower(e.Status), Detail: f.String(), Event: e}
+	status := e.Status
+	if status == StatusScheduled && e.Kind != Inbox && e.NextAttemptAt != nil && e.NextAttemptAt.Before(c.Now) {
+		status = StatusPending // as it is counted
+	}
+	return Step{At: *cmp.Or(e.SettledAt, e.UpdatedAt, &c.Now), What: strings.ToLower(status), Detail: f.String(), Event: e}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg/bounded"
@@ -28,6 +29,8 @@ type Timeline struct {
 	// Tenants, in order, is set if the events that match are of several, which are then
 	// likely to be unrelated: choose one in the query. An empty name stands for no tenant.
 	Tenants []string `json:"tenants,omitempty"`
+	// Near comes with [ErrNotFound], and has queries that differ a little and do match.
+	Near []TraceQuery `json:"-"`
 }
 
 // Trace follows events through any number of databases: from enqueue through
@@ -98,8 +101,35 @@ func (t *tracer) choice(f Filter) []string {
 	return tenants
 }
 
-func (t *tracer) nothing(_ context.Context, q TraceQuery) (Timeline, error) {
-	return Timeline{}, errorf(ErrNotFound, "no event matches %.300q", q.subject())
+// nothing offers the near matches of a query that has found no event. Failing that, it says
+// how far retention has got, if it has deleted any.
+func (t *tracer) nothing(ctx context.Context, q TraceQuery) (timeline Timeline, _ error) {
+	var deleted time.Time
+	for _, c := range t.databases {
+		near, err := c.Near(ctx, q.filter())
+		if err == nil {
+			err = c.db.Read(ctx, func(tx *bounded.Tx) error {
+				until, err := outboxdb.DeletedUntil(tx)
+				if until.After(deleted) {
+					deleted = until
+				}
+				return err
+			})
+		}
+		if err != nil {
+			return Timeline{}, fmt.Errorf("%s: %w", c.name, err)
+		}
+		for _, f := range near {
+			if other := traceQueryOf(f); other.String() != "" && !slices.Contains(timeline.Near, other) {
+				timeline.Near = append(timeline.Near, other)
+			}
+		}
+	}
+	var f facts
+	f.add(q.Tenant == "", "no event matches %.300q", q)
+	f.add(q.Tenant != "", "no event of tenant %.300q matches %.300q", q.Tenant, q)
+	f.add(timeline.Near == nil && !deleted.IsZero(), "events that were sent before %s may have passed their retention", stamp(deleted))
+	return timeline, errorf(ErrNotFound, "%s", f)
 }
 
 // search returns the events that a function finds in each database.

@@ -8,19 +8,46 @@ import (
 // TraceQuery says what to trace: exactly one of Text, EventID, AggregateID and CorrelationID.
 type TraceQuery struct {
 	// Text is read as an event id, an aggregate or a correlation id: the first that matches.
-	Text          string `json:"text,omitempty"`
-	EventID       string `json:"id,omitempty"`
-	CorrelationID string `json:"correlation_id,omitempty"`
+	Text          string
+	EventID       string
+	CorrelationID string
 	// AggregateID is also read as TYPE/id, unless AggregateType narrows it.
-	AggregateID   string `json:"aggregate_id,omitempty"`
-	AggregateType string `json:"aggregate_type,omitempty"`
+	AggregateID   string
+	AggregateType string
 	// Tenant, or NoTenant, narrows the events that the trace starts from.
-	Tenant   string `json:"tenant_id,omitempty"`
-	NoTenant bool   `json:"no_tenant,omitempty"`
+	Tenant   string
+	NoTenant bool
 }
 
 func (q TraceQuery) subject() string {
 	return cmp.Or(q.Text, q.EventID, q.AggregateID, q.CorrelationID)
+}
+
+// String returns what is traced, as Text would give it.
+func (q TraceQuery) String() string {
+	if q.AggregateType != "" && q.AggregateID != "" {
+		return q.AggregateType + "/" + q.AggregateID
+	}
+	return q.subject()
+}
+
+// filter takes Text for an aggregate. [Client.Near] tries it in the other fields too.
+func (q TraceQuery) filter() Filter {
+	f := Filter{
+		AggregateID: cmp.Or(q.Text, q.AggregateID), AggregateType: q.AggregateType, CorrelationID: q.CorrelationID,
+		Tenant: q.Tenant, NoTenant: q.NoTenant,
+	}
+	if q.EventID != "" {
+		f.IDs = []string{q.EventID}
+	}
+	return f
+}
+
+func traceQueryOf(f Filter) TraceQuery {
+	return TraceQuery{
+		EventID: strings.Join(f.IDs, ""), AggregateID: f.AggregateID, AggregateType: f.AggregateType, CorrelationID: f.CorrelationID,
+		Tenant: f.Tenant, NoTenant: f.NoTenant,
+	}
 }
 
 // readings returns what the query may mean, in the order to try. Each is the filters
@@ -45,8 +72,8 @@ func (q TraceQuery) readings() ([][]Filter, error) {
 	}
 	if id := cmp.Or(q.Text, q.AggregateID); id != "" {
 		aggregates := [][2]string{{q.AggregateType, id}}
-		if kind, rest, _ := strings.Cut(id, "/"); q.AggregateType == "" && kind != "" && rest != "" {
-			aggregates = append(aggregates, [2]string{kind, rest})
+		if parts := printedAggregate.FindStringSubmatch(id); parts != nil && q.AggregateType == "" {
+			aggregates = append(aggregates, [2]string{parts[1], parts[2]})
 		}
 		for _, a := range aggregates {
 			f := base

@@ -71,6 +71,7 @@ func TestTraceFollowsAnEventAcrossDatabases(t *testing.T) {
 	for _, query := range []ops.TraceQuery{{EventID: "none"}, {AggregateID: "none"}, {CorrelationID: "none"}} {
 		_, err := ops.Trace(t.Context(), query, both...)
 		require.ErrorIs(t, err, ops.ErrNotFound)
+		require.NotContains(t, err.Error(), "retention")
 	}
 	_, err = ops.Trace(t.Context(), ops.TraceQuery{EventID: "a", AggregateID: "a"}, both...)
 	require.ErrorIs(t, err, ops.ErrInvalid)

@@ -68,6 +68,7 @@ func TestTraceOffersEachTenant(t *testing.T) {
 	s := shellOn(t, r.URL)
 	assert.Regexp(t, `(?s)TENANT.* acme .* two words .*--tenant acme\n +--tenant 'two words'\n`, s.ok("trace ORDER/O-17"))
 	assert.NotContains(t, s.ok("trace ORDER/O-17 --tenant acme"), "two words")
+	assert.Contains(t, s.exits(1, "trace", "order/o-17", "--tenant", "Acme"), "Did you mean: ORDER/O-17 --tenant acme\n")
 }
 
 func TestOperationsArePagedAndShownOneByOne(t *testing.T) {

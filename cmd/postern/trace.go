@@ -32,6 +32,13 @@ func (a *app) traceCommand() *cobra.Command {
 				return err
 			}
 			timeline, err := ops.Trace(ctx, query, append([]*ops.Client{c}, others...)...)
+			for _, near := range timeline.Near {
+				words := []string{near.String()}
+				if near.Tenant != "" {
+					words = append(words, "--tenant", near.Tenant)
+				}
+				a.notef("Did you mean: %s", quoting.Join(words...))
+			}
 			if err != nil {
 				return err
 			}

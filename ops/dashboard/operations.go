@@ -109,7 +109,7 @@ func (d *dashboard) operation(r *http.Request, _ Access) (any, error) {
 
 // lasting widens an operation's filter to what its events still match once it has changed them.
 func lasting(f ops.Filter, op ops.Operation) ops.Filter {
-	f.Statuses, f.ErrorCode, f.Scopes = nil, "", nil
+	f.Statuses, f.ErrorCode, f.Cause, f.Scopes = nil, "", "", nil
 	if f.ByDelivery {
 		f.ByDelivery, f.Since = false, time.Time{}
 	}

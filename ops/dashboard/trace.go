@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"cmp"
 	"maps"
 	"net/http"
 	"strings"
@@ -17,7 +16,9 @@ type traceData struct {
 	Tenants []tenantLink
 	// Chosen is the tenant that narrows the trace, and its URL that of the trace without.
 	Chosen *tenantLink
-	All    string
+	// All links to the trace of all Tenants together.
+	All  string
+	Near []ops.TraceQuery
 }
 
 type traceStep struct {
@@ -37,11 +38,9 @@ func (d *dashboard) trace(r *http.Request, _ Access) (any, error) {
 		AggregateID: r.Form.Get("aggregate"), AggregateType: r.Form.Get("aggregate_type"),
 		Tenant: r.Form.Get("tenant"), NoTenant: r.Form.Has("no_tenant"),
 	}
-	data := &traceData{Subject: cmp.Or(q.Text, q.EventID, q.AggregateID, q.CorrelationID)}
+	data := &traceData{Subject: q.String()}
 	if data.Subject == "" {
 		return data, nil
-	} else if q.AggregateType != "" {
-		data.Subject = q.AggregateType + "/" + data.Subject
 	}
 	// with links to the same trace for another choice of tenant.
 	with := func(name, value string) string {
@@ -67,7 +66,7 @@ func (d *dashboard) trace(r *http.Request, _ Access) (any, error) {
 		data.All = with("all_tenants", "true")
 		return data, err
 	}
-	data.Truncated = timeline.Truncated
+	data.Truncated, data.Near = timeline.Truncated, timeline.Near
 	for _, step := range timeline.Steps {
 		data.Steps = append(data.Steps, traceStep{step, ops.Age(step.At.Sub(timeline.Steps[0].At)), step.Database == d.Client.Name()})
 	}
