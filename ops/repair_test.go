@@ -57,7 +57,7 @@ func TestRetryAndDiscardReleaseKeysInOrder(t *testing.T) {
 	assert.WithinDuration(t, time.Now(), operations[1].At, time.Hour)
 	assert.Equal(t, ops.Operation{
 		ID: result.Operation, Action: "retry", Actor: "tester", Reason: "a test", At: operations[1].At,
-		Scope: ops.Scope{Filter: ops.Filter{Kind: ops.Outbox, IDs: []string{"a1"}}, Matched: 1, Changed: 1},
+		Scope: ops.Scope{Filter: ops.Filter{Kind: ops.Outbox, IDs: []string{"a1"}}, Matched: 1, Changed: 1, Events: []ops.EventRef{{ID: "a1", Route: "q"}}},
 	}, operations[1])
 }
 
