@@ -19,6 +19,9 @@ type Page struct {
 	Limit int
 	// After is the [Listing.Next] or [Listing.Previous] of another page.
 	After string
+	// Quick keeps a [Client.Search] that has no Until, and that no index serves, to the
+	// next 20,000 events of the outbox and the latest 20,000 of the inbox.
+	Quick bool
 }
 
 // Listing is a page of events, newest first.

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -26,8 +25,8 @@ type Found struct {
 	// Otherwise counting may stop early, and then AtLeast is set.
 	Total   int64 `json:"total"`
 	AtLeast bool  `json:"total_at_least,omitempty"`
-	// Notes say what was left out.
-	Notes []string `json:"notes,omitempty"`
+	// Partial means that [Page.Quick] has left out older events, which might be on this page.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // Search returns the events that match a filter, of every kind unless it names one.
@@ -41,25 +40,23 @@ func (c *Client) Search(ctx context.Context, f Filter, page Page) (Found, error)
 		return found, wrap("search", err)
 	}
 	err = c.db.Read(ctx, func(tx *bounded.Tx) error {
-		step, err := searchBounds(tx, p.parts)
+		b, err := readBounds(tx, p)
 		if err != nil {
 			return err
 		}
-		counting := step
-		if f.Kind != "" || f.Consumer != "" {
-			step.horizon = time.Time{} // Whoever asks for the inbox gets all of it.
+		step, quick := walk{asCounted: true, floor: b.floor}, page.Quick && f.Until.IsZero()
+		if quick {
+			step.floor, step.horizon = b.quickFloor, b.horizon
 		}
 		if found.Listing, err = p.read(tx, step); err != nil {
 			return err
 		}
-		if !step.horizon.IsZero() && p.fetched[Inbox] <= p.limit {
-			found.AtLeast = true
-			found.Notes = []string{fmt.Sprintf("Inbox messages that were finished before %s are left out. Search the inbox alone to go through those.", stamp(step.horizon))}
-		}
 		for _, part := range p.parts {
-			n, stopped := int64(p.fetched[part.Kind]), false
-			if !p.first() || p.fetched[part.Kind] > p.limit {
-				if n, stopped, err = total(tx, part, counting, p.at.Top); err != nil {
+			n, full := int64(p.fetched[part.Kind]), p.fetched[part.Kind] > p.limit
+			stopped := quick && !full && !p.at.Newer && b.leaveOut(part.Kind)
+			found.Partial = found.Partial || stopped
+			if full || !p.first() {
+				if n, stopped, err = total(tx, part, walk{asCounted: true, floor: b.floor, horizon: b.horizon}, p.at.Top); err != nil {
 					return err
 				}
 			}
@@ -70,24 +67,39 @@ func (c *Client) Search(ctx context.Context, f Filter, page Page) (Found, error)
 	return found, wrap("search", err)
 }
 
-// searchBounds returns a walk whose floor leaves out no match, and whose horizon may.
-func searchBounds(tx *bounded.Tx, parts []Filter) (step walk, err error) {
-	step.asCounted = true
-	for _, f := range parts {
-		switch {
-		case f.Kind == Inbox:
-			step.horizon, err = inboxdb.Horizon(tx, f.forInbox(step), mostScanned)
-		case f.Kind == Outbox && !f.ByDelivery:
+// bounds are the floors and the horizon of a search's walks.
+type bounds struct {
+	// floor leaves out no match. The others leave mostScanned events to go through.
+	floor, quickFloor int64
+	horizon           time.Time
+}
+
+func (b bounds) leaveOut(kind Kind) bool {
+	return kind == Outbox && b.quickFloor > b.floor || kind == Inbox && !b.horizon.IsZero()
+}
+
+func readBounds(tx *bounded.Tx, p *pager) (b bounds, err error) {
+	for _, f := range p.parts {
+		if f.Kind == Inbox {
+			b.horizon, err = inboxdb.Horizon(tx, f.forInbox(walk{}), mostScanned)
+		} else if f.Kind == Outbox && f.forOutbox(walk{}).Scans() && !f.ByDelivery {
 			var c outboxdb.Cursors
-			if c, err = outboxdb.ReadCursors(tx); err == nil {
-				step.floor, err = outboxdb.FloorAt(tx, c, f.Since)
+			if c, err = readCursors(tx, f.Route); err == nil {
+				b.floor, err = outboxdb.FloorAt(tx, c, f.Since)
 			}
+			start := c.Head
+			if after := p.at.After[Outbox]; after != nil {
+				start = after.Position
+			} else if slices.Equal(f.Statuses, []string{StatusPublished}) {
+				start = c.Mark() // A backlog is no part of the search.
+			}
+			b.quickFloor = max(b.floor, start-mostScanned)
 		}
 		if err != nil {
 			break
 		}
 	}
-	return step, err
+	return b, err
 }
 
 // total counts the events of a clean filter, and says whether it stopped early. It goes

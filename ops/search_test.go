@@ -2,7 +2,6 @@ package ops_test
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -134,11 +133,16 @@ func TestBroadSearchesStopCounting(t *testing.T) {
 	assert.False(t, found.AtLeast)
 	assert.EqualValues(t, 600, found.Total)
 
-	found, ids := search(t, r, ops.Filter{AggregateID: "10100"}, ops.Page{})
-	assert.Empty(t, ids)
-	assert.Contains(t, fmt.Sprint(found.Notes), "Search the inbox alone")
-	_, ids = search(t, r, ops.Filter{AggregateID: "10100", Kind: ops.Inbox}, ops.Page{})
-	assert.Equal(t, []string{"10100"}, ids)
+	r.Inbox.Exec(`SELECT setval('postern.outbox_position', 30000)`)
+	r.Put("q", "a1")
+	for _, f := range []ops.Filter{{AggregateID: "10100"}, {Kind: ops.Outbox, Tenant: "many"}} {
+		found, ids := search(t, r, f, ops.Page{Quick: true})
+		assert.Empty(t, ids)
+		assert.True(t, found.Partial)
+		found, ids = search(t, r, f, ops.Page{})
+		assert.NotEmpty(t, ids)
+		assert.False(t, found.Partial)
+	}
 }
 
 func TestNearMatches(t *testing.T) {

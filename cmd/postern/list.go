@@ -52,9 +52,6 @@ func (p *page) found(found ops.Found) {
 		}
 		p.linef("Shown: %d of %s.", len(found.Events), total)
 	}
-	for _, note := range found.Notes {
-		p.row(note)
-	}
 	if found.Next != "" {
 		p.linef("For more, add: --after %s", found.Next)
 	}

@@ -193,11 +193,7 @@ func candidates(c Cursors, f Filter, w *bounded.Where) []string {
 	if slices.Contains(statuses, published) && f.ErrorCode != "" {
 		queries = append(queries, through("outbox_outcome", "p.last_error_code IS NOT NULL"))
 	} else if slices.Contains(statuses, published) {
-		var mark int64
-		for _, r := range c.Routes {
-			mark = max(mark, r.HighWater)
-		}
-		queries = append(queries, above+" AND position <= "+w.Arg(mark)+"::bigint")
+		queries = append(queries, above+" AND position <= "+w.Arg(c.Mark())+"::bigint")
 	}
 	if slices.Contains(statuses, publishing) {
 		queries = append(queries, through("outbox_parked", `p.position = ANY(ARRAY(
@@ -226,6 +222,9 @@ func (f Filter) undelivered(c Cursors, statuses []Status, w *bounded.Where) (que
 	parked := func(status Status, condition string) {
 		if f.ErrorCode != "" {
 			condition += " AND left(coalesce(p.last_error_code, ''), 255) = " + w.Arg(f.ErrorCode)
+			if f.Route == "" { // The index on the code begins with the route.
+				condition += " AND p.route = ANY(" + w.Arg(c.Names()) + "::text[])"
+			}
 		}
 		queries = append(queries, through("outbox_parked", ofRoute.String()+" AND p.status = "+w.Arg(string(status))+" AND "+condition))
 	}
@@ -261,6 +260,14 @@ func (f Filter) undelivered(c Cursors, statuses []Status, w *bounded.Where) (que
 		queries = append(queries, `SELECT * FROM (`+rows+`) o WHERE `+when("o.available_at"))
 	}
 	return queries
+}
+
+// Mark returns the furthest that any of the routes has read.
+func (c Cursors) Mark() (mark int64) {
+	for _, r := range c.Routes {
+		mark = max(mark, r.HighWater)
+	}
+	return mark
 }
 
 // stuck reports whether only a parked event has the status.

@@ -27,7 +27,7 @@ func textParams(f *ops.Filter) []param[string] {
 	}
 }
 
-const commonParams = 7
+const commonParams = 6
 
 func flagParams(f *ops.Filter) []param[bool] {
 	return []param[bool]{

@@ -135,10 +135,11 @@ func (d *dashboard) repairOrigin(r *http.Request) string {
 	maps.DeleteFunc(search, func(name string, values []string) bool {
 		return name == "action" || name == "all" || name == "back" || strings.HasPrefix(name, "shown") || strings.Join(values, "") == ""
 	})
+	origin := strings.TrimSuffix("search?"+search.Encode(), "?")
 	if fromForm {
-		return "search?" + search.Encode()
+		return origin
 	}
-	return d.back(r, "search?"+search.Encode())
+	return d.back(r, origin)
 }
 
 // shownParam names the parameter that says which events of a part the form showed.

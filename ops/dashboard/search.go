@@ -17,10 +17,14 @@ type searchData struct {
 	Found *ops.Found
 	// Older and Newer link to the pages beside this one.
 	Older, Newer string
+	// Deep links to this page without the bounds of a quick search, if those left something out.
+	Deep string
 	// Near are the near matches of a search that found nothing. If there is just one,
 	// the page shows that, and is Corrected.
 	Near      []nearMatch
 	Corrected bool
+	// DeepTyped is Deep for the search that found nothing.
+	DeepTyped string
 }
 
 // searchForm has a field for all that a filter can hold.
@@ -79,7 +83,8 @@ func (d *dashboard) search(r *http.Request, _ Access) (any, error) {
 	if err != nil {
 		return data, err
 	}
-	found, err := d.Client.Search(r.Context(), f, ops.Page{After: r.Form.Get("after")})
+	page := ops.Page{After: r.Form.Get("after"), Quick: !r.Form.Has("deep")}
+	found, err := d.Client.Search(r.Context(), f, page)
 	if err == nil && found.Total == 0 || errors.Is(err, ops.ErrNotFound) {
 		near, nearErr := d.Client.Near(r.Context(), f)
 		if nearErr != nil {
@@ -88,23 +93,37 @@ func (d *dashboard) search(r *http.Request, _ Access) (any, error) {
 		for _, match := range near {
 			data.Near = append(data.Near, newNearMatch(f, match))
 		}
+		if found.Partial {
+			data.DeepTyped = pageLink(f, "", false)
+		}
 		if data.Corrected = len(near) == 1; data.Corrected {
-			f, data.Form = near[0], newSearchForm(near[0], r.Form)
-			found, err = d.Client.Search(r.Context(), f, ops.Page{})
+			f, data.Form, page.After = near[0], newSearchForm(near[0], r.Form), ""
+			found, err = d.Client.Search(r.Context(), f, page)
 		}
 	}
 	if err != nil {
 		return data, err
 	}
-	data.Found, data.Older, data.Newer = &found, pageLink(f, found.Next), pageLink(f, found.Previous)
+	data.Found = &found
+	if found.Next != "" {
+		data.Older = pageLink(f, found.Next, page.Quick)
+	}
+	if found.Previous != "" {
+		data.Newer = pageLink(f, found.Previous, page.Quick)
+	}
+	if found.Partial {
+		data.Deep = pageLink(f, page.After, false)
+	}
 	return data, nil
 }
 
-func pageLink(f ops.Filter, page string) string {
-	if page == "" {
-		return ""
-	}
+func pageLink(f ops.Filter, after string, quick bool) string {
 	query := encodeFilter(f)
-	query.Set("after", page)
+	if after != "" {
+		query.Set("after", after)
+	}
+	if !quick {
+		query.Set("deep", "yes")
+	}
 	return "search?" + query.Encode()
 }
