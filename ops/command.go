@@ -15,3 +15,13 @@ func (c *Client) Command(words ...string) string {
 	}
 	return shell.Join(words...)
 }
+
+// flags makes them of pairs of names and values, leaving out the empty values.
+func flags(pairs ...string) (words []string) {
+	for pair := range slices.Chunk(pairs, 2) {
+		if pair[1] != "" {
+			words = append(words, "--"+pair[0], pair[1])
+		}
+	}
+	return words
+}

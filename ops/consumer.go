@@ -32,13 +32,24 @@ type Consumer struct {
 	// minute and it has finished none in that time.
 	Stalled *Waiting   `json:"stalled,omitempty"`
 	Lanes   LaneCounts `json:"lanes,omitzero"`
+	// Pause is set while it is Paused.
+	Pause *Pause `json:"pause,omitempty"`
+	Flow  Flow   `json:"flow"`
+
+	// ready counts the parked messages that are known to wait only for their turn.
+	ready  int64
+	lostAt time.Time
 }
 
+// Target names the whole consumer.
+func (c Consumer) Target() Target { return Target{Consumer: c.Name} }
+
 // State sums the consumer up as the first that applies of [StatePaused], [StateStalled],
-// [StateStopped], [StateDegraded], [StateBlocked], [StateLost] and [StateOK].
+// [StateStopped], [StateDegraded], [StateBlocked], [StateLost], [StateBehind],
+// [StateDraining] and [StateOK].
 func (c Consumer) State() string { return c.States()[0] }
 
-// States is State and, after [StateStalled], the next that applies but for [StateOK].
+// States is as [Route.States].
 func (c Consumer) States() []string {
 	state := StateOK
 	switch {
@@ -53,7 +64,7 @@ func (c Consumer) States() []string {
 	case c.Lost > 0:
 		state = StateLost
 	}
-	return withStall(c.Stalled, state)
+	return c.Flow.after(withStall(c.Stalled, state))
 }
 
 // Stranded reports whether it has parked messages and no instance to handle them,
@@ -101,16 +112,27 @@ func readConsumers(tx *bounded.Tx, now time.Time) ([]Consumer, error) {
 		c := &consumers[i]
 		for _, loss := range losses {
 			if loss.Consumer == c.Name {
-				c.Lost += loss.Messages()
+				c.Lost, c.lostAt = c.Lost+loss.Messages(), cmp.Or(c.lostAt, loss.FoundAt)
 			}
 		}
+		var inLine, blockers int64
 		for _, group := range groups {
 			if group.Consumer == c.Name {
 				counts := countOf(group.Status, group.Count)
 				counts.OldestParked = ageAt(now, group.Oldest)
 				c.add(counts)
 				c.Overdue = max(c.Overdue, ageAt(now, group.Due))
+				switch c.ready += group.Ready; group.Status {
+				case StatusHeld:
+					inLine = max(group.Count-group.Ready-group.Early, 0)
+					blockers += group.Early
+				case StatusFailed, StatusDead:
+					blockers += group.Count - group.Ready
+				}
 			}
+		}
+		if blockers == 0 {
+			c.ready += inLine
 		}
 	}
 	return consumers, err
@@ -134,16 +156,4 @@ func partialPauseNotes(tx *bounded.Tx, name string) ([]string, error) {
 	}
 	return []string{fmt.Sprintf("An instance of the consumer %q runs format 1, which cannot pause a part: "+
 		"it handles nothing, in any lane, until it is upgraded or this is resumed.", name)}, err
-}
-
-func readInboxTrouble(tx *bounded.Tx) ([]Trouble, error) {
-	groups, err := inboxdb.ErrorGroups(tx)
-	trouble := make([]Trouble, len(groups))
-	for i, g := range groups {
-		trouble[i] = Trouble{
-			Kind: Inbox, Consumer: g.Consumer, Status: g.Status, ErrorCode: g.ErrorCode, Count: g.Count,
-			ErrorMessage: g.ErrorMessage, Since: g.Since, Samples: g.Samples,
-		}
-	}
-	return trouble, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/postern/postern/internal/outboxdb"
@@ -18,9 +19,31 @@ type Finding struct {
 	Subject string `json:"subject,omitempty"`
 	Summary string `json:"summary"`
 	Count   int64  `json:"count"`
+	// Unit says what Count counts, such as "gaps", if not events.
+	Unit string `json:"unit,omitempty"`
+	// Filter, if set, selected the counted events in [Client.Search] when the check ran.
+	// One that has ids may have only the first 100.
+	Filter Filter `json:"filter,omitzero"`
 	// Samples are the ids of a few of the events or rows counted.
 	Samples  []string `json:"sample_ids"`
 	NextStep string   `json:"next_step"`
+}
+
+// Selected returns how many of the counted events the filter selects.
+func (f Finding) Selected() int64 {
+	switch {
+	case f.Filter.empty():
+		return 0
+	case len(f.Filter.IDs) > 0:
+		return min(int64(len(f.Filter.IDs)), f.Count)
+	}
+	return f.Count
+}
+
+// Traceable reports whether the samples are events or aggregates, and not
+// transactions, tables or replication slots.
+func (f Finding) Traceable() bool {
+	return !slices.Contains([]string{"gaps", "tables", "slots"}, f.Unit)
 }
 
 // CheckRun is the last run of one reconciliation check.

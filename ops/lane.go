@@ -2,6 +2,8 @@ package ops
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/pause"
@@ -24,12 +26,27 @@ type Lane struct {
 	Since time.Time `json:"since"`
 	// Reason is that of its outage or its pause.
 	Reason string `json:"reason,omitempty"`
+	// Pause is set if it is paused.
+	Pause *Pause `json:"pause,omitempty"`
 	// Oldest is always known of a stalled lane, and never of a paused one.
 	Oldest *Waiting `json:"oldest,omitempty"`
 }
 
 // Owner returns the lane's route or consumer.
 func (l Lane) Owner() string { return l.Route + l.Consumer }
+
+// Target returns what [Client.Pause] and [Client.Resume] take for it.
+func (l Lane) Target() Target {
+	return Target{Route: l.Route, Consumer: l.Consumer, Lane: l.Name, Tenant: l.Tenant}
+}
+
+// coveredBy reports whether a pause stops the lane, as far as its name tells.
+func (l Lane) coveredBy(p pause.Target) bool {
+	if p.Tenant != "" {
+		return strings.HasSuffix(l.Name, "/"+p.Tenant)
+	}
+	return p.Whole() || l.Name == p.Lane || strings.HasPrefix(l.Name, p.Lane+"/")
+}
 
 // LaneCounts counts the lanes of a route or a consumer by state, listed or not.
 type LaneCounts struct {
@@ -51,6 +68,9 @@ type Waiting struct {
 	Source string `json:"source,omitempty"`
 	Waited Age    `json:"waited_seconds"`
 }
+
+// Flags selects it on a command line, among its route's or consumer's.
+func (w Waiting) Flags() []string { return flags("id", w.ID, "source", w.Source) }
 
 // waiting returns nil for the zero event.
 func waiting(e stall.Event, now time.Time) *Waiting {
@@ -77,15 +97,32 @@ func (s *Status) addLanes(like Lane, counts *LaneCounts, stored []byte) (stall.R
 	return report, nil
 }
 
-// addPauses lists the pauses of parts of like's owner.
-func (s *Status) addPauses(like Lane, counts *LaneCounts, pauses []pause.Pause) {
+// addPauses lists the pauses of parts of like's owner, and returns that of the whole. They
+// take the place of the trouble that was reported before them.
+func (s *Status) addPauses(like Lane, counts *LaneCounts, pauses []pause.Pause) (whole *Pause) {
+	byState := map[string]*int64{StateStalled: &counts.Stalled, StateOutage: &counts.Outage, StateBacklog: &counts.Backlog}
 	for _, p := range pauses {
-		if p.Owner == like.Owner() && !p.Whole() {
-			like.Name, like.Tenant, like.State, like.Since, like.Reason = p.Lane, p.Tenant, StatePaused, p.Since, p.Reason
-			s.Lanes = append(s.Lanes, like)
-			counts.Paused++
+		if p.Owner != like.Owner() {
+			continue
 		}
+		s.Lanes = slices.DeleteFunc(s.Lanes, func(l Lane) bool {
+			count := byState[l.State]
+			stale := count != nil && l.Route == like.Route && l.Consumer == like.Consumer && l.coveredBy(p.Target)
+			if stale {
+				*count = max(*count-1, 0)
+			}
+			return stale
+		})
+		like.Pause = &Pause{Operation: p.Operation, Actor: p.Actor, Reason: p.Reason, Since: p.Since}
+		if p.Whole() {
+			whole, *counts = like.Pause, LaneCounts{Paused: counts.Paused}
+			continue
+		}
+		like.Name, like.Tenant, like.State, like.Since, like.Reason = p.Lane, p.Tenant, StatePaused, p.Since, p.Reason
+		s.Lanes = append(s.Lanes, like)
+		counts.Paused++
 	}
+	return whole
 }
 
 // UnlistedLanes returns about how many lanes in trouble [Status.Lanes] has no room for.

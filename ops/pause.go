@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/outboxdb"
@@ -19,12 +20,84 @@ const maxPartBytes = 1000
 
 // Target names a route or a consumer; exactly one is set.
 type Target struct {
-	Route    string
-	Consumer string
+	Route    string `json:"route,omitempty"`
+	Consumer string `json:"consumer,omitempty"`
 	// Lane or Tenant narrows it, and need have no events yet. A lane is named as in
 	// [Status.Lanes]; a topic's name covers its lanes of all tenants.
-	Lane   string
-	Tenant string
+	Lane   string `json:"lane,omitempty"`
+	Tenant string `json:"tenant_id,omitempty"`
+}
+
+// String names it, as in: lane "eu" of the route "quotes".
+func (t Target) String() string {
+	part := pause.Target{Owner: t.Route + t.Consumer, Lane: t.Lane, Tenant: t.Tenant}
+	if t.Consumer != "" {
+		return describePause("consumer", part)
+	}
+	return describePause("route", part)
+}
+
+// Flags names it on a command line.
+func (t Target) Flags() []string {
+	return flags("route", t.Route, "consumer", t.Consumer, "lane", t.Lane, "tenant", t.Tenant)
+}
+
+// Filter selects the events of its route or consumer that have some statuses. Without
+// either, it selects from the whole outbox.
+func (t Target) Filter(statuses ...string) Filter {
+	if t.Consumer != "" {
+		return Filter{Kind: Inbox, Consumer: t.Consumer, Statuses: statuses}
+	}
+	return Filter{Kind: Outbox, Route: t.Route, Statuses: statuses}
+}
+
+// Pause says who has paused a route or a consumer, why, and since when.
+type Pause struct {
+	Operation int64     `json:"operation"`
+	Actor     string    `json:"actor"`
+	Reason    string    `json:"reason"`
+	Since     time.Time `json:"since"`
+}
+
+// PauseOf returns the pause of exactly a target, or nil.
+func (s Status) PauseOf(t Target) *Pause {
+	for _, r := range s.Routes {
+		if r.Target() == t {
+			return r.Pause
+		}
+	}
+	for _, c := range s.Consumers {
+		if c.Target() == t {
+			return c.Pause
+		}
+	}
+	for _, l := range s.Lanes {
+		if l.Target() == t && l.Pause != nil {
+			return l.Pause
+		}
+	}
+	return nil
+}
+
+// Check refuses a target that is malformed, or whose route or consumer does not exist.
+func (s Status) Check(t Target) error {
+	if _, err := t.scope(); err != nil {
+		return err
+	}
+	what, names := "route", []string{}
+	for _, r := range s.Routes {
+		names = append(names, r.Name)
+	}
+	if t.Consumer != "" {
+		what, names = "consumer", nil
+		for _, c := range s.Consumers {
+			names = append(names, c.Name)
+		}
+	}
+	if !slices.Contains(names, t.Route+t.Consumer) {
+		return unknown(what, t.Route+t.Consumer, names)
+	}
+	return nil
 }
 
 // Pause stops a route from sending, or a consumer from beginning messages, until

@@ -17,7 +17,7 @@ type Route struct {
 	Served  bool `json:"served"`
 	Paused  bool `json:"paused"`
 	Retired bool `json:"retired,omitempty"`
-	// Outage says why the destination is unavailable, while it is.
+	// Outage says why the destination is unavailable, while it is. A paused route has none.
 	Outage string `json:"outage,omitempty"`
 	// HighWater is how far the route has read the log, as of CheckpointAt.
 	HighWater    int64      `json:"high_water"`
@@ -31,13 +31,23 @@ type Route struct {
 	// time. Those that are paused, delayed or kept to a rate do not count.
 	Stalled *Waiting   `json:"stalled,omitempty"`
 	Lanes   LaneCounts `json:"lanes,omitzero"`
+	// Pause is set while it is Paused.
+	Pause *Pause `json:"pause,omitempty"`
+	Flow  Flow   `json:"flow"`
+
+	movedAt time.Time
 }
 
+// Target names the whole route.
+func (r Route) Target() Target { return Target{Route: r.Name} }
+
 // State sums the route up as the first that applies of [StateStalled], [StateRetired],
-// [StatePaused], [StateUnserved], [StateOutage], [StateDegraded], [StateBlocked] and [StateOK].
+// [StatePaused], [StateUnserved], [StateOutage], [StateDegraded], [StateBlocked],
+// [StateBehind], [StateDraining] and [StateOK].
 func (r Route) State() string { return r.States()[0] }
 
 // States is State and, after [StateStalled], the next that applies but for [StateOK].
+// It ends with [StateBehind] or [StateDraining] whenever one applies.
 func (r Route) States() []string {
 	state := StateOK
 	switch {
@@ -54,7 +64,7 @@ func (r Route) States() []string {
 	case r.Failed+r.Dead > 0:
 		state = StateBlocked
 	}
-	return withStall(r.Stalled, state)
+	return r.Flow.after(withStall(r.Stalled, state))
 }
 
 // readCursors returns the cursor of the named route, or all cursors for an empty name.

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -33,8 +34,8 @@ func (i Instance) State() string {
 	return StateOK
 }
 
-// watchRoutes adds the stalls and the lanes of routes that have been counted.
-func (s *Status) watchRoutes(tx *bounded.Tx) error {
+// watchRoutes adds the stalls, lanes, pauses and flow of routes that have been counted.
+func (s *Status) watchRoutes(tx *bounded.Tx, tallies []outboxdb.Tally) error {
 	var names, idle []string
 	for _, r := range s.Routes {
 		if names = append(names, r.Name); time.Duration(r.OldestPending) < stall.After {
@@ -61,14 +62,19 @@ func (s *Status) watchRoutes(tx *bounded.Tx) error {
 			r.OldestPending = max(r.OldestPending, ageAt(s.At, &setAside[j].Since))
 		}
 		if j := slices.IndexFunc(reports, func(report outboxdb.StoredReport) bool { return report.Route == r.Name }); j >= 0 {
-			_, err = s.addLanes(Lane{Route: r.Name}, &r.Lanes, reports[j].Lanes)
+			report, err := s.addLanes(Lane{Route: r.Name}, &r.Lanes, reports[j].Lanes)
+			if err != nil {
+				return err
+			}
+			r.Flow.Rate, r.movedAt = Rate(report.Rate), *cmp.Or(reports[j].MovedAt, new(time.Time))
 		}
-		s.addPauses(Lane{Route: r.Name}, &r.Lanes, pauses)
+		r.Pause = s.addPauses(Lane{Route: r.Name}, &r.Lanes, pauses)
+		err = s.measureRoute(tx, r, tallies)
 	}
 	return err
 }
 
-// watchConsumers adds the instances, the stalls and the lanes of consumers that have been counted.
+// watchConsumers adds the instances, stalls, lanes, pauses and flow of consumers that have been counted.
 func (s *Status) watchConsumers(tx *bounded.Tx) error {
 	instances, err := inboxdb.Instances(tx)
 	if err != nil {
@@ -77,8 +83,11 @@ func (s *Status) watchConsumers(tx *bounded.Tx) error {
 	pauses, err := inboxdb.Pauses(tx)
 	for i := 0; i < len(s.Consumers) && err == nil; i++ {
 		c := &s.Consumers[i]
-		err = s.watchConsumer(tx, c, instances)
-		s.addPauses(Lane{Consumer: c.Name}, &c.Lanes, pauses)
+		if err := s.watchConsumer(tx, c, instances); err != nil {
+			return err
+		}
+		c.Pause = s.addPauses(Lane{Consumer: c.Name}, &c.Lanes, pauses)
+		err = measureConsumer(tx, c)
 	}
 	return err
 }

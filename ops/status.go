@@ -18,6 +18,8 @@ const (
 	StatePaused   = "paused"   // an operator has paused it
 	StateStalled  = "stalled"  // work has waited a minute, and none has finished
 	StateDegraded = "degraded" // some of its lanes are stalled or out
+	StateDraining = "draining" // it has a backlog, which shrinks
+	StateBehind   = "behind"   // it has a backlog, which does not
 
 	StateOutage   = "outage"   // the destination of a route or a lane is unavailable
 	StateUnserved = "unserved" // no running relay has the route
@@ -28,6 +30,8 @@ const (
 
 	StateSilent  = "silent"  // an instance has died, or cannot reach the database
 	StateBacklog = "backlog" // a slow lane's events are set aside as HELD
+
+	StateHeld = "held" // of a [Problem] alone: some events are HELD
 )
 
 // maxTenants bounds [Status.Tenants], and so the labels of a metric made from it.
@@ -45,10 +49,12 @@ type Status struct {
 	Topics []Backlog `json:"topics"`
 	// Tenants lists the 20 tenants with the most undelivered events, most first.
 	// OtherTenants sums the rest, and the events without a tenant.
-	Tenants      []Backlog  `json:"tenants"`
-	OtherTenants Counts     `json:"other_tenants"`
-	Consumers    []Consumer `json:"consumers"`
-	Relays       []Relay    `json:"relays"`
+	Tenants      []Backlog `json:"tenants"`
+	OtherTenants Counts    `json:"other_tenants"`
+	// NoTenant is the part of OtherTenants that has no tenant.
+	NoTenant  Counts     `json:"no_tenant"`
+	Consumers []Consumer `json:"consumers"`
+	Relays    []Relay    `json:"relays"`
 	// Instances are those of the consumers. One of format 1 is not listed.
 	Instances []Instance `json:"instances"`
 	// Lanes lists the paused lanes and tenants, and for each route and consumer instance
@@ -59,7 +65,7 @@ type Status struct {
 // Counts are exact numbers of undelivered events.
 type Counts struct {
 	// Pending includes the events being published for the first time, and the
-	// replays that are due on a route that no relay serves.
+	// replays and delayed events that are due.
 	Pending int64 `json:"pending"`
 	Failed  int64 `json:"failed"`
 	Dead    int64 `json:"dead"`
@@ -87,9 +93,26 @@ func (c *Counts) add(other Counts) {
 	c.OldestParked = max(c.OldestParked, other.OldestParked)
 }
 
+// UndeliveredStatuses returns the statuses that [Counts] counts.
+func UndeliveredStatuses() []string { return append([]string{StatusPending}, parkedStatuses...) }
+
+// Of returns the sum of the counts of some of [UndeliveredStatuses].
+func (c Counts) Of(statuses ...string) (n int64) {
+	for _, status := range statuses {
+		if count := c.byStatus()[status]; count != nil {
+			n += *count
+		}
+	}
+	return n
+}
+
+func (c *Counts) byStatus() map[string]*int64 {
+	return map[string]*int64{StatusPending: &c.Pending, StatusFailed: &c.Failed, StatusDead: &c.Dead, StatusHeld: &c.Held, StatusScheduled: &c.Scheduled}
+}
+
 func countOf(status string, n int64) Counts {
 	var c Counts
-	*map[string]*int64{StatusPending: &c.Pending, StatusFailed: &c.Failed, StatusDead: &c.Dead, StatusHeld: &c.Held, StatusScheduled: &c.Scheduled}[status] = n
+	*c.byStatus()[status] = n
 	return c
 }
 
@@ -111,41 +134,57 @@ type Relay struct {
 
 // Status reports on every route and consumer. Its cost follows the number of
 // pending events, not that of published or parked ones.
-func (c *Client) Status(ctx context.Context) (Status, error) {
-	status := Status{Database: c.name, Instances: []Instance{}, Lanes: []Lane{}}
-	err := c.db.Read(ctx, func(tx *bounded.Tx) error {
-		cursors, err := outboxdb.ReadCursors(tx)
-		if err != nil {
-			return err
-		}
-		if err := status.count(tx, cursors); err != nil {
-			return err
-		}
-		if status.Consumers, err = readConsumers(tx, cursors.Now); err != nil {
-			return err
-		}
-		if err := status.watchRoutes(tx); err != nil {
-			return err
-		}
-		if err := status.watchConsumers(tx); err != nil {
-			return err
-		}
-		instances, err := outboxdb.Instances(tx)
-		status.Relays = make([]Relay, len(instances))
-		for i, instance := range instances {
-			status.Relays[i] = Relay(instance)
-		}
+func (c *Client) Status(ctx context.Context) (status Status, err error) {
+	err = c.db.Read(ctx, func(tx *bounded.Tx) error {
+		status, err = c.readStatus(tx)
 		return err
 	})
 	return status, wrap("status", err)
 }
 
-// count fills in the status of the routes of c.
-func (s *Status) count(tx *bounded.Tx, c outboxdb.Cursors) error {
-	tallies, err := outboxdb.Tallies(tx, c)
-	if err != nil {
-		return err
+// Total sums the routes' events and the consumers' parked messages.
+func (s Status) Total() (total Counts) {
+	for _, r := range s.Routes {
+		total.add(r.Counts)
 	}
+	for _, c := range s.Consumers {
+		total.add(c.Counts)
+	}
+	return total
+}
+
+func (c *Client) readStatus(tx *bounded.Tx) (Status, error) {
+	s := Status{Database: c.name, Instances: []Instance{}, Lanes: []Lane{}}
+	cursors, err := outboxdb.ReadCursors(tx)
+	if err != nil {
+		return s, err
+	}
+	tallies, err := outboxdb.Tallies(tx, cursors)
+	if err != nil {
+		return s, err
+	}
+	if err := s.count(tx, cursors, tallies); err != nil {
+		return s, err
+	}
+	if s.Consumers, err = readConsumers(tx, cursors.Now); err != nil {
+		return s, err
+	}
+	if err := s.watchRoutes(tx, tallies); err != nil {
+		return s, err
+	}
+	if err := s.watchConsumers(tx); err != nil {
+		return s, err
+	}
+	instances, err := outboxdb.Instances(tx)
+	s.Relays = make([]Relay, len(instances))
+	for i, instance := range instances {
+		s.Relays[i] = Relay(instance)
+	}
+	return s, err
+}
+
+// count fills in the status of the routes of c.
+func (s *Status) count(tx *bounded.Tx, c outboxdb.Cursors, tallies []outboxdb.Tally) error {
 	byRoute, byTopic, byTenant := map[Backlog]Counts{}, map[Backlog]Counts{}, map[Backlog]Counts{}
 	for _, t := range tallies {
 		counts := countOf(string(t.Status), t.Events)
@@ -158,9 +197,10 @@ func (s *Status) count(tx *bounded.Tx, c outboxdb.Cursors) error {
 			addTo(byTopic, Backlog{Route: t.Route, Topic: t.Label}, counts)
 		case t.Dimension == outboxdb.ByTenant && t.Label == "":
 			s.OtherTenants.add(counts)
+			s.NoTenant.add(counts)
 		case t.Dimension == outboxdb.ByTenant:
 			addTo(byTenant, Backlog{Tenant: t.Label}, counts)
-		case t.Status != outboxdb.Scheduled:
+		case counts.Of(stuckStatuses...) > 0:
 			addTo(byRoute, Backlog{Route: t.Route}, Counts{OldestParked: ageAt(c.Now, t.Oldest)})
 		}
 	}
@@ -175,6 +215,9 @@ func (s *Status) count(tx *bounded.Tx, c outboxdb.Cursors) error {
 	s.Routes = make([]Route, len(work))
 	for i, open := range work {
 		r := c.Routes[i]
+		if r.Paused {
+			r.Outage = "" // Nothing probes the destination, so this is as old as the pause.
+		}
 		s.Routes[i] = Route{
 			Name: r.Name, Holder: r.Holder, LeaseUntil: r.LeaseUntil, Served: r.Served, Paused: r.Paused, Retired: r.Retired,
 			Outage: r.Outage, HighWater: r.HighWater, CheckpointAt: r.CheckpointAt,

@@ -95,7 +95,7 @@ func (p *page) findings(report reconcile.Report) {
 func (p *page) finding(f ops.Finding) {
 	p.section()
 	p.linef("%s: %s", f.Check, f.Summary)
-	p.field("  count", number(f.Count))
+	p.field("  count", strings.TrimSpace(number(f.Count)+" "+f.Unit))
 	p.field("  samples", strings.Join(f.Samples, ", "))
 	p.field("  next step", f.NextStep)
 }

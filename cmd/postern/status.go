@@ -14,30 +14,24 @@ func (a *app) statusCommand() *cobra.Command {
 	var backlog bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show every route and consumer, and the errors that hold them up",
-		Long:  "Show every route and consumer, and the errors that hold them up.\nIt exits with 0 whatever it shows; for a verdict, use reconcile.",
+		Short: "Show every route and consumer, what is wrong, and what to do",
+		Long:  "Show every route and consumer, what is wrong, and what to do.\nIt exits with 0 whatever it shows; for a verdict, use reconcile.",
 		Args:  cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, c *ops.Client, _ []string) error {
-			status, err := c.Status(ctx)
+			d, err := c.Diagnose(ctx)
 			if err != nil {
 				return err
 			}
-			trouble, err := c.Trouble(ctx)
-			if err != nil {
-				return err
-			}
-			return a.report(struct {
-				ops.Status
-				Trouble []ops.Trouble `json:"trouble"`
-			}{status, trouble}, func(p *page) {
-				p.routes(status.Routes)
-				p.consumers(status.Consumers)
-				p.instances(status.Instances)
-				p.lanes(status)
+			return a.report(d, func(p *page) {
+				p.routes(d.Routes)
+				p.consumers(d.Consumers)
+				p.problems(d)
+				p.instances(d.Instances)
+				p.lanes(d.Status)
 				if backlog {
-					p.backlog(status)
+					p.backlog(d.Status)
 				}
-				p.trouble(trouble)
+				p.trouble(d.Trouble)
 			})
 		}),
 	}
@@ -56,16 +50,11 @@ func (p *page) routes(routes []ops.Route) {
 		p.linef("No routes yet: nothing has been enqueued, and no relay has run.")
 		return
 	}
-	p.row(slices.Concat([]string{"ROUTE", "STATE"}, countHeadings, []string{"HOLDER"})...)
+	p.row(slices.Concat([]string{"ROUTE", "STATE"}, countHeadings, flowHeadings, []string{"HOLDER"})...)
 	for _, r := range routes {
-		p.row(slices.Concat([]string{r.Name, strings.Join(r.States(), ",")}, countCells(r.Counts), []string{r.Holder})...)
+		p.row(slices.Concat([]string{r.Name, strings.Join(r.States(), ",")}, countCells(r.Counts), flowCells(r.Flow), []string{r.Holder})...)
 	}
 	for _, r := range routes {
-		p.stall(r.Name, r.Stalled)
-		if r.Outage != "" {
-			p.section()
-			p.linef("%s: the destination is unavailable: %s", r.Name, r.Outage)
-		}
 		if r.Requests > 0 {
 			p.section()
 			p.linef("%s: %s for a relay to carry out", r.Name, counted(r.Requests, "repair"))
@@ -78,31 +67,33 @@ func (p *page) consumers(consumers []ops.Consumer) {
 		return
 	}
 	p.section()
-	p.row("CONSUMER", "STATE", "FAILED", "DEAD", "HELD", "SCHEDULED", "LAST PROCESSED")
+	p.row(slices.Concat([]string{"CONSUMER", "STATE", "FAILED", "DEAD", "HELD", "SCHEDULED"}, flowHeadings, []string{"LAST PROCESSED"})...)
 	for _, c := range consumers {
-		p.row(c.Name, strings.Join(c.States(), ","), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled), moment(c.LastProcessedAt))
-	}
-	for _, c := range consumers {
-		p.stall(c.Name, c.Stalled)
-		if c.Lost > 0 {
-			p.section()
-			p.linef("%s: a broker has dropped messages that it had not read; to see what to replay, run: postern reconcile", c.Name)
-		}
-		if c.Format1 && !c.Paused && c.Lanes.Paused > 0 {
-			p.section()
-			p.linef("%s: an instance runs format 1, and handles nothing in any lane while one is paused; upgrade it, or resume", c.Name)
-		}
-		if c.Stranded() {
-			p.section()
-			p.linef("%s: no instance runs to handle its parked messages; if it has a new name, run: postern inbox rename OLD NEW", c.Name)
-		}
+		cells := []string{c.Name, strings.Join(c.States(), ","), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled)}
+		p.row(slices.Concat(cells, flowCells(c.Flow), []string{moment(c.LastProcessedAt)})...)
 	}
 }
 
-func (p *page) stall(name string, oldest *ops.Waiting) {
-	if oldest != nil {
+var flowHeadings = []string{"RATE", "TIME LEFT"}
+
+func flowCells(f ops.Flow) []string { return []string{f.Rate.String(), age(f.TimeLeft)} }
+
+func (p *page) problems(d ops.Diagnosis) {
+	for _, problem := range d.Problems {
 		p.section()
-		p.linef("%s: stalled; its oldest event, %s, has waited %s", name, oldest.ID, oldest.Waited.String())
+		if problem.Count > 0 {
+			problem.Summary += " (" + counted(problem.Count, "event") + ")"
+		}
+		p.linef("%s: %s", strings.ToUpper(string(problem.Severity)), problem.Summary)
+		p.field("  cause", problem.Cause)
+		if !problem.Since.IsZero() {
+			p.field("  since", moment(&problem.Since)+", "+ops.Age(max(d.At.Sub(problem.Since), 0)).String()+" ago")
+		}
+		if oldest := problem.Oldest; oldest != nil {
+			p.field("  waiting", "its oldest event, "+oldest.ID+", has waited "+oldest.Waited.String())
+		}
+		p.field("  next step", problem.NextStep)
+		p.field("  command", problem.Command)
 	}
 }
 
@@ -136,6 +127,9 @@ func (p *page) lanes(status ops.Status) {
 		if l.Tenant != "" {
 			name = "(tenant " + l.Tenant + ")"
 		}
+		if l.Pause != nil {
+			l.Reason = l.Pause.Actor + ": " + l.Reason
+		}
 		p.row(slices.Concat([]string{name, l.Owner(), l.State, moment(&l.Since)}, waitingCells(l.Oldest), []string{brief(l.Reason)})...)
 	}
 	if more := status.UnlistedLanes(); more > 0 {
@@ -162,12 +156,18 @@ func (p *page) trouble(groups []ops.Trouble) {
 		return
 	}
 	p.section()
-	p.row("TROUBLE IN", "STATUS", "EVENTS", "ERROR CODE", "FIRST EVENT", "ITS ERROR")
+	p.row("TROUBLE IN", "STATUS", "EVENTS", "ERROR CODE", "CAUSE", "FIRST EVENT", "ITS ERROR")
 	for _, t := range groups {
-		var first string
-		if len(t.Samples) > 0 {
-			first = t.Samples[0]
+		if t.Examples != nil {
+			t.ErrorMessage = "(a sample; others may differ) " + t.ErrorMessage
 		}
-		p.row(t.Route+t.Consumer, t.Status, number(t.Count), t.ErrorCode, first, brief(t.ErrorMessage))
+		p.row(t.Route+t.Consumer, t.Status, number(t.Count), t.ErrorCode, t.Cause, t.Samples[0], brief(t.ErrorMessage))
+	}
+	for _, t := range groups {
+		for _, r := range t.Requests {
+			p.section()
+			p.linef("%s: a %s of %s with the code %s waits for a relay; %s asked in operation %d: %s",
+				t.Route, r.Action, counted(r.Events, "event"), t.ErrorCode, r.Actor, r.Operation, r.Reason)
+		}
 	}
 }

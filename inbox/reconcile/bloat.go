@@ -26,7 +26,7 @@ func bloat(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
 				kind, next = "index", "End any old transaction, then run REINDEX INDEX CONCURRENTLY "+name+"."
 			}
 			findings = append(findings, ops.Finding{
-				Subject: r.Name, Count: 1, Samples: []string{r.Name}, NextStep: next,
+				Subject: r.Name, Count: 1, Unit: "tables", Samples: []string{r.Name}, NextStep: next,
 				Summary: fmt.Sprintf("about %d of the %d MiB of the %s %s are dead or free space", wasted>>20, r.Bytes>>20, kind, r.Name),
 			})
 		}

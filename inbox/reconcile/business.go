@@ -89,7 +89,7 @@ func (p *pass) window(ctx context.Context, name string, find func(tx *bounded.Tx
 func (m ReadModel) check(ctx context.Context, p *pass) (findings []ops.Finding, err error) {
 	err = p.window(ctx, "read_model:"+m.Name, func(tx *bounded.Tx, since time.Time) (bool, error) {
 		f := ops.Finding{
-			Subject: m.Name, Summary: fmt.Sprintf("the read model %q is behind its aggregates", m.Name),
+			Subject: m.Name, Unit: "aggregates", Summary: fmt.Sprintf("the read model %q is behind its aggregates", m.Name),
 		}
 		err := tx.Raw.QueryRow(tx.Context(), `
 			SELECT count(*), (array_agg(q.aggregate_id::text ORDER BY q.changed_at))[:5] FROM `+subquery(m.Query)+` q
@@ -118,7 +118,7 @@ func (m MissingEvents) check(ctx context.Context, p *pass) ([]ops.Finding, error
 		return nil, err
 	}
 	f := ops.Finding{
-		Subject: m.Name, Count: total, Summary: fmt.Sprintf("rows of %q should have an event and have none", m.Name),
+		Subject: m.Name, Count: total, Unit: "rows", Summary: fmt.Sprintf("rows of %q should have an event and have none", m.Name),
 		NextStep: "Find the code that changes them without enqueuing, and enqueue their events.",
 	}
 	var repaired int

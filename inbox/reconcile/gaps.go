@@ -34,7 +34,7 @@ func openGaps(ctx context.Context, p *pass) (findings []ops.Finding, err error) 
 	}
 	for _, g := range crowded {
 		findings = append(findings, ops.Finding{
-			Subject: g.Route, Count: g.Empty, Samples: holders,
+			Subject: g.Route, Count: g.Empty, Unit: "gaps", Samples: holders,
 			Summary:  fmt.Sprintf("the route %q cannot close its gaps while a transaction that has enqueued stays open: %s", g.Route, holders[0]),
 			NextStep: "Delivery goes on meanwhile. Have the application end the transaction, or roll it back with pg_terminate_backend(pid).",
 		})

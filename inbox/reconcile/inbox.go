@@ -22,18 +22,15 @@ func stuckConsumers(ctx context.Context, p *pass) (findings []ops.Finding, err e
 		if why == "" {
 			continue
 		}
-		samples, err := p.samples(ctx, ops.Filter{Consumer: c.Name, Statuses: []string{ops.StatusFailed, ops.StatusDead, ops.StatusHeld, ops.StatusScheduled}})
-		if err != nil {
+		f := ops.Finding{Subject: c.Name, Count: 1, Unit: "consumers", Summary: fmt.Sprintf("the consumer %q %s", c.Name, why), NextStep: next}
+		if err := p.count(ctx, &f, c.Target(), c.Counts, ops.StatusFailed, ops.StatusDead, ops.StatusHeld, ops.StatusScheduled); err != nil {
 			return findings, err
 		}
-		findings = append(findings, ops.Finding{
-			Subject: c.Name, Count: max(c.Undelivered(), 1), Samples: samples,
-			Summary: fmt.Sprintf("the consumer %q %s", c.Name, why), NextStep: next,
-		})
+		findings = append(findings, f)
 	}
 	for _, name := range slices.Sorted(maps.Keys(unseen)) {
 		findings = append(findings, ops.Finding{
-			Subject: name, Count: 1, Summary: fmt.Sprintf("the consumer %q has never run on this database", name),
+			Subject: name, Count: 1, Unit: "consumers", Summary: fmt.Sprintf("the consumer %q has never run on this database", name),
 			NextStep: "Start it, or correct its name; " + p.command("status") + " lists the consumers.",
 		})
 	}
@@ -74,9 +71,11 @@ func excessDuplicates(ctx context.Context, p *pass) (findings []ops.Finding, err
 	err = p.db.Read(ctx, func(tx *bounded.Tx) error {
 		groups, err := inboxdb.ExcessDuplicates(tx, p.status.At.Add(-p.cfg.Lookback), p.cfg.MaxDuplicates)
 		for _, g := range groups {
-			findings = append(findings, consumerFinding(g.Group, fmt.Sprintf("was sent %d duplicates of its last %d events", g.Count, g.Events),
+			f := consumerFinding(g.Group, fmt.Sprintf("was sent %d duplicates of its last %d events", g.Count, g.Events),
 				"None took effect twice. Unless someone replayed them, look for a relay or consumer that keeps restarting, "+
-					"or for acknowledgements that time out."))
+					"or for acknowledgements that time out.")
+			f.Unit, f.Filter = "duplicates", ops.Filter{}
+			findings = append(findings, f)
 		}
 		return err
 	})
@@ -112,5 +111,8 @@ func reusedIDs(ctx context.Context, p *pass) (findings []ops.Finding, err error)
 }
 
 func consumerFinding(g inboxdb.Group, what, next string) ops.Finding {
-	return ops.Finding{Subject: g.Consumer, Count: g.Count, Samples: g.Samples, Summary: fmt.Sprintf("the consumer %q %s", g.Consumer, what), NextStep: next}
+	return ops.Finding{
+		Subject: g.Consumer, Count: g.Count, Samples: g.Samples, Filter: ops.Filter{Kind: ops.Inbox, Consumer: g.Consumer, IDs: g.Samples},
+		Summary: fmt.Sprintf("the consumer %q %s", g.Consumer, what), NextStep: next,
+	}
 }

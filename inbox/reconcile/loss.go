@@ -28,7 +28,7 @@ func lostMessages(ctx context.Context, p *pass) ([]ops.Finding, error) {
 			place = fmt.Sprintf("%s, partition %d, from offset %d", place, l.Partition, l.FirstOffset)
 		}
 		findings[i] = ops.Finding{
-			Subject: l.Consumer, Count: l.Messages(),
+			Subject: l.Consumer, Count: l.Messages(), Unit: "messages",
 			Summary: fmt.Sprintf("the consumer %q %s missed messages that %s dropped (%s): %s, sent %s", l.Consumer, verb, l.Broker, l.Cause, place, span),
 			NextStep: "On each producer's database, run " + p.command(append(replay, "--until", stamp(l.SentUntil.Add(sendSkew)), "--reason", "WHY")...) +
 				"; consumers drop what they already have. Then, on this one, run " +

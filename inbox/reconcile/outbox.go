@@ -24,27 +24,35 @@ func pendingEvents(ctx context.Context, p *pass) (findings []ops.Finding, err er
 		case r.Lanes != ops.LaneCounts{}:
 			next = "Some of its lanes are slow, unavailable or paused; " + p.command("status") + " lists them."
 		}
-		samples, err := p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{ops.StatusPending, ops.StatusPublishing}, Until: p.status.At.Add(-p.cfg.PendingAfter)})
+		old, err := p.samples(ctx, ops.Filter{Kind: ops.Outbox, Route: r.Name, Statuses: []string{ops.StatusPending}, Until: p.status.At.Add(-p.cfg.PendingAfter)})
 		if err != nil {
 			return findings, err
 		}
-		what, count := "pending events", r.Pending
-		if len(samples) == 0 && r.Held > 0 {
-			what, count = "a backlog that is set aside as HELD", r.Held
-			if samples, err = p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{ops.StatusHeld}}); err != nil {
+		f, what := ops.Finding{Subject: r.Name, NextStep: next}, "pending events"
+		f.Count, f.Samples, f.Filter = r.Pending, old, r.Target().Filter(ops.StatusPending)
+		if len(old) == 0 && r.Held > 0 {
+			what = "a backlog that is set aside as HELD"
+			if err := p.count(ctx, &f, r.Target(), r.Counts, ops.StatusHeld); err != nil {
 				return findings, err
 			}
 		}
-		findings = append(findings, ops.Finding{
-			Subject: r.Name, Count: count, Samples: samples, NextStep: next,
-			Summary: fmt.Sprintf("the route %q has %s, the oldest for %s", r.Name, what, r.OldestPending),
-		})
+		f.Summary = fmt.Sprintf("the route %q has %s, the oldest for %s", r.Name, what, r.OldestPending)
+		findings = append(findings, f)
 	}
 	return findings, nil
 }
 
+// count makes a finding count a route's or a consumer's events of some statuses, if it has any.
+func (p *pass) count(ctx context.Context, f *ops.Finding, of ops.Target, counts ops.Counts, statuses ...string) (err error) {
+	if n := counts.Of(statuses...); n > 0 {
+		f.Count, f.Unit, f.Filter = n, "", of.Filter(statuses...)
+		f.Samples, err = p.samples(ctx, f.Filter)
+	}
+	return err
+}
+
 func (p *pass) samples(ctx context.Context, f ops.Filter) ([]string, error) {
-	listing, err := p.client.List(ctx, f, ops.Page{Limit: maxSamples})
+	listing, err := p.client.Search(ctx, f, ops.Page{Limit: maxSamples})
 	ids := make([]string, len(listing.Events))
 	for i, e := range listing.Events {
 		ids[i] = e.ID
@@ -75,23 +83,23 @@ func (p *pass) troubleFinding(t ops.Trouble, what string) ops.Finding {
 	if t.Kind == ops.Inbox {
 		owner, name = "consumer", t.Consumer
 	}
-	selection := []string{"--" + owner, name, "--status", t.Status}
-	if t.Kind == ops.Inbox && t.Status == ops.StatusDead && t.ErrorCode != "" {
-		selection = append(selection, "--error-code", t.ErrorCode) // Others may be repeats.
-	}
 	all := func(action string) string {
-		return p.command(append(append([]string{action}, selection...), "--reason", "WHY")...)
+		return p.command(append(append([]string{action}, t.Flags()...), "--reason", "WHY")...)
 	}
 	if t.Kind == ops.Inbox && t.Status == ops.StatusDead && t.ErrorCode == "forgotten" {
 		return ops.Finding{
-			Subject: name, Count: t.Count, Samples: t.Samples,
+			Subject: name, Count: t.Count, Samples: t.Samples, Filter: t.Filter(),
 			Summary:  fmt.Sprintf("the consumer %q got messages from before what retention has deleted, which may be repeats", name),
 			NextStep: "Retry, by --id, those whose effect is missing. Then run " + all("discard") + ".",
 		}
 	}
+	cause := t.ErrorCode + ": " + t.ErrorMessage
+	if t.Examples != nil {
+		cause = "one of their errors is " + cause
+	}
 	return ops.Finding{
-		Subject: name, Count: t.Count, Samples: t.Samples,
-		Summary:  fmt.Sprintf("the %s %q has %s, which hold back their keys; %s: %s", owner, name, what, t.ErrorCode, t.ErrorMessage),
+		Subject: name, Count: t.Count, Samples: t.Samples, Filter: t.Filter(),
+		Summary:  fmt.Sprintf("the %s %q has %s, which hold back their keys; %s", owner, name, what, cause),
 		NextStep: "Mend the cause, then run " + all("retry") + ". To give up on one, use discard with its --id.",
 	}
 }
@@ -102,16 +110,16 @@ func unservedRoutes(ctx context.Context, p *pass) (findings []ops.Finding, err e
 		if r.Served || r.Undelivered()+r.Requests == 0 {
 			continue
 		}
-		samples, err := p.samples(ctx, ops.Filter{Route: r.Name, Statuses: []string{ops.StatusPending, ops.StatusFailed, ops.StatusDead, ops.StatusHeld, ops.StatusScheduled}})
-		if err != nil {
-			return findings, err
-		}
-		findings = append(findings, ops.Finding{
-			Subject: r.Name, Count: max(r.Undelivered(), r.Requests), Samples: samples,
+		f := ops.Finding{
+			Subject: r.Name, Count: r.Requests, Unit: "requests",
 			Summary: fmt.Sprintf("no relay serves the route %q, which has undelivered events", r.Name),
 			NextStep: "Start a relay that serves it. If the name is wrong or has changed, run " +
 				p.command("route", "rename", r.Name, "NEW", "--reason", "WHY") + ".",
-		})
+		}
+		if err := p.count(ctx, &f, r.Target(), r.Counts, ops.UndeliveredStatuses()...); err != nil {
+			return findings, err
+		}
+		findings = append(findings, f)
 	}
 	return findings, nil
 }

@@ -15,7 +15,7 @@ func debeziumSlots(ctx context.Context, p *pass) (findings []ops.Finding, err er
 		for _, h := range handovers {
 			if problem, next := p.slotProblem(h); problem != "" {
 				findings = append(findings, ops.Finding{
-					Subject: h.Route, Count: 1, Samples: []string{h.Slot}, NextStep: next,
+					Subject: h.Route, Count: 1, Unit: "slots", Samples: []string{h.Slot}, NextStep: next,
 					Summary: fmt.Sprintf("the Debezium slot of the route %q %s", h.Route, problem),
 				})
 			}

@@ -10,7 +10,7 @@ import (
 type Group struct {
 	Consumer string
 	Count    int64
-	// Samples are the ids of up to five.
+	// Samples are the ids of up to 100.
 	Samples []string
 }
 
@@ -43,14 +43,14 @@ type VersionGaps struct {
 // OverdueGaps returns those that their consumer has reported, or that began before a time.
 func OverdueGaps(tx *bounded.Tx, before time.Time) ([]VersionGaps, error) {
 	return bounded.Structs[VersionGaps](tx, `
-		SELECT consumer, count(*) AS count, (array_agg(event_id ORDER BY early_since, id))[:5] AS samples,
+		SELECT consumer, count(*) AS count, (array_agg(event_id ORDER BY early_since, id))[:100] AS samples,
 		       coalesce((array_agg(aggregate_id ORDER BY early_since, id))[1], '') AS aggregate_id,
 		       (array_agg(missing_version ORDER BY early_since, id))[1] AS missing
 		FROM @schema@.inbox_gap WHERE overdue OR early_since < @before::timestamptz GROUP BY 1 ORDER BY 1`, bounded.Args{"before": before})
 }
 
-// Conflicts returns the stored messages that reused an id.
+// Conflicts returns the events whose ids a stored message has reused.
 func Conflicts(tx *bounded.Tx) ([]Group, error) {
-	return bounded.Structs[Group](tx, `SELECT consumer, count(*) AS count, (array_agg(DISTINCT event_id))[:5] AS samples
+	return bounded.Structs[Group](tx, `SELECT consumer, count(DISTINCT (source_service, event_id)) AS count, (array_agg(DISTINCT event_id))[:100] AS samples
 		FROM @schema@.inbox_conflict GROUP BY 1 ORDER BY 1`, nil)
 }

@@ -27,7 +27,7 @@ func Resume(tx *bounded.Tx, t pause.Target) (bool, error) {
 
 // Pauses returns those of all consumers, in order.
 func Pauses(tx *bounded.Tx) ([]pause.Pause, error) {
-	return bounded.Structs[pause.Pause](tx, `SELECT consumer AS owner, lane, tenant, o.created_at AS since, o.reason
+	return bounded.Structs[pause.Pause](tx, `SELECT consumer AS owner, lane, tenant, o.created_at AS since, o.id AS operation, o.actor, o.reason
 		FROM @schema@.inbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id ORDER BY 1, 2, 3`, nil)
 }
 

@@ -3,6 +3,7 @@ package inboxdb
 import (
 	"time"
 
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 )
 
@@ -36,7 +37,8 @@ func Consumers(tx *bounded.Tx) ([]ConsumerState, error) {
 // ParkedCount counts a consumer's parked messages of one status.
 type ParkedCount struct {
 	Consumer, Status string
-	Count            int64
+	// Ready counts those that are due, and Early those that wait for a version.
+	Count, Ready, Early int64
 	// Oldest is when the first was parked, unless they are SCHEDULED. Due is when the first is due.
 	Oldest, Due *time.Time
 }
@@ -44,28 +46,16 @@ type ParkedCount struct {
 // CountParked counts all parked messages.
 func CountParked(tx *bounded.Tx) ([]ParkedCount, error) {
 	return bounded.Structs[ParkedCount](tx, `SELECT consumer, status, count(*) AS count, min(next_attempt_at) AS due,
+		       count(*) FILTER (WHERE next_attempt_at <= now()) AS ready, count(early_since) AS early,
 		       min(parked_at) FILTER (WHERE status <> 'SCHEDULED') AS oldest
 		FROM @schema@.inbox_parked GROUP BY 1, 2`, nil)
 }
 
-// ErrorGroup is a consumer's FAILED or DEAD messages with one error code.
-type ErrorGroup struct {
-	Consumer, Status, ErrorCode string
-	Count                       int64
-	// ErrorMessage and Since are those of the first, and Samples the ids of the first five.
-	ErrorMessage string
-	Since        time.Time
-	Samples      []string
-}
-
-// ErrorGroups returns them in order.
-func ErrorGroups(tx *bounded.Tx) ([]ErrorGroup, error) {
-	return bounded.Structs[ErrorGroup](tx, `
-		SELECT consumer, status, error_code, count(*) AS count, min(parked_at) AS since,
-		       coalesce(min(last_error_message) FILTER (WHERE n = 1), '') AS error_message,
-		       array_agg(event_id ORDER BY n) FILTER (WHERE n <= 5) AS samples
-		FROM (SELECT consumer, status, coalesce(last_error_code, '') AS error_code, parked_at, last_error_message, event_id,
-		             row_number() OVER (PARTITION BY consumer, status, last_error_code ORDER BY id) AS n
-		      FROM @schema@.inbox_parked WHERE status IN ('FAILED', 'DEAD')) p
-		GROUP BY 1, 2, 3 ORDER BY 1, 2, 3`, nil)
+// Causes returns those of the FAILED and DEAD messages.
+func Causes(tx *bounded.Tx) ([]pg.Cause, error) {
+	return bounded.Structs[pg.Cause](tx, pg.CausesSQL(`
+		SELECT g.consumer AS owner, g.status, g.error_code, g.total, p.last_error_message AS message, p.parked_at, p.event_id AS id, p.id AS n
+		FROM (SELECT consumer, status, coalesce(last_error_code, '') AS error_code, count(*) AS total, (array_agg(id ORDER BY id))[1:(@most::integer)] AS first
+		      FROM @schema@.inbox_parked WHERE status IN ('FAILED', 'DEAD') GROUP BY 1, 2, 3) g
+		CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_parked WHERE id = ANY (g.first) OFFSET 0) p`), bounded.Args{"most": pg.CauseSample})
 }

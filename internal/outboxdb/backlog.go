@@ -32,36 +32,38 @@ type Tally struct {
 // inErrorGroupSQL is true of the parked rows p that a row t of the tally counts.
 const inErrorGroupSQL = `p.route = t.route AND p.status = t.status AND left(coalesce(p.last_error_code, ''), 255) = t.label COLLATE "default"`
 
-// Tallies counts the routes' undelivered events. Its cost follows the number of
-// pending ones, not that of published or parked ones.
+// Tallies counts the routes' undelivered events. A replay or a delayed event is PENDING
+// once it is due. Its cost follows the number of those, not that of published or parked ones.
 func Tallies(tx *bounded.Tx, c Cursors) ([]Tally, error) {
 	w := bounded.NewWhere()
 	routes := w.Arg(c.Names()) + "::text[]"
-	// A holder takes up a replay within a second, and parks its event.
-	var unserved []string
-	for _, r := range c.Routes {
-		if !r.Served {
-			unserved = append(unserved, r.Name)
-		}
-	}
 	waiting := []string{`
-		SELECT o.route, o.topic, o.tenant_id, q.due_at AS created_at, q.due_at AS available_at FROM @schema@.outbox_request q
+		SELECT o.route, o.topic, o.tenant_id, q.due_at AS created_at, q.due_at AS available_at, NULL AS code FROM @schema@.outbox_request q
 		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position = q.position OFFSET 0) o
-		WHERE q.route = ANY(` + w.Arg(unserved) + `::text[]) AND q.action = 'replay'`}
+		WHERE q.route = ANY(` + routes + `) AND q.action = 'replay'`, `
+		SELECT o.route, o.topic, o.tenant_id, p.next_attempt_at, NULL, left(coalesce(p.last_error_code, ''), 255)
+		FROM (SELECT DISTINCT route FROM @schema@.outbox_tally WHERE route = ANY(` + routes + `) AND status = 'SCHEDULED') r
+		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_parked p WHERE p.route = r.route AND p.next_attempt_at <= now() OFFSET 0) p
+		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position = p.position OFFSET 0) o
+		WHERE p.status = 'SCHEDULED'`}
 	for _, rows := range c.unsettled(w) {
-		waiting = append(waiting, `SELECT route, topic, tenant_id, created_at, available_at FROM (`+rows+`) o`)
+		waiting = append(waiting, `SELECT route, topic, tenant_id, created_at, available_at, NULL FROM (`+rows+`) o`)
 	}
+	// The rows with a code are parked, and so are taken off the stored count of SCHEDULED ones.
 	return bounded.Structs[Tally](tx, `
-		SELECT route, d.dimension, d.label, status, sum(events)::bigint AS events, min(oldest) AS oldest
-		FROM (SELECT route, topic, tenant_id, CASE WHEN available_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END AS status,
-		             count(*) AS events, min(greatest(created_at, available_at)) AS oldest
-		      FROM (`+strings.Join(waiting, " UNION ALL ")+`) o GROUP BY 1, 2, 3, 4) o
-		CROSS JOIN LATERAL (VALUES ('topic', topic COLLATE "C"), ('tenant', coalesce(tenant_id, ''))) d (dimension, label)
-		GROUP BY 1, 2, 3, 4
-		UNION ALL
-		SELECT route, dimension, label, status, events, CASE WHEN dimension = 'error' THEN (
-		           SELECT p.parked_at FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT 1) END
-		FROM @schema@.outbox_tally t WHERE route = ANY(`+routes+`)`, w.Args)
+		SELECT route, dimension, label, status, sum(events)::bigint AS events, min(oldest) AS oldest FROM (
+			SELECT route, d.dimension COLLATE "C", d.label, s.status COLLATE "C", s.events, s.oldest
+			FROM (SELECT route, topic, tenant_id, code, CASE WHEN available_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END AS status,
+			             count(*) AS events, min(greatest(created_at, available_at)) AS oldest
+			      FROM (`+strings.Join(waiting, " UNION ALL ")+`) o GROUP BY 1, 2, 3, 4, 5) o
+			CROSS JOIN LATERAL (VALUES ('topic', topic COLLATE "C"), ('tenant', coalesce(tenant_id, '')), ('error', code)) d (dimension, label)
+			CROSS JOIN LATERAL (SELECT status, events, oldest UNION ALL SELECT 'SCHEDULED', -events, NULL WHERE code IS NOT NULL) s
+			WHERE d.label IS NOT NULL
+			UNION ALL
+			SELECT route, dimension, label, status, events, CASE WHEN dimension = 'error' THEN (
+			           SELECT p.parked_at FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT 1) END
+			FROM @schema@.outbox_tally t WHERE route = ANY(`+routes+`)
+		) t GROUP BY 1, 2, 3, 4 HAVING sum(events) > 0`, w.Args)
 }
 
 // Work is what a route's holder has yet to deal with, apart from events.
@@ -73,29 +75,6 @@ func OpenWork(tx *bounded.Tx, c Cursors) ([]Work, error) {
 		SELECT (SELECT count(*) FROM @schema@.outbox_gap g WHERE g.route = r.route) AS gaps,
 		       (SELECT count(*) FROM @schema@.outbox_request q WHERE q.route = r.route) AS requests
 		FROM unnest(@routes::text[]) WITH ORDINALITY r (route, n) ORDER BY n`, bounded.Args{"routes": c.Names()})
-}
-
-// Trouble is the FAILED or the DEAD events of a route that have one error code.
-// The fields are those of ops.Trouble.
-type Trouble struct {
-	Route, ErrorCode, ErrorMessage string
-	Status                         Status
-	Count                          int64
-	Since                          time.Time
-	Samples                        []string
-}
-
-// Troubles returns every such group.
-func Troubles(tx *bounded.Tx) ([]Trouble, error) {
-	return bounded.Structs[Trouble](tx, `
-		SELECT t.route, t.status, t.label AS error_code, t.events AS count, s.*
-		FROM @schema@.outbox_tally t CROSS JOIN LATERAL (
-			SELECT coalesce((array_agg(p.last_error_message ORDER BY p.position))[1], '') AS error_message,
-			       min(p.parked_at) AS since,
-			       array_agg((SELECT o.id FROM @schema@.outbox o WHERE o.position = p.position) ORDER BY p.position) AS samples
-			FROM (SELECT * FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT 5) p) s
-		WHERE t.dimension = 'error' AND t.status IN ('FAILED', 'DEAD')
-		ORDER BY t.route, t.status, t.label`, nil)
 }
 
 // Backlog looks at a route's events up to a position that hold a place

@@ -82,7 +82,7 @@ func rowStatuses(statuses []Status) []Status {
 type CommandGroup struct {
 	Route string
 	Count int64
-	// Samples are the ids of the first five.
+	// Samples are the ids of the first 100.
 	Samples []string
 	Details []string
 }
@@ -92,7 +92,7 @@ type CommandGroup struct {
 // passes over a SCHEDULED command, which waits on purpose.
 func UnstartedCommands(tx *bounded.Tx, before time.Time) ([]CommandGroup, error) {
 	return bounded.Structs[CommandGroup](tx, `
-		SELECT route, count(*) AS count, (array_agg(id ORDER BY created_at))[:5] AS samples, array_agg(DISTINCT status) AS details
+		SELECT route, count(*) AS count, (array_agg(id ORDER BY created_at))[:100] AS samples, array_agg(DISTINCT status) AS details
 		FROM (SELECT route, id, status, created_at FROM @schema@.workflow_command
 		      WHERE completed_at IS NULL AND status NOT IN ('DISCARDED', 'SCHEDULED')
 		        AND (created_at < @cutoff::timestamptz OR status IN ('DEAD', 'MISROUTED'))
@@ -101,10 +101,10 @@ func UnstartedCommands(tx *bounded.Tx, before time.Time) ([]CommandGroup, error)
 }
 
 // DoubledCommands returns those that have started more than one process since a
-// time. Details are the samples' extra instances.
+// time. Details are the first five's extra instances.
 func DoubledCommands(tx *bounded.Tx, since time.Time) ([]CommandGroup, error) {
 	return bounded.Structs[CommandGroup](tx, `
-		SELECT route, count(*) AS count, (array_agg(id ORDER BY created_at))[:5] AS samples,
+		SELECT route, count(*) AS count, (array_agg(id ORDER BY created_at))[:100] AS samples,
 		       (array_agg(array_to_string(duplicate_instance_ids, ', ') ORDER BY created_at))[:5] AS details
 		FROM @schema@.workflow_record
 		WHERE duplicate_instance_ids IS NOT NULL AND coalesce(completed_at, now()) > @since::timestamptz GROUP BY 1 ORDER BY 1`,

@@ -25,7 +25,7 @@ func Resume(tx *bounded.Tx, t pause.Target) (bool, error) {
 
 // Pauses returns those of all routes, in order.
 func Pauses(tx *bounded.Tx) ([]pause.Pause, error) {
-	return bounded.Structs[pause.Pause](tx, `SELECT route AS owner, lane, tenant, o.created_at AS since, o.reason
+	return bounded.Structs[pause.Pause](tx, `SELECT route AS owner, lane, tenant, o.created_at AS since, o.id AS operation, o.actor, o.reason
 		FROM @schema@.outbox_pause p JOIN @schema@.operation o ON o.id = p.operation_id ORDER BY 1, 2, 3`, nil)
 }
 

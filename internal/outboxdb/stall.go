@@ -96,16 +96,18 @@ func Stalls(tx *bounded.Tx, routes, idle []string) (map[string]stall.Event, erro
 	return events, err
 }
 
-// StoredReport is a route's lanes in trouble, for [stall.Decode].
+// StoredReport is the last report on a route.
 type StoredReport struct {
-	Route string
+	Route   string
+	MovedAt *time.Time
+	// Lanes is for [stall.Decode]. It is nil unless the report is recent.
 	Lanes []byte
 }
 
-// Reports returns those that are recent, by route.
+// Reports returns them by route.
 func Reports(tx *bounded.Tx) ([]StoredReport, error) {
-	return bounded.Structs[StoredReport](tx, `SELECT route, lanes FROM @schema@.outbox_report
-		WHERE lanes IS NOT NULL AND reported_at > now() - interval '20 s' ORDER BY route`, nil)
+	return bounded.Structs[StoredReport](tx, `SELECT route, moved_at, CASE WHEN reported_at > now() - interval '20 s' THEN lanes END AS lanes
+		FROM @schema@.outbox_report ORDER BY route`, nil)
 }
 
 // SetAside says since when a route's backlog of HELD rows has waited.

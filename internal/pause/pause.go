@@ -17,9 +17,10 @@ func (t Target) Whole() bool { return t.Lane == "" && t.Tenant == "" }
 // Pause is one that is in force.
 type Pause struct {
 	Target
-	Since time.Time
-	// Reason is the operator's.
-	Reason string
+	// These are of the operation that made it.
+	Since         time.Time
+	Operation     int64
+	Actor, Reason string
 }
 
 // Set is the pauses of one route or consumer. Its lists are sorted.

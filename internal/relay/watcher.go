@@ -43,9 +43,10 @@ type idleRoutes struct {
 type watched struct {
 	watch *stall.Watch
 	log   *stall.Log
+	meter stall.Meter
 	// These are of its last report.
-	reportedAt time.Time
-	troubled   bool
+	reportedAt        time.Time
+	troubled, flowing bool
 }
 
 // repeat runs a step until ctx ends, and logs the first of each run of errors.
@@ -98,13 +99,19 @@ func (w *watcher[M]) reportOnce(ctx context.Context) error {
 	w.routes = held
 	for route, r := range held {
 		var movedAt time.Time
+		var rate float64
 		route.view(func(s *state[M]) {
 			var nothingToSend bool
 			if movedAt, nothingToSend = s.observe(now, r.watch); nothingToSend {
 				idle = append(idle, route.route.Name)
 			}
+			if flow := s.flow(); flow.Paused || flow.Out {
+				r.meter = stall.Meter{} // What follows is measured afresh.
+			}
+			rate = r.meter.Observe(now, s.dispatcher.Delivered)
 		})
-		if now.Sub(r.reportedAt) < reportEvery {
+		// The start of a recovery is reported at once.
+		if now.Sub(r.reportedAt) < reportEvery && (r.flowing || rate == 0) {
 			continue
 		}
 		report, err := w.describe(ctx, route, r.watch)
@@ -112,7 +119,8 @@ func (w *watcher[M]) reportOnce(ctx context.Context) error {
 			return err
 		}
 		r.log.Tell(now, report.Lanes.StalledLanes())
-		if report.MovedAt = movedAt; r.reportedAt.IsZero() || movedAt.After(r.reportedAt) || r.troubled || !report.Lanes.Empty() {
+		report.MovedAt, report.Lanes.Rate = movedAt, rate
+		if r.reportedAt.IsZero() || movedAt.After(r.reportedAt) || r.troubled || !report.Lanes.Empty() {
 			reports, due = append(reports, report), append(due, r)
 		}
 	}
@@ -124,7 +132,7 @@ func (w *watcher[M]) reportOnce(ctx context.Context) error {
 		return err
 	}
 	for i, r := range due {
-		r.reportedAt, r.troubled = now, !reports[i].Lanes.Empty()
+		r.reportedAt, r.troubled, r.flowing = now, !reports[i].Lanes.Empty(), reports[i].Lanes.Rate > 0
 	}
 	return nil
 }

@@ -48,10 +48,12 @@ type Report struct {
 	// Lanes holds the worst of those that Counts counts.
 	Lanes  []Lane        `json:"lanes,omitzero"`
 	Counts map[State]int `json:"counts,omitzero"`
+	// Rate is the events per second that a route's holder delivers, by a [Meter].
+	Rate float64 `json:"rate,omitzero"`
 }
 
-// Empty reports whether all is well.
-func (r Report) Empty() bool { return r.Stalled.ID == "" && len(r.Lanes) == 0 }
+// Empty reports whether it has nothing to tell.
+func (r Report) Empty() bool { return r.Stalled.ID == "" && len(r.Lanes) == 0 && r.Rate == 0 }
 
 // Encode returns the report as it is stored, which is nil if it is empty.
 func (r Report) Encode() []byte {

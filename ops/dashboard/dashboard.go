@@ -37,7 +37,7 @@ type Access struct {
 	// Actor names the person in the record of each repair. A request without
 	// one is refused.
 	Actor string
-	// Repair allows retry, discard and replay.
+	// Repair allows retry, discard, replay, pause and resume.
 	Repair bool
 	// Payloads allows seeing payloads and headers.
 	Payloads bool
@@ -45,7 +45,8 @@ type Access struct {
 
 type dashboard struct {
 	Config
-	pages map[string]page
+	pages  map[string]page
+	recent reports
 }
 
 // page gathers what the template of its name shows.
@@ -64,15 +65,23 @@ func New(cfg Config) (http.Handler, error) {
 	d.pages = map[string]page{
 		"overview": d.overview, "trouble": d.trouble, "search": d.search, "event": d.event,
 		"trace": d.trace, "findings": d.findings, "operations": d.operations, "operation": d.operation, "repair": d.repair,
+		"pause": d.switchPage("pause", cfg.Client.Pause), "resume": d.switchPage("resume", cfg.Client.Resume),
 	}
 	return http.NewCrossOriginProtection().Handler(d), nil
 }
 
 const maxFormBytes = 64 << 10
 
+var (
+	// forms are the pages that take a POST.
+	forms  = []string{"repair", "pause", "resume"}
+	assets = []string{"style.css", "icon.svg", "refresh.js"}
+)
+
 func (d *dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h := w.Header()
-	h.Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'")
+	h.Set("Content-Security-Policy", "default-src 'none'; script-src 'self'; connect-src 'self'; "+
+		"style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'")
 	h.Set("Cross-Origin-Resource-Policy", "same-origin")
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Referrer-Policy", "same-origin")
@@ -85,7 +94,7 @@ func (d *dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// Only the last part of the path is ours; the rest is where we are mounted.
 	name := r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:]
-	if r.Method != http.MethodGet && r.Method != http.MethodHead && (r.Method != http.MethodPost || name != "repair") {
+	if r.Method != http.MethodGet && r.Method != http.MethodHead && (r.Method != http.MethodPost || !slices.Contains(forms, name)) {
 		h.Set("Allow", "GET, HEAD")
 		http.Error(w, "This page does not take that method.", http.StatusMethodNotAllowed)
 		return
@@ -95,9 +104,9 @@ func (d *dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// StripPrefix took the whole path, and relative links need its slash.
 		h.Set("Location", "./"+path.Base(requested)+"/")
 		w.WriteHeader(http.StatusFound)
-	case name == "style.css" || name == "icon.svg":
+	case slices.Contains(assets, name):
 		h.Set("Cache-Control", "private, max-age=300")
-		http.ServeFileFS(w, r, files, "assets/"+name) //nolint:gosec // It is one of two names.
+		http.ServeFileFS(w, r, files, "assets/"+name) //nolint:gosec // It is one of the assets.
 	default:
 		r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 		d.servePage(w, r, cmp.Or(name, "overview"), access)

@@ -19,6 +19,7 @@ var funcs = template.FuncMap{
 	"link":      link,
 	"eventLink": eventLink,
 	"count":     newCountCell,
+	"switch":    newSwitchLink,
 	"selection": describeFilter,
 	"query":     func(f ops.Filter) template.URL { return template.URL(encodeFilter(f).Encode()) }, //nolint:gosec // Encode escapes.
 	"number":    number,
@@ -68,8 +69,8 @@ func capital(s string) string {
 var tones = map[string][]string{
 	"good": {ops.StateOK, ops.StatusPublished, ops.StatusProcessed, ops.StatusSucceeded},
 	"bad":  {ops.StateStalled, ops.StateOutage, ops.StateUnserved, ops.StateStopped, ops.StatusDead, ops.StatusMisrouted},
-	"warn": {ops.StateDegraded, ops.StateSilent, ops.StateBacklog, ops.StateBlocked, ops.StateLost, ops.StatePaused, ops.StatusFailed, ops.StatusHeld},
-	"info": {ops.StatusPending, ops.StatusPublishing, ops.StatusScheduled},
+	"warn": {ops.StateBehind, ops.StateDegraded, ops.StateSilent, ops.StateBacklog, ops.StateBlocked, ops.StateLost, ops.StatePaused, ops.StatusFailed, ops.StatusHeld},
+	"info": {ops.StateDraining, ops.StatusPending, ops.StatusPublishing, ops.StatusScheduled},
 }
 
 // tone takes any letter case, since a trace's steps name statuses in lower case.

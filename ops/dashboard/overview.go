@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"slices"
 	"strconv"
@@ -9,36 +10,39 @@ import (
 	"github.com/postern/postern/ops"
 )
 
+// firstProblems is as many as leave the totals in sight.
+const firstProblems = 3
+
 type overviewData struct {
-	ops.Status
-	// Total sums the routes' events and the consumers' parked messages.
-	Total               ops.Counts
-	Hours               string
-	Backlog, Throughput chart
-	Estimated           bool
+	ops.Diagnosis
+	// First are the worst problems, and More counts the rest.
+	First []problem
+	More  int
+	// PendingTone and RelayTone colour those tiles.
+	PendingTone, RelayTone string
+	Hours                  string
+	Backlog, Throughput    chart
+	Estimated              bool
 	// Ailing are the consumer instances that are stalled or silent.
 	Ailing []ops.Instance
 }
 
-func (d *dashboard) overview(r *http.Request, _ Access) (any, error) {
+func (d *dashboard) overview(r *http.Request, access Access) (any, error) {
 	data := overviewData{Hours: cmp.Or(r.Form.Get("hours"), "1")}
 	hours, err := strconv.Atoi(data.Hours)
-	if err != nil {
-		return nil, refusal{http.StatusBadRequest, "hours must be a whole number."}
+	if err != nil || hours < 1 || hours >= len(d.recent.history) {
+		return nil, refusal{http.StatusBadRequest, "hours must be a whole number from 1 to 168."}
 	}
-	if data.Status, err = d.Client.Status(r.Context()); err != nil {
+	if data.Diagnosis, err = d.diagnose(r); err != nil {
 		return nil, err
 	}
-	history, err := d.Client.History(r.Context(), data.Status, hours)
+	history, err := d.recent.history[hours].get(r, keepHistory, func(ctx context.Context) (ops.History, error) {
+		return d.Client.History(ctx, data.Status, hours)
+	})
 	if err != nil {
 		return nil, err
 	}
-	for _, route := range data.Routes {
-		data.add(route.Counts)
-	}
-	for _, consumer := range data.Consumers {
-		data.add(consumer.Counts)
-	}
+	data.headline(access)
 	data.Ailing = slices.DeleteFunc(slices.Clone(data.Instances), func(i ops.Instance) bool { return i.State() == ops.StateOK })
 	// The step under way counts as at least a second, or one event would be a spike.
 	rate := func(n int64, p ops.Point) float64 { return float64(n) / max(p.End.Sub(p.Start).Seconds(), 1) }
@@ -50,20 +54,44 @@ func (d *dashboard) overview(r *http.Request, _ Access) (any, error) {
 	return data, nil
 }
 
-func (o *overviewData) add(c ops.Counts) {
-	o.Total.Pending += c.Pending
-	o.Total.Failed += c.Failed
-	o.Total.Dead += c.Dead
-	o.Total.Held += c.Held
-	o.Total.OldestPending = max(o.Total.OldestPending, c.OldestPending)
+// headline picks the first problems, and gives each tile the colour of its worst.
+func (o *overviewData) headline(access Access) {
+	blocked := map[ops.Target]bool{}
+	for _, p := range problemsOf(o.Diagnosis, access) {
+		if slices.Contains(p.Filter.Statuses, ops.StatusPending) {
+			o.PendingTone = cmp.Or(o.PendingTone, p.Tone())
+		}
+		if p.State == ops.StateUnserved {
+			o.RelayTone = cmp.Or(o.RelayTone, p.Tone())
+		}
+		blocked[p.Target] = blocked[p.Target] || p.State == ops.StateBlocked
+		switch {
+		case p.State == ops.StateHeld && blocked[p.Target]: // It follows from that.
+		case len(o.First) < firstProblems:
+			o.First = append(o.First, p)
+		default:
+			o.More++
+		}
+	}
+}
+
+// Untenanted selects the undelivered events without a tenant.
+func (overviewData) Untenanted() ops.Filter {
+	return ops.Filter{Kind: ops.Outbox, NoTenant: true, Statuses: ops.UndeliveredStatuses()}
+}
+
+// OfTenant selects a tenant's.
+func (overviewData) OfTenant(tenant string) ops.Filter {
+	return ops.Filter{Kind: ops.Outbox, Tenant: tenant, Statuses: ops.UndeliveredStatuses()}
 }
 
 // countCell is a number of events that links to their list.
 type countCell struct {
-	URL, Status string
-	N           int64
+	Filter ops.Filter
+	Status string
+	N      int64
 }
 
-func newCountCell(search, status string, n int64) countCell {
-	return countCell{search + "&status=" + status, status, n}
+func newCountCell(of ops.Target, counts ops.Counts, status string) countCell {
+	return countCell{of.Filter(status), status, counts.Of(status)}
 }

@@ -1,8 +1,10 @@
 package dashboard
 
 import (
+	"context"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/postern/postern/ops"
 )
@@ -16,22 +18,15 @@ func shown[T any](report T, err error) (any, error) {
 	return report, nil
 }
 
-type troubleGroup struct {
-	ops.Trouble
-	Repairs []repairLink
-}
-
-func (d *dashboard) trouble(r *http.Request, _ Access) (any, error) {
-	trouble, err := d.Client.Trouble(r.Context())
-	groups := make([]troubleGroup, len(trouble))
-	for i, t := range trouble {
-		groups[i] = troubleGroup{t, repairLinks(t.Filter(), t.Kind, t.Status)}
-	}
-	return shown(groups, err)
+type findingsData struct {
+	At   time.Time
+	Runs []ops.CheckRun
 }
 
 func (d *dashboard) findings(r *http.Request, _ Access) (any, error) {
-	runs, err := d.Client.Findings(r.Context())
-	slices.SortStableFunc(runs, func(a, b ops.CheckRun) int { return len(b.Findings) - len(a.Findings) })
-	return shown(runs, err)
+	return shown(d.recent.findings.get(r, keepReport, func(ctx context.Context) (findingsData, error) {
+		runs, err := d.Client.Findings(ctx)
+		slices.SortStableFunc(runs, func(a, b ops.CheckRun) int { return len(b.Findings) - len(a.Findings) })
+		return findingsData{time.Now(), runs}, err
+	}))
 }

@@ -36,6 +36,8 @@ type Dispatcher[M any] struct {
 	// failed holds the messages that await a verdict, for the log.
 	failed  map[*window.Entry[M]]*M
 	notices []Notice[M]
+	// Delivered counts the messages that the destination has taken.
+	Delivered int64
 }
 
 // New returns a dispatcher with no call in flight.

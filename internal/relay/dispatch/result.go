@@ -45,6 +45,7 @@ func (d *Dispatcher[M]) Finish(now time.Time, c *Call[M], result Result, cancell
 		case result.Failures == nil || result.Failures[i] == nil:
 			queue.Succeed(c.items, i)
 			d.lines.Acknowledge(e)
+			d.Delivered++
 			continue
 		case cancelled || stopped[e.Key]:
 			unsent = append(unsent, e)
