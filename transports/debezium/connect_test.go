@@ -184,10 +184,11 @@ func cutOverAndBack(t *testing.T, server *testenv.Postgres, connect *testenv.Con
 	require.Less(t, len(relayed), (handedOver+ledger.Committed())/2, "the relay must leave the route to the connector")
 
 	// Both send until the connector is deleted.
-	stopped, ctx := make(chan error, 1), f.patient()
-	go func() { stopped <- f.admin.Stop(ctx, change) }()
+	stopped := make(chan error, 1)
+	go func() { stopped <- f.admin.Stop(t.Context(), change) }()
 	ledger.AwaitMore(100)
 	connecttest.Delete(t, connect, name)
+	testenv.Eventually(t, "the route to be taken back", func() bool { return len(stopped) > 0 })
 	require.NoError(t, <-stopped)
 	ledger.AwaitMore(100)
 
