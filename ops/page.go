@@ -112,12 +112,13 @@ func (p *pager) read(tx *bounded.Tx, step walk) (Listing, error) {
 			queues = queues[1:]
 		}
 	}
-	if len(queues) > 0 {
+	switch {
+	case len(queues) > 0:
 		listing.Next = ahead.String()
-	} else if p.at.Newer { // The first page takes in these, and is full.
+	case p.at.Newer: // The first page takes in these, and is full.
 		p.at = bookmark{}
 		return p.read(tx, step)
-	} else if len(listing.Events) == 0 { // They have moved on since the page was named.
+	case len(listing.Events) == 0: // They have moved on since the page was named.
 		behind = p.at.After
 	}
 	if !p.first() {

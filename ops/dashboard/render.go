@@ -71,7 +71,7 @@ func (d *dashboard) servePage(w http.ResponseWriter, r *http.Request, name strin
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = w.Write(revealText(body.String())) //nolint:gosec // The templates escaped it. An error means that the browser has gone.
+	_, _ = w.Write(revealText(body.String())) // The browser has gone.
 }
 
 // revealText writes the invisible characters between a page's tags as escapes, so that
