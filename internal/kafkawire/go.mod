@@ -3,7 +3,7 @@ module github.com/postern/postern/internal/kafkawire
 go 1.26.0
 
 require (
-	github.com/postern/postern v0.0.0-20270104231221-261d413e4da3
+	github.com/postern/postern v0.0.0-20270105080755-9731d9fac02b
 	github.com/twmb/franz-go v1.22.4
 )
 
