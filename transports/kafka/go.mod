@@ -4,9 +4,9 @@ go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/postern/postern v0.0.0-20270104231221-261d413e4da3
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270105041332-3036a325eea4
-	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-20270105041332-3036a325eea4
+	github.com/postern/postern v0.0.0-20270105080755-9731d9fac02b
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105080802-8e21044f9208
+	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-20270105080802-8e21044f9208
 	github.com/stretchr/testify v1.11.1
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kadm v1.18.0
