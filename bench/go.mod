@@ -80,15 +80,15 @@ require (
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
-	github.com/postern/postern v0.0.0-20270104231221-261d413e4da3
-	github.com/postern/postern/cache v0.0.0-20270105041332-3036a325eea4
-	github.com/postern/postern/core/gormtx v0.0.0-20270105041332-3036a325eea4
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270105041332-3036a325eea4
-	github.com/postern/postern/ops/telemetry v0.0.0-20270105041332-3036a325eea4
-	github.com/postern/postern/transports/debezium v0.0.0-20270105041333-6db41ef91a4c
-	github.com/postern/postern/transports/kafka v0.0.0-20270105041332-a7b95e2074c4
-	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105041332-3036a325eea4
-	github.com/postern/postern/transports/watermill v0.0.0-20270105041332-3036a325eea4
+	github.com/postern/postern v0.0.0-20270105080755-9731d9fac02b
+	github.com/postern/postern/cache v0.0.0-20270105080802-8e21044f9208
+	github.com/postern/postern/core/gormtx v0.0.0-20270105080802-8e21044f9208
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105080802-8e21044f9208
+	github.com/postern/postern/ops/telemetry v0.0.0-20270105080802-8e21044f9208
+	github.com/postern/postern/transports/debezium v0.0.0-20270105080804-fbb752025d89
+	github.com/postern/postern/transports/kafka v0.0.0-20270105080802-74155cd00113
+	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105080802-8e21044f9208
+	github.com/postern/postern/transports/watermill v0.0.0-20270105080802-8e21044f9208
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kadm v1.20.0
