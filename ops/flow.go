@@ -111,9 +111,10 @@ func (s *Status) inStoppedLanes(route string, tallies []outboxdb.Tally) (events 
 		if t.Route != route || string(t.Status) != StatusPending && t.Status != outboxdb.Held {
 			continue
 		}
-		if t.Dimension == outboxdb.ByTenant {
+		switch t.Dimension {
+		case outboxdb.ByTenant:
 			byTenant[t.Label] += t.Events
-		} else if t.Dimension == outboxdb.ByTopic {
+		case outboxdb.ByTopic:
 			if byTopic[t.Label] += t.Events; t.Status == outboxdb.Held {
 				held += t.Events
 			}

@@ -46,7 +46,7 @@ func (d *diagnoser) noRelay(abandoned []Route) {
 	}
 	var all subject
 	for _, r := range d.Routes {
-		all.Counts.add(r.Counts)
+		all.add(r.Counts)
 	}
 	for _, r := range abandoned {
 		if r.Undelivered()+r.Requests > 0 {

@@ -168,7 +168,7 @@ func TestTroubleIsGroupedByCause(t *testing.T) {
 func TestTooManyCausesOrEventsAreMarkedAsASample(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)
-	for _, id := range strings.Fields("a b c d e f g") {
+	for id := range strings.FieldsSeq("a b c d e f g") {
 		r.Fail(opstest.Refusal("no customer "+id), id)
 		r.Put("named", id)
 	}

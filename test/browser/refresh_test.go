@@ -31,7 +31,7 @@ func behindSignIn(t *testing.T, client *ops.Client) *signIn {
 	app, proxy := new(signIn), httputil.NewSingleHostReverseProxy(&url.URL{Scheme: inner.Scheme, Host: inner.Host})
 	mux := http.NewServeMux()
 	mux.HandleFunc("/login", func(w http.ResponseWriter, r *http.Request) {
-		http.SetCookie(w, &http.Cookie{Name: "session", Value: "1", HttpOnly: true}) //nolint:gosec // The test has no TLS.
+		http.SetCookie(w, &http.Cookie{Name: "session", Value: "1", HttpOnly: true})
 		http.Redirect(w, r, dashboardtest.Prefix, http.StatusFound)
 	})
 	mux.HandleFunc(dashboardtest.Prefix, func(w http.ResponseWriter, r *http.Request) {
