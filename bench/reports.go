@@ -1,24 +1,18 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/ops"
 	"github.com/postern/postern/ops/dashboard"
 )
 
 const (
-	opsTenth       = "postern-tenth"
-	opsEnqueue     = "postern-enqueue"
-	opsNoRetention = "postern-no-retention"
+	opsTenth = "postern-tenth"
 
 	// opsLogSQL makes a day's log of %[1]d events on 3 routes, 4 topics and 100
 	// tenants. Every 51st is parked, in lines of ten behind a dead one.
@@ -33,7 +27,7 @@ const (
 		SELECT setval('postern.outbox_position', %[1]d);
 		INSERT INTO postern.outbox_parked (position, route, partition_key, status, line, last_error_code, last_error_message)
 		SELECT position, route, partition_key, CASE WHEN dead THEN 'DEAD' ELSE 'HELD' END, position,
-			CASE WHEN dead THEN 'http_' || 400 + position %% 7 END, CASE WHEN dead THEN 'refused' END
+			CASE WHEN dead THEN 'http_' || 400 + position %% 7 END, CASE WHEN dead THEN 'the order ' || gen_random_uuid() || ' has no price' END
 		FROM postern.outbox, LATERAL (SELECT position %% 510 = 0 OR position = 51 AS dead) head WHERE position %% 51 = 0;
 		INSERT INTO postern.outbox_checkpoint (route, n, token, lease_until, high_water, last_line, created_at)
 		SELECT 'route-' || r, m, 1, now(), (%[1]d - 100)::bigint * m / 1440, %[1]d, now() - (1440 - m) * interval '1 minute'
@@ -49,12 +43,11 @@ func init() {
 	reports := map[string]opsReport{
 		"status": func(r *run, c *ops.Client) func() {
 			return func() {
-				status, err := c.Status(r.ctx)
+				status, err := c.Diagnose(r.ctx)
 				r.must(err)
-				if _, err = c.Trouble(r.ctx); status.Routes[0].Held == 0 {
+				if status.Routes[0].Held == 0 {
 					r.Fatalf("the status shows no held event")
 				}
-				r.must(err)
 			}
 		},
 		"trace": func(r *run, c *ops.Client) func() {
@@ -74,6 +67,8 @@ func init() {
 	for name, path := range map[string]string{
 		"overview": "/", "trouble": "/trouble", "findings": "/findings", "search": "/search", "search-dead": "/search?status=dead",
 		"event": "/event?id=e000000561", "trace": "/trace?id=e000000561", "operations": "/operations", "overview-24h": "/?hours=24",
+		"search-tenant": "/search?tenant=tenant-7", "search-near": "/search?tenant=Tenant-7", "search-none": "/search?type=Unknown",
+		"search-time": "/search?since=last+10+minutes", "trace-none": "/trace?id=unknown",
 	} {
 		reports["page-"+name] = func(r *run, c *ops.Client) func() {
 			handler, err := dashboard.New(dashboard.Config{Client: c, Authorize: func(*http.Request) (dashboard.Access, error) {
@@ -84,14 +79,9 @@ func init() {
 		}
 	}
 	for name, report := range reports {
-		register(scenario{name: "reports/" + name, targets: []target{{atMost: 2, against: opsTenth}},
+		register(scenario{name: "reports/" + name, targets: []target{{atMost: 2, against: opsTenth}, {atMost: 100, absolute: true}},
 			systems: systems{postern: report.on(5_100_000), opsTenth: report.on(510_000)}})
 	}
-
-	register(scenario{name: "retention", targets: []target{{atLeast: 5, against: opsEnqueue}},
-		systems: systems{postern: opsDelete, opsEnqueue: enqueue(posternOutbox(posternOnPgx), 1, 2*time.Second)}})
-	register(scenario{name: "retention/writers", targets: []target{{atLeast: 0.85, against: opsNoRetention}},
-		systems: systems{postern: opsWriters(true), opsNoRetention: opsWriters(false)}})
 }
 
 func opsGet(r *run, handler http.Handler, path string) func() {
@@ -134,58 +124,4 @@ func (r *run) reportMedian(prepare func(share float64) func()) {
 	}
 	slices.Sort(times)
 	r.report(times[len(times)/2].Seconds()*1000, "ms")
-}
-
-// opsExpire fills a log with events that have just been published.
-func opsExpire(r *run, url string, events int) {
-	r.seedPostern(url, standard.of(events))
-	r.exec(url, fmt.Sprintf(`INSERT INTO postern.outbox_checkpoint (route, n, token, lease_until, high_water, last_line)
-		VALUES ('%s', 1, 1, now(), %d, 0)`, benchRoute, events))
-}
-
-func opsDelete(r *run) {
-	events, url := r.size(100_000)+1, r.database()
-	opsExpire(r, url, events)
-	c := opsClient(r, url)
-	r.timed(events-1, func() {
-		deleted, err := c.Retain(r.ctx, ops.Cleanup{Outbox: time.Microsecond})
-		r.must(err)
-		if deleted.Outbox != int64(events-1) {
-			r.Fatalf("%d of %d events were deleted", deleted.Outbox, events-1)
-		}
-	})
-}
-
-// opsWriters measures 16 writers, while retention works through a backlog or not.
-func opsWriters(retain bool) func(*run) {
-	return func(r *run) {
-		old := r.size(100_000)
-		url, write := posternOutbox(posternOnPgx).open(r)
-		opsExpire(r, url, old)
-		var written atomic.Int64
-		writeFor := func(d time.Duration) int {
-			end := time.Now().Add(d)
-			r.parallel(writerConnections, func(int) {
-				for more := true; more; more = time.Now().Before(end) {
-					i := old + int(written.Add(1))
-					r.must(write(r.ctx, standard.key(i), []*core.Message{standard.message(i)}))
-				}
-			})
-			return int(written.Load())
-		}
-		warm := writeFor(200 * time.Millisecond)
-		if c := opsClient(r, url); retain {
-			defer r.background(func(ctx context.Context) error {
-				_, err := c.Retain(ctx, ops.Cleanup{Outbox: time.Microsecond})
-				return err
-			})()
-		}
-		began := time.Now()
-		total := writeFor(r.duration(3 * time.Second))
-		seconds := time.Since(began).Seconds()
-		r.report(float64(total-warm)/seconds, "events/s")
-		if retain {
-			r.measure("deleted", float64(old+total-testenv.Value[int](r, url, "SELECT count(*) FROM postern.outbox"))/seconds, "events/s")
-		}
-	}
 }
