@@ -80,15 +80,15 @@ require (
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
-	github.com/postern/postern v0.0.0-20270105080755-9731d9fac02b
-	github.com/postern/postern/cache v0.0.0-20270105080802-8e21044f9208
-	github.com/postern/postern/core/gormtx v0.0.0-20270105080802-8e21044f9208
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270105080802-8e21044f9208
-	github.com/postern/postern/ops/telemetry v0.0.0-20270105080802-8e21044f9208
-	github.com/postern/postern/transports/debezium v0.0.0-20270105080804-fbb752025d89
-	github.com/postern/postern/transports/kafka v0.0.0-20270105080802-74155cd00113
-	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105080802-8e21044f9208
-	github.com/postern/postern/transports/watermill v0.0.0-20270105080802-8e21044f9208
+	github.com/postern/postern v0.0.0-20270105092031-90be04d9c173
+	github.com/postern/postern/cache v0.0.0-20270105092036-ce87e67dc98a
+	github.com/postern/postern/core/gormtx v0.0.0-20270105092036-ce87e67dc98a
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105092036-ce87e67dc98a
+	github.com/postern/postern/ops/telemetry v0.0.0-20270105092036-ce87e67dc98a
+	github.com/postern/postern/transports/debezium v0.0.0-20270105092037-38e7dc7fe90e
+	github.com/postern/postern/transports/kafka v0.0.0-20270105092036-0ba1564f6a4b
+	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105092036-ce87e67dc98a
+	github.com/postern/postern/transports/watermill v0.0.0-20270105092036-ce87e67dc98a
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kadm v1.20.0
