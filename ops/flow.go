@@ -118,6 +118,7 @@ func (s *Status) inStoppedLanes(route string, tallies []outboxdb.Tally) (events 
 			if byTopic[t.Label] += t.Events; t.Status == outboxdb.Held {
 				held += t.Events
 			}
+		case outboxdb.ByError:
 		}
 	}
 	for _, l := range s.Lanes {
