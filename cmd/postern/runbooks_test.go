@@ -259,7 +259,7 @@ func TestRunbookMissingDownstreamEffect(t *testing.T) {
 	assert.Contains(t, timeline, "published")
 	assert.NotContains(t, timeline, "received")
 	r.run("replay")
-	r.until("trace", `orders +consumer orders +lost .*processed`)
+	r.until("trace", `orders +consumer orders +- +lost .*processed`)
 	assert.Equal(t, []string{"lost"}, orders.Effects())
 	assert.Contains(t, r.run("reconcile"), "0 findings")
 }

@@ -83,7 +83,7 @@ func TestThePauseOfALaneSaysThatFormat1StopsWholly(t *testing.T) {
 	old.expect("processed", deliver("plain", "a1"))
 	next.expect("processed", deliver("plain", "a2"))
 	require.Contains(t, pause("plain"), "runs format 1")
-	require.Contains(t, current.cli(t, s.operator, "status"), "plain: an instance runs format 1")
+	require.Contains(t, current.cli(t, s.operator, "status"), `An instance of the consumer "plain" handles nothing`)
 }
 
 func TestThisReleaseNamesWhatAnUpgradeLeftOut(t *testing.T) {
