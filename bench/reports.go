@@ -61,7 +61,7 @@ func init() {
 			stop, err := t.Observe(c)
 			r.must(err)
 			r.Cleanup(func() { _ = stop() })
-			return opsGet(r, handler, "/metrics")
+			return opsGet(r, handler, "/metrics", http.StatusOK)
 		},
 	}
 	for name, path := range map[string]string{
@@ -75,7 +75,10 @@ func init() {
 				return dashboard.Access{Actor: "bench"}, nil
 			}})
 			r.must(err)
-			return opsGet(r, handler, path)
+			if name == "trace-none" {
+				return opsGet(r, handler, path, http.StatusNotFound)
+			}
+			return opsGet(r, handler, path, http.StatusOK)
 		}
 	}
 	for name, report := range reports {
@@ -84,11 +87,11 @@ func init() {
 	}
 }
 
-func opsGet(r *run, handler http.Handler, path string) func() {
+func opsGet(r *run, handler http.Handler, path string, status int) func() {
 	return func() {
 		reply := httptest.NewRecorder()
 		handler.ServeHTTP(reply, httptest.NewRequestWithContext(r.ctx, http.MethodGet, path, nil))
-		if reply.Code != http.StatusOK {
+		if reply.Code != status {
 			r.Fatalf("GET %s: status %d", path, reply.Code)
 		}
 	}
