@@ -133,20 +133,26 @@ func (r *repair) refusal(tx *bounded.Tx, f Filter, id string) error {
 		return errors.Join(err, errorf(ErrNotFound, "event %q has just been removed", id))
 	}
 	e, allowed := events[0], r.reach(f)
-	var discards map[int64]int64
+	var requests []Request
 	if e.Kind == Workflow { // A command has no position, but the row that it travels as does.
 		events, err = findOutbox(tx, Filter{Route: e.Route, IDs: []string{id}}, walk{limit: 1})
 	}
 	if err == nil && len(events) > 0 {
-		discards, err = outboxdb.WaitingDiscards(tx, positionsOf(events))
+		requests, err = waitingRequests(tx, positionsOf(events)...)
 	}
 	if err != nil {
 		return err
 	}
+	waiting := map[string]int64{}
+	for _, request := range requests {
+		waiting[request.Action] = request.Operation
+	}
 	why := "it does not match the rest of the selection"
 	switch {
-	case len(discards) > 0:
-		why = fmt.Sprintf("operation %d has discarded it; once a relay has taken that up, it can be replayed", discards[events[0].Position])
+	case waiting[discard.name] != 0:
+		why = fmt.Sprintf("operation %d has discarded it; once a relay has taken that up, it can be replayed", waiting[discard.name])
+	case waiting[replay.name] != 0 && !slices.Contains(allowed, e.Status):
+		why = fmt.Sprintf("its replay, by operation %d, waits for a relay, and cannot be changed until one has taken it up", waiting[replay.name])
 	case !slices.Contains(allowed, e.Status):
 		why = r.name + " applies to events that are " + strings.Join(allowed, " or ")
 		if e.BlockedBy != "" {

@@ -82,13 +82,18 @@ func (f Filter) Split() []Filter {
 	if len(wanted) > 0 && !slices.Contains(wanted, StatusPublished) {
 		add(Workflow, []string{StatusSucceeded, StatusMisrouted})
 	}
-	if f.Route == "" && f.AggregateType == "" && !f.NoTenant && !f.NoAggregateType && !f.ByDelivery {
+	if f.reachesInbox() {
 		add(Inbox, Inbox.Statuses())
 	}
 	if len(parts) == 0 || slices.ContainsFunc(wanted, func(s string) bool { return !slices.Contains(Statuses(), s) }) {
 		return []Filter{f} // Whatever takes it says what is wrong.
 	}
 	return parts
+}
+
+// reachesInbox is false of a filter with a field that only the outbox can answer.
+func (f Filter) reachesInbox() bool {
+	return f.Route == "" && f.AggregateType == "" && !f.NoTenant && !f.NoAggregateType && !f.ByDelivery
 }
 
 func spellStatus(status string) string { return strings.ToUpper(strings.TrimSpace(status)) }
@@ -98,6 +103,11 @@ func (f Filter) clean() (Filter, error) {
 	f.Kind = Kind(strings.ToLower(strings.TrimSpace(string(f.Kind))))
 	if f.Consumer != "" {
 		f.Kind = cmp.Or(f.Kind, Inbox)
+	}
+	for _, status := range f.Statuses {
+		if f.Kind == "" && !slices.Contains(Statuses(), spellStatus(status)) {
+			return f, errorf(ErrInvalid, "there is no status %q; the statuses are %s", status, strings.Join(Statuses(), ", "))
+		}
 	}
 	f.Kind = cmp.Or(f.Kind, Outbox)
 	switch {

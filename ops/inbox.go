@@ -35,6 +35,24 @@ func findInbox(tx *bounded.Tx, f Filter, step walk) ([]Event, error) {
 	return events, err
 }
 
+// findForgotten returns the messages of some outbox events of which only a history is left.
+func findForgotten(tx *bounded.Tx, sent []Event) ([]Event, error) {
+	originals := map[inboxdb.Ref]Event{}
+	for _, e := range sent {
+		originals[e.inboxRef()] = e
+	}
+	messages, err := inboxdb.FindForgotten(tx, inboxRefs(sent))
+	events := make([]Event, len(messages))
+	for i, m := range messages {
+		e := originals[inboxdb.Ref{Source: m.Source, ID: m.ID}]
+		events[i] = Event{
+			Kind: Inbox, ID: m.ID, Consumer: m.Consumer, Status: StatusForgotten, Type: e.Type, Source: m.Source,
+			Tenant: e.Tenant, AggregateID: e.AggregateID, CreatedAt: m.ReceivedAt,
+		}
+	}
+	return events, err
+}
+
 func (f Filter) forInbox(step walk) inboxdb.Filter {
 	return inboxdb.Filter{
 		IDs: f.IDs, Statuses: f.Statuses, Consumer: f.Consumer, Type: f.Type, Source: f.Source, Topic: f.Topic, Tenant: f.Tenant,

@@ -92,16 +92,20 @@ func requireIDs(tx *bounded.Tx, parts ...Filter) error {
 	if len(missing) == 0 {
 		return nil
 	}
-	f := parts[0]
-	scope := Filter{Kind: f.Kind, Route: f.Route, Consumer: f.Consumer}
-	if f.Kind == Outbox {
-		scope.Route = "" // A quiet route's latest may be far back in the log.
+	var latest []Event
+	for _, f := range parts {
+		scope := Filter{Kind: f.Kind, Route: f.Route, Consumer: f.Consumer}
+		if f.Kind == Outbox {
+			scope.Route = "" // A quiet route's latest may be far back in the log.
+		}
+		var err error
+		if latest, err = find(tx, scope, walk{limit: 5}); err != nil {
+			return err
+		} else if len(latest) > 0 {
+			break
+		}
 	}
-	latest, err := find(tx, scope, walk{limit: 5})
-	if err != nil {
-		return err
-	}
-	within, exists := strings.Join(places, " or "), "the "+string(f.Kind)+" is empty"
+	f, within, exists := parts[0], strings.Join(places, " or "), "it is empty"
 	if owner := f.Route + f.Consumer; owner != "" {
 		within += " of " + quoted([]string{owner})
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/postern/postern/internal/inboxdb"
@@ -16,7 +17,7 @@ import (
 const mostNear, mostGuesses = 3, 24
 
 // Near returns up to three filters that match events and differ a little from one that
-// matches none: in letter case or spaces, by an aggregate given as TYPE/id, by part of an
+// matches none: in letter case, spaces or escapes, by an aggregate given as TYPE/id, by part of an
 // error or a type, or by a value in the wrong field. It may miss old, delivered events.
 func (c *Client) Near(ctx context.Context, f Filter) ([]Filter, error) {
 	var near []Filter
@@ -41,9 +42,14 @@ func (c *Client) Near(ctx context.Context, f Filter) ([]Filter, error) {
 				tried = append(tried, g)
 				if found, err := exists(tx, g.filter()); err != nil {
 					return err
-				} else if found {
-					near = append(near, g.filter())
+				} else if !found {
+					continue
 				}
+				match, err := withMessages(tx, f, g.filter())
+				if err != nil {
+					return err
+				}
+				near = append(near, match)
 			}
 			if len(near) > 0 {
 				break
@@ -52,6 +58,20 @@ func (c *Client) Near(ctx context.Context, f Filter) ([]Filter, error) {
 		return nil
 	})
 	return near, wrap("near", err)
+}
+
+// withMessages takes the type that a near match has split off an aggregate away again,
+// if it would hide that aggregate's messages in the inbox.
+func withMessages(tx *bounded.Tx, typed, near Filter) (Filter, error) {
+	untyped := near
+	if untyped.AggregateType = typed.AggregateType; near.AggregateType == "" || !untyped.reachesInbox() || near.Kind != "" {
+		return near, nil
+	}
+	found, err := exists(tx, untyped.in(Inbox))
+	if found {
+		return untyped, err
+	}
+	return near, err
 }
 
 // guess is a filter whose only id, if it has one, is a text like its other fields.
@@ -116,6 +136,10 @@ func (g guess) readings() []guess {
 		}
 	}
 	add(g)
+	if stored := g.unescaped(); !stored.same(g) {
+		g = stored
+		add(g)
+	}
 	for _, from := range nearFields[:mixedUpFields] {
 		for i, to := range nearFields[:mixedUpFields] {
 			if moved := g; *from.of(&g) != "" && *to.of(&g) == "" && (from.indexed || !to.indexed) {
@@ -125,6 +149,16 @@ func (g guess) readings() []guess {
 		}
 	}
 	return list
+}
+
+// unescaped reads the escapes that reports print for invisible characters.
+func (g guess) unescaped() guess {
+	for _, field := range nearFields {
+		if value, err := strconv.Unquote(`"` + strings.ReplaceAll(*field.of(&g), `"`, `\"`) + `"`); err == nil {
+			*field.of(&g) = value
+		}
+	}
+	return g
 }
 
 // sample is the latest events and the latest failed ones. Some have only an error code.

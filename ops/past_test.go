@@ -121,16 +121,19 @@ func TestAnOutboxHistoryFollowsRenamesAndGoesWithErasureAndRetention(t *testing.
 	stop := r.Serve("old")
 	r.WaitStatus("a1", "DEAD")
 	stop()
+	r.Put("old", "z1")
 	_, err := c.RenameRoute(t.Context(), "old", "new", opstest.Audit)
 	require.NoError(t, err)
 	r.Fail(nil, "a1")
 	stop = r.Serve("new")
-	tells(t, c, "a1", "dead: refused: it was refused", "published: attempts: 2")
+	const renamed = "1: rename by tester: a test; from route old to new"
+	tells(t, c, "a1", "dead: refused: it was refused", renamed, "published: attempts: 2")
+	assert.Zero(t, r.Inbox.Count("postern.outbox_history h JOIN postern.outbox o USING (position) WHERE o.id = 'z1'"), "a healthy one gets no history")
 	stop()
 
 	r.StartRelay(core.RelayConfig{Routes: []core.Route{{Name: "newer", Formerly: "new", Transport: r}}, Retention: core.Retention{Disabled: true}})
 	changes(t, 1, c.Replay, byID(ops.Outbox, "a1"))
-	tells(t, c, "a1", "dead: refused: it was refused", "published", "2: replay by tester: a test", "published: attempts: 3")
+	tells(t, c, "a1", "dead: refused: it was refused", renamed, "published", "2: replay by tester: a test", "published: attempts: 3")
 
 	changes(t, 1, c.Erase, byFilter(ops.Filter{AggregateID: "a"}))
 	assert.Equal(t, "dead: refused", told(t, c, "a1")[0])
@@ -176,6 +179,33 @@ func TestTraceTellsAnInboxMessagesHistory(t *testing.T) {
 	_, err = c.Retain(t.Context(), ops.Cleanup{Inbox: time.Microsecond, Confirm: func([]string) bool { return true }})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"b1"}, r.Inbox.Strings("SELECT coalesce(permitted_id, '') FROM postern.inbox_tombstone WHERE history IS NOT NULL"))
+}
+
+func TestAForgottenMessageStaysInItsEventsTrace(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	consumer, _ := r.Consume(inbox.Config{Name: "orders"})
+	r.Receive(consumer, "a1")
+	e := opstest.Event("a1")
+	e.Source = r.Inbox.Strings("SELECT source_service FROM postern.inbox_event")[0]
+	r.Enqueue(r.Routes("q"), e)
+	changes(t, 1, r.Client.Forget, byFilter(ops.Filter{Consumer: "orders"}))
+	const forgot, pending = "1: forget by tester: a test", "pending: no relay serves the route"
+	tells(t, r.Client, "a1", "processed", "enqueued: for topic q; key acme:a", forgot+"; it takes effect again when it next arrives", pending)
+	r.Receive(consumer, "a1")
+	tells(t, r.Client, "a1", "processed", "enqueued: for topic q; key acme:a", forgot, "received", "processed", pending)
+}
+
+func TestAWaitingReplayIsNamedInARefusal(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Put("q", "a1")
+	stop := r.Serve("q")
+	r.WaitStatus("a1", "PUBLISHED")
+	stop()
+	changes(t, 1, r.Client.Replay, byID(ops.Outbox, "a1"))
+	_, err := r.Client.Discard(t.Context(), byID(ops.Outbox, "a1"))
+	require.ErrorContains(t, err, "its replay, by operation 1, waits for a relay")
 }
 
 func TestTraceTellsACommandsHistory(t *testing.T) {

@@ -27,6 +27,8 @@ type Found struct {
 	AtLeast bool  `json:"total_at_least,omitempty"`
 	// Partial means that [Page.Quick] has left out older events, which might be on this page.
 	Partial bool `json:"partial,omitempty"`
+	// Note says why a filter that names no kind has left the inbox out, unless it is for a route or a delivery.
+	Note string `json:"note,omitempty"`
 }
 
 // Search returns the events that match a filter, of every kind unless it names one.
@@ -41,6 +43,9 @@ func (c *Client) Search(ctx context.Context, f Filter, page Page) (Found, error)
 	}
 	err = c.db.Read(ctx, func(tx *bounded.Tx) error {
 		b, err := readBounds(tx, p)
+		if err == nil {
+			found.Note, err = inboxLeftOut(tx, f)
+		}
 		if err != nil {
 			return err
 		}
@@ -65,6 +70,18 @@ func (c *Client) Search(ctx context.Context, f Filter, page Page) (Found, error)
 		return nil
 	})
 	return found, wrap("search", err)
+}
+
+// inboxLeftOut returns a [Found.Note], if the database has consumers.
+func inboxLeftOut(tx *bounded.Tx, f Filter) (string, error) {
+	if f.reachesInbox() || f.Kind != "" || f.Route != "" || f.ByDelivery {
+		return "", nil
+	} else if names, err := consumerNames(tx, ""); len(names) == 0 {
+		return "", err
+	} else if f.NoTenant {
+		return "The inbox is left out, since it cannot be searched for messages without a tenant.", nil
+	}
+	return "The inbox is left out, since it does not store an aggregate's type. To take it in, search without that.", nil
 }
 
 // bounds are the floors and the horizon of a search's walks.

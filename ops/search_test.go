@@ -150,6 +150,7 @@ func TestNearMatches(t *testing.T) {
 	r := opstest.New(t)
 	r.Fail(&core.Failure{Kind: core.KindPermanent, Code: "http_422", Err: errors.New("the price is negative")}, "e1")
 	r.Enqueue(r.Routes("q"), core.Event{ID: "e1", Type: "OrderPlaced", Tenant: "acme", AggregateType: "ORDER", AggregateID: "O-17"})
+	r.Enqueue(r.Routes("other"), core.Event{ID: "x\u202e1", Type: "T", AggregateType: "CART", AggregateID: "C\u200b1"})
 	r.Serve("q")
 	r.WaitStatus("e1", "DEAD")
 	order := ops.Filter{AggregateType: "ORDER", AggregateID: "O-17"}
@@ -159,6 +160,8 @@ func TestNearMatches(t *testing.T) {
 		{{IDs: []string{"ORDER/O-17"}}, order},
 		{{IDs: []string{" e1\u200b"}}, {IDs: []string{"e1"}}},
 		{{Tenant: "Acme", ErrorCode: "422"}, {Tenant: "acme", ErrorCode: "http_422"}},
+		{{IDs: []string{`x\u202e1`}}, {IDs: []string{"x\u202e1"}}},
+		{{AggregateID: `CART/C\u200b1`}, {AggregateType: "CART", AggregateID: "C\u200b1"}},
 		{{AggregateID: "422"}, {ErrorCode: "http_422"}},
 		{{ErrorCode: "price"}, {ErrorCode: "http_422"}},
 		{{Type: "placed", Route: "Q"}, {Type: "OrderPlaced", Route: "q"}},
@@ -171,5 +174,30 @@ func TestNearMatches(t *testing.T) {
 		assert.ElementsMatch(t, tt[1:], near, "%+v", tt[0])
 	}
 	_, err := r.Client.Search(t.Context(), ops.Filter{IDs: []string{"e2"}}, ops.Page{})
-	assert.Equal(t, `the outbox or the inbox has no event "e2"; the latest ids are "e1"`, ops.Message(err))
+	assert.Equal(t, `the outbox or the inbox has no event "e2"; the latest ids are "x\u202e1", "e1"`, ops.Message(err))
+}
+
+func TestAnAggregatesTypeHidesNoMessageSilently(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Consume(inbox.Config{Name: "orders"})
+	r.Fail(opstest.ErrRefused, "b1")
+	r.Receive(c, "b1")
+	_, err := r.Client.Show(t.Context(), ops.Lookup{ID: "b2"})
+	assert.Equal(t, `the outbox or the inbox has no event "b2"; the latest ids are "b1"`, ops.Message(err))
+	r.Put("q", "b1")
+
+	near, err := r.Client.Near(t.Context(), ops.Filter{AggregateID: "QUOTE/b"})
+	require.NoError(t, err)
+	require.Equal(t, []ops.Filter{{AggregateID: "b"}}, near)
+	found, ids := search(t, r, near[0], ops.Page{})
+	assert.Len(t, ids, 2)
+	assert.Empty(t, found.Note)
+
+	found, ids = search(t, r, ops.Filter{AggregateType: "QUOTE", AggregateID: "b"}, ops.Page{})
+	assert.Len(t, ids, 1)
+	assert.Contains(t, found.Note, "The inbox is left out")
+
+	_, err = r.Client.Search(t.Context(), ops.Filter{Statuses: []string{"procesed"}}, ops.Page{})
+	require.ErrorContains(t, err, ops.StatusProcessed)
 }

@@ -58,9 +58,12 @@ func (c *Client) Show(ctx context.Context, lookup Lookup) ([]Detail, error) {
 		if lookup.Kind == "" && lookup.Consumer == "" && lookup.Route == "" {
 			kinds = append(kinds, Inbox)
 		}
+		var searched []Filter
 		for _, kind := range kinds {
 			one := f
-			one.Kind = kind
+			if one.Kind = kind; kind == f.Kind || kind == Inbox { // A command is in the outbox too.
+				searched = append(searched, one)
+			}
 			events, err := find(tx, one, walk{limit: maxIDs, ascending: true, copies: true})
 			if err != nil {
 				return err
@@ -76,7 +79,7 @@ func (c *Client) Show(ctx context.Context, lookup Lookup) ([]Detail, error) {
 		if len(details) > 0 {
 			return nil
 		}
-		if err := requireIDs(tx, f); err != nil {
+		if err := requireIDs(tx, searched...); err != nil {
 			return err
 		}
 		return errorf(ErrNotFound, "the event %q is not from the source %q", lookup.ID, lookup.Source)

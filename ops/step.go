@@ -70,6 +70,10 @@ func (p past) tell(c outboxdb.Cursors) []Step {
 		}
 	}
 	e, last := p.event, &steps[latest]
+	if e.Status == StatusForgotten { // Its history has its arrivals and its ending.
+		last.Detail = strings.TrimPrefix(last.Detail+"; it takes effect again when it next arrives", "; ")
+		return steps[1:]
+	}
 	if e.Kind == Workflow && e.Status == StatusSucceeded && p.replayed() {
 		// It succeeded once, and it is its row that a replay sends again.
 		steps = append(steps, e.presentStep(c, false))
@@ -103,6 +107,7 @@ func (p past) step(s story.Step, c outboxdb.Cursors) Step {
 		step.Operation = s.Operation
 		op, known := p.operation(s.Operation)
 		f.add(known, "%s by %s: %s", op.Action, op.Actor, op.Reason)
+		f.add(op.Scope.To != "", "from route %s to %s", op.Scope.Filter.Route, op.Scope.To)
 		f.add(!known, "its record has been deleted")
 		f.add(s.Waiting, "waits for a relay")
 		route, _ := c.Route(p.event.Route)

@@ -3,8 +3,6 @@ package ops
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -19,6 +17,9 @@ const maxTraced = 500
 // commandType is the aggregate type of the rows that commands travel as.
 const commandType = "WORKFLOW"
 
+// StatusForgotten is, in a [Timeline] alone, the status of a message after [Client.Forget].
+const StatusForgotten = "FORGOTTEN"
+
 // Timeline is what happened to some events and to all that they caused.
 type Timeline struct {
 	// Steps are in the order of their times, each by its own database's clock.
@@ -29,6 +30,8 @@ type Timeline struct {
 	// Tenants, in order, is set if the events that match are of several, which are then
 	// likely to be unrelated: choose one in the query. An empty name stands for no tenant.
 	Tenants []string `json:"tenants,omitempty"`
+	// Unread names the databases that failed. The timeline is that of the others, and comes with their errors.
+	Unread []string `json:"unread,omitempty"`
 	// Near comes with [ErrNotFound], and has queries that differ a little and do match.
 	Near []TraceQuery `json:"-"`
 }
@@ -36,9 +39,14 @@ type Timeline struct {
 // Trace follows events through any number of databases: from enqueue through
 // attempts and delivery to each consumer, the events that they caused and the
 // processes that they started. If nothing matches, it returns [ErrNotFound].
+// Of databases with one name, the second is called "name (2)".
 func Trace(ctx context.Context, query TraceQuery, databases ...*Client) (Timeline, error) {
-	t := tracer{databases: databases, found: map[traceKey]Event{}}
+	t := tracer{databases: newTraced(databases)}
 	timeline, err := t.trace(ctx, query)
+	if unread, failure := t.databases.failures(); failure != nil {
+		// What was not found may be in one of them.
+		timeline.Unread, err = unread, failure
+	}
 	return timeline, wrap("trace", err)
 }
 
@@ -49,7 +57,7 @@ type traceKey struct {
 }
 
 type tracer struct {
-	databases []*Client
+	databases traced
 	found     map[traceKey]Event
 	truncated bool
 	// tenants are those of an aggregate that has too many events to find them all.
@@ -64,18 +72,14 @@ func (t *tracer) trace(ctx context.Context, q TraceQuery) (Timeline, error) {
 		return Timeline{}, errorf(ErrInvalid, "give a database")
 	}
 	for _, filters := range readings {
-		if t.found, err = t.search(ctx, t.matching(filters...)); err != nil {
-			return Timeline{}, err
-		} else if len(t.found) == 0 {
+		if t.found = t.search(ctx, t.matching(filters...)); len(t.found) == 0 {
 			continue
 		}
 		tenants := t.choice(filters[0])
-		if err := t.follow(ctx); err != nil {
-			return Timeline{}, err
-		}
-		timeline, err := t.timeline(ctx)
+		t.follow(ctx)
+		timeline := t.timeline(ctx)
 		timeline.Tenants = tenants
-		return timeline, err
+		return timeline, nil
 	}
 	return t.nothing(ctx, q)
 }
@@ -105,26 +109,24 @@ func (t *tracer) choice(f Filter) []string {
 // how far retention has got, if it has deleted any.
 func (t *tracer) nothing(ctx context.Context, q TraceQuery) (timeline Timeline, _ error) {
 	var deleted time.Time
-	for _, c := range t.databases {
+	t.databases.each(func(_ int, c *Client) error {
 		near, err := c.Near(ctx, q.filter())
-		if err == nil {
-			err = c.db.Read(ctx, func(tx *bounded.Tx) error {
-				until, err := outboxdb.DeletedUntil(tx)
-				if until.After(deleted) {
-					deleted = until
-				}
-				return err
-			})
-		}
 		if err != nil {
-			return Timeline{}, fmt.Errorf("%s: %w", c.name, err)
+			return err
 		}
 		for _, f := range near {
 			if other := traceQueryOf(f); other.String() != "" && !slices.Contains(timeline.Near, other) {
 				timeline.Near = append(timeline.Near, other)
 			}
 		}
-	}
+		return c.db.Read(ctx, func(tx *bounded.Tx) error {
+			until, err := outboxdb.DeletedUntil(tx)
+			if until.After(deleted) {
+				deleted = until
+			}
+			return err
+		})
+	})
 	var f facts
 	f.add(q.Tenant == "", "no event matches %.300q", q)
 	f.add(q.Tenant != "", "no event of tenant %.300q matches %.300q", q.Tenant, q)
@@ -132,22 +134,26 @@ func (t *tracer) nothing(ctx context.Context, q TraceQuery) (timeline Timeline, 
 	return timeline, errorf(ErrNotFound, "%s", f)
 }
 
-// search returns the events that a function finds in each database.
-func (t *tracer) search(ctx context.Context, fn func(*bounded.Tx) ([]Event, error)) (map[traceKey]Event, error) {
+// search returns the events that a function finds in each database. A row is taken once,
+// even if its database was given twice, or beside its standby.
+func (t *tracer) search(ctx context.Context, fn func(*bounded.Tx) ([]Event, error)) map[traceKey]Event {
 	found := map[traceKey]Event{}
-	for i, c := range t.databases {
-		err := c.db.Read(ctx, func(tx *bounded.Tx) error {
+	t.databases.each(func(i int, c *Client) error {
+		return c.db.Read(ctx, func(tx *bounded.Tx) error {
 			events, err := fn(tx)
 			for _, e := range events {
-				found[traceKey{i, e.Kind, e.Owner(), e.Source, e.ID}] = e
+				key := traceKey{0, e.Kind, e.Owner(), e.Source, e.ID}
+				for key.database < i && !found[key].CreatedAt.Equal(e.CreatedAt) {
+					key.database++
+				}
+				if key.database == i {
+					found[key] = e
+				}
 			}
 			return err
 		})
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", c.name, err)
-		}
-	}
-	return found, nil
+	})
+	return found
 }
 
 // matching finds the latest events of each filter and, if those are not all,
@@ -185,13 +191,13 @@ func (t *tracer) matching(filters ...Filter) func(*bounded.Tx) ([]Event, error) 
 // follow adds what the found events caused, and their copies at consumers and
 // as commands. Causation has no index, but an event shares its cause's
 // correlation id, which is the cause's own id if that had none.
-func (t *tracer) follow(ctx context.Context) error {
+func (t *tracer) follow(ctx context.Context) {
 	ids, chains := map[string]bool{}, map[string]bool{}
 	sources := map[string][]string{}
 	for _, e := range t.found {
 		ids[e.ID], chains[cmp.Or(e.CorrelationID, e.ID)] = true, true
 	}
-	related, err := t.search(ctx, func(tx *bounded.Tx) ([]Event, error) {
+	related := t.search(ctx, func(tx *bounded.Tx) ([]Event, error) {
 		caused, err := outboxdb.Effects(tx, slices.Collect(maps.Keys(chains)), slices.Collect(maps.Keys(ids)), 10*maxTraced)
 		if err != nil || len(caused) == 0 {
 			return nil, err
@@ -199,9 +205,6 @@ func (t *tracer) follow(ctx context.Context) error {
 		t.truncated = t.truncated || len(caused) == 10*maxTraced
 		return findOutbox(tx, Filter{IDs: caused}, walk{limit: 100 * maxTraced})
 	})
-	if err != nil {
-		return err
-	}
 	effects := map[string][]traceKey{}
 	for key, e := range related {
 		effects[e.CausationID] = append(effects[e.CausationID], key)
@@ -214,19 +217,24 @@ func (t *tracer) follow(ctx context.Context) error {
 		}
 	}
 
+	var sent []Event
 	for _, e := range t.found {
 		if e.Kind == Outbox {
-			sources[e.ID] = append(sources[e.ID], e.Source)
+			sent, sources[e.ID] = append(sent, e), append(sources[e.ID], e.Source)
 		}
 	}
-	copies, err := t.search(ctx, func(tx *bounded.Tx) ([]Event, error) {
+	copies := t.search(ctx, func(tx *bounded.Tx) ([]Event, error) {
 		f, step := Filter{IDs: slices.Collect(maps.Keys(ids))}, walk{limit: 100 * maxTraced}
 		received, err := findInbox(tx, f, step)
 		if err != nil {
 			return nil, err
 		}
+		forgotten, err := findForgotten(tx, sent)
+		if err != nil {
+			return nil, err
+		}
 		commands, err := findCommands(tx, f, step)
-		return append(received, commands...), err
+		return slices.Concat(received, forgotten, commands), err
 	})
 	for key, e := range copies {
 		// Another source may use the same id for another event.
@@ -234,30 +242,28 @@ func (t *tracer) follow(ctx context.Context) error {
 			t.found[key] = e
 		}
 	}
-	return err
 }
 
-func (t *tracer) timeline(ctx context.Context) (Timeline, error) {
+func (t *tracer) timeline(ctx context.Context) Timeline {
 	timeline := Timeline{Truncated: t.truncated}
-	var failures []error
-	for i, c := range t.databases {
+	t.databases.each(func(i int, c *Client) error {
 		var events []Event
 		for key, e := range t.found {
 			if key.database == i {
 				events = append(events, e)
 			}
 		}
-		failures = append(failures, c.db.Read(ctx, func(tx *bounded.Tx) error {
+		return c.db.Read(ctx, func(tx *bounded.Tx) error {
 			steps, err := stepsOf(tx, events)
 			for _, step := range steps {
-				step.Database = c.name
+				step.Database = t.databases[i].name
 				timeline.Steps = append(timeline.Steps, step)
 			}
 			return err
-		}))
-	}
+		})
+	})
 	slices.SortStableFunc(timeline.Steps, func(a, b Step) int {
 		return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.Event.Position, b.Event.Position), cmp.Compare(a.Event.Owner(), b.Event.Owner()))
 	})
-	return timeline, errors.Join(failures...)
+	return timeline
 }

@@ -64,6 +64,9 @@ func TestTraceFollowsAnEventAcrossDatabases(t *testing.T) {
 	assert.Equal(t, want, story(t, ops.TraceQuery{EventID: "accepted"}, both...))
 	assert.Equal(t, want, story(t, ops.TraceQuery{AggregateID: "a", Tenant: "acme"}, both...))
 	assert.Equal(t, want[2:], story(t, ops.TraceQuery{AggregateID: "a"}, both[1]), "without the producer's database")
+	assert.Equal(t, want, story(t, ops.TraceQuery{EventID: "accepted"}, both[0], both[1], quotes.Client), "a database is given twice")
+	assert.Contains(t, story(t, ops.TraceQuery{EventID: "accepted"}, both[0], opstest.Client(t, orders.URL, ops.Config{Name: "quotes"})),
+		"quotes (2) accepted processed: duplicates absorbed: 1")
 	chain := story(t, ops.TraceQuery{CorrelationID: "request-1"}, both...)
 	assert.Subset(t, chain, want)
 	assert.Contains(t, chain, "quotes sibling published: ")

@@ -52,6 +52,12 @@ func (p *page) found(found ops.Found) {
 		}
 		p.linef("Shown: %d of %s.", len(found.Events), total)
 	}
+	if found.Note != "" {
+		p.row(found.Note)
+	}
+	if found.Previous != "" {
+		p.linef("For newer ones, add: --after %s", found.Previous)
+	}
 	if found.Next != "" {
 		p.linef("For more, add: --after %s", found.Next)
 	}

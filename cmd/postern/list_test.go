@@ -1,12 +1,14 @@
 package main
 
 import (
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/testsupport/opstest"
+	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
 func TestListReadsWhatWasMeantAndRepairsWhatWasTyped(t *testing.T) {
@@ -29,4 +31,20 @@ func TestListReadsWhatWasMeantAndRepairsWhatWasTyped(t *testing.T) {
 	assert.Regexp(t, `(?s)did you mean: --tenant acme\n.*0 events match`, sh.ok("discard --tenant Acme --reason junk --yes"))
 	assert.Zero(t, r.Inbox.Count("postern.operation"))
 	assert.Regexp(t, `(?m)did you mean: --id a0\n^postern: the outbox or the inbox has no event "A0"`, sh.exits(1, "list", "--id", "A0"))
+	assert.Contains(t, sh.exits(1, "show", "A0"), "did you mean: --id a0\n")
+
+	page := func(which, listing string) string {
+		return sh.ok("list --limit 1 " + regexp.MustCompile(which + `, add: (.*)`).FindStringSubmatch(listing)[1])
+	}
+	first := sh.ok("list --limit 1")
+	assert.Equal(t, first, page("For newer ones", page("For more", first)))
+}
+
+func TestTraceGoesOnWithoutADatabaseThatFails(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Put("q", "a1")
+	sh, also := shellOn(t, r.URL), "--also=orders="+testenv.Database(t)
+	assert.Regexp(t, `(?s)a1 +Changed +enqueued.*The database orders could not be read.*postern: orders: `, sh.exits(1, "trace", "a1", also))
+	assert.NotContains(t, sh.exits(1, "trace", "a2", also), "no event matches", "it may be in the other")
 }

@@ -24,6 +24,7 @@ func (a *app) showCommand(kind ops.Kind) *cobra.Command {
 			lookup.ID += strings.Join(args, "")
 			details, err := c.Show(ctx, lookup)
 			if err != nil {
+				a.offerNear(ctx, c, ops.Filter{Kind: kind, IDs: []string{lookup.ID}, Route: lookup.Route, Consumer: lookup.Consumer, Source: lookup.Source}, 0, err)
 				return err
 			}
 			return a.report(map[string][]ops.Detail{"events": details}, func(p *page) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"regexp"
 	"strings"
@@ -39,10 +40,10 @@ func (a *app) traceCommand() *cobra.Command {
 				}
 				a.notef("Did you mean: %s", quoting.Join(words...))
 			}
-			if err != nil {
+			if len(timeline.Steps) == 0 {
 				return err
 			}
-			return a.report(timeline, func(p *page) { p.timeline(timeline) })
+			return cmp.Or(a.report(timeline, func(p *page) { p.timeline(timeline) }), err)
 		}),
 	}
 	textFlag(cmd.Flags(), &query.EventID, "id", "an event's `id`")
@@ -86,6 +87,10 @@ func (p *page) timeline(timeline ops.Timeline) {
 	for _, s := range timeline.Steps {
 		what := strings.TrimSpace(s.What + " " + nonZero(s.Operation))
 		p.row(moment(&s.At), s.Database, ownerHeading(s.Event)+" "+s.Event.Owner(), s.Event.Tenant, s.Event.ID, s.Event.Type, what, s.Detail)
+	}
+	for _, name := range timeline.Unread {
+		p.section()
+		p.linef("The database %s could not be read, so its steps are missing.", name)
 	}
 	if timeline.Truncated {
 		p.section()

@@ -1,6 +1,8 @@
 package inboxdb
 
 import (
+	"time"
+
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/story"
 )
@@ -17,6 +19,21 @@ func Stories(tx *bounded.Tx, refs []Ref) ([][]story.Step, error) {
 		SELECT coalesce((SELECT t.history FROM @schema@.inbox_tombstone t WHERE `+ofMessageSQL+`), '[]') || coalesce((
 			SELECT e.history FROM @schema@.inbox_event e WHERE (e.event_id, e.consumer, e.source_service) = (m.id, m.consumer, m.source)), '[]')
 		FROM `+refsSQL+` ORDER BY m.n`, refArgs(refs...))
+}
+
+// ForgottenMessage is a message that a consumer was made to forget, and that has not come again.
+type ForgottenMessage struct {
+	Consumer, Source, ID string
+	ReceivedAt           time.Time
+}
+
+// FindForgotten returns those of some events, whatever consumer the refs name.
+func FindForgotten(tx *bounded.Tx, refs []Ref) ([]ForgottenMessage, error) {
+	return bounded.Structs[ForgottenMessage](tx, `
+		SELECT DISTINCT t.consumer, m.source, m.id, (t.history -> 0 ->> 'at')::timestamptz AS received_at FROM `+refsSQL+` CROSS JOIN LATERAL (
+			SELECT * FROM @schema@.inbox_tombstone t WHERE t.id_hash = @schema@.inbox_digest(m.source, m.id) AND t.history IS NOT NULL OFFSET 0) t
+		WHERE NOT EXISTS (SELECT FROM @schema@.inbox_event e WHERE (e.event_id, e.consumer, e.source_service) = (m.id, t.consumer, m.source) OFFSET 0)`,
+		refArgs(refs...))
 }
 
 // NoteRepair adds an operation to the histories of the messages that it has just been

@@ -100,7 +100,12 @@ func (w Withdrawal) MoveTo(tx *bounded.Tx, route string) error {
 	if err := amend(tx, route, 0, nil, w.Positions); err != nil {
 		return err
 	}
-	err := tx.ExecAll(bounded.Args{"from": w.route, "to": route, "positions": w.Positions},
+	err := tx.ExecAll(bounded.Args{"from": w.route, "to": route, "positions": w.Positions, "operation": w.operation},
+		// It sends a dead event again, which that one's history has to explain.
+		`INSERT INTO @schema@.outbox_history AS h (position, by_operators, steps)
+		 SELECT DISTINCT position, true, jsonb_build_array(jsonb_build_object('what', 'operation', 'at', statement_timestamp(), 'operation', @operation::bigint))
+		 FROM @schema@.outbox_history WHERE position = ANY(@positions::bigint[])
+		 ON CONFLICT (position, by_operators) DO UPDATE SET steps = @schema@.history_add(h.steps, excluded.steps)`,
 		`SELECT @schema@.outbox_move(@from, @to, @positions::bigint[])`,
 		`DELETE FROM @schema@.outbox_retired WHERE route = @to`,
 		// A paused route's events stay paused.

@@ -12,6 +12,7 @@ type traceData struct {
 	Subject   string
 	Steps     []traceStep
 	Truncated bool
+	Unread    []string
 	// Tenants are offered if several have the subject. Then there are no steps until one, or all, are chosen.
 	Tenants []tenantLink
 	// Chosen is the tenant that narrows the trace, and its URL that of the trace without.
@@ -55,6 +56,7 @@ func (d *dashboard) trace(r *http.Request, _ Access) (any, error) {
 		data.Chosen = &tenantLink{q.Tenant, with("", "")}
 	}
 	timeline, err := ops.Trace(r.Context(), q, append([]*ops.Client{d.Client}, d.Others...)...)
+	data.Unread = timeline.Unread
 	for _, name := range timeline.Tenants {
 		if name == "" {
 			data.Tenants = append(data.Tenants, tenantLink{URL: with("no_tenant", "true")})
