@@ -41,7 +41,7 @@ func (t traced) each(fn func(i int, c *Client) error) {
 func (t traced) failures() (names []string, err error) {
 	for _, d := range t {
 		if d.failure != nil {
-			names, err = append(names, d.name), errors.Join(err, fmt.Errorf("%s: %w", d.name, d.failure))
+			names, err = append(names, d.name), errors.Join(err, fmt.Errorf("database %s: %w", d.name, d.failure))
 		}
 	}
 	return names, err

@@ -45,6 +45,6 @@ func TestTraceGoesOnWithoutADatabaseThatFails(t *testing.T) {
 	r := opstest.New(t)
 	r.Put("q", "a1")
 	sh, also := shellOn(t, r.URL), "--also=orders="+testenv.Database(t)
-	assert.Regexp(t, `(?s)a1 +Changed +enqueued.*The database orders could not be read.*postern: orders: `, sh.exits(1, "trace", "a1", also))
+	assert.Regexp(t, `(?s)a1 +Changed +enqueued.*The database orders could not be read.*postern: database orders: `, sh.exits(1, "trace", "a1", also))
 	assert.NotContains(t, sh.exits(1, "trace", "a2", also), "no event matches", "it may be in the other")
 }
