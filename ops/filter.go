@@ -104,11 +104,6 @@ func (f Filter) clean() (Filter, error) {
 	if f.Consumer != "" {
 		f.Kind = cmp.Or(f.Kind, Inbox)
 	}
-	for _, status := range f.Statuses {
-		if f.Kind == "" && !slices.Contains(Statuses(), spellStatus(status)) {
-			return f, errorf(ErrInvalid, "there is no status %q; the statuses are %s", status, strings.Join(Statuses(), ", "))
-		}
-	}
 	f.Kind = cmp.Or(f.Kind, Outbox)
 	switch {
 	case f.Kind != Outbox && f.Kind != Inbox && f.Kind != Workflow:

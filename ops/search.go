@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
@@ -37,6 +38,11 @@ type Found struct {
 // PUBLISHING, and every replay or delayed event that is due.
 func (c *Client) Search(ctx context.Context, f Filter, page Page) (Found, error) {
 	var found Found
+	for _, status := range f.Statuses {
+		if f.Kind == "" && f.Consumer == "" && !slices.Contains(Statuses(), spellStatus(status)) {
+			return found, wrap("search", errorf(ErrInvalid, "there is no status %q; the statuses are %s", status, strings.Join(Statuses(), ", ")))
+		}
+	}
 	p, err := newPager(f.Split(), page)
 	if err != nil {
 		return found, wrap("search", err)
