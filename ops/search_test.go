@@ -198,6 +198,6 @@ func TestAnAggregatesTypeHidesNoMessageSilently(t *testing.T) {
 	assert.Len(t, ids, 1)
 	assert.Contains(t, found.Note, "The inbox is left out")
 
-	_, err = r.Client.Search(t.Context(), ops.Filter{Statuses: []string{"procesed"}}, ops.Page{})
+	_, err = r.Client.Search(t.Context(), ops.Filter{Statuses: []string{"handled"}}, ops.Page{})
 	require.ErrorContains(t, err, ops.StatusProcessed)
 }
