@@ -99,23 +99,47 @@ func TestSearchesStayCheapAsRetentionTurnsTheTablesOver(t *testing.T) {
 		// The server may switch to a generic plan at a statement's sixth run.
 		for range 7 {
 			require.NoError(t, db.Read(t.Context(), func(tx *bounded.Tx) error {
-				before := rowsVisited(t, tx)
+				before := rowsVisited(t, tx, "outbox", "inbox_event")
 				found, err := search.run(tx)
 				require.NoError(t, err, name)
 				require.Equal(t, search.want, found, name)
-				require.Less(t, rowsVisited(t, tx)-before, 100, name)
+				require.Less(t, rowsVisited(t, tx, "outbox", "inbox_event")-before, 100, name)
 				return nil
 			}))
 		}
 	}
 }
 
+func TestCausesReadOnlyTheFailedEventsAndTheIDsOfSamples(t *testing.T) {
+	t.Parallel()
+	const codes, dead = 7, generation / 10
+	r := opstest.New(t)
+	storeEvents(r, 1, generation, `'a' || n`)
+	r.Inbox.Exec(fmt.Sprintf(`
+		INSERT INTO postern.outbox_parked (position, route, status, last_error_code, last_error_message)
+		SELECT 256 * n, 'q', CASE WHEN n %% 10 = 0 THEN 'DEAD' ELSE 'HELD' END, CASE WHEN n %% 10 = 0 THEN 'code' || n %% %d END, 'no order ' || n
+		FROM generate_series(1, %d) n;
+		ANALYZE postern.outbox, postern.outbox_parked`, codes, generation))
+	db, err := bounded.Open(r.Inbox.URL, "", testenv.Patience)
+	require.NoError(t, err)
+	defer db.Close()
+	require.NoError(t, db.Read(t.Context(), func(tx *bounded.Tx) error {
+		causes, err := outboxdb.Causes(tx)
+		require.NoError(t, err)
+		require.Len(t, causes, codes)
+		assert.Equal(t, []string{"000000070", "000000140", "000000210", "000000280", "000000350"}, causes[0].Samples)
+		assert.Less(t, rowsVisited(t, tx, "outbox_parked"), 2*dead)
+		assert.Less(t, rowsVisited(t, tx, "outbox"), 10*codes)
+		return nil
+	}))
+}
+
 func length[T any](list []T, err error) (int, error) { return len(list), err }
 
-// rowsVisited counts the rows of the two large tables that the session has lately read.
-func rowsVisited(t *testing.T, tx *bounded.Tx) int {
+// rowsVisited counts the rows of some tables that the session has lately read.
+func rowsVisited(t *testing.T, tx *bounded.Tx, tables ...string) int {
 	n, err := bounded.Value[int](tx, `SELECT sum(seq_tup_read + idx_tup_fetch)::bigint FROM pg_stat_xact_user_tables
-		WHERE relname IN ('outbox', 'inbox_event')`, nil)
+		WHERE relname = ANY(@tables::text[])`, bounded.Args{"tables": tables})
 	require.NoError(t, err)
 	return n
 }

@@ -30,7 +30,9 @@ type Tally struct {
 }
 
 // inErrorGroupSQL is true of the parked rows p that a row t of the tally counts.
-const inErrorGroupSQL = `p.route = t.route AND p.status = t.status AND left(coalesce(p.last_error_code, ''), 255) = t.label COLLATE "default"`
+// The tally's collation would keep the comparison from using their index.
+const inErrorGroupSQL = `p.route = t.route AND p.status = t.status COLLATE "default"
+	AND left(coalesce(p.last_error_code, ''), 255) = t.label COLLATE "default"`
 
 // Tallies counts the routes' undelivered events. A replay or a delayed event is PENDING
 // once it is due. Its cost follows the number of those, not that of published or parked ones.

@@ -8,11 +8,11 @@ import (
 // Causes returns those of the FAILED and DEAD events.
 func Causes(tx *bounded.Tx) ([]pg.Cause, error) {
 	return bounded.Structs[pg.Cause](tx, pg.CausesSQL(`
-		SELECT t.route AS owner, t.status, t.label AS error_code, t.events AS total, p.last_error_message AS message, p.parked_at,
-		       (SELECT o.id FROM @schema@.outbox o WHERE o.position = p.position) AS id, p.position AS n
+		SELECT t.route AS owner, t.status, t.label AS error_code, t.events AS total, p.last_error_message AS message, p.parked_at, p.position AS n
 		FROM @schema@.outbox_tally t CROSS JOIN LATERAL (
 			SELECT * FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT @most) p
-		WHERE t.dimension = 'error' AND t.status IN ('FAILED', 'DEAD')`), bounded.Args{"most": pg.CauseSample})
+		WHERE t.dimension = 'error' AND t.status IN ('FAILED', 'DEAD')`,
+		`SELECT o.id FROM @schema@.outbox o WHERE o.position = sample.n`), bounded.Args{"most": pg.CauseSample})
 }
 
 // TroubleRequest is the part of a request that is about one error code's events.

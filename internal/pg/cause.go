@@ -25,16 +25,19 @@ type Cause struct {
 }
 
 // CausesSQL finds each [Cause], in the order of their first events. The rows must have the
-// columns owner, status, error_code, total, message, parked_at, id, and n for their order.
-func CausesSQL(rows string) string {
+// columns owner, status, error_code, total, message, parked_at, and n for their order.
+// id is an event's id in terms of sample.n; it is read only for the samples.
+func CausesSQL(rows, id string) string {
 	return `
 		WITH worded AS MATERIALIZED (
-			SELECT owner, status, error_code, total, coalesce(message, '') AS message, count(*) AS count, min(parked_at) AS since,
-			       min(n) AS n, (array_agg(id ORDER BY n))[:5] AS ids, (array_agg(n ORDER BY n))[:5] AS places
+			SELECT owner, status, error_code, total, coalesce(message, '') COLLATE "C" AS message, count(*) AS count,
+			       min(parked_at) AS since, min(n) AS n, array_agg(n) AS places
 			FROM (` + rows + `) p GROUP BY 1, 2, 3, 4, 5
 		), caused AS MATERIALIZED (SELECT *, ` + CauseSQL("message") + ` AS cause FROM worded)
-		SELECT owner, status, error_code, cause, total, (sum(count) FILTER (WHERE s.n = c.n))::bigint AS count,
-		       count(*) FILTER (WHERE s.n = c.n) AS wordings, (array_agg(message ORDER BY s.n))[1] AS error_message,
-		       min(since) AS since, (array_agg(s.id ORDER BY s.n))[:5] AS samples
-		FROM caused c, unnest(ids, places) s (id, n) GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, min(s.n)`
+		SELECT owner, status, error_code, cause, total, count, wordings, error_message, since,
+		       ARRAY(SELECT (` + id + `) FROM unnest(places) sample (n) ORDER BY sample.n) AS samples
+		FROM (SELECT owner, status, error_code, cause, total, count(*) AS count, count(*) FILTER (WHERE s.n = c.n) AS wordings,
+		             (array_agg(message ORDER BY s.n))[1] AS error_message, min(since) AS since, (array_agg(s.n ORDER BY s.n))[:5] AS places
+		      FROM caused c, unnest(places) s (n) GROUP BY 1, 2, 3, 4, 5) g
+		ORDER BY 1, 2, 3, places[1]`
 }
