@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pause"
 	"github.com/postern/postern/internal/stall"
 )
@@ -30,6 +31,10 @@ type Lane struct {
 	Pause *Pause `json:"pause,omitempty"`
 	// Oldest is always known of a stalled lane, and never of a paused one.
 	Oldest *Waiting `json:"oldest,omitempty"`
+	// Count is the number of undelivered events that Filter selects. They are set for a
+	// route's paused tenant or topic, whose events are counted anyway.
+	Count  int64  `json:"count,omitempty"`
+	Filter Filter `json:"filter,omitzero"`
 }
 
 // Owner returns the lane's route or consumer.
@@ -123,6 +128,28 @@ func (s *Status) addPauses(like Lane, counts *LaneCounts, pauses []pause.Pause) 
 		counts.Paused++
 	}
 	return whole
+}
+
+// countPaused counts the events of the routes' paused tenants and topics.
+func (s *Status) countPaused(tallies []outboxdb.Tally) {
+	for i := range s.Lanes {
+		l := &s.Lanes[i]
+		if l.Pause == nil {
+			continue
+		}
+		dimension := outboxdb.ByTopic
+		if l.Tenant != "" {
+			dimension = outboxdb.ByTenant
+		}
+		for _, t := range tallies {
+			if t.Route == l.Route && t.Dimension == dimension && t.Label == l.Name+l.Tenant {
+				l.Count += t.Events
+			}
+		}
+		if l.Count > 0 {
+			l.Filter = Filter{Kind: Outbox, Route: l.Route, Topic: l.Name, Tenant: l.Tenant, Statuses: UndeliveredStatuses()}
+		}
+	}
 }
 
 // UnlistedLanes returns about how many lanes in trouble [Status.Lanes] has no room for.

@@ -177,6 +177,11 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 			}
 			result.Notes = append(result.Notes, note+".")
 		}
+		if err != nil || !changed || slices.ContainsFunc(left, func(p pause.Pause) bool { return p.Whole() }) {
+			return err
+		}
+		notes, err := obstacles(tx, scope.Filter.Kind, map[string]bool{t.Owner: true})
+		result.Notes = append(result.Notes, notes...)
 		return err
 	})
 }

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/internal/lanes"
@@ -19,6 +20,11 @@ func pauseWarnings(tx *bounded.Tx, t pause.Target) (notes []string, err error) {
 	}
 	if note := unknownPart(t, known); note != "" {
 		notes = append(notes, note)
+	}
+	// The lane of a topic's events without a tenant has the topic's name, so it cannot be paused alone.
+	shared := slices.IndexFunc(known, func(id lanes.ID) bool { return id.Name == t.Lane && id.Tenant != "" })
+	if t.Lane != "" && shared >= 0 && slices.Contains(known, lanes.ID{Name: t.Lane}) {
+		notes = append(notes, fmt.Sprintf("This stops %q for every tenant, such as %q, and not only its events that have none.", t.Lane, known[shared].Tenant))
 	}
 	old, err := outboxdb.HeldByFormat1(tx, t.Owner)
 	if old {

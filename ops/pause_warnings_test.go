@@ -33,6 +33,10 @@ func TestAPauseThatMayStopNothingOrEverythingSaysSo(t *testing.T) {
 		assert.Contains(t, notes(target), "may stop nothing. "+want)
 	}
 
+	putFor(r, "", "b1")
+	assert.Contains(t, notes(ops.Target{Lane: "main"}), `for every tenant, such as "Acme"`)
+	assert.Empty(t, notes(ops.Target{Lane: "main/Acme"}))
+
 	r.Inbox.Exec(`INSERT INTO postern.outbox_checkpoint (route, n, token, holder, lease_until, high_water, last_line, created_at)
 		VALUES ('main', 1, 1, 'old', now() + interval '1 hour', 0, 0, now() - interval '4 s')`)
 	assert.Contains(t, notes(ops.Target{Tenant: "Acme"}), "stops the whole route")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/pg/bounded"
@@ -88,7 +89,8 @@ func (s subject) owns(l Lane) bool { return l.Route == s.Route && l.Consumer == 
 
 func (d *diagnoser) add(s subject, p Problem, statuses ...string) {
 	p.Target = cmp.Or(p.Target, s.Target)
-	if p.Count = s.Of(statuses...); p.Count > 0 {
+	if n := s.Of(statuses...); n > 0 {
+		p.Count = n
 		p.Filter = s.Filter(slices.DeleteFunc(slices.Clone(statuses), func(status string) bool { return s.Of(status) == 0 })...)
 	}
 	d.Problems = append(d.Problems, p)
@@ -106,10 +108,14 @@ func (d *diagnoser) ago(age Age) time.Time {
 	return d.At.Add(-time.Duration(age))
 }
 
-func (d *diagnoser) paused(s subject, p *Pause) {
+func (d *diagnoser) paused(s subject, p *Pause, served bool) {
+	next := "When that is over, resume it."
+	if !served {
+		next = "No relay serves it either. When the pause is over, start one and resume it."
+	}
 	d.add(s, Problem{
 		State: StatePaused, Severity: Notice, Summary: fmt.Sprintf("The %s is paused", s.Target), Cause: pausedBy(p), Since: p.Since,
-		NextStep: "When that is over, resume it.", Command: d.change("resume", s.Flags()...),
+		NextStep: next, Command: d.change("resume", s.Flags()...),
 	}, UndeliveredStatuses()...)
 }
 
@@ -219,6 +225,9 @@ func (d *diagnoser) parts(s subject, count int64, states ...string) {
 		Cause: cmp.Or(l.Reason, "Its events have waited a minute, and none has finished."), Oldest: l.Oldest,
 		NextStep: "Mend what it depends on; other lanes go on meanwhile. If that will take long, pause it.", Command: d.change("pause", l.Target().Flags()...),
 	}
+	if !strings.Contains(l.Name, "/") {
+		p.NextStep += " That stops it for every tenant."
+	}
 	switch l.State {
 	case StateOutage:
 		p.Summary = fmt.Sprintf("The %s is in an outage", l.Target())
@@ -229,10 +238,26 @@ func (d *diagnoser) parts(s subject, count int64, states ...string) {
 	if l.Name+l.Tenant == "" { // It has no topic, and no flag selects it alone.
 		p.Summary, p.NextStep, p.Command = fmt.Sprintf("The %s has a lane in trouble", s.Target), "Mend what it depends on.", ""
 	}
+	if t, found := d.failureOf(l); found && l.Reason == "" {
+		p.Cause = fmt.Sprintf("Its oldest event is %s, with the error code %q.", strings.ToLower(t.Status), t.ErrorCode)
+		p.NextStep, p.Command = "Repair the failed and dead events. The lane then goes on by itself.", ""
+	}
 	if count > 1 {
 		p.Summary += fmt.Sprintf(", with %d more", count-1)
+	} else {
+		p.Count, p.Filter = l.Count, l.Filter
 	}
 	d.add(s, p)
+}
+
+// failureOf returns the group that has a lane's oldest event among its samples.
+func (d *diagnoser) failureOf(l Lane) (Trouble, bool) {
+	for _, t := range d.Trouble {
+		if l.Oldest != nil && t.Route == l.Route && t.Consumer == l.Consumer && slices.Contains(t.Samples, l.Oldest.ID) {
+			return t, true
+		}
+	}
+	return Trouble{}, false
 }
 
 // details adds what is wrong with some of a subject's events and lanes. halted says

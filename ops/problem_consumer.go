@@ -16,7 +16,7 @@ func (d *diagnoser) consumers() {
 			d.stopped(s, c)
 		case !c.Running: // A pause is how one says that a consumer is gone for good.
 		case c.Pause != nil:
-			d.paused(s, c.Pause)
+			d.paused(s, c.Pause, true)
 		case c.Stalled != nil && stuck >= 0:
 			d.stalled(s, c.Stalled, fmt.Sprintf("the instance %q", d.Instances[stuck].ID))
 		case c.Stalled != nil && c.Failed+c.Dead == 0:

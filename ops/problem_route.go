@@ -22,7 +22,7 @@ func (d *diagnoser) routes() {
 		case r.State() == StateRetired:
 			continue
 		case r.Pause != nil:
-			d.paused(s, r.Pause)
+			d.paused(s, r.Pause, r.Served)
 		case !r.Served && noRelay:
 		case !r.Served:
 			d.unserved(s, r)

@@ -186,3 +186,54 @@ func TestTooManyCausesOrEventsAreMarkedAsASample(t *testing.T) {
 		assert.Contains(t, d.Problems[i].Cause, "One of its errors is")
 	}
 }
+
+func TestAPausedTenantOrTopicCountsItsEvents(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	putFor(r, "acme", "a1", "a2")
+	putFor(r, "globex", "b1")
+	r.Put("other", "c1")
+	for target, want := range map[ops.Target]int64{{Route: "main", Tenant: "acme"}: 2, {Route: "main", Lane: "main"}: 3} {
+		_, err := r.Client.Pause(t.Context(), target, opstest.Audit)
+		require.NoError(t, err)
+		p, _ := r.WaitProblem(ops.StatePaused, target)
+		assert.Equal(t, want, p.Count)
+		found, err := r.Client.Search(t.Context(), p.Filter, ops.Page{})
+		require.NoError(t, err)
+		assert.Equal(t, want, found.Total)
+		_, err = r.Client.Resume(t.Context(), target, opstest.Audit)
+		require.NoError(t, err)
+	}
+}
+
+func TestAPauseDoesNotHideThatNothingRuns(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Put("quotes", "a1")
+	_, stop := r.Consume(inbox.Config{Name: "orders"})
+	stop()
+	r.Inbox.Exec(`UPDATE postern.inbox_consumer SET seen_at = now() - interval '1 h'`)
+	for target, want := range map[ops.Target]string{{Route: "quotes"}: "No relay serves", {Consumer: "orders"}: "is stopped"} {
+		_, err := r.Client.Pause(t.Context(), target, opstest.Audit)
+		require.NoError(t, err)
+		if target.Route != "" {
+			p, _ := r.WaitProblem(ops.StatePaused, target)
+			assert.Contains(t, p.NextStep, want)
+		}
+		result, err := r.Client.Resume(t.Context(), target, opstest.Audit)
+		require.NoError(t, err)
+		assert.Contains(t, strings.Join(result.Notes, " "), want)
+	}
+}
+
+func TestALaneThatADeadEventStallsSaysSo(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	c, _ := r.Consume(inbox.Config{Name: "orders"})
+	r.Fail(opstest.ErrRefused, "a1")
+	r.Receive(c, "a1", "a2")
+	r.Inbox.Exec(`UPDATE postern.inbox_parked SET parked_at = now() - interval '10 min'`)
+	p, _ := r.WaitProblem(ops.StateDegraded, ops.Target{Consumer: "orders", Lane: "/acme"})
+	assert.Contains(t, p.Cause, `is dead, with the error code "refused"`)
+	assert.Empty(t, p.Command, "a pause would not help")
+}

@@ -71,6 +71,7 @@ func (s *Status) watchRoutes(tx *bounded.Tx, tallies []outboxdb.Tally) error {
 		r.Pause = s.addPauses(Lane{Route: r.Name}, &r.Lanes, pauses)
 		err = s.measureRoute(tx, r, tallies)
 	}
+	s.countPaused(tallies)
 	return err
 }
 

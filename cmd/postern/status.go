@@ -72,6 +72,12 @@ func (p *page) consumers(consumers []ops.Consumer) {
 		cells := []string{c.Name, strings.Join(c.States(), ","), number(c.Failed), number(c.Dead), number(c.Held), number(c.Scheduled)}
 		p.row(slices.Concat(cells, flowCells(c.Flow), []string{moment(c.LastProcessedAt)})...)
 	}
+	for _, c := range consumers {
+		if c.Pause != nil && !c.Running { // No problem tells of its pause.
+			p.section()
+			p.linef("%s is not running; %s paused it at %s: %s", c.Name, c.Pause.Actor, moment(&c.Pause.Since), c.Pause.Reason)
+		}
+	}
 }
 
 var flowHeadings = []string{"RATE", "TIME LEFT"}
@@ -139,6 +145,9 @@ func (p *page) lanes(status ops.Status) {
 }
 
 func (p *page) backlog(status ops.Status) {
+	if len(status.Topics) == 0 {
+		return
+	}
 	p.section()
 	p.row(slices.Concat([]string{"ROUTE", "TOPIC"}, countHeadings)...)
 	for _, b := range status.Topics {
