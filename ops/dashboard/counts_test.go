@@ -63,6 +63,8 @@ func stageEverything(t *testing.T) *opstest.Rig {
 	r.Put("paused", "p1", "p2")
 	_, err := r.Client.Pause(t.Context(), ops.Target{Route: "paused"}, opstest.Audit)
 	require.NoError(t, err)
+	_, err = r.Client.Pause(t.Context(), ops.Target{Route: "unserved", Tenant: "many"}, opstest.Audit)
+	require.NoError(t, err)
 
 	checks, err := reconcile.New(r.URL, reconcile.Config{PendingAfter: time.Millisecond, StuckAfter: time.Millisecond})
 	require.NoError(t, err)
@@ -101,6 +103,9 @@ func TestOpenPagesShareAReport(t *testing.T) {
 		status, _ := fetch(t, root+page, nil, "Postern-Refresh", "1")
 		assert.Equal(t, http.StatusOK, status, "a refresh of %s needs no database", page)
 	}
-	status, _ := fetch(t, root+"overview", nil)
+	status, body := fetch(t, root+"overview?hours=6", nil, "Postern-Refresh", "1")
+	assert.Equal(t, http.StatusOK, status)
+	assert.Regexp(t, `(?s)No relay serves.*The charts could not be read`, body)
+	status, _ = fetch(t, root+"overview", nil)
 	assert.Equal(t, http.StatusServiceUnavailable, status, "opening it does")
 }

@@ -76,6 +76,8 @@ var (
 	// forms are the pages that take a POST.
 	forms  = []string{"repair", "pause", "resume"}
 	assets = []string{"style.css", "icon.svg", "refresh.js"}
+	// live are the pages that refresh themselves.
+	live = []string{"overview", "trouble", "findings"}
 )
 
 func (d *dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -29,8 +29,10 @@ var funcs = template.FuncMap{
 	"stamp":     func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 	"precise":   func(t time.Time) string { return t.UTC().Format(time.DateTime + ".000") },
 	"ago":       func(t time.Time) string { return ops.Age(max(time.Since(t), 0)).String() + " ago" },
+	"now":       time.Now,
 	"list":      func(items ...string) []string { return items },
 	"tone":      tone,
+	"commands":  splitCommands,
 }
 
 // link makes a relative URL of a page and pairs of names and values, leaving out

@@ -23,6 +23,8 @@ type overviewData struct {
 	Hours                  string
 	Backlog, Throughput    chart
 	Estimated              bool
+	// NoHistory says why there are no charts, if there are none.
+	NoHistory string
 	// Ailing are the consumer instances that are stalled or silent.
 	Ailing []ops.Instance
 }
@@ -39,11 +41,12 @@ func (d *dashboard) overview(r *http.Request, access Access) (any, error) {
 	history, err := d.recent.history[hours].get(r, keepHistory, func(ctx context.Context) (ops.History, error) {
 		return d.Client.History(ctx, data.Status, hours)
 	})
-	if err != nil {
-		return nil, err
-	}
 	data.headline(access)
 	data.Ailing = slices.DeleteFunc(slices.Clone(data.Instances), func(i ops.Instance) bool { return i.State() == ops.StateOK })
+	if err != nil { // What is wrong now matters more than the charts.
+		_, data.NoHistory = d.explain(r.Context(), err)
+		return data, nil
+	}
 	// The step under way counts as at least a second, or one event would be a spike.
 	rate := func(n int64, p ops.Point) float64 { return float64(n) / max(p.End.Sub(p.Start).Seconds(), 1) }
 	data.Estimated = history.Estimated

@@ -53,6 +53,11 @@ func (s *switchData) Seen() string {
 	return strconv.FormatInt(s.Pause.Operation, 10)
 }
 
+// command returns the line that makes a change from the CLI.
+func (d *dashboard) command(action string, selection []string) string {
+	return d.Client.Command(slices.Concat([]string{action}, selection, []string{"--reason", "WHY"})...)
+}
+
 // switchPage shows on GET what a pause or a resume would do, and makes it on POST.
 func (d *dashboard) switchPage(action string, set func(context.Context, ops.Target, ops.Audit) (ops.Result, error)) page {
 	return func(r *http.Request, access Access) (any, error) {
@@ -73,7 +78,7 @@ func (d *dashboard) switchPage(action string, set func(context.Context, ops.Targ
 			return nil, err
 		}
 		data := &switchData{switchLink: switchLink{action, target}, Pause: status.PauseOf(target), Reason: r.PostForm.Get("reason"), Back: d.back(r, "overview")}
-		command := d.Client.Command(slices.Concat([]string{action}, target.Flags(), []string{"--reason", "WHY"})...)
+		command := d.command(action, target.Flags())
 		if !access.Repair {
 			data.Command = command
 			return data, nil

@@ -15,7 +15,8 @@ const (
 	// A report serves refreshes for this long, which is a little less than the time between
 	// one page's. The charts move a minute at a time, and can do with less.
 	keepReport, keepHistory = 4 * time.Second, 30 * time.Second
-	// A dear report is kept this many times as long as it took, but not past keepAtMost.
+	// A dear report is kept this many times as long as it took, but not past keepAtMost. It is
+	// dear once it has been slow twice, so that one wait for a lock does not freeze every page.
 	keepFactor, keepAtMost = 20, time.Minute
 )
 
@@ -25,6 +26,8 @@ type recent[T any] struct {
 	report       T
 	err          error
 	began, ended time.Time
+	// tookBefore is how long the reading before the last took.
+	tookBefore time.Duration
 }
 
 // get reads the report anew, unless the request is a refresh and the last is recent enough.
@@ -33,12 +36,13 @@ func (c *recent[T]) get(r *http.Request, keep time.Duration, read func(context.C
 	asked := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	keep = min(max(keep, keepFactor*c.ended.Sub(c.began)), keepAtMost)
+	took := c.ended.Sub(c.began)
+	keep = min(max(keep, keepFactor*min(took, c.tookBefore)), keepAtMost)
 	if c.err != nil {
 		keep = keepReport
 	}
 	if c.began.Before(asked) && (r.Header.Get(refreshHeader) == "" || asked.Sub(c.ended) > keep) {
-		c.began = time.Now()
+		c.began, c.tookBefore = time.Now(), took
 		// Others may be waiting for it, and the client has a timeout of its own.
 		c.report, c.err = read(context.WithoutCancel(r.Context()))
 		c.ended = time.Now()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"html/template"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/postern/postern/core"
@@ -57,6 +58,9 @@ func (d *dashboard) servePage(w http.ResponseWriter, r *http.Request, name strin
 	parts := []string{"top", v.Page, "bottom"}
 	if v.Data == nil {
 		parts = []string{"top", "bottom"}
+		if status == http.StatusServiceUnavailable && slices.Contains(live, name) {
+			parts = []string{"top", "retrying", "bottom"}
+		}
 		if name == "repair" {
 			v.Back = d.repairOrigin(r)
 		}
@@ -110,7 +114,7 @@ func (d *dashboard) explain(ctx context.Context, err error) (status int, problem
 	case "42501":
 		return http.StatusForbidden, "The dashboard's database role lacks a right. It needs the reader grants, and the operator grants for repairs."
 	case "57014":
-		return http.StatusServiceUnavailable, "The database took too long. Narrow the search by id, aggregate, correlation id or status."
+		return http.StatusServiceUnavailable, "The database took too long; it may be busy, or a table locked. Narrow a search by id, aggregate, correlation id or status."
 	}
 	return http.StatusServiceUnavailable, "The database could not be reached, or failed. The server's log has the cause."
 }

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"context"
 	"net/http"
+	"regexp"
 	"slices"
 	"time"
 
@@ -29,4 +30,22 @@ func (d *dashboard) findings(r *http.Request, _ Access) (any, error) {
 		slices.SortStableFunc(runs, func(a, b ops.CheckRun) int { return len(b.Findings) - len(a.Findings) })
 		return findingsData{time.Now(), runs}, err
 	}))
+}
+
+// quotedCommand matches a command line between backticks. Its quoted words may hold more of them.
+var quotedCommand = regexp.MustCompile("`(postern (?:[^`'\\\\]|\\\\.|'[^']*')*)`")
+
+// phrase is a part of a finding's next step.
+type phrase struct {
+	Text    string
+	Command bool
+}
+
+// splitCommands sets commands apart, so that each can be copied whole and without its backticks.
+func splitCommands(text string) (phrases []phrase) {
+	end := 0
+	for _, at := range quotedCommand.FindAllStringSubmatchIndex(text, -1) {
+		phrases, end = append(phrases, phrase{text[end:at[0]], false}, phrase{text[at[2]:at[3]], true}), at[1]
+	}
+	return append(phrases, phrase{text[end:], false})
 }

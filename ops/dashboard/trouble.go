@@ -32,13 +32,16 @@ func (p problem) Tone() string {
 
 type troubleData struct {
 	ops.Status
-	Problems []problem
-	Groups   []troubleGroup
+	// Problems come before the groups. Lesser ones follow from those, or are meant so.
+	Problems, Lesser []problem
+	Groups           []troubleGroup
 }
 
 type troubleGroup struct {
 	ops.Trouble
 	Repairs []repairLink
+	// Commands take their place for someone who may not repair.
+	Commands []string
 }
 
 // With selects the group's events that have an example's error.
@@ -51,11 +54,24 @@ func (g troubleGroup) With(example ops.ErrorSample) ops.Filter {
 func (d *dashboard) trouble(r *http.Request, access Access) (any, error) {
 	diagnosis, err := d.diagnose(r)
 	data := troubleData{Status: diagnosis.Status}
-	// The groups say more than their summary would.
-	data.Problems = slices.DeleteFunc(problemsOf(diagnosis, access), func(p problem) bool { return p.State == ops.StateBlocked })
+	for _, p := range problemsOf(diagnosis, access) {
+		switch {
+		case p.State == ops.StateBlocked: // The groups say more than their summary would.
+		case p.State == ops.StateHeld || p.Severity == ops.Notice:
+			data.Lesser = append(data.Lesser, p)
+		default:
+			data.Problems = append(data.Problems, p)
+		}
+	}
 	for _, t := range diagnosis.Trouble {
 		repairs := slices.DeleteFunc(repairLinks(t.Filter(), t.Kind, t.Status), func(l repairLink) bool { return !t.Offers(l.Action) })
-		data.Groups = append(data.Groups, troubleGroup{t, repairs})
+		group := troubleGroup{Trouble: t, Repairs: repairs}
+		if !access.Repair {
+			for _, l := range repairs {
+				group.Commands = append(group.Commands, d.command(l.Action, t.Flags()))
+			}
+		}
+		data.Groups = append(data.Groups, group)
 	}
 	return shown(data, err)
 }

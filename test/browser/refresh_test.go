@@ -121,6 +121,30 @@ func TestAFailedRefreshSaysWhy(t *testing.T) {
 	})
 }
 
+func TestAPageOpenedWhileTheDatabaseIsDownComesBack(t *testing.T) {
+	t.Parallel()
+	r, b := opstest.New(t), newBrowser(t, 390)
+	r.Put("quotes", "a1")
+	app := behindSignIn(t, r.Client)
+	closed := opstest.Client(t, r.URL, ops.Config{})
+	closed.Close()
+	down, err := url.Parse(dashboardtest.Serve(t, dashboardtest.Operator, closed))
+	require.NoError(t, err)
+	app.answer.Store(new(http.HandlerFunc(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: down.Scheme, Host: down.Host}).ServeHTTP)))
+	b.expect(http.StatusServiceUnavailable)
+	b.open(app.root + "/login")
+	b.shoot("down")
+	app.answer.Store(nil)
+	b.comeBack()
+	assert.Contains(t, b.text("#routes"), "quotes")
+	assert.NotContains(t, b.text("main"), "could not be reached")
+
+	answered := make(chan struct{})
+	defer close(answered)
+	app.answer.Store(new(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-answered })))
+	b.await(`document.querySelector('#stale').innerText.includes('is slow')`)
+}
+
 func TestPausingNeedsNoScript(t *testing.T) {
 	t.Parallel()
 	r, b := opstest.New(t), newBrowser(t, 390)

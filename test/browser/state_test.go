@@ -71,6 +71,8 @@ func TestPausingATenantAndAConsumer(t *testing.T) {
 		b.open(dashboardtest.Serve(t, dashboard.Access{Actor: "guest"}, r.Client))
 		assert.Regexp(t, `Paused by on-call at .*: unpaid`, b.text("#lanes"))
 		assert.Regexp(t, `Paused by on-call at .*: a bad deploy`, b.text("#consumers"))
+		assert.Contains(t, b.text("#routes"), "1 lane paused")
+		assert.Equal(t, "1 event", b.text("#lanes [data-count]"))
 		b.shoot("read-only")
 		b.click("#lanes .resume")
 		assert.Equal(t, "postern resume --route quotes --tenant acme --reason WHY", b.text(".command"))
@@ -112,6 +114,12 @@ func TestDiscardingOneCauseWithNoRelay(t *testing.T) {
 		assert.Regexp(t, `A discard of 2 events waits for a relay. on-call .*test orders`, b.text(price))
 		assert.Zero(t, b.count(price+" .button"))
 		assert.Equal(t, 2, b.count(currency+" .button"))
+		assert.Regexp(t, `(?s)unknown currency.*holds events back`, b.text("main"), "what can be repaired comes first")
 		b.shoot("waiting-discard")
+
+		b.open(dashboardtest.Serve(t, dashboard.Access{Actor: "guest"}, r.Client) + "trouble")
+		assert.Regexp(t, `^postern retry --route quotes --status DEAD --error-code refused --cause \w+ --reason WHY\npostern discard `, b.text(currency+" .command"))
+		assert.Zero(t, b.count(price+" .command"))
+		b.shoot("read-only-trouble")
 	})
 }

@@ -80,15 +80,21 @@ async function load() {
   return refused ? signedOut : `The server answered with status ${response.status}.`;
 }
 
-async function refresh() {
-  clearTimeout(timer);
-  if (document.hidden || busy) return;
-  busy = true;
-  const problem = await load().catch(() => "The server does not answer.");
+function warn(problem) {
   const text = problem ? `Not refreshed since ${main.querySelector("#live time").textContent} UTC. ${problem} ` +
     (problem === signedOut ? "Reload the page to sign in." : "Trying again.") : "";
   if (stale.textContent !== text) stale.textContent = text;
   stale.hidden = !problem;
+}
+
+async function refresh() {
+  if (busy) return;
+  clearTimeout(timer);
+  if (document.hidden) return;
+  busy = true;
+  timer = setTimeout(() => stale.hidden && warn("The server or its database is slow."), every);
+  warn(await load().catch(() => "The server does not answer."));
+  clearTimeout(timer);
   busy = false;
   timer = setTimeout(refresh, every);
 }
