@@ -68,7 +68,7 @@ func init() {
 		"overview": "/", "trouble": "/trouble", "findings": "/findings", "search": "/search", "search-dead": "/search?status=dead",
 		"event": "/event?id=e000000561", "trace": "/trace?id=e000000561", "operations": "/operations", "overview-24h": "/?hours=24",
 		"search-tenant": "/search?tenant=tenant-7", "search-near": "/search?tenant=Tenant-7", "search-none": "/search?type=Unknown",
-		"search-time": "/search?since=last+10+minutes", "trace-none": "/trace?id=unknown",
+		"search-no-tenant": "/search?tenant=Unknown", "search-time": "/search?since=last+10+minutes", "trace-none": "/trace?id=unknown",
 	} {
 		reports["page-"+name] = func(r *run, c *ops.Client) func() {
 			handler, err := dashboard.New(dashboard.Config{Client: c, Authorize: func(*http.Request) (dashboard.Access, error) {

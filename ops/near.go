@@ -97,8 +97,9 @@ func (g guess) same(other guess) bool {
 type nearField struct {
 	of func(*guess) *string
 	in func(Event) string
-	// indexed ones are cheap to try, and partial ones are also found by a part.
-	indexed, partial bool
+	// indexed ones are cheap to try, and partial ones are also found by a part. Of the
+	// others, only numerous ones have values that the sample is likely to lack.
+	indexed, partial, numerous bool
 }
 
 // nearFields begins with those that take each other's values by mistake.
@@ -106,7 +107,7 @@ var nearFields = []nearField{
 	{of: func(g *guess) *string { return &g.id }, in: func(e Event) string { return e.ID }, indexed: true},
 	{of: func(g *guess) *string { return &g.AggregateID }, in: func(e Event) string { return e.AggregateID }, indexed: true},
 	{of: func(g *guess) *string { return &g.CorrelationID }, in: func(e Event) string { return e.CorrelationID }, indexed: true},
-	{of: func(g *guess) *string { return &g.Tenant }, in: func(e Event) string { return e.Tenant }},
+	{of: func(g *guess) *string { return &g.Tenant }, in: func(e Event) string { return e.Tenant }, numerous: true},
 	{of: func(g *guess) *string { return &g.ErrorCode }, in: func(e Event) string { return e.ErrorCode }, partial: true},
 	{of: func(g *guess) *string { return &g.Type }, in: func(e Event) string { return e.Type }, partial: true},
 	{of: func(g *guess) *string { return &g.AggregateType }, in: func(e Event) string { return e.AggregateType }},
@@ -194,7 +195,11 @@ func (s sample) respell(g guess) []guess {
 		}
 		spellings := s.spellings(field, value)
 		if trimmed := text.Trim(value); len(spellings) == 0 && trimmed != "" && (field.indexed || g.moved != &nearFields[i]) {
-			spellings = distinct([]string{value, trimmed, strings.ToLower(trimmed), strings.ToUpper(trimmed)})
+			spellings = []string{value, trimmed}
+			if field.indexed || field.numerous {
+				spellings = append(spellings, strings.ToLower(trimmed), strings.ToUpper(trimmed))
+			}
+			spellings = distinct(spellings)
 		}
 		var longer []guess
 		for _, next := range guesses[:min(len(guesses), mostGuesses)] {
@@ -250,6 +255,15 @@ func exists(tx *bounded.Tx, f Filter) (bool, error) {
 		step := walk{limit: 1, asCounted: true, floor: c.Head - mostScanned}
 		if part, err = part.clean(); err == nil && part.Kind == Inbox {
 			step.horizon, err = inboxdb.Horizon(tx, part.forInbox(step), mostScanned/10)
+		}
+		if err == nil && part.Kind == Outbox && part.Tenant != "" {
+			// A tenant's stuck events have a stored count, but no index.
+			if n, counted, err := outboxdb.CountUndelivered(tx, c, part.forOutbox(step)); counted {
+				if err != nil || n > 0 {
+					return n > 0, err
+				}
+				continue
+			}
 		}
 		if err == nil {
 			events, err = find(tx, part, step)

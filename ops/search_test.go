@@ -177,6 +177,24 @@ func TestNearMatches(t *testing.T) {
 	assert.Equal(t, `the outbox or the inbox has no event "e2"; the latest ids are "x\u202e1", "e1"`, ops.Message(err))
 }
 
+func TestNearMatchesFindTheTenantOfAnOldDeadEvent(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Fail(opstest.ErrRefused, "e1")
+	r.Enqueue(r.Routes("q"), core.Event{ID: "e1", Type: "T", Tenant: "acme"})
+	r.Serve("q")
+	r.WaitStatus("e1", "DEAD")
+	r.Inbox.Exec(`SELECT setval('postern.outbox_position', 100000)`)
+	r.Put("q", "b1")
+
+	near, err := r.Client.Near(t.Context(), ops.Filter{Tenant: "Acme"})
+	require.NoError(t, err)
+	assert.Equal(t, []ops.Filter{{Tenant: "acme"}}, near)
+	near, err = r.Client.Near(t.Context(), ops.Filter{Tenant: "Globex"})
+	require.NoError(t, err)
+	assert.Empty(t, near)
+}
+
 func TestAnAggregatesTypeHidesNoMessageSilently(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)
