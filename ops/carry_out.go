@@ -18,7 +18,7 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 	j := job{Scope: Scope{Unfinished: true}}
 	var verify func(*bounded.Tx, Filter) error
 	for j.Unfinished {
-		err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
+		err := c.write(ctx, func(tx *bounded.Tx) (err error) {
 			result.Action, j, err = lockJob(tx, result.Operation)
 			if err == nil && j.Unfinished && j.Rename != nil {
 				return j.Rename.step(tx, result.Operation, &j)

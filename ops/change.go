@@ -248,7 +248,7 @@ func (c *Client) begin(ctx context.Context, r *repair, ch Change, j *job, result
 	if err == nil {
 		result.Operation = id
 	}
-	return err
+	return c.db.Schema.Explain(err)
 }
 
 func (c *Client) explainRepeat(ctx context.Context, result *Result) error {

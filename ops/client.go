@@ -2,6 +2,7 @@ package ops
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/postern/postern/internal/pg"
@@ -42,3 +43,8 @@ func (c *Client) Name() string { return c.name }
 
 // Close closes the connections.
 func (c *Client) Close() { c.db.Close() }
+
+// write is [bounded.DB.Retry], and says which command gives a right that is missing.
+func (c *Client) write(ctx context.Context, fn func(*bounded.Tx) error) error {
+	return c.db.Schema.Explain(c.db.Retry(ctx, fn))
+}

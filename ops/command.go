@@ -11,7 +11,8 @@ import (
 func (c *Client) Command(words ...string) string {
 	words = slices.Concat([]string{"postern"}, words)
 	if c.db.Schema != pg.DefaultSchema {
-		words = append(words, "--schema", string(c.db.Schema))
+		end := slices.Index(append(words, "--"), "--")
+		words = slices.Insert(words, end, "--schema", string(c.db.Schema))
 	}
 	return shell.Join(words...)
 }

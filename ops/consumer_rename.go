@@ -47,7 +47,7 @@ func (c *Client) RenameConsumer(ctx context.Context, from, to string, audit Audi
 		if confirm == nil || !confirm(result) {
 			return result, wrap(action, errorf(ErrUnconfirmed, "the rename was not confirmed, so nothing has changed"))
 		}
-		err = c.db.Retry(ctx, func(tx *bounded.Tx) error { return beginRename(tx, from, to, audit, &result) })
+		err = c.write(ctx, func(tx *bounded.Tx) error { return beginRename(tx, from, to, audit, &result) })
 		if err != nil {
 			return Result{Action: action}, wrap(action, err)
 		}

@@ -27,7 +27,7 @@ func (c *Client) Discard(ctx context.Context, ch Change) (Result, error) {
 	// it, it is discarded like any other.
 	for began := time.Now(); ; {
 		var unparked []string
-		err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
+		err := c.write(ctx, func(tx *bounded.Tx) (err error) {
 			if unparked, err = askToPark(tx, f, ch.DryRun); err == nil && len(unparked) == 0 && !ch.DryRun {
 				// A retry that hangs would keep its key's lock for longer than a repair waits.
 				err = inboxdb.AskToYield(tx, f.Consumer, f.Source, f.IDs)

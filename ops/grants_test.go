@@ -28,9 +28,15 @@ func TestLeastGrantsSufficeForARoutesRepairs(t *testing.T) {
 		}
 		return url
 	}
+	reader := opstest.Client(t, as(migrations.Reader), ops.Config{})
+	_, err := reader.Pause(t.Context(), ops.Target{Route: "q"}, opstest.Audit)
+	require.ErrorContains(t, err, "postern migrate grants")
+	_, err = reader.Retry(t.Context(), byID(ops.Outbox, "a1"))
+	require.ErrorContains(t, err, "postern migrate grants")
+
 	operator := opstest.Client(t, as(migrations.Operator, migrations.Reader), ops.Config{})
 	r.Put("spare", "s1")
-	_, err := operator.RetireRoute(t.Context(), "spare", opstest.Audit, opstest.Yes)
+	_, err = operator.RetireRoute(t.Context(), "spare", opstest.Audit, opstest.Yes)
 	require.NoError(t, err)
 	_, err = operator.RenameRoute(t.Context(), "q", "old", opstest.Audit)
 	require.NoError(t, err)

@@ -206,7 +206,7 @@ func (c *Client) once(ctx context.Context, action string, audit Audit, scope Sco
 		return Result{}, wrap(action, err)
 	}
 	var result Result
-	err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
+	err := c.write(ctx, func(tx *bounded.Tx) (err error) {
 		result = Result{Action: action, DryRun: audit.DryRun}
 		if result.Operation, err = audit.record(tx, action, job{Scope: scope}); err != nil {
 			return err

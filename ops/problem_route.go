@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/postern/postern/internal/stall"
@@ -75,13 +76,21 @@ func (d *diagnoser) unserved(s subject, r Route) {
 	}
 	if len(d.Relays) > 0 {
 		p.Cause, p.NextStep = "The relays that run have no route of that name.", "Start one that has. If the name is wrong or has changed, rename the route."
-		p.Command = d.change("route", "rename", r.Name, "NEW")
+		p.Command = d.changeRoute("rename", r.Name, "NEW")
 	}
 	if r.Undelivered()+r.Requests == 0 {
 		p.Severity, p.NextStep = Warning, "Nothing waits yet. Start a relay that serves it, or retire the route if it is no longer in use."
-		p.Command = d.change("route", "retire", r.Name)
+		p.Command = d.changeRoute("retire", r.Name)
 	}
 	d.add(s, p, UndeliveredStatuses()...)
+}
+
+// changeRoute keeps a name that begins with a dash from being read as a flag.
+func (d *diagnoser) changeRoute(action string, names ...string) string {
+	if strings.HasPrefix(names[0], "-") {
+		return d.client.Command(slices.Concat([]string{"route", action, "--reason", "WHY", "--"}, names)...)
+	}
+	return d.change("route", append([]string{action}, names...)...)
 }
 
 func (d *diagnoser) outage(s subject, r Route) {

@@ -39,6 +39,10 @@ func TestNoRelayIsOneProblemAndAMissingRouteAnother(t *testing.T) {
 	d = diagnose(t, r)
 	require.Len(t, d.Problems, 1)
 	assert.Equal(t, `postern route rename 'it'\''s' NEW --reason WHY`, d.Problems[0].Command)
+
+	r.Put("-x", "c1")
+	assert.Equal(t, `postern route rename --reason WHY -- -x NEW`, diagnose(t, r).Problems[0].Command)
+	assert.Equal(t, `postern route retire --schema shop -- -x`, opstest.Client(t, r.URL, ops.Config{Schema: "shop"}).Command("route", "retire", "--", "-x"))
 }
 
 func TestAnOutageIsPausedResumedAndDrained(t *testing.T) {

@@ -65,7 +65,7 @@ func (c *Client) await(ctx context.Context, result *Result, wait time.Duration) 
 			return err
 		})
 		if err == nil && len(left.Unheld) > 0 {
-			err = c.db.Retry(ctx, func(tx *bounded.Tx) error { return outboxdb.DiscardUnsent(tx, left.Unheld) })
+			err = c.write(ctx, func(tx *bounded.Tx) error { return outboxdb.DiscardUnsent(tx, left.Unheld) })
 		}
 		if err != nil {
 			return fmt.Errorf("the change is recorded as operation %d, but its progress is unknown: %w", result.Operation, err)

@@ -87,7 +87,7 @@ func (c *Client) Retain(ctx context.Context, cleanup Cleanup) (Deleted, error) {
 // recorded notes a sweep as an operation before it deletes, and its count afterwards.
 func (c *Client) recorded(ctx context.Context, audit Audit, sweep func() (int64, error)) error {
 	var id int64
-	err := c.db.Retry(ctx, func(tx *bounded.Tx) (err error) {
+	err := c.write(ctx, func(tx *bounded.Tx) (err error) {
 		if audit.Actor == "" {
 			err = tx.Row(`SELECT session_user::text`, nil).Scan(&audit.Actor)
 		}
@@ -100,7 +100,7 @@ func (c *Client) recorded(ctx context.Context, audit Audit, sweep func() (int64,
 		return err
 	}
 	n, err := sweep()
-	return cmp.Or(err, c.db.Retry(ctx, func(tx *bounded.Tx) error { return job{Scope: Scope{Matched: n, Changed: n}}.save(tx, id) }))
+	return cmp.Or(err, c.write(ctx, func(tx *bounded.Tx) error { return job{Scope: Scope{Matched: n, Changed: n}}.save(tx, id) }))
 }
 
 // plan returns the rules to sweep by, and how they go below the owners' own.
