@@ -129,7 +129,8 @@ func (r *run) remove(o outbox, url string) {
 			return testenv.Value[int](r, url, "SELECT count(*) FROM "+o.table) <= 1 // The newest row stays.
 		})
 	} else {
-		r.exec(url, "DELETE FROM "+o.table)
+		// The lock keeps it from a deadlock with a relay that is still marking its last rows.
+		r.exec(url, "LOCK "+o.table+"; DELETE FROM "+o.table)
 	}
 	r.exec(url, "VACUUM (TRUNCATE false) "+o.table)
 }
