@@ -241,3 +241,22 @@ func TestALaneThatADeadEventStallsSaysSo(t *testing.T) {
 	assert.Contains(t, p.Cause, `is dead, with the error code "refused"`)
 	assert.Empty(t, p.Command, "a pause would not help")
 }
+
+func TestOfManyGroupsTheLargestAreMarkedAsASample(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.PutMany("q", "m", 2250)
+	r.Inbox.Exec(`
+		INSERT INTO postern.outbox_parked (position, route, status, last_error_code, last_error_message)
+		SELECT position, 'q', 'DEAD', CASE WHEN position > 2240 THEN 'rare' ELSE 'code' || position % 5 END, 'no order ' || position
+		FROM postern.outbox`)
+	groups, err := r.Client.Trouble(t.Context())
+	require.NoError(t, err)
+	sampled := map[string]bool{}
+	for _, g := range groups {
+		sampled[fmt.Sprint(g.ErrorCode, ": ", g.Count)] = g.Examples != nil
+	}
+	assert.Equal(t, map[string]bool{
+		"rare: 10": false, "code0: 448": false, "code1: 448": false, "code2: 448": false, "code3: 448": false, "code4: 448": true,
+	}, sampled)
+}

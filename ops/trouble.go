@@ -31,8 +31,8 @@ type Trouble struct {
 	Since        time.Time `json:"since"`
 	// Varies is true unless all its events are known to have exactly that message.
 	Varies bool `json:"varies,omitempty"`
-	// Examples is set if the code has over 500 events, or over five causes. It holds the
-	// first few causes, and the group may have others.
+	// Examples is set if the code has too many events to compare, or over five causes. It
+	// holds the first few causes, and the group may have others.
 	Examples []ErrorSample `json:"examples,omitempty"`
 	// Samples are the ids of up to five.
 	Samples []string `json:"sample_ids"`
@@ -109,6 +109,10 @@ func groupCauses(kind Kind, causes []pg.Cause) []Trouble {
 }
 
 func groupCode(kind Kind, causes []pg.Cause) (groups []Trouble) {
+	var compared int64
+	for _, c := range causes {
+		compared += c.Count
+	}
 	for _, c := range causes {
 		t := Trouble{
 			Kind: kind, Route: c.Owner, Status: c.Status, ErrorCode: c.ErrorCode, Count: c.Count,
@@ -117,7 +121,7 @@ func groupCode(kind Kind, causes []pg.Cause) (groups []Trouble) {
 		if kind == Inbox {
 			t.Route, t.Consumer = "", c.Owner
 		}
-		if c.Total > pg.CauseSample || len(causes) > maxCauses {
+		if c.Total > compared || len(causes) > maxCauses {
 			t.Count, t.Varies = c.Total, true
 			for _, example := range causes[:min(len(causes), maxCauses)] {
 				t.Examples = append(t.Examples, ErrorSample{example.Cause, example.ErrorMessage})

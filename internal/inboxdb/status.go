@@ -54,9 +54,9 @@ func CountParked(tx *bounded.Tx) ([]ParkedCount, error) {
 // Causes returns those of the FAILED and DEAD messages.
 func Causes(tx *bounded.Tx) ([]pg.Cause, error) {
 	return bounded.Structs[pg.Cause](tx, pg.CausesSQL(`
-		SELECT g.consumer AS owner, g.status, g.error_code, g.total, p.last_error_message AS message, p.parked_at, p.id AS n
-		FROM (SELECT consumer, status, coalesce(last_error_code, '') AS error_code, count(*) AS total, (array_agg(id ORDER BY id))[1:(@most::integer)] AS first
-		      FROM @schema@.inbox_parked WHERE status IN ('FAILED', 'DEAD') GROUP BY 1, 2, 3) g
-		CROSS JOIN LATERAL (SELECT * FROM @schema@.inbox_parked WHERE id = ANY (g.first) OFFSET 0) p`,
+		SELECT consumer AS owner, status, coalesce(last_error_code, '') AS error_code, count(*) AS total,
+		       (array_agg(id ORDER BY id))[1:(@most::integer)] AS ids
+		FROM @schema@.inbox_parked WHERE status IN ('FAILED', 'DEAD') GROUP BY 1, 2, 3`, `
+		SELECT last_error_message AS message, parked_at, id AS n FROM @schema@.inbox_parked WHERE id = ANY (t.ids[:t.compared]) OFFSET 0`,
 		`SELECT p.event_id FROM @schema@.inbox_parked p WHERE p.id = sample.n`), bounded.Args{"most": pg.CauseSample})
 }

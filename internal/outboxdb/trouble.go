@@ -8,11 +8,11 @@ import (
 // Causes returns those of the FAILED and DEAD events.
 func Causes(tx *bounded.Tx) ([]pg.Cause, error) {
 	return bounded.Structs[pg.Cause](tx, pg.CausesSQL(`
-		SELECT t.route AS owner, t.status, t.label AS error_code, t.events AS total, p.last_error_message AS message, p.parked_at, p.position AS n
-		FROM @schema@.outbox_tally t CROSS JOIN LATERAL (
-			SELECT * FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT @most) p
-		WHERE t.dimension = 'error' AND t.status IN ('FAILED', 'DEAD')`,
-		`SELECT o.id FROM @schema@.outbox o WHERE o.position = sample.n`), bounded.Args{"most": pg.CauseSample})
+		SELECT *, route AS owner, label AS error_code, events AS total
+		FROM @schema@.outbox_tally WHERE dimension = 'error' AND status IN ('FAILED', 'DEAD')`, `
+		SELECT p.last_error_message AS message, p.parked_at, p.position AS n
+		FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT t.compared`,
+		`SELECT o.id FROM @schema@.outbox o WHERE o.position = sample.n`), nil)
 }
 
 // TroubleRequest is the part of a request that is about one error code's events.

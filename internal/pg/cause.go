@@ -1,6 +1,9 @@
 package pg
 
-import "time"
+import (
+	"strconv"
+	"time"
+)
 
 // CauseSQL is a fingerprint of an error message, in eight hexadecimal digits. It leaves
 // out the words that hold a digit, so that messages which differ only in ids, numbers,
@@ -12,8 +15,13 @@ func CauseSQL(message string) string {
 // CauseSample is the most events of one error code whose messages are compared.
 const CauseSample = 500
 
-// Cause is the events that have one [CauseSQL], among the first [CauseSample] with one
-// route or consumer, status and error code.
+// comparedSQL is how many of a group's messages are compared. To bound the cost, the
+// smallest groups are read whole, up to 2,000 events together, and the first 50 of the rest.
+var comparedSQL = `CASE WHEN total <= ` + strconv.Itoa(CauseSample) + `
+	AND sum(total) OVER (ORDER BY total, owner, status, error_code) <= 2000 THEN total ELSE 50 END`
+
+// Cause is the events that have one [CauseSQL], among those compared with one route or
+// consumer, status and error code.
 type Cause struct {
 	Owner, Status, ErrorCode, Cause string
 	// Total counts all the events with the error code, and Wordings the cause's different messages.
@@ -24,20 +32,19 @@ type Cause struct {
 	Samples      []string
 }
 
-// CausesSQL finds each [Cause], in the order of their first events. The rows must have the
-// columns owner, status, error_code, total, message, parked_at, and n for their order.
-// id is an event's id in terms of sample.n; it is read only for the samples.
-func CausesSQL(rows, id string) string {
+// CausesSQL finds each [Cause], in the order of their first events. Each of the groups t has
+// the columns owner, status, error_code and total. Its rows are the first t.compared, with
+// message, parked_at, and n for their order. id is an event's id in terms of sample.n.
+func CausesSQL(groups, rows, id string) string {
 	return `
-		WITH worded AS MATERIALIZED (
-			SELECT owner, status, error_code, total, coalesce(message, '') COLLATE "C" AS message, count(*) AS count,
-			       min(parked_at) AS since, min(n) AS n, array_agg(n) AS places
-			FROM (` + rows + `) p GROUP BY 1, 2, 3, 4, 5
-		), caused AS MATERIALIZED (SELECT *, ` + CauseSQL("message") + ` AS cause FROM worded)
-		SELECT owner, status, error_code, cause, total, count, wordings, error_message, since,
-		       ARRAY(SELECT (` + id + `) FROM unnest(places) sample (n) ORDER BY sample.n) AS samples
-		FROM (SELECT owner, status, error_code, cause, total, count(*) AS count, count(*) FILTER (WHERE s.n = c.n) AS wordings,
-		             (array_agg(message ORDER BY s.n))[1] AS error_message, min(since) AS since, (array_agg(s.n ORDER BY s.n))[:5] AS places
-		      FROM caused c, unnest(places) s (n) GROUP BY 1, 2, 3, 4, 5) g
-		ORDER BY 1, 2, 3, places[1]`
+		SELECT t.owner, t.status, t.error_code, c.cause, t.total, c.count, c.wordings, c.error_message, c.since,
+		       ARRAY(SELECT (` + id + `) FROM (SELECT unnest(c.places) AS n ORDER BY 1 LIMIT 5) sample ORDER BY sample.n) AS samples
+		FROM (SELECT *, ` + comparedSQL + ` AS compared FROM (` + groups + `) t) t CROSS JOIN LATERAL (
+			WITH worded AS MATERIALIZED (
+				SELECT message, ` + CauseSQL("message") + ` AS cause, min(parked_at) AS since, min(n) AS first, array_agg(n) AS places
+				FROM (SELECT coalesce(message, '') COLLATE "C" AS message, parked_at, n FROM (` + rows + `) p) p GROUP BY 1)
+			SELECT cause, count(*) AS count, count(*) FILTER (WHERE n = first) AS wordings, min(since) AS since, min(n) AS first,
+			       (array_agg(message ORDER BY n) FILTER (WHERE n = first))[1] AS error_message, array_agg(n) AS places
+			FROM worded, unnest(places) n GROUP BY 1) c
+		ORDER BY 1, 2, 3, c.first`
 }
