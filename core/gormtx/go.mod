@@ -3,7 +3,7 @@ module github.com/postern/postern/core/gormtx
 go 1.26.0
 
 require (
-	github.com/postern/postern v0.0.0-20270105092122-0814d62cda26
+	github.com/postern/postern v0.0.0-20270105101449-bbd1e114a43d
 	github.com/stretchr/testify v1.11.1
 	gorm.io/driver/postgres v1.4.6
 	gorm.io/gorm v1.24.2
