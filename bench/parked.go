@@ -33,7 +33,8 @@ func init() {
 		{"scheduled", "now() + interval '1 year'", "'SCHEDULED', NULL, 0, available_at"},
 	} {
 		register(scenario{name: "shapes/million-" + t.name, systems: systems{postern: t.drainPast}})
-		register(scenario{name: "shapes/parking-" + t.name, systems: systems{postern: t.park}})
+		register(scenario{name: "shapes/parking-" + t.name, systems: systems{postern: t.park},
+			targets: []target{{atLeast: 100_000, absolute: true}}})
 	}
 }
 

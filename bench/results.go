@@ -101,9 +101,12 @@ func (f figures) find(scenario, system string) (row, bool) {
 	return f[i], true
 }
 
-// bestPeer leaves out the bare client, which is a ceiling rather than a rival.
+// bestPeer leaves out the bare client, which is a ceiling rather than a rival, and the
+// hand-written batch, which does another job than the system "postern" does.
 func (f figures) bestPeer(scenario string) (row, bool) {
-	peers := slices.DeleteFunc(f.of(scenario), func(r row) bool { return ours(r.System) || r.System == bareClient })
+	peers := slices.DeleteFunc(f.of(scenario), func(r row) bool {
+		return ours(r.System) || r.System == bareClient || r.System == handWrittenBatch
+	})
 	if len(peers) == 0 {
 		return row{}, false
 	}
