@@ -32,7 +32,7 @@ func (c *Consumer) Loading(ids []int64) *Loading {
 			'Attempts', attempt_count, 'Undated', undated, 'Envelope', octet_length(envelope), 'Body', octet_length(payload))), '[]')::text,
 			string_agg(envelope, ''), string_agg(payload, '')
 		FROM unnest($1::text::bigint[]) WITH ORDINALITY m (id, n), LATERAL (
-			SELECT source_service, event_id, attempt_count, convert_to(envelope::text, 'UTF8') AS envelope, payload,
+			SELECT source_service, event_id, attempt_count, convert_to(envelope::text, pg_client_encoding()) AS envelope, payload,
 				(SELECT time_fixed IS NULL FROM @schema@.inbox_event e WHERE ` + sameMessageSQL + `) AS undated
 			FROM @schema@.inbox_parked p WHERE id = m.id OFFSET 0) p`),
 		Args: []any{idArray(ids)}, Dest: []any{&l.list, &l.envelopes, &l.body}}
