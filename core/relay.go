@@ -22,7 +22,8 @@ type Relay struct {
 }
 
 // NewRelay returns a relay, or an error that names the bad field. It does not
-// connect until Run, and then opens up to seven connections of its own. It needs one.
+// connect until Run, and then opens up to seven connections of its own, or nine
+// with local routes. It needs one.
 //
 // The database is a URL, a *pgx.ConnConfig, or a *pgxpool.Config, whose
 // BeforeConnect can give each new connection a short-lived password.
@@ -60,7 +61,7 @@ func relayRoute(r Route, hooks RelayHooks, log *slog.Logger) relay.Route[Message
 	route := relay.Route[Message]{
 		Name: r.Name, Formerly: r.Formerly, Timeout: r.Timeout, Publish: publish, Retry: failure.Policy(r.Retry), Follows: traits.Follows,
 		Limits: lanes.Config{
-			BatchSize: traits.BatchSize, Runs: traits.Ordered, Rand: rand.Int64N,
+			BatchSize: traits.BatchSize, Runs: traits.Ordered, OneKey: traits.OneKey, Rand: rand.Int64N,
 			Total: lanes.Limit{Rate: r.Limit.Rate, Concurrency: cmp.Or(r.Limit.Concurrency, traits.TotalConcurrency)},
 			Lane:  lanes.Limit(r.LaneLimit),
 		},

@@ -48,6 +48,9 @@ type Traits struct {
 	// batch order, and never to let the destination accept one after an earlier
 	// one has failed. Either way, a key is in one call at a time.
 	Ordered bool
+	// OneKey keeps each call to one key, or to one message that has none. It suits a
+	// destination that may be slow for a single key, since a call's keys wait for all of it.
+	OneKey bool
 	// Lane names a message's lane where [Route.Lane] is not set.
 	Lane func(*Message) string
 	// Follows says that the transport only confirms what another program sends from

@@ -133,7 +133,7 @@ func (s *Scheduler[T]) form(now time.Time, p pool, limit int, fits func(T) bool)
 // choose brings a lane that has less than its share of the slots to the pool's front, if
 // there is one. It reports whether the front lane may have a slot.
 func (s *Scheduler[T]) choose(now time.Time, p pool) bool {
-	if s.cfg.BatchSize > 1 && !s.cfg.OneTenant {
+	if s.cfg.BatchSize > 1 && !s.cfg.OneTenant && !s.cfg.OneKey {
 		return true // Each batch serves many lanes.
 	}
 	for range len(s.turns.lanes[p]) {
@@ -163,7 +163,7 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 		each = max(1, min(limit/32, 8), limit/len(s.turns.lanes[b.pool]))
 	}
 	b.Items, b.lanes = b.firstItem[:0], b.firstLane[:0]
-	if n := min(limit, s.queue.Len()); n > 1 {
+	if n := min(limit, s.queue.Len()); n > 1 && !s.cfg.OneKey {
 		b.Items = make([]*Item[T], 0, n)
 	}
 	for full := false; !full && len(b.Items) < limit; {
@@ -178,6 +178,8 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 			full, limit = !s.takeProbe(now, b, t, fits), min(limit, s.width)
 		case before == 0 && b.pool >= slow && s.takeLate(b, l, fits):
 			full = true
+		case s.cfg.OneKey:
+			s.takeKey(b, &t.groups[0], min(t.allowed, limit), fits)
 		default:
 			full = !s.takeRun(b, &t.groups[0], min(each, t.allowed, limit-before), fits)
 		}
@@ -191,6 +193,9 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 			s.turns.drop(quick)
 		} else {
 			s.turns.pass(b.pool)
+		}
+		if s.cfg.OneKey {
+			return
 		}
 		if s.cfg.OneTenant {
 			if !full && !t.probe && b.pool >= slow && s.cfg.Lane == (Limit{}) {
@@ -267,4 +272,18 @@ func (s *Scheduler[T]) takeRun(b *Batch[T], g *keyed.Group[*Item[T]], n int, fit
 		s.add(b, it.Value)
 	}
 	return true
+}
+
+// takeKey takes a group's oldest item and, up to n in all, those of its lane that follow it in its key.
+func (s *Scheduler[T]) takeKey(b *Batch[T], g *keyed.Group[*Item[T]], n int, fits func(T) bool) {
+	s.takeRun(b, g, 1, fits)
+	for i := 0; s.cfg.Runs && i < len(b.Items) && len(b.Items) < n; i++ {
+		last := b.Items[i]
+		next := last.place.Next()
+		if next == nil || next.Value.Lane != last.Lane || next.Value.History != last.History || !b.admits(next.Value) || !fits(next.Value.Value) {
+			return
+		}
+		s.queue.TakeNext(next)
+		s.add(b, next.Value)
+	}
 }

@@ -44,6 +44,13 @@ func TestOneTenantsBatchSpansItsLanes(t *testing.T) {
 	assert.Equal(t, []string{"a.x.1 b.y.1 a.y.1 a.x.1", "c.x.2"}, takeAll(s))
 }
 
+func TestOneKeysBatchIsItsRunInOneLane(t *testing.T) {
+	t.Parallel()
+	s := queued(lanes.Config{BatchSize: 3, Runs: true, OneKey: true, Total: lanes.Limit{Concurrency: 64}},
+		"a.x. b.x. .x. a.x. .x. b.y. a.x. a.x.")
+	assert.Equal(t, []string{"a.x. a.x. a.x.", "b.x.", ".x.", ".x."}, takeAll(s))
+}
+
 func TestASpareSlotIsKeptFromATenantThatHasNotProvedQuick(t *testing.T) {
 	t.Parallel()
 	cfg := lanes.Config{BatchSize: 1, Spare: true, Total: lanes.Limit{Concurrency: 3}}

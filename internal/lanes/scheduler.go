@@ -27,6 +27,8 @@ type Config struct {
 	BatchSize int
 	// Runs lets a batch hold several items of one key, in order.
 	Runs bool
+	// OneKey keeps each batch to one key, or to one item that has none.
+	OneKey bool
 	// OneTenant keeps each batch to one tenant's lanes.
 	OneTenant bool
 	// Spare keeps the last slot from a tenant's lane until it has proved quick, for
