@@ -57,22 +57,9 @@ func (e *Encoder) Reset() {
 
 func (e *Encoder) encodeHeaders(m *core.Message) []kgo.RecordHeader {
 	headers, start := e.headers, len(e.headers)
-	for a, value := range wire.Encode((*wire.Event)(&m.Event), m.CreatedAt) {
-		headers = append(headers, kgo.RecordHeader{Key: a.Header(wire.Kafka), Value: view(value)})
-		if a.Unprefixed {
-			headers = append(headers, kgo.RecordHeader{Key: a.Name, Value: view(value)})
-		}
-	}
-	for _, h := range [...]wire.Header{{Name: wire.ContentType, Value: m.ContentType}, {Name: wire.WatermillUUID, Value: wire.UUIDOf(m.ID, m.Headers)}} {
-		if h.Value != "" {
-			headers = append(headers, kgo.RecordHeader{Key: h.Name, Value: view(h.Value)})
-		}
-	}
-	for name, value := range m.Headers {
-		if name != wire.OwnUUID {
-			headers = append(headers, kgo.RecordHeader{Key: wire.Kafka.Rename(name), Value: view(value)})
-		}
-	}
+	wire.KafkaHeaders((*wire.Event)(&m.Event), m.CreatedAt, func(name, value string) {
+		headers = append(headers, kgo.RecordHeader{Key: name, Value: view(value)})
+	})
 	e.headers = headers
 	return slices.Clip(headers[start:])
 }
