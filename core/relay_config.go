@@ -71,6 +71,12 @@ func (c RelayConfig) validate() error {
 		return fmt.Errorf("Routes[%d]: route %q has no Transport", i, c.Routes[i].Name)
 	}
 	for i, r := range c.Routes {
+		// A transport whose constructor returns no error reports it here.
+		if settings, ok := r.Transport.(interface{ CheckSettings() error }); ok {
+			if err := settings.CheckSettings(); err != nil {
+				return fmt.Errorf("Routes[%d]: Transport: %w", i, err)
+			}
+		}
 		if declared, ok := r.Transport.(interface{ Traits() Traits }); ok {
 			if most := max(declared.Traits().Concurrency, declared.Traits().TotalConcurrency); most > 0 && r.Limit.Concurrency > most {
 				return fmt.Errorf("Routes[%d]: Limit.Concurrency is %d, and the transport takes %d calls at once; raise it in the transport's settings", i, r.Limit.Concurrency, most)

@@ -24,7 +24,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	testenv.RunRole(testenv.Roles{"crasher": consumeUntilCrash})
+	testenv.RunRole(testenv.Roles{"crasher": consumeUntilCrash, "relay": relayAlone})
 	os.Exit(m.Run())
 }
 

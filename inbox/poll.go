@@ -22,6 +22,7 @@ const (
 func (r *run) poll(ctx context.Context) error {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
+	defer residents.move(r, inboxdb.Address{})
 	var heartbeat time.Time
 	for failing := false; ; {
 		beat := time.Since(heartbeat) >= heartbeatInterval
@@ -42,11 +43,8 @@ func (r *run) poll(ctx context.Context) error {
 		if failing = err != nil; beat && !failing {
 			heartbeat = time.Now()
 		}
-		select {
-		case <-ctx.Done():
+		if r.awaitPoll(ctx, ticker.C, failing); ctx.Err() != nil {
 			return nil
-		case <-ticker.C:
-		case <-r.pollNow:
 		}
 	}
 }
@@ -66,6 +64,9 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 	err := r.inTxPastHandlers(ctx, func(tx *transaction) (err error) {
 		if beat {
 			name, err = r.store.Heartbeat(tx)
+		}
+		if err == nil {
+			err = r.locate(tx, beat)
 		}
 		if err == nil && r.cfg.HoldEarly {
 			gaps, err = r.store.NewGaps(tx, r.cfg.GapTimeout)
@@ -92,7 +93,7 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 	if !slices.Equal(paused.Lanes, r.paused.Lanes) || !slices.Equal(paused.Tenants, r.paused.Tenants) {
 		r.queue.pauseLanes(paused.Covers)
 	}
-	r.paused = paused
+	r.paused, r.local.found, r.local.more = paused, len(due) > 0, more
 	r.queue.pushDue(ctx, due, run, more, paused.Whole)
 	return nil
 }

@@ -79,6 +79,8 @@ func (r *run) try(ctx context.Context, batch []*task) error {
 	switch {
 	case t.failure != nil:
 		return r.record(ctx, t)
+	case t.parked != 0 && isUnread(t.arrival.ID):
+		return r.name(ctx, t)
 	case t.parked != 0:
 		return r.retry(ctx, batch)
 	}

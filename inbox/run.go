@@ -35,6 +35,8 @@ type run struct {
 	present atomic.Pointer[string]
 	renamed wake.Signal
 
+	local residence
+
 	// paused is what the poll last saw.
 	paused pause.Set
 
@@ -48,7 +50,7 @@ func newRun(c *Consumer) *run {
 	// for an outage, and get the connection that a failure needs to be parked.
 	workers := min(c.cfg.Workers, cmp.Or(c.poolSize(), c.cfg.Workers))
 	r := &run{Consumer: c, pollNow: wake.New(), renamed: wake.New(), workerLoops: make([]loop, workers)}
-	r.splitWarning.Interval = time.Minute
+	r.splitWarning.Interval, r.local.rung = time.Minute, wake.New()
 	r.queue = newQueue(c.cfg, workers, r.pollNow)
 	return r
 }

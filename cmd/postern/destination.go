@@ -10,6 +10,7 @@ import (
 
 	"github.com/postern/postern/cache"
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/inbox"
 	"github.com/postern/postern/internal/endpoint"
 	"github.com/postern/postern/internal/text"
 	"github.com/postern/postern/transports/debezium"
@@ -38,6 +39,9 @@ func (d *destinations) open(name, template string) (core.Route, error) {
 		return core.Route{}, err
 	}
 	scheme, _, _ := strings.Cut(strings.ToLower(raw), "://")
+	if strings.HasPrefix(scheme, "local:") {
+		scheme = "local"
+	}
 	var extra []string
 	switch scheme {
 	case "http", "https":
@@ -57,6 +61,8 @@ func (d *destinations) open(name, template string) (core.Route, error) {
 func (d *destinations) route(name, scheme, raw string, options routeOptions) (_ core.Route, err error) {
 	var transport closingTransport
 	switch scheme {
+	case "local":
+		return core.Route{Name: name, Transport: inbox.Local(strings.TrimPrefix(raw[len("local:"):], "//"))}, nil
 	case "kafka":
 		transport, err = openKafka(raw)
 	case "debezium+kafka":
@@ -70,7 +76,7 @@ func (d *destinations) route(name, scheme, raw string, options routeOptions) (_ 
 	case "camunda+http", "camunda+https":
 		return d.openCamunda(name, raw[len("camunda+"):], options)
 	default:
-		err = errors.New("the URL must start with kafka://, debezium+kafka://, amqp(s)://, http(s)://, redis(s):// or camunda+http(s)://")
+		err = errors.New("the URL must start with local:, kafka://, debezium+kafka://, amqp(s)://, http(s)://, redis(s):// or camunda+http(s)://")
 	}
 	if err != nil {
 		return core.Route{}, err

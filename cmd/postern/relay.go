@@ -17,6 +17,7 @@ const relayHelp = `Deliver enqueued events until interrupted. Run as many instan
 
 A route's URL is one of:
 
+  local:NAME                        the consumer of that name, in this database
   kafka://host:9092,other:9092      ?tls=true&sasl=scram-sha-512 with user:password@
   debezium+kafka://host:9092        the same, for a route that may be handed to Debezium
   amqp://host/vhost                 or amqps://; with user:password@

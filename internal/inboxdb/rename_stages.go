@@ -61,8 +61,8 @@ var renameStages = []renameStage{
 }
 
 const (
-	moveConsumerSQL = `WITH o AS (DELETE FROM @schema@.inbox_consumer WHERE consumer = @from RETURNING seen_at)
-		INSERT INTO @schema@.inbox_consumer AS c (consumer, seen_at, marked_at) SELECT @to, seen_at, seen_at FROM o
+	moveConsumerSQL = `WITH o AS (DELETE FROM @schema@.inbox_consumer WHERE consumer = @from RETURNING seen_at, reading)
+		INSERT INTO @schema@.inbox_consumer AS c (consumer, seen_at, marked_at, reading) SELECT @to, seen_at, seen_at, reading FROM o
 		ON CONFLICT (consumer) DO UPDATE SET seen_at = greatest(c.seen_at, excluded.seen_at), marked_at = greatest(c.marked_at, excluded.seen_at)`
 	movePauseSQL = `WITH o AS (DELETE FROM @schema@.inbox_pause WHERE consumer = @from RETURNING *)
 		INSERT INTO @schema@.inbox_pause SELECT @to, operation_id, lane, tenant FROM o ON CONFLICT DO NOTHING`

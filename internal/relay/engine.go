@@ -55,6 +55,8 @@ func (e *Engine[M]) Run(ctx context.Context) error {
 		return errors.New("Run is already running")
 	}
 	defer e.health.stop()
+	ctx, takeBack := in.lend(ctx)
+	defer takeBack()
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

@@ -21,6 +21,10 @@ GRANT EXECUTE ON FUNCTION @schema@.inbox_begin, @schema@.inbox_enter, @schema@.i
 GRANT SELECT, INSERT ON @schema@.inbox_loss TO @role@;
 GRANT SELECT, INSERT, UPDATE ON @schema@.inbox_bookmark TO @role@;
 
+-- Local routes.
+GRANT SELECT ON SEQUENCE @schema@.inbox_bell TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_take_unread, @schema@.inbox_replace_unread TO @role@;
+
 -- Guarding a handler's transaction.
 GRANT EXECUTE ON FUNCTION @schema@.guard_transaction, @schema@.inbox_unapply, @schema@.inbox_withdraw TO @role@;
 

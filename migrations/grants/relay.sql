@@ -26,6 +26,12 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_lock_requests TO @role@;
 GRANT SELECT, UPDATE (state) ON @schema@.outbox_cdc TO @role@;
 GRANT SELECT ON @schema@.outbox_cdc_slot TO @role@;
 
+-- Local routes. A relay can add messages to an inbox, and read none.
+GRANT SELECT ON @schema@.inbox_consumer, @schema@.inbox_lineage TO @role@;
+GRANT USAGE ON SEQUENCE @schema@.inbox_bell TO @role@;
+GRANT USAGE ON TYPE @schema@.inbox_arrival TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_present_name, @schema@.inbox_store_local, @schema@.inbox_in_hand TO @role@;
+
 -- Workflow commands.
 GRANT SELECT, UPDATE, DELETE ON @schema@.workflow_record TO @role@;
 GRANT SELECT ON @schema@.workflow_command, @schema@.workflow_done TO @role@;

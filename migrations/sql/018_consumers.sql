@@ -13,6 +13,11 @@ ALTER TABLE @schema@.inbox_pause
 -- that the two differ, keep the first as format1_seen_at.
 ALTER TABLE @schema@.inbox_consumer ADD marked_at timestamptz, ADD format1_seen_at timestamptz;
 
+-- For local routes: what a relay must know to park a consumer's messages, and roughly when one
+-- last did. It steps inbox_bell after each commit, which such a consumer watches.
+ALTER TABLE @schema@.inbox_consumer ADD reading jsonb, ADD stored_at timestamptz;
+CREATE SEQUENCE @schema@.inbox_bell;
+
 CREATE OR REPLACE VIEW @schema@.inbox_progress AS
 SELECT c.consumer, c.seen_at,
        (SELECT max(e.processed_at) FROM @schema@.inbox_event e WHERE e.consumer = c.consumer) AS last_processed_at,

@@ -1,0 +1,28 @@
+-- Follows inbox_take_unread, once the message has been offered under its real name. If that
+-- parked it (fresh) at the back of the same line, it takes the provisional row and so keeps its
+-- place (stays). Otherwise that row goes, and next_id is its line's next message.
+CREATE OR REPLACE FUNCTION @schema@.inbox_replace_unread(p_id bigint, p_source text, p_event_id text, fresh boolean,
+    OUT stays boolean, OUT next_id bigint)
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    p record;
+    named record;
+BEGIN
+    SELECT consumer, source_service, event_id, partition_key, @schema@.inbox_key(source_service, partition_key) AS key INTO p
+    FROM @schema@.inbox_parked WHERE id = p_id;
+    DELETE FROM @schema@.inbox_parked
+    WHERE event_id = p_event_id AND consumer = p.consumer AND source_service = p_source
+      AND fresh AND p_source = p.source_service AND partition_key IS NOT DISTINCT FROM p.partition_key
+    RETURNING event_type, tenant_id, aggregate_id, aggregate, aggregate_version INTO named;
+    stays := FOUND;
+    IF stays THEN
+        UPDATE @schema@.inbox_parked SET event_id = p_event_id, event_type = named.event_type, tenant_id = named.tenant_id,
+            aggregate_id = named.aggregate_id, aggregate = named.aggregate, aggregate_version = named.aggregate_version
+        WHERE id = p_id;
+    ELSE
+        DELETE FROM @schema@.inbox_parked WHERE id = p_id;
+        PERFORM @schema@.inbox_wake(p.consumer, p.key);
+        next_id := @schema@.inbox_head(p.consumer, p.key);
+    END IF;
+    DELETE FROM @schema@.inbox_event WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service;
+END $$;
