@@ -83,8 +83,8 @@ var errNilHandler = errors.New("postern: inbox: the handler is nil")
 
 func newConsumer[Tx any](db Database[Tx], cfg Config, takesBatches bool, handler taskHandler[Tx]) (*Consumer, error) {
 	pool := txpool.Pool[Tx](db)
-	if pool.IsZero() {
-		return nil, errors.New("postern: inbox: the database is nil")
+	if err := pool.Err(); err != nil {
+		return nil, fmt.Errorf("postern: inbox: %w", err)
 	}
 	cfg = cfg.withDefaults(takesBatches)
 	schema, err := pg.ParseSchema(cfg.Schema)

@@ -11,7 +11,7 @@ import (
 )
 
 // Database is your application's pool, whose transactions have the type Tx.
-// Get one from [SQL], [SQLX] or [Pgx].
+// Get one from [SQL], [SQLX], [Pgx] or package gormtx.
 type Database[Tx any] txpool.Pool[Tx]
 
 // SQL gives handlers a *sql.Tx, from the pgx or lib/pq driver.

@@ -61,7 +61,7 @@ func newBeginner[Tx any](pool txpool.Pool[Tx], handler taskHandler[Tx]) beginner
 		if session == nil {
 			return nil, err
 		}
-		handle := func(ctx context.Context, tasks []*task) error { return handler(ctx, tx, tasks) }
+		handle := func(ctx context.Context, tasks []*task) error { return handler(ctx, pool.Lend(ctx, tx), tasks) }
 		return &transaction{ctx: ctx, db: pool.CoreTx(tx), session: session, handle: handle}, err
 	}
 }

@@ -4,6 +4,7 @@ package txpool
 
 import (
 	"context"
+	"errors"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pg"
@@ -16,6 +17,10 @@ type Pool[T any] struct {
 	begin, beside beginFunc[T]
 	adapt         func(T) core.Tx
 	size          func() int
+	// lend is nil unless transactions carry a context.
+	lend func(context.Context, T) T
+	// err is why the pool is unusable.
+	err error
 }
 
 type beginFunc[T any] func(context.Context, *pg.Query) (T, Session, error)
@@ -50,6 +55,14 @@ type Watcher interface {
 // IsZero reports whether p was made from a nil pool, or not made at all.
 func (p Pool[T]) IsZero() bool { return p.begin == nil }
 
+// Err says why p cannot be used, or returns nil.
+func (p Pool[T]) Err() error {
+	if p.err == nil && p.IsZero() {
+		return errors.New("the database is nil")
+	}
+	return p.err
+}
+
 // Size returns the most connections that the pool opens, or 0 if it has no limit.
 func (p Pool[T]) Size() int { return p.size() }
 
@@ -62,3 +75,11 @@ func (p Pool[T]) Begin(ctx context.Context, first *pg.Query) (T, Session, error)
 
 // CoreTx returns tx in the form that core and pg take.
 func (p Pool[T]) CoreTx(tx T) core.Tx { return p.adapt(tx) }
+
+// Lend returns tx as one call of a handler gets it. ctx is that call's.
+func (p Pool[T]) Lend(ctx context.Context, tx T) T {
+	if p.lend == nil {
+		return tx
+	}
+	return p.lend(ctx, tx)
+}
