@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/postern/postern/internal/cause"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txpipe"
 	"github.com/postern/postern/internal/text"
@@ -96,7 +97,10 @@ func (w *Writer) Enqueue(ctx context.Context, tx Tx, events ...Event) error {
 	if piped, ok := txpipe.Of(tx); ok && len(messages) > 0 && len(followUps.rows) == 0 && piped.Defers(ctx) {
 		return w.outbox.addLater(ctx, piped, messages, callOf(events))
 	}
-	return callOf(events).failed(w.store(ctx, tx, messages, followUps))
+	if err = w.store(ctx, tx, messages, followUps); err == nil && len(messages) > 0 {
+		cause.NoteEnqueued(ctx)
+	}
+	return callOf(events).failed(err)
 }
 
 // Prepare is the first half of [Writer.Enqueue]: it fills in the events' defaults,

@@ -7,6 +7,7 @@ import (
 	"log"
 	"net/http"
 
+	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox/idempotency"
 )
 
@@ -66,4 +67,18 @@ func ExampleMiddleware() {
 		w.WriteHeader(http.StatusNoContent)
 	})
 	http.Handle("POST /quotes/{id}/accept", authenticate(once(accept)))
+}
+
+func ExampleRemember() {
+	var outbox *core.Writer
+	decline := func(w http.ResponseWriter, r *http.Request) {
+		tx, _ := idempotency.TxFrom[*sql.Tx](r.Context())
+		if err := outbox.Enqueue(r.Context(), tx, core.Event{Type: "PaymentDeclined", AggregateID: r.PathValue("id")}); err != nil {
+			http.Error(w, "try again", http.StatusInternalServerError)
+			return
+		}
+		idempotency.Remember(r.Context())
+		http.Error(w, "the card was declined", http.StatusPaymentRequired)
+	}
+	_ = decline
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"sync"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/inboxdb"
@@ -32,8 +33,8 @@ type HTTPConfig struct {
 	// MaxBodyBytes bounds a request's body, which is read into memory. A larger
 	// one is answered with 413. The default is 1 MiB.
 	MaxBodyBytes int64
-	// Logger receives the cause of each 5xx answer of the middleware's own. The
-	// default is slog.Default().
+	// Logger receives the cause of each 5xx answer of the middleware's own, and a
+	// warning when a refusal rolls events back. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -43,7 +44,8 @@ type HTTPConfig struct {
 //
 // The handler's response is held back. A status below 400 is stored, committed
 // and then sent. Any other status, or a panic, rolls the transaction back, and
-// leaves the key free for another try.
+// leaves the key free for another try. To keep a refusal, and the events that
+// tell of it, the handler calls [Remember].
 //
 // A repeat gets the stored response with the header Idempotent-Replayed: true,
 // or 409 while the first request is running, or 422 if its method, path, query
@@ -73,6 +75,8 @@ type middleware[Tx any] struct {
 	store *Store
 	begin func(context.Context) (Tx, error)
 	next  http.Handler
+	// warned holds each refusal that has been seen to roll events back.
+	warned sync.Map
 }
 
 func (m *middleware[Tx]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -130,16 +134,19 @@ func (m *middleware[Tx]) run(w http.ResponseWriter, r *http.Request, c Command) 
 	}
 
 	answer := newReply(w.Header())
-	m.next.ServeHTTP(answer, r.WithContext(lend(ctx, native)))
+	handlerCtx, h := newHandling(ctx, native)
+	r = r.WithContext(handlerCtx)
+	m.next.ServeHTTP(answer, r)
 	answer.WriteHeader(http.StatusOK)
 	switch {
 	case answer.tooLarge:
 		return nil, errResponseTooLarge
-	case answer.status >= http.StatusBadRequest:
+	case !h.commits(answer.status):
 		// The status would tell the client that nothing happened.
 		if _, err := open.Reset(ctx, tx); errors.Is(err, txguard.ErrEscaped) {
 			return nil, err
 		}
+		m.warnOfLostEvents(r, h, answer.status)
 		return answer, nil
 	case c.Key != "":
 		err = m.store.complete(ctx, tx, open, c, answer.stored())

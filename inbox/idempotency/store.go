@@ -62,7 +62,8 @@ func New(cfg Config) (*Store, error) {
 //
 // After an error or a panic, tx holds neither the record nor what run wrote, so
 // the command can be tried again. An error from run is returned as it is. tx
-// stays usable, unless the undoing fails too, which rolls all of it back.
+// stays usable, unless the undoing fails too, which rolls all of it back. So to
+// remember a refusal, and keep the events that tell of it, return it as the response.
 func (s *Store) Do(ctx context.Context, tx core.Tx, c Command, run func(context.Context) ([]byte, error)) (result Result, err error) {
 	failed := func(err error) (Result, error) {
 		return Result{}, fmt.Errorf("postern: command %q: %w", text.Storable(c.Type, 64), err)

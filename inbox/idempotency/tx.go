@@ -10,17 +10,8 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/pg/txpipe"
+	"github.com/postern/postern/internal/pg/txpool"
 )
-
-type txKey struct{}
-
-// TxFrom returns the transaction of a request that a [Middleware] guards. The
-// handler must not end it. ok is false outside such a request, or if Tx is not
-// the middleware's type.
-func TxFrom[Tx any](ctx context.Context) (tx Tx, ok bool) {
-	tx, ok = ctx.Value(txKey{}).(Tx)
-	return tx, ok
-}
 
 // Pgx returns a begin function for [Middleware] that is faster than the pool's own Begin.
 // As in [core.BeginFunc], BEGIN and COMMIT travel with other statements. Enqueue still
@@ -38,12 +29,15 @@ func Pgx(pool *pgxpool.Pool) func(context.Context) (pgx.Tx, error) {
 	}
 }
 
-// lend returns the context in which a handler finds its transaction.
-func lend[Tx any](ctx context.Context, native Tx) context.Context {
-	if piped, ok := any(native).(*txpipe.Tx); ok {
-		return context.WithValue(ctx, txKey{}, piped.Opaque())
+// lend returns a transaction in the form that the handler with ctx gets.
+func lend[Tx any](ctx context.Context, native Tx) any {
+	switch tx := any(native).(type) {
+	case *txpipe.Tx:
+		return tx.Opaque()
+	case txpool.Lender:
+		return tx.Lend(ctx)
 	}
-	return context.WithValue(ctx, txKey{}, native)
+	return native
 }
 
 // sqlTx is a *sql.Tx, or something that embeds one.
@@ -55,7 +49,7 @@ type sqlTx interface {
 func checkTxType[Tx any]() error {
 	t := reflect.TypeFor[Tx]()
 	if !t.Implements(reflect.TypeFor[sqlTx]()) && !t.Implements(reflect.TypeFor[pgx.Tx]()) {
-		return fmt.Errorf("begin returns a %s; it must return a *sql.Tx, *sqlx.Tx or pgx.Tx", t)
+		return fmt.Errorf("begin returns a %s; it must return a *sql.Tx, *sqlx.Tx or pgx.Tx. For GORM, use gormtx.Middleware", t)
 	}
 	return nil
 }
