@@ -26,16 +26,6 @@ import (
 
 const statusesSQL = `SELECT concat_ws(' ', event_id, status, last_error_code) FROM postern.inbox_parked ORDER BY event_id`
 
-// applyAll writes an effect for each event, with one statement.
-func applyAll(ctx context.Context, tx core.Tx, events []core.Event) error {
-	ids := make([]string, len(events))
-	for i, e := range events {
-		ids[i] = e.ID
-	}
-	_, err := tx.ExecContext(ctx, `INSERT INTO effect (label) SELECT unnest(string_to_array($1::text, ' '))`, strings.Join(ids, " "))
-	return err
-}
-
 func withID(events []core.Event, id string) (core.Event, bool) {
 	if i := slices.IndexFunc(events, func(e core.Event) bool { return e.ID == id }); i >= 0 {
 		return events[i], true
@@ -125,7 +115,7 @@ func TestABatchHandlersFailureParksOnlyItsCause(t *testing.T) {
 		"at commit": {func(ctx context.Context, tx pgx.Tx, _ core.Event) error {
 			return exec(ctx, tx, `INSERT INTO once VALUES (1), (1)`)
 		}, "FAILED error"},
-		"Commit":    {func(ctx context.Context, tx pgx.Tx, _ core.Event) error { _ = tx.Commit(ctx); return nil }, ended},
+		"Commit":    {func(ctx context.Context, tx pgx.Tx, _ core.Event) error { _ = tx.Commit(ctx); return nil }, inboxtest.Ended},
 		"panic":     {func(context.Context, pgx.Tx, core.Event) error { panic("poison") }, "FAILED panic"},
 		"Goexit":    {func(context.Context, pgx.Tx, core.Event) error { runtime.Goexit(); return nil }, "FAILED panic"},
 		"timeout":   {func(ctx context.Context, _ pgx.Tx, _ core.Event) error { <-ctx.Done(); return nil }, "FAILED handler_timeout"},
@@ -185,66 +175,21 @@ func TestABatchHandlersSkipIsOfOneEvent(t *testing.T) {
 	assert.Equal(t, []string{"second", "third"}, db.Effects())
 }
 
-// misbehaveTogether gives each conduct a batch of three, whose second event sets it off.
-func misbehaveTogether[Tx any](t *testing.T, db *inboxtest.DB, pool inbox.Database[Tx], native bool) {
-	var messages []inbox.Message
-	for name := range conducts {
-		for _, m := range [][2]string{{"before", ""}, {"cause", name}, {"after", ""}} {
-			id := m[0] + ":" + strings.ReplaceAll(name, " ", "_")
-			messages = append(messages, message(id, id, "aggregateid", m[1], "tenantid", name))
-		}
-	}
-	handleQueued(t, db, pool, inbox.Config{}, func(ctx context.Context, tx Tx, events []core.Event) (err error) {
-		for _, e := range events {
-			for _, step := range conducts[e.AggregateID].steps {
-				act(ctx, tx, pool.CoreTx(tx), step)
-			}
-			if c := conducts[e.AggregateID]; c.returns != nil {
-				err = c.returns
-			}
-		}
-		_ = applyAll(ctx, pool.CoreTx(tx), events)
-		return err
-	}, messages)
-
-	for name, c := range conducts {
-		if !native && c.wantSQL != "" {
-			c.want = c.wantSQL
-		}
-		for _, place := range []string{"before", "cause", "after"} {
-			id, want := place+":"+strings.ReplaceAll(name, " ", "_"), c.want
-			if place != "cause" && want != escaped {
-				want = "PROCESSED"
-			}
-			assert.Equal(t, []string{want}, db.Strings(`SELECT concat_ws(' ', e.status, p.last_error_code)
-				FROM postern.inbox_event e LEFT JOIN postern.inbox_parked p USING (event_id) WHERE event_id = $1`, id), id)
-			switch effects := db.Count(`effect WHERE label = $1`, id); want {
-			case "PROCESSED", "SKIPPED":
-				assert.Equal(t, 1, effects, id)
-			case escaped:
-				assert.LessOrEqual(t, effects, 1, "%s must not be repeated", id)
-			default:
-				assert.Zero(t, effects, id)
-			}
-		}
-	}
-}
-
 func TestABatchHandlerCannotHalfSucceed(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]func(*testing.T, *inboxtest.DB){
 		"pgx": func(t *testing.T, db *inboxtest.DB) {
-			misbehaveTogether(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL, 4)), true)
+			inboxtest.MisbehaveTogether(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL, 4)), true)
 		},
 		"sql with lib/pq": func(t *testing.T, db *inboxtest.DB) {
 			pool := openSQL(t, "postgres", db.URL)
 			pool.SetMaxOpenConns(4)
-			misbehaveTogether(t, db, inbox.SQL(pool.DB), false)
+			inboxtest.MisbehaveTogether(t, db, inbox.SQL(pool.DB), false)
 		},
 		"sqlx with pgx": func(t *testing.T, db *inboxtest.DB) {
 			pool := openSQL(t, "pgx", db.URL)
 			pool.SetMaxOpenConns(4)
-			misbehaveTogether(t, db, inbox.SQLX(pool), false)
+			inboxtest.MisbehaveTogether(t, db, inbox.SQLX(pool), false)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 	"github.com/postern/postern/internal/testsupport/testenv/proxy"
 )
 
-const parkedSQL = `SELECT concat_ws(' ', event_id, status, last_error_code, attempt_count) FROM postern.inbox_parked ORDER BY event_id`
+const parkedSQL = inboxtest.ParkedSQL
 
 func TestAnUnavailableDecodeKillsNothingAndKeepsOrder(t *testing.T) {
 	t.Parallel()
@@ -114,7 +114,7 @@ func TestAHandlerThatIgnoresItsContextIsAbandoned(t *testing.T) {
 	t.Run("pgx", func(t *testing.T) {
 		t.Parallel()
 		db := inboxtest.New(t)
-		abandons(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL, 1)))
+		inboxtest.Abandons(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL, 1)))
 	})
 	for _, driver := range []string{"pgx", "postgres"} {
 		t.Run("database/sql on "+driver, func(t *testing.T) {
@@ -122,43 +122,9 @@ func TestAHandlerThatIgnoresItsContextIsAbandoned(t *testing.T) {
 			db := inboxtest.New(t)
 			pool := openSQL(t, driver, db.URL)
 			pool.SetMaxOpenConns(1)
-			abandons(t, db, inbox.SQL(pool.DB))
+			inboxtest.Abandons(t, db, inbox.SQL(pool.DB))
 		})
 	}
-}
-
-func abandons[Tx any](t *testing.T, db *inboxtest.DB, pool inbox.Database[Tx]) {
-	entered, release, late := make(chan string, 10), make(chan struct{}), make(chan error, 10)
-	cfg := inbox.Config{Timeout: time.Second, StopTimeout: time.Millisecond}
-	c, stop := inboxtest.Start(t, pool, cfg, func(_ context.Context, tx Tx, e core.Event) error {
-		run := func(query string, args ...any) error {
-			_, err := pool.CoreTx(tx).ExecContext(context.Background(), query, args...)
-			return err
-		}
-		err := run(inboxtest.EffectSQL, e.ID)
-		switch entered <- e.ID; {
-		case strings.HasPrefix(e.ID, "stuck"):
-			<-release
-			late <- run(inboxtest.EffectSQL, "late")
-		case e.ID == "sleeps":
-			_ = run(`SELECT pg_sleep(600)`)
-		}
-		return err
-	})
-	assert.Equal(t, inbox.Failed, handle(t, c, message("stuck", "a")))
-	assert.Equal(t, inbox.Failed, handle(t, c, message("sleeps", "b")))
-	assert.Equal(t, inbox.Processed, handle(t, c, message("fine", "c")))
-	assert.Equal(t, []string{"sleeps FAILED handler_timeout 1", "stuck FAILED handler_timeout 1"}, db.Strings(parkedSQL))
-
-	go c.Handle(t.Context(), message("stuck at the stop", "d")) //nolint:errcheck // It is never settled.
-	for <-entered != "stuck at the stop" {                      //nolint:revive // The loop's header does the work.
-	}
-	stop()
-	close(release)
-	assert.Error(t, <-late)
-	assert.Error(t, <-late)
-	assert.Equal(t, []string{"fine"}, db.Effects())
-	assert.Equal(t, 3, db.Count("postern.inbox_event"))
 }
 
 func TestAnAbandonedHandlersCommitIsNoticed(t *testing.T) {

@@ -26,47 +26,6 @@ import (
 	"github.com/postern/postern/migrations"
 )
 
-// tour takes one consumer through every statement that it has.
-func tour[Tx any](t *testing.T, db *inboxtest.DB, pool inbox.Database[Tx], schema string) {
-	name := testenv.Name(`tour "\,(){}`)
-	var mended atomic.Bool
-	handler := func(ctx context.Context, tx Tx, e core.Event) error {
-		switch {
-		case e.ID == "skipped":
-			return inbox.ErrSkip
-		case e.ID == "a1" && !mended.Load():
-			return errPoison
-		}
-		_, err := pool.CoreTx(tx).ExecContext(ctx, inboxtest.EffectSQL, fmt.Sprintf("%s%q %t", name, e.Payload, e.Payload == nil))
-		return err
-	}
-	null, empty, reused := message("null", "a"), message("empty", "a"), message("b1", "b")
-	null.Body, empty.Body, reused.Body = nil, []byte{}, []byte("\x00other")
-	odd := `\"',(){}NULL`
-	source := listOf(message("a1", "a"), null, empty, message(odd, odd), message("b1", "b"), message("b1", "b"), reused, message("skipped", "b"))
-	cfg := inbox.Config{Name: name, Schema: schema, Workers: 2, BatchSize: 10, Retry: core.RetryPolicy{Backoff: []time.Duration{50 * time.Millisecond}}}
-	_, stop := inboxtest.Start(t, pool, cfg, handler, source)
-	source.waitAcked(t)
-	mended.Store(true)
-	db.WaitCount(5, `effect WHERE starts_with(label, $1)`, name)
-	stop()
-
-	effects := db.Strings(`SELECT replace(label, $1, '') FROM effect WHERE starts_with(label, $1) ORDER BY n`, name)
-	assert.ElementsMatch(t, []string{fmt.Sprintf("%q false", odd), `"b1" false`}, effects[:2])
-	assert.Equal(t, []string{`"a1" false`, `"" true`, `"" false`}, effects[2:])
-	in := pgx.Identifier{schema}.Sanitize()
-	assert.ElementsMatch(t, []string{"a1 PROCESSED 0", "null PROCESSED 0", "empty PROCESSED 0", odd + " PROCESSED 0", "b1 PROCESSED 2", "skipped SKIPPED 0"},
-		db.Strings(`SELECT concat_ws(' ', event_id, status, duplicate_count) FROM `+in+`.inbox_event WHERE consumer = $1`, name))
-	assert.Equal(t, 1, db.Count(in+`.inbox_conflict WHERE consumer = $1 AND payload = $2 AND payload_hash = sha256(payload)`, name, reused.Body))
-	assert.Equal(t, 1, db.Count(in+`.inbox_progress WHERE consumer = $1 AND last_processed_at IS NOT NULL`, name))
-	assert.Zero(t, db.Count(in+`.inbox_attempt WHERE consumer = $1`, name))
-
-	cfg.HoldEarly, cfg.SkipStale = true, true
-	c, _ := inboxtest.Start(t, pool, cfg, handler)
-	assert.Equal(t, inbox.Held, handle(t, c, version("v3", 3)))
-	assert.Equal(t, inbox.Processed, handle(t, c, version("v1", 1)))
-}
-
 func openSQL(t *testing.T, driver, url string) *sqlx.DB {
 	db, err := sqlx.Open(driver, url)
 	require.NoError(t, err)
@@ -79,7 +38,7 @@ func TestEveryDriverGivesTheSameResult(t *testing.T) {
 	db := inboxtest.New(t)
 	bouncer := testenv.ViaPgBouncer(t, db.URL)
 	viaPgx := func(url string) func(*testing.T) {
-		return func(t *testing.T) { tour(t, db, inbox.Pgx(inboxtest.Pool(t, url, 3)), "postern") }
+		return func(t *testing.T) { inboxtest.Tour(t, db, inbox.Pgx(inboxtest.Pool(t, url, 3)), "postern") }
 	}
 	for name, test := range map[string]func(*testing.T){
 		"pgx":                viaPgx(db.URL),
@@ -87,13 +46,13 @@ func TestEveryDriverGivesTheSameResult(t *testing.T) {
 		"pgbouncer simple":   viaPgx(bouncer + "&default_query_exec_mode=simple_protocol"),
 		"pgbouncer describe": viaPgx(bouncer + "&default_query_exec_mode=cache_describe"),
 		"serializable":       viaPgx(db.URL + "&default_transaction_isolation=serializable"),
-		"sql with lib/pq":    func(t *testing.T) { tour(t, db, inbox.SQL(openSQL(t, "postgres", db.URL).DB), "postern") },
-		"sqlx with pgx":      func(t *testing.T) { tour(t, db, inbox.SQLX(openSQL(t, "pgx", db.URL)), "postern") },
+		"sql with lib/pq":    func(t *testing.T) { inboxtest.Tour(t, db, inbox.SQL(openSQL(t, "postgres", db.URL).DB), "postern") },
+		"sqlx with pgx":      func(t *testing.T) { inboxtest.Tour(t, db, inbox.SQLX(openSQL(t, "pgx", db.URL)), "postern") },
 		"odd schema": func(t *testing.T) {
 			const schema = `In "box".x; 'y' $$ %s`
 			_, err := migrations.Up(t.Context(), db.URL, schema)
 			require.NoError(t, err)
-			tour(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL, 3)), schema)
+			inboxtest.Tour(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL, 3)), schema)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -117,7 +76,7 @@ func TestLeastGrantsSuffice(t *testing.T) {
 		require.NoError(t, err)
 		db.Exec(grants)
 	}
-	tour(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL+"&role="+consumer, 3)), "postern")
+	inboxtest.Tour(t, db, inbox.Pgx(inboxtest.Pool(t, db.URL+"&role="+consumer, 3)), "postern")
 	testenv.Exec(t, db.URL+"&role="+operator, `SELECT postern.inbox_retry(id), postern.inbox_skip_gap(id), postern.inbox_discard(id) FROM postern.inbox_gap`)
 }
 

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/stretchr/testify/require"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
@@ -21,22 +19,12 @@ import (
 var (
 	errPoison = errors.New("poison")
 	message   = inboxtest.Message
+	version   = inboxtest.Version
 	apply     = inboxtest.Apply
+	applyAll  = inboxtest.ApplyAll
+	handle    = inboxtest.Handle
+	pause     = (*inboxtest.DB).Pause
 )
-
-// version is an event of the aggregate "a" whose id is label.
-func version(label string, n int) inbox.Message {
-	return message(label, "a", "aggregatetype", "ORDER", "aggregateid", "a", "aggregateversion", strconv.Itoa(n))
-}
-
-func handle(t *testing.T, c *inbox.Consumer, m inbox.Message) inbox.Outcome {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
-	defer cancel()
-	outcome, err := c.Handle(ctx, m)
-	require.NoError(t, err)
-	return outcome
-}
 
 // faults is a handler that fails the events it is told to, after their effect.
 type faults struct{ byID sync.Map }
@@ -82,11 +70,4 @@ func (l *list) waitDelivered(t *testing.T) {
 func (l *list) waitAcked(t *testing.T) {
 	t.Helper()
 	testenv.Eventually(t, "every ack", func() bool { return int(l.acked.Load()) == len(l.messages) })
-}
-
-// pause holds the consumer "test" back, so that its queue can be filled.
-func pause(db *inboxtest.DB) (resume func()) {
-	db.Exec(`WITH o AS (INSERT INTO postern.operation (action, actor, reason) VALUES ('pause', 'test', 'test') RETURNING id)
-		INSERT INTO postern.inbox_pause SELECT 'test', id FROM o`)
-	return func() { db.Exec(`DELETE FROM postern.inbox_pause`) }
 }

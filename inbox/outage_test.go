@@ -139,7 +139,7 @@ func TestOperatorsPauseHoldsFromTheStart(t *testing.T) {
 func TestOutcomesDoNotDependOnTheServersLanguage(t *testing.T) {
 	t.Parallel()
 	db := inboxtest.At(t, testenv.StartPostgres(t, testenv.GermanMessages).URL)
-	tour(t, db, inbox.Pgx(db.Pool), "postern")
+	inboxtest.Tour(t, db, inbox.Pgx(db.Pool), "postern")
 }
 
 // A transaction that writes holds locks, and only the server can free those of

@@ -2,5 +2,6 @@
 // to the inbox's promises on its real broker.
 //
 // A source's package calls [Run] from a test, and passes [Roles] to
-// testenv.RunRole in its TestMain.
+// testenv.RunRole in its TestMain. Each kind of database takes [Tour], [Misbehave],
+// [MisbehaveTogether] and [Abandons].
 package inboxtest
