@@ -21,19 +21,33 @@ func Of(db *gorm.DB) core.Tx {
 	if db == nil || db.Statement == nil {
 		return pg.InvalidTx{Err: errNoTransaction}
 	}
-	if db.Error != nil {
-		return pg.InvalidTx{Err: fmt.Errorf("the *gorm.DB has already failed: %w", db.Error)}
+	if err := checkUsable(db); err != nil {
+		return pg.InvalidTx{Err: err}
 	}
-	if db.DryRun {
-		return pg.InvalidTx{Err: errors.New("the *gorm.DB is in DryRun mode, and so would not store the business change")}
-	}
-	conn := db.Statement.ConnPool
 	// PrepareStmt's wrapper answers a failed query with a row that panics.
-	for prepared, ok := conn.(*gorm.PreparedStmtTX); ok; prepared, ok = conn.(*gorm.PreparedStmtTX) {
-		conn = prepared.Tx
-	}
-	if tx, ok := conn.(core.Tx); ok {
+	if tx, ok := unprepared(db.Statement.ConnPool).(core.Tx); ok {
 		return tx
 	}
 	return pg.InvalidTx{Err: errNoTransaction}
+}
+
+func checkUsable(db *gorm.DB) error {
+	switch {
+	case db.Error != nil:
+		return fmt.Errorf("the *gorm.DB has already failed: %w", db.Error)
+	case db.DryRun:
+		return errors.New("the *gorm.DB is in DryRun mode, and so would not store the business change")
+	}
+	return nil
+}
+
+// unprepared returns the pool or transaction within PrepareStmt's wrappers.
+func unprepared(conn gorm.ConnPool) gorm.ConnPool {
+	switch prepared := conn.(type) {
+	case *gorm.PreparedStmtDB:
+		return unprepared(prepared.ConnPool)
+	case *gorm.PreparedStmtTX:
+		return unprepared(prepared.Tx)
+	}
+	return conn
 }

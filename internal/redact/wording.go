@@ -24,6 +24,9 @@ var rules = [...]rule{
 	// database/sql and lib/pq.
 	newRule(`(converting driver\.Value type \S+) \(`+quoted+`\)`, `$1`),
 	newRule(`(sql/driver: |pq: (?:could not parse|parsing array|unable to parse array)|invalid bytea sequence).*`, `$1 `+mark),
+	// GORM.
+	newRule(`(failed to set (?:value|string)) .*( to (?:time\.Time )?field \w+).*`, `$1 `+mark+`$2`),
+	newRule(`(unsupported data type:|unsupported select args|failed to assign association|failed to unmarshal (?:JSONB|gob) value:|invalid field type) .*`, `$1 `+mark),
 	// A handler may use a second database, or decode with protobuf's JSON.
 	newRule(`\b(Error \d{4}(?: \(\w{5}\))?: (?:Duplicate entry|Incorrect \w+ value|Truncated incorrect|You have an error in your SQL syntax)).*`, `$1 `+mark),
 	newRule(`(proto:.\(line \d+:\d+\): (?:invalid value for \w+ field \w+)?).*`, `${1} `+mark),
