@@ -4,19 +4,25 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"database/sql"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"gorm.io/gorm"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/core/gormtx"
 	"github.com/postern/postern/inbox/idempotency"
 	"github.com/postern/postern/internal/testsupport/testenv"
 )
 
-const commandWorkers = 16
+const (
+	commandWorkers = 16
+	commandSQL     = `INSERT INTO account AS a VALUES ($1, 1) ON CONFLICT (id) DO UPDATE SET balance = a.balance + 1`
+)
 
 // commandRunner runs command i in a transaction, and returns its response.
 type commandRunner func(i int, key string) ([]byte, error)
@@ -34,6 +40,10 @@ func init() {
 			"hand-written": func(r *run) { commandLoad(r, repeat, commandsByHand) },
 		}})
 	}
+	register(scenario{name: "idempotency/gorm", systems: systems{
+		postern:    func(r *run) { commandLoad(r, false, commandsOnGORM) },
+		posternSQL: func(r *run) { commandLoad(r, false, commandsOnSQL) },
+	}, targets: []target{{atLeast: 0.9, against: posternSQL}}})
 }
 
 var commandBody = []byte(`{"account":"A-1","cents":1999,"note":"the same bytes serve as request and response"}`)
@@ -65,7 +75,7 @@ func commandLoad(r *run, repeat bool, open func(*run, *pgxpool.Pool) commandRunn
 }
 
 func commandWork(ctx context.Context, tx pgx.Tx, i int) ([]byte, error) {
-	_, err := tx.Exec(ctx, `INSERT INTO account AS a VALUES ($1, 1) ON CONFLICT (id) DO UPDATE SET balance = a.balance + 1`, standard.key(i))
+	_, err := tx.Exec(ctx, commandSQL, standard.key(i))
 	return commandBody, err
 }
 
@@ -74,8 +84,7 @@ func commandsIn(begin beginFunc) func(*run, *pgxpool.Pool) commandRunner {
 }
 
 func commandsByStore(r *run, pool *pgxpool.Pool, begin beginFunc) commandRunner {
-	store, err := idempotency.New(idempotency.Config{})
-	r.must(err)
+	store := commandStore(r)
 	return func(i int, key string) ([]byte, error) {
 		var result idempotency.Result
 		err := begin(r.ctx, pool, func(tx pgx.Tx) (err error) {
@@ -87,19 +96,48 @@ func commandsByStore(r *run, pool *pgxpool.Pool, begin beginFunc) commandRunner 
 	}
 }
 
-func commandsByHTTP(r *run, pool *pgxpool.Pool) commandRunner {
+var commandCaller = idempotency.HTTPConfig{Scope: func(*http.Request) string { return "acme" }}
+
+func commandStore(r *run) *idempotency.Store {
 	store, err := idempotency.New(idempotency.Config{})
 	r.must(err)
-	once, err := idempotency.Middleware(store, idempotency.Pgx(pool), idempotency.HTTPConfig{Scope: func(*http.Request) string { return "acme" }})
+	return store
+}
+
+func commandsByHTTP(r *run, pool *pgxpool.Pool) commandRunner {
+	once, err := idempotency.Middleware(commandStore(r), idempotency.Pgx(pool), commandCaller)
 	r.must(err)
+	return commandsThrough(r, once, commandWork)
+}
+
+func commandsOnSQL(r *run, pool *pgxpool.Pool) commandRunner {
+	db := r.sqlInstead(pool)
+	once, err := idempotency.Middleware(commandStore(r), func(ctx context.Context) (*sql.Tx, error) { return db.BeginTx(ctx, nil) }, commandCaller)
+	r.must(err)
+	return commandsThrough(r, once, func(ctx context.Context, tx *sql.Tx, i int) ([]byte, error) {
+		_, err := tx.ExecContext(ctx, commandSQL, standard.key(i))
+		return commandBody, err
+	})
+}
+
+func commandsOnGORM(r *run, pool *pgxpool.Pool) commandRunner {
+	once, err := gormtx.Middleware(commandStore(r), r.gorm(r.sqlInstead(pool)), commandCaller)
+	r.must(err)
+	upsert := forGORM(commandSQL)
+	return commandsThrough(r, once, func(_ context.Context, tx *gorm.DB, i int) ([]byte, error) {
+		return commandBody, tx.Exec(upsert, standard.key(i)).Error
+	})
+}
+
+func commandsThrough[Tx any](r *run, once func(http.Handler) http.Handler, work func(context.Context, Tx, int) ([]byte, error)) commandRunner {
 	return func(i int, key string) ([]byte, error) {
 		request, err := http.NewRequestWithContext(r.ctx, http.MethodPost, "/pay", bytes.NewReader(commandBody))
 		r.must(err)
 		request.Header.Set("Idempotency-Key", key)
 		w := httptest.NewRecorder()
 		once(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			tx, _ := idempotency.TxFrom[pgx.Tx](request.Context())
-			response, err := commandWork(request.Context(), tx, i)
+			tx, _ := idempotency.TxFrom[Tx](request.Context())
+			response, err := work(request.Context(), tx, i)
 			r.must(err)
 			_, _ = w.Write(response)
 		})).ServeHTTP(w, request)

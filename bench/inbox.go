@@ -89,8 +89,8 @@ var errPoison = errors.New("poison")
 
 func (j inboxJob) fails(e core.Event) bool { return j.poison && eventNumber(e.ID)%100 == 50 }
 
-func (j inboxJob) eachAlone(db inbox.Database[pgx.Tx], cfg inbox.Config) (*inbox.Consumer, error) {
-	return inbox.New(db, cfg, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+func (j inboxJob) eachAlone(pool *pgxpool.Pool, cfg inbox.Config) (*inbox.Consumer, error) {
+	return inbox.New(inbox.Pgx(pool), cfg, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
 		_, err := tx.Exec(ctx, quoteUpsertSQL, e.Key)
 		if j.fails(e) {
 			return errPoison
@@ -99,8 +99,8 @@ func (j inboxJob) eachAlone(db inbox.Database[pgx.Tx], cfg inbox.Config) (*inbox
 	})
 }
 
-func (j inboxJob) allAtOnce(db inbox.Database[pgx.Tx], cfg inbox.Config) (*inbox.Consumer, error) {
-	return inbox.NewBatch(db, cfg, func(ctx context.Context, tx pgx.Tx, events []core.Event) error {
+func (j inboxJob) allAtOnce(pool *pgxpool.Pool, cfg inbox.Config) (*inbox.Consumer, error) {
+	return inbox.NewBatch(inbox.Pgx(pool), cfg, func(ctx context.Context, tx pgx.Tx, events []core.Event) error {
 		keys := make([]string, len(events))
 		for i, e := range events {
 			keys[i] = e.Key
@@ -146,14 +146,14 @@ func (j inboxJob) database(r *run) (string, *pgxpool.Pool) {
 
 // consume times from the first message's arrival, which leaves out joining a
 // consumer group, until every message may be acknowledged.
-func (j inboxJob) consume(r *run, batchSize int, newConsumer func(inbox.Database[pgx.Tx], inbox.Config) (*inbox.Consumer, error)) {
+func (j inboxJob) consume(r *run, batchSize int, newConsumer func(*pgxpool.Pool, inbox.Config) (*inbox.Consumer, error)) {
 	b := inboxBacklog(r)
 	url, pool := j.database(r)
 	source := j.source(r, b)
 
 	var settled, processed atomic.Int64
 	done := make(chan struct{})
-	consumer, err := newConsumer(inbox.Pgx(pool), inbox.Config{
+	consumer, err := newConsumer(pool, inbox.Config{
 		Name: "bench", BatchSize: batchSize, Logger: slog.New(slog.DiscardHandler),
 		Hooks: inbox.Hooks{Settled: func(h inbox.Handling, outcome inbox.Outcome, _ string) {
 			if outcome == inbox.Processed {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"strings"
 
 	wmsql "github.com/ThreeDotsLabs/watermill-sql/v3/pkg/sql"
 	"github.com/ThreeDotsLabs/watermill/components/forwarder"
@@ -14,9 +13,7 @@ import (
 	_ "github.com/lib/pq"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
-	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
-	"gorm.io/gorm/logger"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/gormtx"
@@ -113,12 +110,11 @@ func posternOnSqlx(r *run, url string) writer {
 }
 
 func posternOnGORM(r *run, url string) writer {
-	db, err := gorm.Open(postgres.New(postgres.Config{Conn: r.sqlDB("pgx", url, writerConnections)}), &gorm.Config{Logger: logger.Discard})
-	r.must(err)
+	db := r.gorm(r.sqlDB("pgx", url, writerConnections))
 	enqueue := enqueueOn(r, gormtx.Of)
 	return func(ctx context.Context, quote int, messages []*core.Message) error {
 		return db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
-			if err := tx.Exec(strings.Replace(changeQuoteSQL, "$1", "?", 1), quote).Error; err != nil {
+			if err := tx.Exec(forGORM(changeQuoteSQL), quote).Error; err != nil {
 				return err
 			}
 			return enqueue(ctx, tx, messages)
