@@ -1,11 +1,11 @@
 package inbox
 
 import (
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
+	"github.com/postern/postern/internal/failure"
 	"github.com/postern/postern/internal/redact"
 )
 
@@ -36,7 +36,7 @@ func (q *queue) trouble() error {
 	// With nothing left to probe with, an instance that is sent no message
 	// because it is not ready would never become so.
 	if reason, _ := q.scheduler.Outage(); q.databaseErr == nil && reason != "" && q.tasks > 0 {
-		return errors.New(reason)
+		return failure.OutError(reason)
 	}
 	return q.databaseErr
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/lifecycle"
 	"github.com/postern/postern/internal/redact"
 	"github.com/postern/postern/ops"
 	"github.com/postern/postern/ops/telemetry"
@@ -45,8 +45,8 @@ func (a *app) runMonitored(ctx context.Context, address, url string, config core
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", metrics)
-	mux.Handle("GET /readyz", probe(relay.Ready))
-	mux.Handle("GET /livez", probe(relay.Live))
+	mux.Handle("GET /readyz", lifecycle.Probe(relay.Ready))
+	mux.Handle("GET /livez", lifecycle.Probe(relay.Live))
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return err
@@ -75,15 +75,4 @@ func newMetrics(client *ops.Client) (*telemetry.Telemetry, http.Handler, error) 
 	}
 	// Each scrape queries the database, so they may not pile up.
 	return tel, promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}), err
-}
-
-// probe leaves the reason for a failure, which may name hosts and roles, to the log.
-func probe(check func() error) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		if check() != nil {
-			http.Error(w, "not ok; the relay's log has the reason", http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	}
 }

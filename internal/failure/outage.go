@@ -66,3 +66,8 @@ func (o *Outage) Follow(part *Outage) {
 	}
 	o.reason = part.reason
 }
+
+// OutError is the reason for an outage in which nothing succeeds.
+type OutError string
+
+func (e OutError) Error() string { return string(e) }
