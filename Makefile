@@ -28,8 +28,9 @@ lint: $(LINT)
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
+# Only Linux has the script, which installs PostgreSQL. Elsewhere the demo uses the initdb on the PATH.
 demo:
-	$(SERVICES) run postgres -- go run ./examples/demo
+	$(if $(filter Linux,$(shell uname)),$(SERVICES) run postgres --) go run ./examples/demo
 
 example:
 	$(SERVICES) run -- go run ./examples/quote-to-order/check

@@ -2,7 +2,8 @@
 // then checks that each committed event took effect once and in order.
 //
 // Run it with "make demo". It works in a schema of its own in the database at
-// POSTERN_TEST_DATABASE_URL, and drops the schema at the end.
+// POSTERN_TEST_DATABASE_URL, and drops the schema at the end. Without that variable
+// it makes a server with the initdb on the PATH.
 package main
 
 import (
@@ -23,6 +24,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/postern/postern/internal/pg/throwaway"
 	"github.com/postern/postern/migrations"
 )
 
@@ -50,7 +52,10 @@ func main() {
 	transactions := flag.Int64("transactions", 20_000, "how many transactions to run")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Getenv("POSTERN_TEST_DATABASE_URL"), *transactions, os.Stdout)
+	url, err := throwaway.Server()
+	if err == nil {
+		err = run(ctx, url, *transactions, os.Stdout)
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
@@ -59,9 +64,6 @@ func main() {
 }
 
 func run(ctx context.Context, url string, transactions int64, out io.Writer) (err error) {
-	if url == "" {
-		return errors.New(`POSTERN_TEST_DATABASE_URL is not set; "make demo" starts PostgreSQL and sets it`)
-	}
 	if transactions < 100 {
 		return errors.New("-transactions must be at least 100")
 	}

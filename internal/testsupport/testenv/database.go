@@ -6,6 +6,8 @@ import (
 	"net/url"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/postern/postern/internal/pg/throwaway"
 )
 
 // Database returns the URL of a new, empty database on the shared server. It is
@@ -23,13 +25,10 @@ func EncodedDatabase(t TB, encoding string) string {
 
 func createDatabase(t TB, options string) string {
 	t.Helper()
-	server := PostgresURL(t)
-	name := Name("test")
-	Exec(t, server, "CREATE DATABASE "+name+" TEMPLATE template0"+options)
-	t.Cleanup(func() { Exec(t, server, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)") })
-	u := parseURL(t, server)
-	u.Path = name
-	return u.String()
+	database, drop, err := throwaway.Database(PostgresURL(t), options)
+	check(t, err, "create a database")
+	t.Cleanup(func() { check(t, drop(), "drop a database") })
+	return database
 }
 
 // Role returns a new role with no rights, and the URL that logs in to a database as it.
