@@ -168,37 +168,35 @@ func TestHandlersUseGORMAsInAnyTransaction(t *testing.T) {
 
 func TestAHooksFollowUpHasTheSameIDInAnyHandler(t *testing.T) {
 	t.Parallel()
-	db, outbox := inboxtest.New(t), newOutbox(t)
-	pool, messages := gormtx.Inbox(open(t, db.URL, 2, gorm.Config{})), []inbox.Message{inboxtest.Message("1", "a"), inboxtest.Message("2", "b")}
-	followUps := func(source *inboxtest.Backlog, stop func()) []string {
+	outbox := newOutbox(t)
+	followUps := func(start func(*inboxtest.DB, inbox.Database[*gorm.DB], inbox.Source)) []string {
+		db := inboxtest.New(t)
+		source := db.Queue(inboxtest.Message("1", "a"), inboxtest.Message("2", "b"))
+		start(db, gormtx.Inbox(open(t, db.URL, 2, gorm.Config{})), source)
 		source.Wait(t)
-		stop()
-		defer db.Exec(`TRUNCATE postern.inbox_event CASCADE; DELETE FROM postern.outbox`)
 		return db.Strings(`SELECT causation_id || ' ' || id FROM postern.outbox ORDER BY 1`)
 	}
 
-	source := db.Queue(messages...)
-	_, stop := inboxtest.Start(t, inbox.Pgx(db.Pool), inbox.Config{}, func(ctx context.Context, tx pgx.Tx, _ core.Event) error {
-		return outbox.Enqueue(ctx, core.Pgx(tx), core.Event{Type: "Created"})
-	}, source)
-	want := followUps(source, stop)
+	want := followUps(func(db *inboxtest.DB, _ inbox.Database[*gorm.DB], source inbox.Source) {
+		db.Start(inbox.Config{}, func(ctx context.Context, tx pgx.Tx, _ core.Event) error {
+			return outbox.Enqueue(ctx, core.Pgx(tx), core.Event{Type: "Created"})
+		}, source)
+	})
 	require.Len(t, want, 2)
-
-	source = db.Queue(messages...)
-	_, stop = inboxtest.Start(t, pool, inbox.Config{BatchSize: 10}, func(_ context.Context, tx *gorm.DB, _ core.Event) error {
-		return tx.Transaction(func(tx *gorm.DB) error { return tx.Create(&effect{outbox: outbox}).Error })
-	}, source)
-	assert.Equal(t, want, followUps(source, stop))
-
-	source = db.Queue(messages...)
-	_, stop = inboxtest.StartBatch(t, pool, inbox.Config{}, func(ctx context.Context, tx *gorm.DB, events []core.Event) (err error) {
-		assert.ErrorIs(t, tx.Create(&effect{outbox: outbox}).Error, core.ErrInvalid, "it names no cause")
-		for _, e := range events {
-			err = errors.Join(err, tx.WithContext(core.CausedBy(ctx, e)).Create(&effect{outbox: outbox}).Error)
-		}
-		return err
-	}, source)
-	assert.Equal(t, want, followUps(source, stop))
+	assert.Equal(t, want, followUps(func(_ *inboxtest.DB, pool inbox.Database[*gorm.DB], source inbox.Source) {
+		inboxtest.Start(t, pool, inbox.Config{BatchSize: 10}, func(_ context.Context, tx *gorm.DB, _ core.Event) error {
+			return tx.Transaction(func(tx *gorm.DB) error { return tx.Create(&effect{outbox: outbox}).Error })
+		}, source)
+	}))
+	assert.Equal(t, want, followUps(func(_ *inboxtest.DB, pool inbox.Database[*gorm.DB], source inbox.Source) {
+		inboxtest.StartBatch(t, pool, inbox.Config{}, func(ctx context.Context, tx *gorm.DB, events []core.Event) (err error) {
+			assert.ErrorIs(t, tx.Create(&effect{outbox: outbox}).Error, core.ErrInvalid, "it names no cause")
+			for _, e := range events {
+				err = errors.Join(err, tx.WithContext(core.CausedBy(ctx, e)).Create(&effect{outbox: outbox}).Error)
+			}
+			return err
+		}, source)
+	}))
 }
 
 type wrappedPool struct{ *sql.DB }
