@@ -26,6 +26,9 @@ func (it *Item[T]) Key() string {
 // Unordered reports whether an item that is in a queue has the empty key.
 func (it *Item[T]) Unordered() bool { return it.line.key == "" }
 
+// Queued reports whether the item is in a queue, taken or not.
+func (it *Item[T]) Queued() bool { return it.line != nil }
+
 // First reports whether the item is the first that waits in its line.
 func (it *Item[T]) First() bool { return it.line != nil && it.line.head == it }
 
@@ -214,8 +217,26 @@ func (q *Queue[T]) Return(g *Group[T], it *Item[T]) (freed *Item[T]) {
 	return l.list()
 }
 
-// Remove takes an unordered item that waits out of the queue.
-func (q *Queue[T]) Remove(it *Item[T]) { q.drain(it.line) }
+// Remove takes an item that waits out of the queue. It walks past those before it in its line.
+func (q *Queue[T]) Remove(it *Item[T]) (freed *Item[T]) {
+	l := it.line
+	var before *Item[T]
+	for w := l.head; w != it; w = w.next {
+		before = w
+	}
+	if before == nil {
+		l.head, l.listed = it.next, nil
+	} else {
+		before.next = it.next
+	}
+	if l.tail == it {
+		l.tail = before
+	}
+	it.next, it.line = nil, nil
+	q.waiting--
+	q.forget(l)
+	return l.list()
+}
 
 // Drain removes and returns the waiting items of a key, in order.
 func (q *Queue[T]) Drain(key string) []*Item[T] {

@@ -194,9 +194,12 @@ func (s *Scheduler[T]) Done(it *Item[T]) {
 // Waits reports whether an unordered item is in the queue, and not taken.
 func (s *Scheduler[T]) Waits(it *Item[T]) bool { return it.place.First() }
 
-// Remove takes out an unordered item that waits.
+// Has reports whether an item is in the queue, taken or not.
+func (s *Scheduler[T]) Has(it *Item[T]) bool { return it.place.Queued() }
+
+// Remove takes out an item that waits.
 func (s *Scheduler[T]) Remove(it *Item[T]) {
-	s.queue.Remove(&it.place)
+	s.list(s.queue.Remove(&it.place))
 	s.removed(it)
 }
 
