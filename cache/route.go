@@ -42,6 +42,8 @@ func reshape(m *core.Message, keys []string) error {
 	m.Payload, m.ContentType, m.Headers = payload, "application/json", nil
 	// Invalidations commute, so none needs to wait for another.
 	m.Key, m.Unordered = "", true
+	// The cache is stale until it is told, however late.
+	m.ExpiresAt = time.Time{}
 	// The data changes at the commit, however late the event announces it.
 	if !m.AuxiliaryOnly {
 		m.AvailableAt = time.Time{}

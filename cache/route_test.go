@@ -32,7 +32,7 @@ func TestRouteStoresOnlyKeys(t *testing.T) {
 	later := time.Now().Add(time.Hour)
 	messages, err := enqueue(core.Event{
 		Type: "Announced", AggregateID: "1", Payload: []byte("private"), ContentType: "text/plain",
-		Headers: map[string]string{"private": "too"}, AvailableAt: later,
+		Headers: map[string]string{"private": "too"}, AvailableAt: later, ExpiresAt: later.Add(time.Hour),
 	}, "a", `"b"`)
 	require.NoError(t, err)
 	require.Len(t, messages, 2)
@@ -40,6 +40,7 @@ func TestRouteStoresOnlyKeys(t *testing.T) {
 	assert.Empty(t, messages[0].Headers)
 	assert.Empty(t, messages[0].Key)
 	assert.Zero(t, messages[0].AvailableAt, "the invalidation must not wait for the announcement")
+	assert.Zero(t, messages[0].ExpiresAt)
 	assert.Equal(t, "private", string(messages[1].Payload))
 
 	messages, err = enqueue(core.Event{Type: "Quiet", AuxiliaryOnly: true, AvailableAt: later}, "a")

@@ -57,8 +57,13 @@ type Event struct {
 	OccurredAt time.Time
 	// AvailableAt delays delivery until then, by the database's clock. A
 	// delayed event holds nothing back, and joins the back of its key's line
-	// when its time comes.
+	// when its time comes. Until then it is a timer, which [Writer.Cancel] and
+	// [Writer.Reschedule] find by its ID.
 	AvailableAt time.Time
+	// ExpiresAt is when the event is no longer worth sending. If it has not been
+	// delivered by then, the relay logs it, records it as EXPIRED and lets its key
+	// go on. It must be after AvailableAt, and is not sent to the receiver.
+	ExpiresAt time.Time
 
 	// AuxiliaryOnly sends the event to auxiliary routes alone, for a change
 	// that must clear a cache but is not announced. See [Route.Auxiliary].

@@ -74,9 +74,12 @@ func (m *Message) validate(payloadLimit int) error {
 		return errors.New("AggregateVersion needs an AggregateID")
 	case m.Unordered && m.Key != "":
 		return errors.New("both Key and Unordered are set; choose one")
+	case !m.ExpiresAt.IsZero() && !m.ExpiresAt.Truncate(time.Microsecond).After(m.AvailableAt):
+		return errors.New("ExpiresAt must be after AvailableAt, or the event could never be sent")
 	}
 	return cmp.Or(text.CheckEnds("Source", m.Source), text.CheckEnds("Type", m.Type), text.CheckEnds("Topic", m.Topic),
-		checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkHeaders(m.Headers), m.checkCloudEvent())
+		checkTime("OccurredAt", m.OccurredAt), checkTime("AvailableAt", m.AvailableAt), checkTime("ExpiresAt", m.ExpiresAt),
+		checkHeaders(m.Headers), m.checkCloudEvent())
 }
 
 func headerBytes(headers map[string]string) int {

@@ -72,6 +72,9 @@ func enqueueInSQL(t *testing.T, conn *pgx.Conn, m core.Message) error {
 	if !m.AvailableAt.IsZero() {
 		add("available_at", "timestamptz", m.AvailableAt)
 	}
+	if !m.ExpiresAt.IsZero() {
+		add("expires_at", "timestamptz", m.ExpiresAt)
+	}
 	_, err = conn.Exec(t.Context(), "SELECT postern.enqueue("+strings.Join(arguments, ", ")+")", values...)
 	return err
 }
@@ -97,6 +100,8 @@ func TestLimitsAreTheSameInGoAndSQL(t *testing.T) {
 		{func(m *core.Message) { m.AggregateVersion = 1 }, "needs an AggregateID", "needs an aggregate_id"},
 		{func(m *core.Message) { m.OccurredAt = year(10000) }, "OccurredAt", "occurred_at"},
 		{func(m *core.Message) { m.AvailableAt = year(0) }, "AvailableAt", "available_at"},
+		{func(m *core.Message) { m.ExpiresAt = year(10000) }, "ExpiresAt", "expires_at"},
+		{func(m *core.Message) { m.AvailableAt, m.ExpiresAt = year(2999), year(2999) }, "ExpiresAt must be after", "expires_at must be after"},
 		{func(m *core.Message) { m.Payload = make([]byte, 8<<20+1) }, "Payload is 8388609 bytes; the limit is 8388608", "payload is 8388609 bytes; the limit is 8388608"},
 		{header("h", strings.Repeat("x", 65535)), "", ""},
 		{header("h", strings.Repeat("x", 65536)), "Headers is 65537 bytes; the limit is 65536", "headers is 65537 bytes; the limit is 65536"},

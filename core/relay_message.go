@@ -27,7 +27,7 @@ func fillMessage(m *Message, row *outboxdb.Row, payload []byte, d relay.Delivery
 			Tenant: row.Tenant, AggregateType: row.AggregateType, AggregateID: row.AggregateID, AggregateVersion: row.AggregateVersion,
 			Key: row.Key, Unordered: row.Key == "", Payload: payload, ContentType: row.ContentType,
 			CorrelationID: row.CorrelationID, CausationID: row.CausationID, TraceParent: row.TraceParent, TraceState: row.TraceState,
-			OccurredAt: row.OccurredAt, AvailableAt: row.AvailableAt,
+			OccurredAt: row.OccurredAt, AvailableAt: row.AvailableAt, ExpiresAt: row.ExpiresAt,
 		},
 		Route: d.Route, Topic: row.Topic, Position: row.Position, CreatedAt: row.CreatedAt, Attempt: d.Attempt, Requeued: d.Requeued,
 	}

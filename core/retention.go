@@ -20,7 +20,7 @@ import (
 type Retention struct {
 	// Disabled leaves the cleaning to `postern retention`, run from cron.
 	Disabled bool
-	// Outbox is how long an event is kept once published or discarded, and so
+	// Outbox is how long an event is kept once it has ended, and so
 	// how long it can be replayed. The default is 30 days.
 	Outbox time.Duration
 	// Inbox is how long a consumer remembers a finished event. One that arrives

@@ -99,6 +99,6 @@ func (m *Message) newRow() outboxdb.NewRow {
 		Tenant: m.Tenant, AggregateType: m.AggregateType, AggregateID: m.AggregateID, AggregateVersion: m.AggregateVersion,
 		ContentType: m.ContentType, CorrelationID: m.CorrelationID, CausationID: m.CausationID,
 		TraceParent: m.TraceParent, TraceState: m.TraceState, OccurredAt: m.OccurredAt, AvailableAt: m.AvailableAt,
-		Headers: string(headers), Payload: m.Payload,
+		ExpiresAt: m.ExpiresAt, Headers: string(headers), Payload: m.Payload,
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/internal/cause"
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txpipe"
 	"github.com/postern/postern/internal/text"
@@ -57,6 +58,7 @@ type Writer struct {
 	takes  []func(*Message) error
 	check  func(Event) error
 	outbox outbox
+	timers outboxdb.Timers
 }
 
 // NewWriter returns a Writer, or an error that names the bad field.
@@ -70,7 +72,7 @@ func NewWriter(cfg WriterConfig) (*Writer, error) {
 	}
 	return &Writer{
 		source: cfg.Source, routes: slices.Clone(cfg.Routes), takes: transportChecks(cfg.Routes), check: cfg.Check,
-		outbox: newOutbox(schema, cfg.Routes),
+		outbox: newOutbox(schema, cfg.Routes), timers: outboxdb.NewTimers(schema),
 	}, nil
 }
 

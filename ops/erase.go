@@ -30,8 +30,8 @@ func (c *Client) Erase(ctx context.Context, ch Change) (Result, error) {
 }
 
 var erase = repair{
-	name: "erase", statuses: map[Kind][]string{Outbox: {StatusPublished, StatusDiscarded}},
-	skip: replay.skip, notes: scopeNotes, verify: requireErased,
+	name: "erase", statuses: map[Kind][]string{Outbox: endedStatuses},
+	skip: whyErased, notes: scopeNotes, verify: requireErased,
 	check: func(tx *bounded.Tx, f Filter) (int64, error) {
 		if err := requireErasable(tx, f); err != nil {
 			return 0, err
@@ -45,7 +45,7 @@ var erase = repair{
 			return 0, err
 		}
 		for _, c := range fromOutbox(Outbox, copies) {
-			if c.Status != StatusPublished && c.Status != StatusDiscarded {
+			if !slices.Contains(endedStatuses, c.Status) {
 				return 0, undelivered(c.ID, c.Route, c.Status)
 			}
 			positions = append(positions, c.Position)

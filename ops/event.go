@@ -42,15 +42,18 @@ type Event struct {
 
 	// CreatedAt is when it was enqueued, received or submitted.
 	CreatedAt time.Time `json:"created_at"`
-	// SettledAt is when it was published, processed, completed or discarded.
+	// SettledAt is when it was published, processed, completed, discarded, cancelled or found expired.
 	SettledAt *time.Time `json:"settled_at,omitempty"`
 	// UpdatedAt is when a parked event was last tried or changed; in the inbox,
 	// when it was parked.
 	UpdatedAt     *time.Time `json:"updated_at,omitempty"`
 	NextAttemptAt *time.Time `json:"next_attempt_at,omitempty"`
-	Attempts      int        `json:"attempt_count"`
-	ErrorCode     string     `json:"last_error_code,omitempty"`
-	ErrorMessage  string     `json:"last_error_message,omitempty"`
+	// MovedAt is when a timer was last rescheduled, and ExpiresAt is as it was enqueued.
+	MovedAt      *time.Time `json:"moved_at,omitempty"`
+	ExpiresAt    *time.Time `json:"expires_at,omitempty"`
+	Attempts     int        `json:"attempt_count"`
+	ErrorCode    string     `json:"last_error_code,omitempty"`
+	ErrorMessage string     `json:"last_error_message,omitempty"`
 	// BlockedBy is the id of the event that a HELD one waits for. It is empty for an
 	// outbox event in a backlog, which waits only for its turn.
 	BlockedBy string `json:"blocked_by,omitempty"`
@@ -84,6 +87,8 @@ const (
 	StatusHeld      = "HELD"      // waiting behind another event, in a backlog, or for a version
 	StatusScheduled = "SCHEDULED" // delayed, deferred or replayed
 	StatusDiscarded = "DISCARDED" // given up by an operator
+	StatusCancelled = "CANCELLED" // a timer that a business transaction has called off
+	StatusExpired   = "EXPIRED"   // not delivered by its ExpiresAt
 
 	StatusProcessed = "PROCESSED" // handled by its consumer
 	StatusSkipped   = "SKIPPED"   // of no interest to its consumer
@@ -95,6 +100,8 @@ const (
 
 var (
 	parkedStatuses = []string{StatusFailed, StatusDead, StatusHeld, StatusScheduled}
+	// endedStatuses are those of an outbox event that waits for nothing.
+	endedStatuses = []string{StatusPublished, StatusDiscarded, StatusCancelled, StatusExpired}
 	// stuckStatuses are those that only a parked event has.
 	stuckStatuses = []string{StatusFailed, StatusDead, StatusHeld}
 )
@@ -103,7 +110,7 @@ var (
 func Statuses() []string {
 	return []string{
 		StatusPending, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusPublishing, StatusPublished,
-		StatusDiscarded, StatusProcessed, StatusSkipped, StatusStale, StatusSucceeded, StatusMisrouted,
+		StatusDiscarded, StatusCancelled, StatusExpired, StatusProcessed, StatusSkipped, StatusStale, StatusSucceeded, StatusMisrouted,
 	}
 }
 
@@ -115,6 +122,9 @@ func (k Kind) Statuses() []string {
 	case Workflow:
 		return []string{StatusPending, StatusSucceeded, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusDiscarded, StatusMisrouted}
 	default:
-		return []string{StatusPending, StatusPublishing, StatusPublished, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusDiscarded}
+		return []string{
+			StatusPending, StatusPublishing, StatusPublished, StatusFailed, StatusDead, StatusHeld, StatusScheduled,
+			StatusDiscarded, StatusCancelled, StatusExpired,
+		}
 	}
 }

@@ -64,7 +64,7 @@ func fromOutbox(kind Kind, rows []outboxdb.Event) []Event {
 			Tenant: e.Tenant, AggregateType: e.AggregateType, AggregateID: e.AggregateID, AggregateVersion: e.AggregateVersion,
 			CorrelationID: e.CorrelationID, CausationID: e.CausationID, TraceID: e.TraceID,
 			CreatedAt: e.CreatedAt, SettledAt: e.SettledAt, UpdatedAt: e.UpdatedAt, NextAttemptAt: e.NextAttemptAt,
-			Attempts: e.Attempts, ErrorCode: e.ErrorCode, ErrorMessage: e.ErrorMessage, BlockedBy: e.BlockedBy,
+			MovedAt: e.MovedAt, ExpiresAt: e.ExpiresAt, Attempts: e.Attempts, ErrorCode: e.ErrorCode, ErrorMessage: e.ErrorMessage, BlockedBy: e.BlockedBy,
 			Erased: e.Erased, Position: e.Position, ProcessInstanceID: e.ProcessInstanceID,
 		}
 	}

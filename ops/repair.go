@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/outboxdb"
@@ -94,14 +95,21 @@ var replay = repair{
 	name: "replay", explicit: []string{StatusDiscarded}, paced: true, notes: replayNotes,
 	statuses: map[Kind][]string{Outbox: {StatusPublished, StatusDiscarded}, Workflow: {StatusSucceeded, StatusMisrouted, StatusDiscarded}},
 	skip: func(e Event) string {
-		if e.Erased {
-			return "its payload has been erased"
+		if e.ExpiresAt != nil && !e.ExpiresAt.After(time.Now()) {
+			return "it has not been worth sending since " + stamp(*e.ExpiresAt)
 		}
-		return ""
+		return whyErased(e)
 	},
 	apply: func(tx *bounded.Tx, operation int64, j *job, batch []Event) (int64, error) {
 		return request(tx, outboxdb.Replay, operation, j, batch)
 	},
+}
+
+func whyErased(e Event) string {
+	if e.Erased {
+		return "its payload has been erased"
+	}
+	return ""
 }
 
 var forget = repair{

@@ -16,7 +16,7 @@ import (
 type Step struct {
 	At       time.Time `json:"at"`
 	Database string    `json:"database"`
-	// What is "enqueued", "received", "submitted", "operation", or a status in
+	// What is "enqueued", "received", "submitted", "moved", "operation", or a status in
 	// lower case, such as "published", "failed", "succeeded" or "held". It is "waiting"
 	// after a retry that has yet to be tried, and "omitted" for the middle of a long history.
 	What string `json:"what"`
@@ -114,6 +114,8 @@ func (p past) step(s story.Step, c outboxdb.Cursors) Step {
 		f.add(s.Waiting && op.Action == replay.name && !route.Served, "no relay serves the route")
 	case s.What == story.Omitted:
 		f.add(true, "%d steps are not kept", s.Count)
+	case s.What == story.Moved:
+		f.add(true, "to %s", stamp(s.Until))
 	case s.IsFailure():
 		f.add(s.Count > 1, "%d times, until %s", s.Count, stamp(s.Until))
 		f.add(s.Varied, "with several errors, the last being %s", errorText(s.Code, s.Message))
@@ -161,6 +163,9 @@ func (e Event) presentStep(c outboxdb.Cursors, withError bool) Step {
 	f.add((withError || e.Status == StatusScheduled) && e.ErrorCode+e.ErrorMessage != "", "last error: %s", errorText(e.ErrorCode, e.ErrorMessage))
 	if e.NextAttemptAt != nil {
 		f.add(true, "due at %s", stamp(*e.NextAttemptAt))
+	}
+	if e.ExpiresAt != nil && (e.SettledAt == nil || e.Status == StatusExpired) {
+		f.add(true, "not worth sending after %s", stamp(*e.ExpiresAt))
 	}
 	f.add(e.Duplicates > 0, "duplicates absorbed: %d", e.Duplicates)
 	f.add(e.Conflicts > 0, "other messages under this id: %d", e.Conflicts)

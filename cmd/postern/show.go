@@ -50,7 +50,7 @@ func (p *page) detail(d ops.Detail) {
 		{"tenant", d.Tenant}, {"aggregate type", d.AggregateType}, {"aggregate", d.AggregateID},
 		{"aggregate version", nonZero(d.AggregateVersion)}, {"correlation", d.CorrelationID}, {"caused by", d.CausationID},
 		{"trace", d.TraceID}, {"occurred", moment(d.OccurredAt)}, {"created", moment(&d.CreatedAt)}, {"settled", moment(d.SettledAt)},
-		{"attempts", number(d.Attempts)}, {"next attempt", moment(d.NextAttemptAt)},
+		{"attempts", number(d.Attempts)}, {"next attempt", moment(d.NextAttemptAt)}, {"moved", moment(d.MovedAt)}, {"expires", moment(d.ExpiresAt)},
 		{"error code", d.ErrorCode}, {"last error", d.ErrorMessage}, {"receipt", d.Receipt},
 		{"duplicates", nonZero(d.Duplicates)}, {"conflicts", nonZero(d.Conflicts)},
 		{"process instance", d.ProcessInstanceID}, {"content type", d.ContentType}, {"payload bytes", nonZero(d.PayloadBytes)},

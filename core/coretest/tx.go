@@ -17,9 +17,13 @@ import (
 // Tx is a [core.Store] that keeps messages in memory. The zero value is ready, and
 // is safe for concurrent use.
 type Tx struct {
+	// TooLate lists the ids of timers that can no longer be cancelled or moved. Set it before use.
+	TooLate []string
+
 	mu         sync.Mutex
 	messages   []core.Message
 	taken      map[identity]bool
+	timers     timers
 	rolledBack bool
 }
 
@@ -87,7 +91,7 @@ func (tx *Tx) Rollback() error {
 	if tx.rolledBack {
 		return sql.ErrTxDone
 	}
-	tx.messages, tx.taken, tx.rolledBack = nil, nil, true
+	tx.messages, tx.taken, tx.timers, tx.rolledBack = nil, nil, timers{}, true
 	return nil
 }
 

@@ -24,7 +24,7 @@ const (
 )
 
 // In a group, a lock on one route must not hold up the others. The WHERE is tested first.
-var appendSQL = `SELECT c.i, ` + keysAsBytes("a.freed") + `, a.more IS TRUE, a.contended IS TRUE
+var appendSQL = `SELECT c.i, ` + keysAsBytes("a.freed || x.freed") + `, (a.more OR x.more) IS TRUE, a.contended IS TRUE, x.expired::text
 FROM json_to_recordset($1::text::json) AS c (
 		i integer, route text, previous bigint, previous_token bigint, token bigint, instance text, lease bigint,
 		high bigint, last_line bigint, in_flight text, outage text, anchor bigint, anchor_at timestamptz,
@@ -33,6 +33,7 @@ FROM json_to_recordset($1::text::json) AS c (
 		c.route, c.previous, c.previous_token, c.token, c.instance, c.lease * interval '1 microsecond',
 		c.high, c.last_line, c.in_flight::int8multirange, c.outage, c.anchor, c.anchor_at,
 		c.closed, c.firsts, c.lasts, c.parks, c.delivered, c.late, c.requests, c.busy, NULL) a
+	LEFT JOIN LATERAL (SELECT * FROM @schema@.outbox_expire(c.route, c.busy) WHERE c.requests AND NOT a.more OFFSET 0) x ON true
 WHERE NOT $2::boolean OR (SELECT set_config('lock_timeout', '200ms', true)) IS NOT NULL`
 
 // appendArgs is an element of appendSQL's first parameter.
@@ -138,10 +139,14 @@ func (db *DB) store(ctx context.Context, shared bool, group ...*appending) error
 				i               int
 				freed           [][]byte
 				more, contended bool
+				expired         []byte
 			)
-			err := row.Scan(&i, &freed, &more, &contended)
+			err := row.Scan(&i, &freed, &more, &contended, &expired)
 			r := &group[i].receipt
 			r.Freed, r.More, r.Contended = keysOf(freed), more, contended
+			if err == nil && expired != nil {
+				err = json.Unmarshal(expired, &r.Expired)
+			}
 			return err
 		}, appendSQL, string(list), shared)
 	}))

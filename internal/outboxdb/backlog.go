@@ -40,27 +40,34 @@ func Tallies(tx *bounded.Tx, c Cursors) ([]Tally, error) {
 	w := bounded.NewWhere()
 	routes := w.Arg(c.Names()) + "::text[]"
 	waiting := []string{`
-		SELECT o.route, o.topic, o.tenant_id, q.due_at AS created_at, q.due_at AS available_at, NULL AS code FROM @schema@.outbox_request q
+		SELECT o.route, o.topic, o.tenant_id, q.due_at AS created_at, q.due_at AS available_at, NULL AS code, false AS cancelled
+		FROM @schema@.outbox_request q
 		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position = q.position OFFSET 0) o
 		WHERE q.route = ANY(` + routes + `) AND q.action = 'replay'`, `
-		SELECT o.route, o.topic, o.tenant_id, p.next_attempt_at, NULL, left(coalesce(p.last_error_code, ''), 255)
+		SELECT o.route, o.topic, o.tenant_id, p.next_attempt_at, NULL, left(coalesce(p.last_error_code, ''), 255), false
 		FROM (SELECT DISTINCT route FROM @schema@.outbox_tally WHERE route = ANY(` + routes + `) AND status = 'SCHEDULED') r
 		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_parked p WHERE p.route = r.route AND p.next_attempt_at <= now() OFFSET 0) p
 		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position = p.position OFFSET 0) o
-		WHERE p.status = 'SCHEDULED'`}
+		WHERE p.status = 'SCHEDULED' AND NOT ` + changedSQL, `
+		SELECT o.route, o.topic, o.tenant_id, o.created_at, o.available_at, left(coalesce(p.last_error_code, ''), 255), ` + cancelledSQL + `
+		FROM (SELECT DISTINCT route, position FROM @schema@.outbox_timer_change WHERE route = ANY(` + routes + `)) c
+		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox_parked p WHERE p.position = c.position OFFSET 0) p
+		CROSS JOIN LATERAL (SELECT * FROM @schema@.outbox o WHERE o.position = p.position OFFSET 0) o
+		WHERE p.route = c.route AND p.status = 'SCHEDULED'`}
 	for _, rows := range c.unsettled(w) {
-		waiting = append(waiting, `SELECT route, topic, tenant_id, created_at, available_at, NULL FROM (`+rows+`) o`)
+		waiting = append(waiting, `SELECT route, topic, tenant_id, created_at, available_at, NULL, false FROM (`+rows+`) o WHERE NOT `+cancelledSQL)
 	}
 	// The rows with a code are parked, and so are taken off the stored count of SCHEDULED ones.
 	return bounded.Structs[Tally](tx, `
 		SELECT route, dimension, label, status, sum(events)::bigint AS events, min(oldest) AS oldest FROM (
 			SELECT route, d.dimension COLLATE "C", d.label, s.status COLLATE "C", s.events, s.oldest
-			FROM (SELECT route, topic, tenant_id, code, CASE WHEN available_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END AS status,
+			FROM (SELECT route, topic, tenant_id, code,
+			             CASE WHEN cancelled THEN 'CANCELLED' WHEN available_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END AS status,
 			             count(*) AS events, min(greatest(created_at, available_at)) AS oldest
 			      FROM (`+strings.Join(waiting, " UNION ALL ")+`) o GROUP BY 1, 2, 3, 4, 5) o
 			CROSS JOIN LATERAL (VALUES ('topic', topic COLLATE "C"), ('tenant', coalesce(tenant_id, '')), ('error', code)) d (dimension, label)
 			CROSS JOIN LATERAL (SELECT status, events, oldest UNION ALL SELECT 'SCHEDULED', -events, NULL WHERE code IS NOT NULL) s
-			WHERE d.label IS NOT NULL
+			WHERE d.label IS NOT NULL AND s.status <> 'CANCELLED'
 			UNION ALL
 			SELECT route, dimension, label, status, events, CASE WHEN dimension = 'error' THEN (
 			           SELECT p.parked_at FROM @schema@.outbox_parked p WHERE `+inErrorGroupSQL+` ORDER BY p.position LIMIT 1) END

@@ -64,7 +64,7 @@ type Checkpoint struct {
 	// Delivered rows were parked. Late ones were below an earlier High.
 	Delivered, Late []int64
 
-	// Requests has operators' requests applied, except those about Busy rows.
+	// Requests has operators' requests, changes to timers and expiry applied, except to Busy rows.
 	Requests bool
 	Busy     []int64
 }
@@ -72,10 +72,23 @@ type Checkpoint struct {
 // Receipt is the result of a checkpoint.
 type Receipt struct {
 	Head Head
-	// Freed lists the keys whose blocker was discarded.
-	Freed []string
+	// Freed lists the keys whose blocker was discarded, or has expired.
+	Freed   []string
+	Expired []Expired
 	// More requests wait. Contended means that one would discard a busy row.
 	More, Contended bool
+}
+
+// Expired is an event that a checkpoint has recorded as such. Its tags are outbox_expire's names.
+type Expired struct {
+	Position      int64  `json:"position"`
+	ID            string `json:"id"`
+	Type          string `json:"event_type"`
+	Topic         string `json:"topic"`
+	AggregateType string `json:"aggregate_type"`
+	AggregateID   string `json:"aggregate_id"`
+	CorrelationID string `json:"correlation_id"`
+	Attempts      int    `json:"attempt_count"`
 }
 
 const thinSQL = `SELECT @schema@.outbox_thin($1::text, $2::bigint, (SELECT max(n) FROM @schema@.outbox_checkpoint WHERE route = $1::text))`

@@ -86,7 +86,7 @@ func Erase(tx *bounded.Tx, positions []int64) error {
 	changed, err := tx.Exec(`UPDATE @schema@.outbox o SET payload = '', headers = NULL, tracestate = NULL, content_type = @erased
 		WHERE position = ANY(@positions::bigint[])
 		  AND NOT EXISTS (SELECT FROM @schema@.outbox_request q WHERE q.position = o.position AND q.action = 'replay')
-		  AND NOT EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position)`, args)
+		  AND (NOT EXISTS (SELECT FROM @schema@.outbox_parked p WHERE p.position = o.position) OR `+cancelledSQL+`)`, args)
 	if err != nil {
 		return err
 	} else if changed < int64(len(positions)) {

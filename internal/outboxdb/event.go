@@ -22,6 +22,8 @@ const (
 	publishing Status = "PUBLISHING"
 	published  Status = "PUBLISHED"
 	discarded  Status = "DISCARDED"
+	cancelled  Status = "CANCELLED"
+	expired    Status = "EXPIRED"
 	succeeded  Status = "SUCCEEDED"
 	misrouted  Status = "MISROUTED"
 )
@@ -35,11 +37,17 @@ type Event struct {
 	Position, AggregateVersion          int64
 	CreatedAt                           time.Time
 	SettledAt, UpdatedAt, NextAttemptAt *time.Time
+	ExpiresAt, MovedAt                  *time.Time
 	Attempts                            int
 	ErrorCode, ErrorMessage, BlockedBy  string
 	Erased                              bool
 	ProcessInstanceID                   string
 }
+
+// settledAtSQL is when a row e of outbox_event ended.
+const settledAtSQL = `CASE WHEN e.status = 'CANCELLED' THEN e.cancelled_at
+	WHEN e.status IN ('DISCARDED', 'EXPIRED') THEN (SELECT d.settled_at FROM @schema@.outbox_outcome d WHERE d.position = e.position)
+	ELSE e.published_at END`
 
 // eventColumnsSQL makes an Event of a row e of outbox_event.
 const eventColumnsSQL = `e.id, e.route, e.status, e.event_type AS type, e.source, e.topic,
@@ -47,8 +55,7 @@ const eventColumnsSQL = `e.id, e.route, e.status, e.event_type AS type, e.source
 	coalesce(e.aggregate_type, '') AS aggregate_type, coalesce(e.aggregate_id, '') AS aggregate_id,
 	coalesce(e.aggregate_version, 0) AS aggregate_version, coalesce(e.correlation_id, '') AS correlation_id,
 	coalesce(e.causation_id, '') AS causation_id, coalesce(e.trace_id, '') AS trace_id, e.created_at,
-	CASE WHEN e.status = 'DISCARDED' THEN (SELECT d.settled_at FROM @schema@.outbox_outcome d WHERE d.position = e.position)
-	     ELSE e.published_at END AS settled_at,
+	` + settledAtSQL + ` AS settled_at, e.expires_at, e.moved_at,
 	(SELECT p.updated_at FROM @schema@.outbox_parked p WHERE p.position = e.position) AS updated_at,
 	coalesce(e.next_attempt_at, CASE WHEN e.status = 'SCHEDULED' THEN e.available_at END) AS next_attempt_at,
 	e.attempt_count AS attempts, coalesce(e.last_error_code, '') AS error_code,

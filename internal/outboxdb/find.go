@@ -185,7 +185,7 @@ func candidates(c Cursors, f Filter, w *bounded.Where) []string {
 	case f.Cause != "":
 		statuses = []Status{Failed, Dead, Held, Scheduled, pending}
 	case f.ErrorCode != "":
-		statuses = []Status{published, discarded, publishing, Failed, Dead, Held, Scheduled, pending}
+		statuses = []Status{published, discarded, expired, publishing, Failed, Dead, Held, Scheduled, pending}
 	default:
 		return []string{above}
 	}
@@ -201,6 +201,12 @@ func candidates(c Cursors, f Filter, w *bounded.Where) []string {
 	}
 	if slices.Contains(statuses, discarded) {
 		queries = append(queries, through("outbox_outcome", "p.discarded_by IS NOT NULL"))
+	}
+	if slices.Contains(statuses, expired) {
+		queries = append(queries, through("outbox_outcome", "p.expired"))
+	}
+	if slices.Contains(statuses, cancelled) {
+		queries = append(queries, through("outbox_timer", "p.cancelled_at IS NOT NULL"))
 	}
 	return queries
 }
@@ -247,7 +253,9 @@ func (f Filter) undelivered(c Cursors, statuses []Status, w *bounded.Where) (que
 		return "true"
 	}
 	if f.AsCounted {
-		parked(Scheduled, "p.next_attempt_at IS NOT NULL AND "+when("p.next_attempt_at"))
+		parked(Scheduled, "p.next_attempt_at IS NOT NULL AND "+when("p.next_attempt_at")+" AND NOT "+changedSQL)
+		parked(Scheduled, "p.position = ANY(ARRAY(SELECT position FROM @schema@.outbox_timer_change)) AND "+changedSQL+
+			" AND "+when("o.available_at")+" AND NOT "+cancelledSQL)
 	}
 	if f.ErrorCode != "" || f.Cause != "" {
 		return queries
@@ -257,7 +265,7 @@ func (f Filter) undelivered(c Cursors, statuses []Status, w *bounded.Where) (que
 			AND NOT EXISTS (SELECT FROM @schema@.outbox_parked k WHERE k.position = p.position OFFSET 0)`))
 	}
 	for _, rows := range c.unsettled(w) {
-		queries = append(queries, `SELECT * FROM (`+rows+`) o WHERE `+when("o.available_at"))
+		queries = append(queries, `SELECT * FROM (`+rows+`) o WHERE `+when("o.available_at")+` AND NOT `+cancelledSQL)
 	}
 	return queries
 }
@@ -272,3 +280,8 @@ func (c Cursors) Mark() (mark int64) {
 
 // stuck reports whether only a parked event has the status.
 func (s Status) stuck() bool { return s == Failed || s == Dead || s == Held }
+
+// settled reports whether an event with the status has ended.
+func (s Status) settled() bool {
+	return s == published || s == discarded || s == cancelled || s == expired
+}

@@ -35,10 +35,11 @@ func (db *DB) Overtaken(ctx context.Context, former string, passed int64, timeou
 }
 
 // Adopt gives a route the undelivered ones of some rows that it has read under its
-// former name, and returns their positions, in order.
-func (db *DB) Adopt(ctx context.Context, former, route string, positions []int64) (adopted []int64, err error) {
+// former name, and returns their positions, in order. locked says that it has left a timer
+// behind for an open cancel or move; [DB.Overtaken] finds that again.
+func (db *DB) Adopt(ctx context.Context, former, route string, positions []int64) (adopted []int64, locked bool, err error) {
 	// Each row is written anew, with its indexes.
 	timeout := callTimeout + time.Duration(len(positions))*10*rowTimeout
-	err = db.call(ctx, db.loads, timeout, into(&adopted), `SELECT @schema@.outbox_adopt($1::text, $2::text, $3::bigint[])`, former, route, positions)
-	return adopted, err
+	err = db.call(ctx, db.loads, timeout, into(&adopted, &locked), `SELECT * FROM @schema@.outbox_adopt($1::text, $2::text, $3::bigint[])`, former, route, positions)
+	return adopted, locked, err
 }

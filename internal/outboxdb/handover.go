@@ -32,7 +32,8 @@ const StartAction = "debezium start"
 // publication leaves out deletes, which would fail on a filter outside the key.
 const prepareDDL = `
 CREATE TRIGGER %2$I BEFORE INSERT ON %1$I.outbox FOR EACH ROW
-	WHEN (NEW.route = %3$L AND (NEW.headers IS NOT NULL OR NEW.available_at IS NOT NULL OR octet_length(NEW.payload) > %4$L::integer))
+	WHEN (NEW.route = %3$L AND (NEW.headers IS NOT NULL OR NEW.available_at IS NOT NULL OR NEW.expires_at IS NOT NULL
+		OR octet_length(NEW.payload) > %4$L::integer))
 	EXECUTE FUNCTION %1$I.cdc_refuse(%4$L);
 CREATE TRIGGER %2$s_move BEFORE UPDATE OF route ON %1$I.outbox FOR EACH ROW
 	WHEN (NEW.route = %3$L AND OLD.route <> %3$L) EXECUTE FUNCTION %1$I.cdc_refuse();

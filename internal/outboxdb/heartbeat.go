@@ -12,14 +12,15 @@ import (
 // Route is a route that some live instance serves.
 type Route struct {
 	share.Route
-	// Paused and Requested say what operators have asked for.
+	// Paused says that operators have, and Requested that there is work for [Checkpoint.Requests].
 	Paused, Requested          bool
 	PausedLanes, PausedTenants []string
 }
 
 // The function calls a route paused if any part is, for the sake of format 1, or if
 // its name is a former one.
-const heartbeatSQL = `SELECT name, candidates, coalesce(holder, ''), paused AND p.whole IS NOT FALSE, requested, p.lanes, p.tenants
+const heartbeatSQL = `SELECT name, candidates, coalesce(holder, ''), paused AND p.whole IS NOT FALSE,
+	requested OR (SELECT min(expires_at) FROM @schema@.outbox_parked WHERE route = s.name COLLATE "C") <= now() IS TRUE, p.lanes, p.tenants
 FROM @schema@.relay_survey($1::text, $2::text[], $3::interval) s, LATERAL (
 	SELECT bool_or(` + wholeSQL + ` OR EXISTS (
 	           SELECT FROM @schema@.relay_instance WHERE s.name = ANY (former) AND seen_at > now() - $3::interval)) AS whole,

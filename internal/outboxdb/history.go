@@ -52,10 +52,8 @@ const historySQL = `
 		) d WHERE d.settled_at >= @start::timestamptz
 	)
 	SELECT d.weight, e.status, e.created_at, greatest(e.created_at, e.available_at) AS due_at,
-	       CASE e.status WHEN 'PUBLISHED' THEN coalesce(e.published_at, e.created_at)
-	                     WHEN 'DISCARDED' THEN (SELECT settled_at FROM @schema@.outbox_outcome x WHERE x.position = d.position)
-	       END AS settled_at
-	FROM drawn d, LATERAL (SELECT e.created_at, e.available_at, e.status, e.published_at
+	       CASE e.status WHEN 'PUBLISHED' THEN coalesce(e.published_at, e.created_at) ELSE ` + settledAtSQL + ` END AS settled_at
+	FROM drawn d, LATERAL (SELECT e.created_at, e.available_at, e.status, e.published_at, e.cancelled_at, e.position
 	                       FROM @schema@.outbox_event e WHERE e.position = d.position OFFSET 0) e`
 
 // SampleHistory draws from the events that were enqueued or settled since a time.

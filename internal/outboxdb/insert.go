@@ -30,6 +30,7 @@ type NewRow struct {
 	TraceState       string    `json:"tracestate,omitzero"`
 	OccurredAt       time.Time `json:"occurred_at"`
 	AvailableAt      time.Time `json:"available_at,omitzero"`
+	ExpiresAt        time.Time `json:"expires_at,omitzero"`
 	// Headers is a JSON object, or empty.
 	Headers string `json:"headers,omitzero"`
 	Payload []byte `json:"-"`
@@ -41,10 +42,12 @@ const (
 	$17::timestamptz, $18::timestamptz, $19::text, $20::bytea`
 
 	// Each call is true if it stored the rows, and false if it met a duplicate.
-	enqueueRowSQL  = `@schema@.enqueue_row(` + rowArgsSQL + `)`
+	enqueueRowSQL  = `@schema@.enqueue_row(` + rowArgsSQL + `, $21::timestamptz)`
 	enqueueRowsSQL = `@schema@.enqueue_rows($1::text::json, $2::bytea)`
 
-	insertSQL = `INSERT INTO @schema@.outbox (
+	// insertSQL takes the first insertArgs of enqueue_row. A row that expires has checks, and never comes here.
+	insertArgs = 20
+	insertSQL  = `INSERT INTO @schema@.outbox (
 		route, id, source, topic, event_type, event_version, partition_key, tenant_id, aggregate_type,
 		aggregate_id, aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate,
 		occurred_at, available_at, headers, payload, position)
@@ -127,7 +130,7 @@ func (in *Inserter) insert(ctx context.Context, tx pg.Tx, rows []NewRow, checks 
 	if !checks.none() || in.indirect.Load() {
 		return in.one.run(ctx, tx, checks, args...)
 	}
-	if stored, err = pg.Affects(ctx, tx, in.direct, args...); stored || err != nil {
+	if stored, err = pg.Affects(ctx, tx, in.direct, args[:insertArgs]...); stored || err != nil {
 		return stored, err
 	}
 	if stored, err = in.one.run(ctx, tx, checks, args...); stored {
@@ -141,14 +144,11 @@ func (r *NewRow) args() []any {
 	if payload == nil {
 		payload = []byte{} // nil would be NULL
 	}
-	var available any
-	if !r.AvailableAt.IsZero() {
-		available = storedTime(r.AvailableAt)
-	}
 	return []any{
 		r.Route, r.ID, r.Source, r.Topic, r.Type, int64(r.Version), pg.Null(r.Key), pg.Null(r.Tenant), pg.Null(r.AggregateType),
 		pg.Null(r.AggregateID), pg.Null(r.AggregateVersion), r.ContentType, pg.Null(r.CorrelationID), pg.Null(r.CausationID),
-		pg.Null(r.TraceParent), pg.Null(r.TraceState), storedTime(r.OccurredAt), available, pg.Null(r.Headers), payload,
+		pg.Null(r.TraceParent), pg.Null(r.TraceState), storedTime(r.OccurredAt), optionalTime(r.AvailableAt), pg.Null(r.Headers), payload,
+		optionalTime(r.ExpiresAt),
 	}
 }
 
@@ -162,7 +162,7 @@ func encodeRows(rows []NewRow) (list string, payloads []byte, err error) {
 	}
 	entries, size := make([]entry, len(rows)), 0
 	for i, r := range rows {
-		r.OccurredAt, r.AvailableAt = storedTime(r.OccurredAt), storedTime(r.AvailableAt)
+		r.OccurredAt, r.AvailableAt, r.ExpiresAt = storedTime(r.OccurredAt), storedTime(r.AvailableAt), storedTime(r.ExpiresAt)
 		entries[i] = entry{r, size + 1, len(r.Payload)}
 		size += len(r.Payload)
 	}
@@ -176,3 +176,11 @@ func encodeRows(rows []NewRow) (list string, payloads []byte, err error) {
 
 // storedTime cuts a time as PostgreSQL stores it, since drivers round unalike.
 func storedTime(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
+
+// optionalTime makes the zero time a NULL argument.
+func optionalTime(t time.Time) any {
+	if t.IsZero() {
+		return nil
+	}
+	return storedTime(t)
+}

@@ -67,13 +67,13 @@ func newDeferredSQL(schema pg.Schema) deferredSQL {
 // Deferred is [Inserter.Insert] as one statement for tx to send later, which keeps nothing
 // of rows. If it fails, explain is given the error that Insert would return: nil for a duplicate.
 func (in *Inserter) Deferred(tx *txpipe.Tx, rows []NewRow, explain func(error) error) (s txpipe.Statement, err error) {
-	call := in.deferred.one
+	call, checks := in.deferred.one, in.checksOf(rows)
 	if len(rows) == 1 {
 		row := rows[0]
 		row.Payload = bytes.Clone(row.Payload)
 		s.Args, s.Size = row.args(), len(row.Payload)+len(row.Headers)
-		if last := in.flowing.Load(); last != nil && time.Since(*last) < flowPause && tx.ClientEncoding() == "UTF8" {
-			call.always = in.deferred.bare
+		if last := in.flowing.Load(); checks.none() && last != nil && time.Since(*last) < flowPause && tx.ClientEncoding() == "UTF8" {
+			call.always, s.Args = in.deferred.bare, s.Args[:insertArgs]
 		}
 	} else {
 		list, payloads, err := encodeRows(rows)
@@ -82,7 +82,7 @@ func (in *Inserter) Deferred(tx *txpipe.Tx, rows []NewRow, explain func(error) e
 		}
 		s.Args, s.Size, call = []any{list, payloads}, len(list)+len(payloads), in.deferred.many
 	}
-	statement, checks := call.always, in.checksOf(rows)
+	statement := call.always
 	if !checks.none() {
 		statement, s.Args = call.checked, checks.appendTo(s.Args)
 	}

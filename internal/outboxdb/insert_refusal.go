@@ -36,7 +36,7 @@ func limitedRows(rows []NewRow) string {
 	var entries []entry
 	for i := range rows {
 		r := &rows[i]
-		if plain := r.Headers == "" && r.AvailableAt.IsZero(); !plain || len(r.Payload) > unlimitedPayloadBytes {
+		if plain := r.Headers == "" && r.AvailableAt.IsZero() && r.ExpiresAt.IsZero(); !plain || len(r.Payload) > unlimitedPayloadBytes {
 			entries = append(entries, entry{i, r.Route, plain, len(r.Payload)})
 		}
 	}
@@ -105,7 +105,7 @@ func (in *Inserter) refusal(ctx context.Context, tx pg.Tx, rows []NewRow, limite
 	if _, execOnly := row.(pg.InvalidTx); execOnly {
 		refused, err := pg.Affects(ctx, tx, in.schema.SQL(`SELECT WHERE `+firstSQL+` IS NOT NULL`), limited)
 		if refused {
-			return &Refusal{Reason: "it takes no Headers, AvailableAt or Payload above its limit"}
+			return &Refusal{Reason: "it takes no Headers, AvailableAt, ExpiresAt or Payload above its limit"}
 		}
 		return err
 	}
@@ -123,6 +123,8 @@ func (r *NewRow) refusal() *Refusal {
 		return &Refusal{r.Route, "it cannot send Headers"}
 	case !r.AvailableAt.IsZero():
 		return &Refusal{r.Route, "it cannot wait for AvailableAt"}
+	case !r.ExpiresAt.IsZero():
+		return &Refusal{r.Route, "it cannot heed ExpiresAt"}
 	default:
 		return &Refusal{r.Route, fmt.Sprintf("its limit for a Payload is below %d bytes", len(r.Payload))}
 	}

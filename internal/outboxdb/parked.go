@@ -24,9 +24,8 @@ type Parked struct {
 	Code string
 	// Size is the bytes of its payload and headers.
 	Size int
-	// Wait is the time until it is due, and DueAt when it fell due by the database's clock.
-	Wait  time.Duration
-	DueAt time.Time
+	// DueAt is when it fell due by the database's clock, and ExpiresAt is its event's.
+	DueAt, ExpiresAt time.Time
 	// Newest is the log's highest position at the time of the call.
 	Newest int64
 }
@@ -38,24 +37,34 @@ type DueMark struct {
 }
 
 const parkedSQL = `SELECT o.*, p.line, p.attempt_count,
-	(least(greatest(extract(epoch FROM p.next_attempt_at) - extract(epoch FROM now()), 0), 60) * 1e9)::bigint,
 	(SELECT max(position) FROM @schema@.outbox), p.partition_key, CASE WHEN p.status <> 'SCHEDULED' THEN p.last_error_code END,
 	CASE WHEN p.next_attempt_at BETWEEN 'epoch' AND now() THEN (extract(epoch FROM p.next_attempt_at) * 1e6)::bigint END FROM `
 
 // The join keeps the function's order.
 const parkedRowSQL = ` p, LATERAL (SELECT ` + columns + ` FROM @schema@.outbox WHERE position = p.position OFFSET 0) o`
 
-var parkedFormats = slices.Concat(pageFormats[:columnCount], slices.Repeat([]int16{pgx.BinaryFormatCode}, 7))
+var parkedFormats = slices.Concat(pageFormats[:columnCount], slices.Repeat([]int16{pgx.BinaryFormatCode}, 6))
 
-// Due visits up to limit rows that are due, after the mark and not busy, oldest first, and then
-// the next to fall due, if there is one. Only that one has a Wait, of a minute at most.
-func (db *DB) Due(ctx context.Context, route string, after DueMark, busy []int64, limit int, visit func(Parked, *Row)) error {
+const dueSQL = `SELECT due, CASE WHEN again IS NULL THEN 0 ELSE (least(extract(epoch FROM again) - extract(epoch FROM now()), 60) * 1e9)::bigint END
+FROM @schema@.outbox_due_after($1::text, $2::timestamptz, $3::bigint, $4::bigint[], $5::integer)`
+
+// Due visits up to limit rows that are due, after the mark and not busy, oldest first. It has
+// claimed the timers among them. It returns when to ask again: in a minute at most, or zero for never.
+func (db *DB) Due(ctx context.Context, route string, after DueMark, busy []int64, limit int, visit func(Parked, *Row)) (wait time.Duration, err error) {
 	mark := "-infinity"
 	if !after.At.IsZero() {
 		mark = after.At.UTC().Format(time.RFC3339Nano)
 	}
-	return db.parked(ctx, parkedSQL+`@schema@.outbox_due_after($2::text, $3::timestamptz, $4::bigint, $5::bigint[], $6::integer)`+parkedRowSQL,
-		visit, route, mark, after.Position, busy, limit)
+	var due []int64
+	// The claims commit before the rows come, which a frozen process would leave unread.
+	err = db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
+		return replicated(conn, db.query(ctx, conn, into(&due, (*int64)(&wait)), dueSQL, route, mark, after.Position, busy, limit))
+	})
+	if err != nil || len(due) == 0 {
+		return wait, db.explainTimeout(ctx, err)
+	}
+	return wait, db.parked(ctx, parkedSQL+`unnest($2::bigint[]) due,
+		LATERAL (SELECT * FROM @schema@.outbox_parked WHERE position = due OFFSET 0)`+parkedRowSQL, visit, due)
 }
 
 // Lines visits the first limit rows of each key's line, in order. starts has, for each
@@ -73,8 +82,8 @@ func (db *DB) parked(ctx context.Context, sql string, visit func(Parked, *Row), 
 			own := values[columnCount:]
 			visit(Parked{
 				Position: row.Position, Unordered: row.Key == "", Size: row.Size,
-				Line: bigint(own[0]), Attempts: int(binary.BigEndian.Uint32(own[1])), Wait: time.Duration(bigint(own[2])),
-				Newest: bigint(own[3]), Key: string(own[4]), Code: string(own[5]), DueAt: time.UnixMicro(bigint(own[6])),
+				Line: bigint(own[0]), Attempts: int(binary.BigEndian.Uint32(own[1])), ExpiresAt: row.ExpiresAt,
+				Newest: bigint(own[2]), Key: string(own[3]), Code: string(own[4]), DueAt: time.UnixMicro(bigint(own[5])),
 			}, &row)
 			return nil
 		})

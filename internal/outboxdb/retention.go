@@ -31,9 +31,13 @@ func PurgeEvents(ctx context.Context, tx pg.Tx, b purge.Batch) (purge.Result, er
 		return purge.Result{}, err
 	}
 	const inStretch = `position > ` + purge.After + ` AND position <= (SELECT last FROM stretch)`
+	// Format 1 deletes events and leaves such rows h.
+	const orphaned = `(position IN (SELECT position FROM gone) OR NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.position = h.position OFFSET 0))`
 	returning := "position"
 	if b.Archive {
-		returning = "*, (SELECT d.discarded_by FROM @schema@.outbox_outcome d WHERE d.position = outbox.position)"
+		returning = `*, (SELECT d.discarded_by FROM @schema@.outbox_outcome d WHERE d.position = outbox.position),
+			(SELECT d.expired FROM @schema@.outbox_outcome d WHERE d.position = outbox.position),
+			(SELECT t.cancelled_at FROM @schema@.outbox_timer t WHERE t.position = outbox.position)`
 	}
 	return b.Run(ctx, tx, `marks AS MATERIALIZED (
 			SELECT array_agg(route) AS routes, array_agg(mark) AS marks,
@@ -71,9 +75,11 @@ func PurgeEvents(ctx context.Context, tx pg.Tx, b purge.Batch) (purge.Result, er
 		), outcomes AS (
 			DELETE FROM @schema@.outbox_outcome WHERE `+inStretch+` AND (position IN (SELECT position FROM gone)) IS TRUE
 		), histories AS (
-			-- Format 1 deletes events and leaves these.
-			DELETE FROM @schema@.outbox_history h WHERE `+inStretch+` AND (position IN (SELECT position FROM gone)
-				OR NOT EXISTS (SELECT FROM @schema@.outbox o WHERE o.position = h.position OFFSET 0))
+			DELETE FROM @schema@.outbox_history h WHERE `+inStretch+` AND `+orphaned+`
+		), timers AS (
+			DELETE FROM @schema@.outbox_timer h WHERE `+inStretch+` AND `+orphaned+`
+		), changes AS (
+			DELETE FROM @schema@.outbox_timer_change h WHERE route = ANY(`+purge.Routes+`) AND `+inStretch+` AND `+orphaned+`
 		), horizon AS (
 			INSERT INTO @schema@.outbox_horizon AS h SELECT true, `+purge.Cutoff+` WHERE EXISTS (SELECT FROM gone)
 			ON CONFLICT (single) DO UPDATE SET deleted_until = greatest(h.deleted_until, excluded.deleted_until)

@@ -53,8 +53,13 @@ func Withdraw(tx *bounded.Tx, route string, operation int64) (Withdrawal, error)
 	if err != nil {
 		return out, err
 	}
+	cancels, err := applyCancels(tx, route, positions)
+	if err != nil {
+		return out, err
+	}
+	ended := slices.Sorted(slices.Values(append(discards, cancels...)))
 	out.Positions = slices.DeleteFunc(slices.Clone(positions), func(p int64) bool {
-		_, found := slices.BinarySearch(discards, p)
+		_, found := slices.BinarySearch(ended, p)
 		return found
 	})
 	err = tx.ExecAll(bounded.Args{"route": route, "positions": positions, "withdrawn": out.Positions, "operation": operation},
@@ -84,6 +89,19 @@ func applyDiscards(tx *bounded.Tx, route string) ([]int64, error) {
 		RETURNING position`, bounded.Args{"route": route})
 	slices.Sort(positions)
 	return positions, err
+}
+
+// applyCancels records the outcome of the cancelled timers among some of a route's
+// events, as its holder would have, and returns their positions.
+func applyCancels(tx *bounded.Tx, route string, positions []int64) ([]int64, error) {
+	return bounded.Values[int64](tx, `
+		WITH cancelled AS (
+			SELECT position FROM @schema@.outbox_timer WHERE position = ANY(@positions::bigint[]) AND cancelled_at IS NOT NULL
+		), recorded AS (
+			INSERT INTO @schema@.outbox_outcome (position, attempt_count) SELECT position, 0 FROM cancelled ON CONFLICT DO NOTHING
+		), applied AS (
+			DELETE FROM @schema@.outbox_timer_change WHERE route = @route AND position IN (TABLE cancelled))
+		TABLE cancelled`, bounded.Args{"route": route, "positions": positions})
 }
 
 // Discard gives up on the events.

@@ -10,7 +10,7 @@ import (
 )
 
 // columns is what decode reads. The payload of a body over $1 bytes is left out.
-const columns = `position, created_at, occurred_at, available_at, event_version, aggregate_version,
+const columns = `position, created_at, occurred_at, available_at, expires_at, event_version, aggregate_version,
 	octet_length(payload) + coalesce(octet_length(headers), 0),
 	CASE WHEN octet_length(payload) + coalesce(octet_length(headers), 0) <= $1::integer THEN payload END,
 	headers,
@@ -22,6 +22,7 @@ const (
 	colCreatedAt
 	colOccurredAt
 	colAvailableAt
+	colExpiresAt
 	colVersion
 	colAggregateVersion
 	colSize
@@ -42,6 +43,7 @@ var pageFormats = slices.Concat(
 type Row struct {
 	Position, AggregateVersion         int64
 	CreatedAt, OccurredAt, AvailableAt time.Time
+	ExpiresAt                          time.Time
 	Version                            int
 	ID, Route, Source, Topic, Type     string
 	ContentType, Key                   string
@@ -66,7 +68,7 @@ const sharedText = 8 << 10
 func (r *Row) decode(values [][]byte) {
 	r.Position, r.AggregateVersion = bigint(values[colPosition]), bigint(values[colAggregateVersion])
 	r.CreatedAt, r.OccurredAt = timestamp(values[colCreatedAt]), timestamp(values[colOccurredAt])
-	r.AvailableAt = timestamp(values[colAvailableAt])
+	r.AvailableAt, r.ExpiresAt = timestamp(values[colAvailableAt]), timestamp(values[colExpiresAt])
 	r.Version = int(int32(binary.BigEndian.Uint32(values[colVersion])))
 	r.Size = int(binary.BigEndian.Uint32(values[colSize]))
 	r.Payload, r.Headers = values[colPayload], values[colHeaders]

@@ -11,7 +11,8 @@ import (
 // countedStatusSQL is the status under which [Tallies] counts a row e of outbox_event.
 // Whatever is due is PENDING or PUBLISHING, a replay too.
 const countedStatusSQL = `coalesce(
-	(SELECT CASE WHEN p.status <> 'SCHEDULED' OR p.next_attempt_at > now() THEN p.status
+	CASE WHEN e.status IN ('CANCELLED', 'EXPIRED') THEN e.status END,
+	(SELECT CASE WHEN p.status <> 'SCHEDULED' OR e.next_attempt_at > now() THEN p.status
 	             WHEN e.status = 'PUBLISHING' THEN e.status ELSE 'PENDING' END
 	 FROM @schema@.outbox_parked p WHERE p.position = e.position),
 	(SELECT CASE WHEN q.due_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END
@@ -22,7 +23,7 @@ const countedStatusSQL = `coalesce(
 // reports false for one that can match others, or that has ids.
 func CountUndelivered(tx *bounded.Tx, c Cursors, f Filter) (n int64, counted bool, err error) {
 	has := func(s Status) bool { return slices.Contains(f.Statuses, s) }
-	if len(f.Statuses) == 0 || has(published) || has(discarded) || has(pending) != has(publishing) || len(f.IDs) > 0 || f.ByDelivery {
+	if len(f.Statuses) == 0 || slices.ContainsFunc(f.Statuses, Status.settled) || has(pending) != has(publishing) || len(f.IDs) > 0 || f.ByDelivery {
 		return 0, false, nil
 	}
 	w := f.where()

@@ -15,7 +15,7 @@ import (
 const DefaultSchema = "postern"
 
 // SchemaVersion is the last migration, which every part of Postern needs.
-const SchemaVersion = 39
+const SchemaVersion = 42
 
 // ErrOutdated means that the schema is missing or too old.
 var ErrOutdated = errors.New("the schema is missing or too old")

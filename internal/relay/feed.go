@@ -11,6 +11,9 @@ import (
 	"github.com/postern/postern/internal/outboxdb"
 )
 
+// adoptAgainAfter is how long a timer stays under the former name for an open cancel or move.
+const adoptAgainAfter = 2 * time.Second
+
 var errWentBack = errors.New("the database's transaction ids have gone backwards")
 
 // feed is what the reader knows of one route.
@@ -78,8 +81,11 @@ func (f *feed[M]) adopt(ctx context.Context, rows []arrival[M]) (_ []arrival[M],
 		}
 	})
 	if len(positions) > 0 {
-		if positions, err = f.in.db.Adopt(ctx, f.route.Formerly, f.route.Name, positions); err != nil {
+		var locked bool
+		if positions, locked, err = f.in.db.Adopt(ctx, f.route.Formerly, f.route.Name, positions); err != nil {
 			return nil, err
+		} else if locked {
+			time.AfterFunc(adoptAgainAfter, f.stop) // The next holder reads what was left behind.
 		}
 	}
 	return slices.DeleteFunc(rows, func(a arrival[M]) bool {

@@ -113,6 +113,9 @@ func (k *keeper[M]) checkpoint(ctx context.Context) error {
 			k.expiry.Reset(s.sendUntil.Sub(now))
 		}
 	})
+	for _, e := range receipt.Expired {
+		logExpired(k.log, e)
+	}
 	return nil
 }
 
@@ -131,11 +134,12 @@ func (k *keeper[M]) loadDue(ctx context.Context) error {
 		return nil
 	}
 	var rows []line.Row[M]
-	if err := k.in.db.Due(ctx, k.route.Name, after, busy, line.LoadRows, k.collect(&rows)); err != nil {
+	wait, err := k.in.db.Due(ctx, k.route.Name, after, busy, line.LoadRows, k.collect(&rows))
+	if err != nil {
 		return err
 	}
 	k.update(func(now time.Time, s *state[M]) {
-		if s.loader.AddDue(now, rows); s.loader.CatchUp(now, s.cursor.High()) {
+		if s.loader.AddDue(now, rows, wait); s.loader.CatchUp(now, s.cursor.High()) {
 			k.in.poll.Send()
 		}
 	})

@@ -40,3 +40,8 @@ func logParked[M any](log *slog.Logger, n dispatch.Notice[M], describe func(*M) 
 	}
 	log.LogAttrs(context.Background(), level, "postern: event not delivered", attrs...)
 }
+
+func logExpired(log *slog.Logger, e outboxdb.Expired) {
+	log.Warn("postern: event expired, and will not be sent", "position", e.Position, "attempt", e.Attempts, "event_id", e.ID, "event_type", e.Type,
+		"topic", e.Topic, "aggregate_type", e.AggregateType, "aggregate_id", e.AggregateID, "correlation_id", e.CorrelationID)
+}

@@ -114,7 +114,7 @@ func (g *reading[M]) run(ctx context.Context) {
 
 // arrivalOf keeps a row's message only if there is room, and the row has it.
 func (g *reading[M]) arrivalOf(route *Route[M], row *outboxdb.Row) arrival[M] {
-	a := arrival[M]{Entry: g.entries.New(), former: row.Route != route.Name}
+	a := arrival[M]{Entry: g.entries.New(), expiresAt: row.ExpiresAt, former: row.Route != route.Name}
 	var message *M
 	if row.AvailableAt.After(row.CreatedAt) {
 		a.delayedUntil = row.AvailableAt

@@ -43,7 +43,7 @@ type state[M any] struct {
 type control struct {
 	paused    bool
 	pauses    pauses
-	requested bool // operators' requests wait
+	requested bool // operators' requests, changes to timers or expired rows wait
 	// unsure holds back sending from when requests are seen until they have been
 	// read, since they may discard rows that are in memory.
 	unsure bool
@@ -71,6 +71,7 @@ type arrival[M any] struct {
 	*window.Entry[M]
 	origin       origin
 	delayedUntil time.Time
+	expiresAt    time.Time
 	former       bool // it is stored under the route's former name
 }
 
@@ -139,6 +140,7 @@ func (s *state[M]) receive(now time.Time, page cursor.Page, newest outboxdb.Anch
 			lane = s.lines.Queue.Lane(id)
 		}
 		a.Item.Lane = lane
+		s.lines.ExpireAt(a.Entry, a.expiresAt)
 		if s.window.Add(a.Entry, flow); a.delayedUntil.IsZero() {
 			s.lines.Admit(a.Entry)
 		} else {
@@ -166,6 +168,9 @@ func (s *state[M]) dispatch(now time.Time, cancelled bool) (calls []*dispatch.Ca
 	calls, at = s.dispatcher.Dispatch(now, !cancelled && s.maySend(now))
 	if len(calls) > 0 || !s.lines.Journal.Empty() {
 		s.planner.Touch()
+	}
+	if next := s.lines.NextExpiry(); !next.IsZero() && (at.IsZero() || next.Before(at)) {
+		at = next
 	}
 	return calls, at
 }
@@ -222,7 +227,7 @@ func (s *state[M]) plan(now time.Time) (*checkpoint.Plan, line.Changes) {
 	for e := range s.dispatcher.InFlight {
 		p.InFlight = cursor.Extend(p.InFlight, e.Position)
 	}
-	p.Requests, s.requested = s.requested, false
+	p.Requests, s.requested = s.requested || changes.Expired, false
 	if s.closed && s.lines.Journal.Empty() {
 		p.Lease, p.Requests = 0, true
 		return p, changes

@@ -1,7 +1,7 @@
 // Package story describes what is stored of an event's past, in the outbox and the
 // inbox alike. The SQL function history_add writes it.
 //
-// An event that has neither failed nor been repaired has none. Nor is an event's present
+// An event that has not failed, been moved or been repaired has none. Nor is an event's present
 // state part of it: an ending is added only once a repair has undone it.
 package story
 
@@ -9,7 +9,7 @@ import "time"
 
 // Step is one element of a history.
 type Step struct {
-	// What is [Operation], [Omitted], "received", or a status in lower case.
+	// What is [Operation], [Omitted], [Moved], "received", or a status in lower case.
 	What string    `json:"what"`
 	At   time.Time `json:"at"`
 	// Operation is the one that the step is, or that discarded the event.
@@ -33,6 +33,8 @@ func (s Step) IsFailure() bool { return s.What == "failed" || s.What == "dead" }
 const (
 	Operation = "operation"
 	Omitted   = "omitted"
+	// Moved is a timer's, to Until.
+	Moved = "moved"
 )
 
 // HasMessageSQL is true of a history that erasure has work on.

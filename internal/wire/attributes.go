@@ -26,7 +26,7 @@ type Event struct {
 	Headers                            map[string]string
 	CorrelationID, CausationID         string
 	TraceParent, TraceState            string
-	OccurredAt, AvailableAt            time.Time
+	OccurredAt, AvailableAt, ExpiresAt time.Time
 	AuxiliaryOnly                      bool
 }
 

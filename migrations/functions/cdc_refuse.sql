@@ -6,6 +6,7 @@ BEGIN
         WHEN TG_OP = 'UPDATE' THEN 'would never see events that are moved to it'
         WHEN NEW.headers IS NOT NULL THEN 'cannot send headers'
         WHEN NEW.available_at IS NOT NULL THEN 'cannot wait for available_at'
+        WHEN NEW.expires_at IS NOT NULL THEN 'cannot heed expires_at'
         ELSE format('takes a payload of at most %s bytes', TG_ARGV[0])
     END);
 END $$;

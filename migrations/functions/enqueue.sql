@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION @schema@.enqueue(
     aggregate_type text DEFAULT NULL, aggregate_id text DEFAULT NULL, aggregate_version bigint DEFAULT NULL,
     event_version integer DEFAULT NULL, headers jsonb DEFAULT NULL, correlation_id text DEFAULT NULL,
     causation_id text DEFAULT NULL, occurred_at timestamptz DEFAULT NULL, available_at timestamptz DEFAULT NULL,
-    content_type text DEFAULT NULL, traceparent text DEFAULT NULL, tracestate text DEFAULT NULL
+    content_type text DEFAULT NULL, traceparent text DEFAULT NULL, tracestate text DEFAULT NULL, expires_at timestamptz DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
@@ -79,6 +79,8 @@ BEGIN
             WHEN aggregate_version > 0 AND aggregate_id IS NULL THEN 'aggregate_version needs an aggregate_id'
             WHEN occurred_at < '0001-01-01Z' OR occurred_at >= '10000-01-01Z' THEN 'occurred_at must be in a year from 1 to 9999'
             WHEN available_at < '0001-01-01Z' OR available_at >= '10000-01-01Z' THEN 'available_at must be in a year from 1 to 9999'
+            WHEN expires_at < '0001-01-01Z' OR expires_at >= '10000-01-01Z' THEN 'expires_at must be in a year from 1 to 9999'
+            WHEN expires_at <= available_at THEN 'expires_at must be after available_at, or the event could never be sent'
             WHEN jsonb_typeof(headers) <> 'object' THEN 'headers must be an object of strings'
         END);
     -- Names are nearly always printable ASCII, which needs no closer look.
@@ -117,6 +119,11 @@ BEGIN
             WHERE envelope ->> a.name IS DISTINCT FROM a.value AND (a.required OR envelope ->> a.name IS NOT NULL) LIMIT 1;
         END IF;
     END IF;
+    -- The triggers of a hand-over that format 1 began know nothing of expiry.
+    IF problem IS NULL AND expires_at IS NOT NULL THEN
+        SELECT format('route %L is handed to Debezium, which cannot heed expires_at', route) INTO problem
+        FROM @schema@.outbox_cdc c WHERE c.route = route;
+    END IF;
     IF problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'postern: enqueue: ' || problem;
     END IF;
@@ -126,7 +133,7 @@ BEGIN
         coalesce(nullif(event_version, 0), 1), partition_key, tenant_id, nullif(aggregate_type, ''), aggregate_id,
         nullif(aggregate_version, 0), coalesce(nullif(content_type, ''), 'application/json'),
         nullif(correlation_id, ''), nullif(causation_id, ''), nullif(traceparent, ''), nullif(tracestate, ''),
-        coalesce(occurred_at, clock_timestamp()), available_at, headers::text, payload) THEN
+        coalesce(occurred_at, clock_timestamp()), available_at, headers::text, payload, expires_at) THEN
         IF follows AND @schema@.enqueued_before(route, id) THEN
             RAISE WARNING 'postern: enqueue: route % has the follow-up % from an earlier handling, so it is skipped', route, id;
             RETURN id;

@@ -3,7 +3,7 @@
 -- it cannot: ON CONFLICT would abort the caller over a row newer than its snapshot.
 CREATE OR REPLACE FUNCTION @schema@.enqueue_row(
     text, text, text, text, text, integer, text, text, text, text, bigint, text, text, text, text, text,
-    timestamptz, timestamptz, text, bytea
+    timestamptz, timestamptz, text, bytea, timestamptz DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     violated text;
@@ -17,8 +17,8 @@ BEGIN
     END IF;
     LOOP
         IF current_setting('transaction_isolation') = 'read committed' THEN
-            INSERT INTO @schema@.outbox (@row_columns@, payload, position)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+            INSERT INTO @schema@.outbox (@row_columns@, payload, expires_at, position)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21,
                 @schema@.outbox_place($7, $8, $10, $11))
             ON CONFLICT DO NOTHING;
             IF FOUND THEN
@@ -26,8 +26,8 @@ BEGIN
             END IF;
         ELSE
             BEGIN
-                INSERT INTO @schema@.outbox (@row_columns@, payload, position)
-                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+                INSERT INTO @schema@.outbox (@row_columns@, payload, expires_at, position)
+                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21,
                     @schema@.outbox_place($7, $8, $10, $11));
                 RETURN true;
             EXCEPTION WHEN unique_violation THEN

@@ -1,4 +1,4 @@
--- Carries out a route's oldest requests. One about a row that the holder is busy
+-- Applies changes to a route's timers, and carries out its oldest requests. One about a row that the holder is busy
 -- with waits, as does one about a delayed event that it has yet to park, and the
 -- discard of an event that it has yet to pass. freed lists the keys whose blocker was discarded.
 -- Without a high_water, replays wait too.
@@ -13,6 +13,10 @@ BEGIN
     IF old_name IS NOT NULL THEN
         PERFORM @schema@.outbox_take_replays(old_name, name, high_water, most);
     END IF;
+    more := false;
+    IF (SELECT min(position) FROM @schema@.outbox_timer_change WHERE route = name) IS NOT NULL THEN
+        more := @schema@.outbox_apply_timers(name);
+    END IF;
     WITH gone AS (
         DELETE FROM @schema@.outbox_request q WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM @schema@.outbox_request r
@@ -25,7 +29,7 @@ BEGIN
                 ELSE (SELECT o.available_at > o.created_at FROM @schema@.outbox o WHERE o.position = r.position) IS NOT TRUE END
             ORDER BY id LIMIT most FOR UPDATE SKIP LOCKED))
         RETURNING q)
-    SELECT array_agg(q), count(*) = most INTO taken, more FROM gone;
+    SELECT array_agg(q), more OR count(*) = most INTO taken, more FROM gone;
     IF taken IS NULL THEN
         RETURN;
     END IF;
@@ -47,10 +51,12 @@ BEGIN
             last_error_code = excluded.last_error_code, last_error_message = excluded.last_error_message)
     SELECT array_agg(partition_key) INTO freed FROM gone WHERE line IS NOT NULL AND status <> 'HELD';
 
-    INSERT INTO @schema@.outbox_parked (position, route, partition_key, status, next_attempt_at)
-    SELECT o.position, o.route, o.partition_key, 'SCHEDULED', r.due_at
+    INSERT INTO @schema@.outbox_parked (position, route, partition_key, expires_at, status, next_attempt_at)
+    SELECT o.position, o.route, o.partition_key, o.expires_at, 'SCHEDULED', r.due_at
     FROM unnest(taken) r, LATERAL (SELECT * FROM @schema@.outbox WHERE position = r.position OFFSET 0) o,
          @schema@.outbox_passed(name, high_water, r.position) k
     WHERE r.action = 'replay' AND o.route = name AND k.passed
+      AND NOT EXISTS (SELECT FROM @schema@.outbox_timer t WHERE t.position = o.position AND t.cancelled_at IS NOT NULL OFFSET 0)
+      AND NOT EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = o.position AND d.expired OFFSET 0)
     ON CONFLICT DO NOTHING;
 END $$;

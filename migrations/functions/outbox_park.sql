@@ -11,7 +11,7 @@ DECLARE
 BEGIN
     WITH changed AS (
         SELECT r.position, name AS route,
-               coalesce(p.key, (SELECT o.partition_key FROM @schema@.outbox o WHERE o.position = r.position)) AS partition_key,
+               coalesce(p.key, o.partition_key) AS partition_key, o.expires_at,
                p.status, nullif(r.line, 0), coalesce(p.attempts, 0),
                coalesce(p.until, 'epoch'::timestamptz + nullif(r.until, 0) * interval '1 microsecond',
                         clock_timestamp() + nullif(r.wait, 0) / 1000 * interval '1 microsecond'),
@@ -22,13 +22,14 @@ BEGIN
                  position bigint, line bigint, until timestamptz, wait bigint),
              LATERAL (SELECT unnest(coalesce(p.positions, ARRAY[p.position])), unnest(coalesce(p.lines, ARRAY[p.line])),
                              unnest(p.untils), unnest(coalesce(p.waits, ARRAY[p.wait]))) r (position, line, until, wait)
+             LEFT JOIN LATERAL (SELECT partition_key, expires_at FROM @schema@.outbox WHERE position = r.position OFFSET 0) o ON true
     ), fresh AS (
         INSERT INTO @schema@.outbox_parked (
-            position, route, partition_key, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
+            position, route, partition_key, expires_at, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
         SELECT * FROM changed WHERE position > known
     ), again AS (
         INSERT INTO @schema@.outbox_parked AS old (
-            position, route, partition_key, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
+            position, route, partition_key, expires_at, status, line, attempt_count, next_attempt_at, last_error_code, last_error_message)
         SELECT * FROM changed WHERE position <= known
         ON CONFLICT (position) DO UPDATE SET
             partition_key = excluded.partition_key, status = excluded.status, line = excluded.line, attempt_count = excluded.attempt_count,

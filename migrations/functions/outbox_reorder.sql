@@ -36,9 +36,11 @@ BEGIN
                 PERFORM @schema@.outbox_raise_floor();
             END IF;
             FOREACH old IN ARRAY moving LOOP
-                -- A listed position is another's if its insert clashed, or the list is forged.
+                -- A listed position is another's if its insert clashed, or the list is forged. A timer
+                -- that has been cancelled or moved is known by its position, and needs no new one.
                 UPDATE @schema@.outbox SET position = DEFAULT, created_at = DEFAULT
-                WHERE position = old AND @schema@.outbox_is_own(xmin, created_at);
+                WHERE position = old AND @schema@.outbox_is_own(xmin, created_at)
+                  AND (available_at IS NULL OR NOT EXISTS (SELECT FROM @schema@.outbox_timer t WHERE t.position = old));
             END LOOP;
             RETURN;
         EXCEPTION WHEN unique_violation THEN

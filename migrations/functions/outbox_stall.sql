@@ -40,13 +40,14 @@ BEGIN
                     SELECT position FROM %1$s o WHERE route = $1 AND (available_at > $3) IS NOT TRUE
                       AND NOT %5$s(topic, tenant_id, $4, $5)
                       AND NOT EXISTS (SELECT FROM %2$s p WHERE p.position = o.position OFFSET 0)
-                      AND NOT EXISTS (SELECT FROM %3$s q WHERE q.position = o.position AND q.action = 'discard' OFFSET 0))
+                      AND NOT EXISTS (SELECT FROM %3$s q WHERE q.position = o.position AND q.action = 'discard' OFFSET 0)
+                      AND NOT EXISTS (SELECT FROM %6$s t WHERE t.position = o.position AND t.cancelled_at IS NOT NULL OFFSET 0))
                 SELECT ARRAY[(SELECT position FROM due WHERE position > $2 ORDER BY position LIMIT 1), (
                     SELECT position FROM %4$s g, LATERAL (
                         SELECT position FROM due WHERE position BETWEEN g.first AND g.last ORDER BY position LIMIT 1) o
                     WHERE g.route = $1 ORDER BY g.first LIMIT 1)]$query$,
                 '@schema@.outbox'::regclass, '@schema@.outbox_parked'::regclass, '@schema@.outbox_request'::regclass,
-                '@schema@.outbox_gap'::regclass, '@schema@.lane_paused'::regproc)
+                '@schema@.outbox_gap'::regclass, '@schema@.lane_paused'::regproc, '@schema@.outbox_timer'::regclass)
             INTO pending USING name, coalesce(latest.high_water, 0), cutoff, lanes, tenants;
         END IF;
         -- The first rows of each error code, which the tally lists, and the longest due.

@@ -11,5 +11,6 @@ BEGIN
     LEFT JOIN LATERAL (SELECT * FROM @schema@.outbox_parked WHERE position = asked OFFSET 0) p ON true
     LEFT JOIN LATERAL (SELECT * FROM @schema@.outbox_outcome WHERE position = asked OFFSET 0) d ON true
     WHERE (p.position IS NOT NULL OR d.position IS NULL)
+      AND NOT EXISTS (SELECT FROM @schema@.outbox_timer WHERE position = asked AND cancelled_at IS NOT NULL OFFSET 0)
       AND NOT EXISTS (SELECT FROM @schema@.outbox_request WHERE position = asked AND action = 'discard' OFFSET 0);
 END $$;

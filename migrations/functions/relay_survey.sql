@@ -16,6 +16,7 @@ BEGIN
     SELECT s.route, s.ids, CASE WHEN c.lease_until > now() THEN c.holder ELSE successor.id END,
            successor.id IS NOT NULL OR EXISTS (SELECT FROM @schema@.outbox_pause p WHERE p.route = s.route COLLATE "C"),
            (SELECT min(q.id) FROM @schema@.outbox_request q WHERE q.route = s.route COLLATE "C") IS NOT NULL
+               OR (SELECT min(t.position) FROM @schema@.outbox_timer_change t WHERE t.route = s.route COLLATE "C") <= c.high_water IS TRUE
                OR s.former IS NOT NULL AND EXISTS (
                    SELECT FROM @schema@.outbox_request q WHERE q.route = s.former COLLATE "C" AND q.action = 'replay')
     FROM (
@@ -25,7 +26,7 @@ BEGIN
         FROM @schema@.relay_instance i, unnest(i.routes) WITH ORDINALITY u (r, place)
         WHERE i.seen_at > now() - lifetime GROUP BY r
     ) s LEFT JOIN LATERAL (
-        SELECT k.holder, k.lease_until FROM @schema@.outbox_checkpoint k
+        SELECT k.holder, k.lease_until, k.high_water FROM @schema@.outbox_checkpoint k
         WHERE k.route = s.route COLLATE "C" ORDER BY k.n DESC LIMIT 1
     ) c ON true LEFT JOIN (
         SELECT f AS route, min(i.id) AS id FROM @schema@.relay_instance i, unnest(i.former) f

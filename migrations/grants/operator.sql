@@ -13,6 +13,10 @@ GRANT UPDATE (route) ON @schema@.outbox_request TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_lock_requests TO @role@;
 GRANT UPDATE (outage) ON @schema@.outbox_checkpoint TO @role@;
 
+-- Timers.
+GRANT DELETE ON @schema@.outbox_timer TO @role@;
+GRANT INSERT, DELETE ON @schema@.outbox_timer_change TO @role@;
+
 -- The inbox.
 GRANT UPDATE, DELETE ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.inbox_conflict TO @role@;
 GRANT INSERT, UPDATE, DELETE ON @schema@.inbox_version, @schema@.inbox_pause TO @role@;

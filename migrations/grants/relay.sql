@@ -22,6 +22,11 @@ GRANT SELECT (id, action) ON @schema@.operation TO @role@;
 GRANT SELECT ON @schema@.operation_selection TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_lock_requests TO @role@;
 
+-- Timers and expiry.
+GRANT SELECT, DELETE ON @schema@.outbox_timer TO @role@;
+GRANT SELECT, INSERT, DELETE ON @schema@.outbox_timer_change TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_claim, @schema@.outbox_apply_timers, @schema@.outbox_expire TO @role@;
+
 -- Routes that are handed to Debezium.
 GRANT SELECT, UPDATE (state) ON @schema@.outbox_cdc TO @role@;
 GRANT SELECT ON @schema@.outbox_cdc_slot TO @role@;

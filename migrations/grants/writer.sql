@@ -9,6 +9,9 @@ GRANT EXECUTE ON FUNCTION @schema@.cloudevent_envelope, @schema@.cloudevent_prob
     @schema@.enqueued_elsewhere, @schema@.enqueued_formerly, @schema@.enqueued_before, @schema@.follow_up_id TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.as_utf8, @schema@.name_problem, @schema@.enqueue_require, @schema@.outbox_spare_order TO @role@;
 
+-- Timers.
+GRANT EXECUTE ON FUNCTION @schema@.cancel, @schema@.reschedule, @schema@.outbox_change_timer TO @role@;
+
 -- Routes that are handed to Debezium.
 GRANT SELECT ON @schema@.outbox_cdc TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.cdc_first_refused TO @role@;

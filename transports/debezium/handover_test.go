@@ -85,6 +85,7 @@ func enqueueRefusesWhatDebeziumCannotDo(t *testing.T, server *testenv.Postgres) 
 	events := map[string]core.Event{
 		"cannot send Headers":         {Type: "Refused", Headers: map[string]string{"region": "eu"}},
 		"cannot wait for AvailableAt": {Type: "Refused", AvailableAt: time.Now().Add(time.Hour)},
+		"cannot heed ExpiresAt":       {Type: "Refused", ExpiresAt: time.Now().Add(time.Hour)},
 		"limit for a Payload":         {Type: "Refused", Payload: make([]byte, 990_001)},
 	}
 	require.NoError(t, pgx.BeginFunc(ctx, f.Pool, func(tx pgx.Tx) error {
@@ -103,6 +104,7 @@ func enqueueRefusesWhatDebeziumCannotDo(t *testing.T, server *testenv.Postgres) 
 	for want, sql := range map[string]string{
 		"cannot send headers":          `SELECT postern.enqueue($1, 't', 'Refused', '', headers => '{"a": "b"}')`,
 		"cannot wait for available_at": `SELECT postern.enqueue($1, 't', 'Refused', '', available_at => now())`,
+		"cannot heed expires_at":       `SELECT postern.enqueue($1, 't', 'Refused', '', expires_at => now())`,
 		"at most 990000 bytes":         `SELECT postern.enqueue($1, 't', 'Refused', repeat('x', 990001)::bytea)`,
 		"moved to it":                  `UPDATE postern.outbox SET route = $1 WHERE route = 'other'`,
 	} {

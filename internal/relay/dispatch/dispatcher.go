@@ -59,10 +59,12 @@ func (d *Dispatcher[M]) InFlight(yield func(*window.Entry[M]) bool) {
 	}
 }
 
-// Dispatch parks what has been found at fault, and returns the calls to make now, of
+// Dispatch parks what has expired or been found at fault, and returns the calls to make now, of
 // which there are none unless the route may send. If at is set, more may be due then.
 func (d *Dispatcher[M]) Dispatch(now time.Time, maySend bool) (calls []*Call[M], at time.Time) {
-	d.judge(now)
+	for d.judge(now); d.lines.Expire(now); {
+		d.judge(now)
+	}
 	if now.Before(d.notBefore) {
 		maySend, at = false, d.notBefore
 	}

@@ -37,6 +37,8 @@ type Changes struct {
 	Delivered []int64
 	// ParkedUpTo is the highest position that is parked for the first time.
 	ParkedUpTo int64
+	// Expired says that some of Parks are to be ended.
+	Expired bool
 
 	resumable []string // the keys that can resume once these are stored
 }
@@ -90,6 +92,7 @@ func (j *Journal[M]) Take() (taken Changes) {
 			taken.Delivered = append(taken.Delivered, e.Position)
 		} else {
 			taken.Parks = append(taken.Parks, c.park)
+			taken.Expired = taken.Expired || e.Expired
 		}
 		if c.stays {
 			stayed[e.Position] = true

@@ -33,6 +33,7 @@ type Lines[M any] struct {
 	maxKeys  int
 	// failed holds the first positions of each lane that wait for a retry.
 	failed map[lanes.ID][]int64
+	expiry expiry[M]
 }
 
 // line is a key with FAILED, DEAD or HELD rows.
@@ -56,6 +57,7 @@ func New[M any](w *window.Window[M], queue *lanes.Scheduler[*window.Entry[M]], s
 	l := &Lines[M]{
 		Queue: queue, window: w, held: map[string]*line[M]{}, last: stored.LastLine,
 		backlogs: map[*lanes.Lane[*window.Entry[M]]]*backlog[M]{}, maxKeys: maxKeys, failed: map[lanes.ID][]int64{},
+		expiry: expiry[M]{of: map[*window.Entry[M]]*deadline[M]{}},
 	}
 	queue.Name = func(e *window.Entry[M]) string { return "\x00" + strconv.FormatInt(e.Position, 10) }
 	l.Journal = Journal[M]{window: w, busy: map[int64]struct{}{}}
@@ -90,7 +92,7 @@ func (l *Lines[M]) Delay(e *window.Entry[M], until time.Time) {
 // Acknowledge ends a taken entry that the destination has accepted.
 func (l *Lines[M]) Acknowledge(e *window.Entry[M]) {
 	l.Queue.Done(&e.Item)
-	l.window.Release(e)
+	l.release(e)
 	if !e.Parked {
 		l.window.Settle(e)
 		return
@@ -110,12 +112,14 @@ func (l *Lines[M]) Park(e *window.Entry[M], p outboxdb.Park) {
 }
 
 func (l *Lines[M]) enqueue(e *window.Entry[M]) {
-	e.Item.Value = e
-	l.Queue.Push(e.Key, &e.Item)
+	if !e.Expired {
+		e.Item.Value = e
+		l.Queue.Push(e.Key, &e.Item)
+	}
 }
 
 func (l *Lines[M]) park(e *window.Entry[M], p outboxdb.Park) {
-	l.window.Release(e)
+	l.release(e)
 	p.Position = e.Position
 	p.Aside = p.Aside || p.Status == outboxdb.Scheduled
 	if !p.Aside {
@@ -153,12 +157,15 @@ func (l *Lines[M]) block(key string) {
 }
 
 func (l *Lines[M]) hold(e *window.Entry[M]) {
+	if e.Expired {
+		return
+	}
 	if e.Line == 0 {
 		l.park(e, outboxdb.Park{Status: outboxdb.Held, Attempts: int(e.Attempts)})
 		return
 	}
 	// Its row already says so.
-	l.window.Release(e)
+	l.release(e)
 	l.Journal.drop(e)
 }
 

@@ -122,11 +122,11 @@ func (l *Loader[M]) WantsDue(now time.Time) (outboxdb.DueMark, bool) {
 	return l.due.begin(now), true
 }
 
-// AddDue takes the due rows, and after them the next to fall due, if there is one.
-func (l *Loader[M]) AddDue(now time.Time, rows []Row[M]) {
+// AddDue takes the due rows, and the wait until more may be, which is zero if none will.
+func (l *Loader[M]) AddDue(now time.Time, rows []Row[M], wait time.Duration) {
 	var next time.Time
-	if n := len(rows); n > 0 && rows[n-1].Wait > 0 {
-		next, rows = now.Add(max(rows[n-1].Wait, dueTogether)), rows[:n-1]
+	if wait > 0 {
+		next = now.Add(max(wait, dueTogether))
 	}
 	if len(rows) == LoadRows {
 		next = now
@@ -158,7 +158,7 @@ func (l *Loader[M]) sated(now time.Time, lane *lanes.Lane[*window.Entry[M]]) boo
 // position. It reports whether others still wait.
 func (l *Loader[M]) CatchUp(now time.Time, read int64) (waiting bool) {
 	for len(l.scheduled) > 0 && l.scheduled[0].after <= read {
-		if e := l.scheduled[0].entry; !l.sated(now, e.Item.Lane) || !l.lines.parkAlone(e) {
+		if e := l.scheduled[0].entry; !e.Expired && (!l.sated(now, e.Item.Lane) || !l.lines.parkAlone(e)) {
 			l.lines.Admit(e)
 		}
 		l.scheduled[0], l.scheduled = scheduled[M]{}, l.scheduled[1:]
@@ -244,6 +244,7 @@ func (l *Loader[M]) entry(row Row[M]) *window.Entry[M] {
 		Size: int32(row.Size), Attempts: int32(row.Attempts), Parked: true, Requeued: true,
 	}
 	e.Item.Lane, e.Item.History = l.lines.Queue.Lane(row.Lane), history(row.Parked)
+	l.lines.ExpireAt(e, row.ExpiresAt)
 	// No eviction reaches these, so few get their messages.
 	if w := l.lines.window; row.Message != nil && len(l.lines.Journal.busy) <= l.BusyForAll && !e.Item.Lane.Blocked() && w.Spacious() {
 		w.Load(e, row.Message)

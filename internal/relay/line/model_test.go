@@ -24,6 +24,11 @@ type event struct {
 	aside, delayed       bool
 	delivered, discarded bool
 	recorded             bool // the stored cursor has passed it
+	expiresAt            time.Time
+}
+
+func (ev *event) expired(now time.Time) bool {
+	return !ev.expiresAt.IsZero() && !ev.expiresAt.After(now)
 }
 
 type row struct {
@@ -104,6 +109,7 @@ func (w *world) readLog(rows int) {
 		if ev := w.log[w.read]; !ev.recorded {
 			e := new(window.Entry[event]).Init(w.read+1, ev.key, ev, 0, 0)
 			e.Item.Lane, w.fromLog = w.lines.Queue.Lane(lanes.ID{Name: ev.lane}), append(w.fromLog, e)
+			w.lines.ExpireAt(e, ev.expiresAt)
 			if w.window.Add(e, window.Flow{}); ev.delayed {
 				w.lines.Delay(e, w.now.Add(time.Second))
 			} else {
@@ -116,8 +122,10 @@ func (w *world) readLog(rows int) {
 }
 
 func (w *world) send(healthy bool) {
+	w.lines.Expire(w.now)
 	for range 2 {
 		if b, _ := w.lines.Queue.Next(w.now, func(*entry) bool { return true }); b != nil {
+			require.False(w.t, w.event(b.Items[0].Value.Position).expired(w.now), "an expired event is sent")
 			b.Items[0].Value.InFlight, w.calls = true, append(w.calls, b)
 		}
 	}
@@ -132,7 +140,7 @@ func (w *world) send(healthy bool) {
 	require.False(w.t, ev.discarded, "a discarded event is sent")
 	for p, earlier := range w.log[:e.Position-1] {
 		if ev.key != "" && !ev.aside && earlier.key == ev.key && !earlier.aside {
-			require.True(w.t, earlier.delivered || earlier.discarded, "position %d is sent before %d", e.Position, p+1)
+			require.True(w.t, earlier.delivered || earlier.discarded || earlier.expired(w.now), "position %d is sent before %d", e.Position, p+1)
 		}
 	}
 	switch outcome := w.random.IntN(15); {
@@ -187,6 +195,12 @@ func (w *world) checkpoint(repair bool) {
 	var receipt outboxdb.Receipt
 	for _, p := range slices.Sorted(maps.Keys(w.rows)) {
 		switch r := w.rows[p]; {
+		case slices.Contains(w.lines.Journal.Busy(), p):
+		case (repair || changes.Expired) && w.event(p).expired(w.now):
+			w.event(p).discarded = true
+			if delete(w.rows, p); r.Line != 0 && r.Status != outboxdb.Held {
+				receipt.Freed = append(receipt.Freed, w.key(r))
+			}
 		case !repair || r.Status != outboxdb.Dead:
 		case w.random.IntN(2) == 0:
 			r.Status, r.due = outboxdb.Failed, w.now
@@ -197,13 +211,13 @@ func (w *world) checkpoint(repair bool) {
 			}
 		}
 	}
-	w.loader.Stored(w.now, changes, repair, receipt)
+	w.loader.Stored(w.now, changes, repair || changes.Expired, receipt)
 }
 
 func (w *world) parked(r *row) line.Row[event] {
 	ev := w.event(r.Position)
 	return line.Row[event]{
-		Parked: outboxdb.Parked{Position: r.Position, Key: w.key(r), Unordered: ev.key == "", Line: r.Line, Code: r.Code, DueAt: r.due, Newest: int64(len(w.log))},
+		Parked: outboxdb.Parked{Position: r.Position, Key: w.key(r), Unordered: ev.key == "", Line: r.Line, Code: r.Code, DueAt: r.due, ExpiresAt: ev.expiresAt, Newest: int64(len(w.log))},
 		Lane:   lanes.ID{Name: ev.lane},
 	}
 }
@@ -214,21 +228,20 @@ func (w *world) load() {
 		return
 	}
 	if mark, ok := w.loader.WantsDue(w.now); ok {
-		var due, later []line.Row[event]
+		var due []line.Row[event]
+		var wait time.Duration
 		for _, p := range slices.Sorted(maps.Keys(w.rows)) {
 			switch r := w.rows[p]; {
 			case r.due.After(w.now):
-				later = append(later, line.Row[event]{Parked: outboxdb.Parked{Wait: r.due.Sub(w.now)}})
+				wait = min(cmp.Or(wait, time.Hour), r.due.Sub(w.now))
+			case w.event(p).expired(w.now):
 			case cmp.Or(r.due.Compare(mark.At), cmp.Compare(p, mark.Position)) <= 0:
 			case !r.due.IsZero() && !slices.Contains(w.lines.Journal.Busy(), p):
 				due = append(due, w.parked(r))
 			}
 		}
 		slices.SortStableFunc(due, func(a, b line.Row[event]) int { return a.DueAt.Compare(b.DueAt) })
-		if len(later) > 0 {
-			due = append(due, slices.MinFunc(later, func(a, b line.Row[event]) int { return cmp.Compare(a.Wait, b.Wait) }))
-		}
-		w.loader.AddDue(w.now, due)
+		w.loader.AddDue(w.now, due, wait)
 	}
 	keys, _ := w.loader.TakeKeys()
 	depth := 1 + w.random.IntN(4) // so that short lines come back in chunks too
@@ -279,6 +292,9 @@ func TestEveryEventLeavesInItsKeysOrder(t *testing.T) {
 			if w.step(false); w.random.IntN(2) == 0 {
 				delayed := w.random.IntN(15) == 0
 				w.log = append(w.log, &event{key: keys[w.random.IntN(len(keys))], lane: keys[2+w.random.IntN(2)], delayed: delayed, aside: delayed})
+				if seed%2 == 0 && w.random.IntN(3) == 0 {
+					w.log[len(w.log)-1].expiresAt = w.now.Add(time.Duration(w.random.IntN(30_000)) * time.Millisecond)
+				}
 			}
 		}
 		unfinished := func(ev *event) bool { return !ev.recorded || !ev.delivered && !ev.discarded }

@@ -30,6 +30,8 @@ type Entry[M any] struct {
 	Requeued bool
 	// InFlight says that a call has it, and Fetching that one is getting its message ahead of need.
 	InFlight, Fetching bool
+	// Expired says that it has been parked to be ended, wherever it still waits in memory.
+	Expired bool
 
 	released bool // it will not be sent again from memory
 	settled  bool // the cursor may pass it

@@ -6,7 +6,27 @@
 -- lock sees what the lock's last holder wrote. Planner settings keep a plan that
 -- was made while a table was tiny from scanning all of it later.
 
+-- These gain an optional argument, which takes new functions.
+ALTER FUNCTION @schema@.enqueue RENAME TO enqueue_format1;
+ALTER FUNCTION @schema@.enqueue_row RENAME TO enqueue_row_format1;
+
 @functions@
+
+-- Those who could call the old ones can call the new, and nobody else.
+DO $$
+DECLARE
+    f record;
+BEGIN
+    REVOKE ALL ON FUNCTION @schema@.enqueue, @schema@.enqueue_row FROM PUBLIC;
+    FOR f IN
+        SELECT successor, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS caller
+        FROM (VALUES ('@schema@.enqueue_format1'::regproc, '@schema@.enqueue'::regproc),
+                     ('@schema@.enqueue_row_format1', '@schema@.enqueue_row')) pair (former, successor)
+        JOIN pg_catalog.pg_proc p ON p.oid = former, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+    LOOP
+        EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', f.successor, f.caller);
+    END LOOP;
+END $$;
 
 -- The new tables' triggers come with the functions that begin to write there.
 CREATE CONSTRAINT TRIGGER outbox_order AFTER INSERT OR DELETE ON @schema@.outbox_order_check

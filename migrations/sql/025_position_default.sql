@@ -14,7 +14,10 @@ SELECT o.id, o.route, o.topic, o.event_type, o.payload, o.source, o.partition_ke
             WHEN count(*) > 0 AND EXISTS (SELECT FROM @schema@.outbox_request q WHERE q.position = o.position AND q.action = 'replay' OFFSET 0) THEN 0
             ELSE coalesce(d.attempt_count, (s.status = 'PUBLISHED')::integer) END)
         FROM @schema@.outbox_history h WHERE h.position = o.position) AS attempt_count,
-       p.next_attempt_at,
+       CASE WHEN s.status = 'CANCELLED' THEN NULL
+            WHEN p.position IS NOT NULL AND t.moved_at IS NOT NULL AND EXISTS (
+                SELECT FROM @schema@.outbox_timer_change c WHERE c.route = o.route AND c.position = o.position OFFSET 0) THEN o.available_at
+            ELSE p.next_attempt_at END AS next_attempt_at,
        CASE WHEN s.status = 'PUBLISHING' THEN r.holder END AS locked_by,
        CASE WHEN s.status = 'PUBLISHING' THEN r.lease_until END AS locked_until,
        CASE WHEN s.status = 'PUBLISHED' THEN coalesce(d.settled_at, (
@@ -30,15 +33,18 @@ SELECT o.id, o.route, o.topic, o.event_type, o.payload, o.source, o.partition_ke
                WHERE h.route = p.route AND h.partition_key = p.partition_key AND h.line < p.line
                ORDER BY h.line LIMIT 1)
        ) END AS blocked_by,
-       o.position
+       o.position, o.expires_at, t.moved_at, t.cancelled_at
 FROM r
 JOIN @schema@.outbox o ON o.route = r.route
 LEFT JOIN @schema@.outbox_parked p ON p.position = o.position
 LEFT JOIN @schema@.outbox_outcome d ON d.position = o.position
+LEFT JOIN LATERAL (SELECT * FROM @schema@.outbox_timer t WHERE o.available_at IS NOT NULL AND t.position = o.position OFFSET 0) t ON true
 CROSS JOIN LATERAL (SELECT o.route, r.high_water, o.position) a (cursor_route, cursor_mark, asked)
 CROSS JOIN LATERAL (@body outbox_passed@) k
 CROSS JOIN LATERAL (SELECT CASE
     WHEN r.in_flight @> o.position THEN 'PUBLISHING'
+    WHEN d.expired THEN 'EXPIRED'
+    WHEN t.cancelled_at IS NOT NULL THEN 'CANCELLED'
     WHEN p.position IS NOT NULL THEN p.status
     WHEN d.discarded_by IS NOT NULL THEN 'DISCARDED'
     WHEN NOT k.passed THEN CASE WHEN o.available_at > now() THEN 'SCHEDULED' ELSE 'PENDING' END
