@@ -1,33 +1,24 @@
 package core
 
 import (
-	"fmt"
 	"log/slog"
-	"math"
 	"sync"
 
+	"github.com/postern/postern/internal/lanes"
 	"github.com/postern/postern/internal/text"
 )
 
-// Limit bounds the sending of a route, or of each of its lanes. Zero is no bound.
-// A route has one holder at a time, so a limit holds over all instances.
+// Limit bounds the sending of a route or the calls of an effect, or those of each of
+// its lanes. Zero is no bound. A limit holds over all instances.
 type Limit struct {
 	// Rate is the most messages sent in a second, retries included, in bursts of a
 	// tenth of a second's worth. It may be a fraction.
 	Rate float64
-	// Concurrency is the most calls to the transport at once.
+	// Concurrency is the most calls at once.
 	Concurrency int
 }
 
-func (l Limit) validate(field string) error {
-	if l.Rate < 0 || math.IsNaN(l.Rate) || math.IsInf(l.Rate, 0) {
-		return fmt.Errorf("%s.Rate is %v; it must be a positive number, or zero for no limit", field, l.Rate)
-	}
-	if l.Concurrency < 0 {
-		return fmt.Errorf("%s.Concurrency is %d; it must not be negative", field, l.Concurrency)
-	}
-	return nil
-}
+func (l Limit) validate(field string) error { return lanes.Limit(l).Validate(field) }
 
 // laneNamer makes a user's function safe for the relay's reader, and the same for a
 // message whose payload has not been read.

@@ -96,7 +96,9 @@ func (q *queue) withdraw(b *backlog) (whole bool) {
 func (q *queue) joinBacklog(t *task) bool {
 	s := &q.backlogs
 	b := s.byLine[t.line]
-	if b == nil {
+	if b == nil && q.storesAll && t.undecodable == nil {
+		b = q.setAside(t.since, t.line, false)
+	} else if b == nil {
 		d := s.lanes[t.item.Lane]
 		if d == nil {
 			return false
@@ -195,7 +197,7 @@ func (q *queue) dropUnwanted(b *backlog) {
 func (q *queue) finishBacklogs(now time.Time, j *job, r report) {
 	s, done := &q.backlogs, j.tasks[0].done
 	s.writers--
-	if n := len(j.tasks); r.outage != nil || n >= worthHolding && n < maxHeldLines {
+	if n := len(j.tasks); r.outage != nil || n >= worthHolding && n < maxHeldLines && !q.storesAll {
 		s.restAt = now.Add(gatherTime)
 	}
 	for _, b := range j.backlogs {

@@ -45,7 +45,7 @@ func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) re
 		isolate(batch)
 		return report{split: true}
 	case failed.abandoned:
-		t.maxBatch, t.failure = 1, decide(r.cfg.Retry, cause, t.attempts)
+		t.maxBatch, t.failure = 1, t.decide(r.cfg.Retry, cause)
 		t.failure.abandoned = true
 		return report{split: len(batch) > 1}
 	case plain && contended(failed.err) && (len(batch) > 1 || t.conflicts < freeConflicts):
@@ -72,11 +72,11 @@ func (r *run) blame(ctx context.Context, batch []*task, failed *handlerError) re
 		return report{wait: quickRetries[0]}
 	}
 	mayPass := plain || cause.Kind == core.KindRetryable
-	if mayPass && !timedOut && t.parked == 0 && t.tries < len(quickRetries) {
+	if mayPass && !timedOut && (t.parked == 0 || t.call != nil) && t.tries < len(quickRetries) {
 		t.tries++
 		return report{wait: quickRetries[t.tries-1]}
 	}
-	t.failure = decide(r.cfg.Retry, cause, t.attempts)
+	t.failure = t.decide(r.cfg.Retry, cause)
 	return report{}
 }
 

@@ -36,8 +36,8 @@ type Config struct {
 	// BatchSize lets up to this many messages share a transaction, which is
 	// several times faster. The consumer never waits to fill a batch. When one
 	// handler fails, the others of its batch are rolled back and run again.
-	// The default is 1, or 100 for a [BatchHandler]. Workers times BatchSize is at
-	// most 3,200, or 1,600 with SkipStale or HoldEarly, since each message takes a
+	// The default is 1, or 100 for a [BatchHandler] or an [Effect]. Workers times BatchSize
+	// is at most 3,200, or 1,600 with SkipStale or HoldEarly, since each message takes a
 	// lock on the server.
 	BatchSize int
 	// MaxBufferBytes bounds the messages that wait in memory. The default is

@@ -55,6 +55,8 @@ type Consumer struct {
 	created     time.Time
 	// takesBatches says that the handler is a BatchHandler.
 	takesBatches bool
+	// effect is nil unless it is one.
+	effect *effect
 
 	guards txguard.Opener
 	// firstGuard has the settings that the pool's transactions begin with.
@@ -70,11 +72,8 @@ type Consumer struct {
 // New returns a Consumer, or an error that names the bad field. It does not
 // touch the database.
 func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, error) {
-	switch {
-	case handler == nil:
+	if handler == nil {
 		return nil, errNilHandler
-	case cfg.Hooks.HandleBatch != nil && cfg.Hooks.Handle == nil:
-		return nil, errors.New("postern: inbox.Config: Hooks.HandleBatch wraps a batch handler; for a handler of one event, set Hooks.Handle")
 	}
 	return newConsumer(db, cfg, false, func(ctx context.Context, tx Tx, tasks []*task) error { return handler(ctx, tx, tasks[0].lend()) })
 }
@@ -82,6 +81,9 @@ func New[Tx any](db Database[Tx], cfg Config, handler Handler[Tx]) (*Consumer, e
 var errNilHandler = errors.New("postern: inbox: the handler is nil")
 
 func newConsumer[Tx any](db Database[Tx], cfg Config, takesBatches bool, handler taskHandler[Tx]) (*Consumer, error) {
+	if !takesBatches && cfg.Hooks.HandleBatch != nil && cfg.Hooks.Handle == nil {
+		return nil, errors.New("postern: inbox.Config: Hooks.HandleBatch wraps a batch handler; for a handler of one event, set Hooks.Handle")
+	}
 	pool := txpool.Pool[Tx](db)
 	if err := pool.Err(); err != nil {
 		return nil, fmt.Errorf("postern: inbox: %w", err)

@@ -135,7 +135,7 @@ func (r *run) watchForCrash(ctx context.Context, batch []*task) (release func(),
 		}
 	}
 	if t.crashed = t.crashed && !alone; alone && crashes[0] >= maxCrashes {
-		t.failure = &parking{outcome: Dead, counted: true, code: "crash", message: fmt.Sprintf("the process exited %d times while handling it", crashes[0])}
+		t.failure = &parking{outcome: Dead, counted: true, code: codeCrash, message: fmt.Sprintf("the process exited %d times while handling it", crashes[0])}
 	}
 	return func() {
 		defer unlock()

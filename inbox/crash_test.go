@@ -24,7 +24,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	testenv.RunRole(testenv.Roles{"crasher": consumeUntilCrash, "relay": relayAlone})
+	testenv.RunRole(testenv.Roles{"crasher": consumeUntilCrash, "relay": relayAlone, "charger": chargeUntilKilled})
 	os.Exit(m.Run())
 }
 

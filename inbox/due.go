@@ -67,15 +67,20 @@ func dueArrival(d *inboxdb.DueMessage) inboxdb.Arrival {
 func (q *queue) dueTask(claim context.Context, now time.Time, d *inboxdb.DueMessage) task {
 	t := task{place: place{polled: d.Parked}, claim: claim, parked: d.Parked, maxBatch: 1, size: d.Size, arrival: dueArrival(d)}
 	t.line, t.since, t.item.Lane = lineOf(&t.arrival), now, q.scheduler.Lane(t.laneID())
-	switch t.retried = d.Code != ""; {
-	case d.Status == "FAILED" && d.Code == codeTimeout:
-		t.item.History = lanes.TimedOut
-	case d.Status == "FAILED":
-		t.item.History = lanes.Failed
-	case d.Status == "HELD" && !isPlaceholder(d.ID):
+	if t.retried, t.item.History = d.Code != "", historyOf(d); d.Status == "HELD" && !isPlaceholder(d.ID) {
 		t.maxBatch = q.due.run
 	}
 	return t
+}
+
+func historyOf(d *inboxdb.DueMessage) lanes.History {
+	switch {
+	case d.Status != "FAILED":
+		return lanes.Untried
+	case d.Code == codeTimeout:
+		return lanes.TimedOut
+	}
+	return lanes.Failed
 }
 
 func (q *queue) addDue(t *task) {
@@ -164,6 +169,11 @@ func (q *queue) advance(now time.Time, t *task) bool {
 func (q *queue) forgetDue(t *task) {
 	s := &q.due
 	delete(s.resuming, t.line)
+	if t.call != nil {
+		s.remove(t)
+		t.call.caller.forget(t) // It knows when to poll.
+		return
+	}
 	// Those that another instance had must not make this one poll without a pause.
 	s.moved = s.moved || t.settled
 	if left := s.remove(t); s.more && s.moved && !s.asked && left <= s.low() {

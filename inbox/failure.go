@@ -31,6 +31,8 @@ type parking struct {
 	committed bool
 	// counted says that it uses an attempt, and abandoned that its handler is still running.
 	counted, abandoned bool
+	// ofCall says that it comes from an effect's call, and givesUp that GiveUp is to follow.
+	ofCall, givesUp bool
 }
 
 var held = &parking{outcome: Held}
@@ -53,6 +55,14 @@ func decide(policy core.RetryPolicy, cause core.Failure, attempts int) *parking 
 	now := time.Now()
 	d := failure.Policy(policy).Decide(now, failure.Failure(cause), attempts, rand.Int64N)
 	return &parking{outcome: Outcome(strings.ToLower(string(d.Status))), counted: d.Counted, due: d.Due(now), code: d.Code, message: d.Reason}
+}
+
+// decide is the function of that name for a failure of the message's handler.
+func (t *task) decide(policy core.RetryPolicy, cause core.Failure) *parking {
+	if t.call != nil && t.call.step == StepGiveUp {
+		policy.MaxAttempts = 0 // The calls may have used them up.
+	}
+	return decide(policy, cause, t.attempts)
 }
 
 func isUnavailable(err error) bool {

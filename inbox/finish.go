@@ -2,10 +2,12 @@ package inbox
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/lanes"
 )
 
 // smallBatch is where a transaction's own cost outweighs what a failure wastes.
@@ -91,16 +93,20 @@ func (q *queue) judge(now time.Time) {
 		q.scheduler.Return(&t.item)
 		q.setAside(now, t.line, false)
 	}
-	for _, n := range q.scheduler.Notices() {
+	logNotices(q.log, q.scheduler.Notices())
+}
+
+func logNotices(log *slog.Logger, notices []lanes.Notice) {
+	for _, n := range notices {
 		switch {
 		case n.Whole && n.Reason != "":
-			q.log.Warn("inbox pauses: something that it needs is unavailable", "reason", n.Reason)
+			log.Warn("inbox pauses: something that it needs is unavailable", "reason", n.Reason)
 		case n.Whole:
-			q.log.Info("inbox resumes")
+			log.Info("inbox resumes")
 		case n.Reason != "":
-			q.log.Warn("inbox pauses a lane: something that it needs is unavailable", "lane", n.Lane.String(), "reason", n.Reason)
+			log.Warn("inbox pauses a lane: something that it needs is unavailable", "lane", n.Lane.String(), "reason", n.Reason)
 		default:
-			q.log.Info("inbox resumes a lane", "lane", n.Lane.String())
+			log.Info("inbox resumes a lane", "lane", n.Lane.String())
 		}
 	}
 }

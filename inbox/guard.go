@@ -109,8 +109,7 @@ func (c *Consumer) skip(tx *transaction, t *task) error {
 // only the first and last are checked, until a handler is seen to change a setting.
 func (r *run) separate(tx *transaction, batch []*task, i int, outcome Outcome) error {
 	first, last := i == 0, i == len(batch)-1
-	handled := outcome == Processed || outcome == Skipped
-	if !first && !last && (!handled || !tx.resetsEach && tx.session.Check() == nil) {
+	if !first && !last && (!outcome.handled() || !tx.resetsEach && tx.session.Check() == nil) {
 		return nil
 	}
 	tx.allow(statementTimeout)

@@ -16,11 +16,11 @@ import (
 var (
 	errHookMisuse = &core.Failure{Kind: core.KindRetryable, Code: "hook_misuse",
 		Err: errors.New("Hooks.Handle or HandleBatch must call next once, and wait for it")}
-	errGoexit = &core.Failure{Kind: core.KindRetryable, Code: "panic",
+	errGoexit = &core.Failure{Kind: core.KindRetryable, Code: codePanic,
 		Err: errors.New("the handler called runtime.Goexit")}
 )
 
-const codeTimeout = "handler_timeout"
+const codeTimeout, codePanic, codeCrash = "handler_timeout", "panic", "crash"
 
 // call runs the handler on a message, unless the transaction gathers them.
 func (r *run) call(tx *transaction, t *task) (Outcome, error) {
@@ -82,16 +82,22 @@ func (r *run) callWith(tx *transaction, tasks []*task) (Outcome, error) {
 	if err == nil {
 		return outcome, nil
 	}
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) && core.Classify(err).Kind == core.KindPlain {
-		err = &core.Failure{Kind: core.KindRetryable, Code: codeTimeout, Err: err}
-	}
+	err = markTimeout(ctx, err)
 	return "", &handlerError{task: culprit(tasks, err), err: err, interrupted: errors.Is(ctx.Err(), context.Canceled) && w.interrupted.Load()}
+}
+
+// markTimeout classifies a plain error that came after the deadline.
+func markTimeout(ctx context.Context, err error) error {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && core.Classify(err).Kind == core.KindPlain {
+		return &core.Failure{Kind: core.KindRetryable, Code: codeTimeout, Err: err}
+	}
+	return err
 }
 
 // invoke calls the handler. One that ends after its deadline has failed, whatever it
 // says: the driver has refused its last statements without aborting the transaction.
 func (r *run) invoke(ctx context.Context, tx *transaction, tasks []*task) error {
-	err := r.throughHook(ctx, tx, tasks)
+	err := r.throughHook(ctx, tasks, tx.handle)
 	if (err == nil || core.IsSkip(err)) && ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -100,13 +106,13 @@ func (r *run) invoke(ctx context.Context, tx *transaction, tasks []*task) error 
 
 // throughHook calls the handler, through the hook if there is one. A hook can fail a
 // message, or skip it unhandled, but cannot turn the handler's failure into success.
-func (r *run) throughHook(ctx context.Context, tx *transaction, tasks []*task) error {
+func (r *run) throughHook(ctx context.Context, tasks []*task, handle func(context.Context, []*task) error) error {
 	hooks := &r.cfg.Hooks
 	if r.takesBatches && hooks.HandleBatch == nil || !r.takesBatches && hooks.Handle == nil {
-		return r.protect(tasks, func() error { return tx.handle(ctx, tasks) })
+		return r.protect(tasks, func() error { return handle(ctx, tasks) })
 	}
 	var (
-		running sync.Mutex // held while the handler has tx
+		running sync.Mutex // held while the handler runs
 		calls   int
 		result  error
 	)
@@ -117,7 +123,7 @@ func (r *run) throughHook(ctx context.Context, tx *transaction, tasks []*task) e
 			return errHookMisuse
 		}
 		result = errGoexit
-		result = r.protect(tasks, func() error { return tx.handle(ctx, tasks) })
+		result = r.protect(tasks, func() error { return handle(ctx, tasks) })
 		return result
 	}
 	err := r.protect(tasks, func() error {
@@ -147,7 +153,7 @@ func (r *run) throughHook(ctx context.Context, tx *transaction, tasks []*task) e
 func (r *run) protect(tasks []*task, fn func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = &core.Failure{Kind: core.KindRetryable, Code: "panic", Err: errors.New(text.Panic(value))}
+			err = &core.Failure{Kind: core.KindRetryable, Code: codePanic, Err: errors.New(text.Panic(value))}
 			r.callLogger(tasks).Error("inbox handler panicked", "reason", err, "stack", string(debug.Stack()))
 		}
 	}()

@@ -38,7 +38,7 @@ func (r *run) hold(ctx context.Context, tasks []*task) (err error) {
 	for i, t := range tasks {
 		r.settle(ctx, t, outcomes[i], nil)
 	}
-	if slices.ContainsFunc(tasks, func(t *task) bool { return t.first }) {
+	if slices.ContainsFunc(tasks, func(t *task) bool { return t.first && r.caller.wants(t.laneID()) }) {
 		r.pollNow.Send()
 	}
 	return nil

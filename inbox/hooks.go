@@ -15,6 +15,8 @@ const (
 	Processed Outcome = "processed"
 	// Skipped means that the handler returned [ErrSkip].
 	Skipped Outcome = "skipped"
+	// GivenUp means that the transaction of an effect's GiveUp committed.
+	GivenUp Outcome = "given_up"
 	// Stale means that [Config.SkipStale] kept the message from the handler.
 	Stale Outcome = "stale"
 	// Duplicate means that the consumer already knew the source and id.
@@ -30,11 +32,24 @@ const (
 	Failed Outcome = "failed"
 	// Dead means that it waits for an operator.
 	Dead Outcome = "dead"
-	// Held means that it waits behind a parked message of its key, or for a
-	// missing aggregate version.
+	// Held means that it waits behind a parked message of its key, for a
+	// missing aggregate version, or for an effect's call.
 	Held Outcome = "held"
 	// Scheduled means that the handler deferred it.
 	Scheduled Outcome = "scheduled"
+)
+
+// handled reports whether a handler's transaction committed.
+func (o Outcome) handled() bool { return o == Processed || o == Skipped || o == GivenUp }
+
+// Step names one of an [Effect]'s functions.
+type Step string
+
+// The steps of an effect.
+const (
+	StepCall   Step = "call"
+	StepRecord Step = "record"
+	StepGiveUp Step = "give_up"
 )
 
 // Handling describes a message to a hook.
@@ -49,6 +64,8 @@ type Handling struct {
 	Attempt int
 	// Parked is true if the message comes from the database, not the broker.
 	Parked bool
+	// Step is the function of an effect that runs, or ran last. It is otherwise empty.
+	Step Step
 }
 
 // Hooks let telemetry watch a consumer. Each is optional, and is called
@@ -58,6 +75,7 @@ type Hooks struct {
 	// next once and returns its error, which [core.IsSkip] tells from a skip. The
 	// handler's failure counts whatever it returns. Without calling next, it must
 	// return an error or [ErrSkip]. ctx already continues the event's trace.
+	// It wraps each [Step] of an effect, whose Call has no transaction.
 	Handle func(ctx context.Context, h Handling, next func(context.Context) error) error
 	// HandleBatch takes the place of Handle for a [BatchHandler]. ctx continues no trace.
 	HandleBatch func(ctx context.Context, batch []Handling, next func(context.Context) error) error

@@ -36,6 +36,8 @@ func (r *run) callLogger(tasks []*task) *slog.Logger {
 
 func (r *run) logOutcome(t *task, outcome Outcome, f *parking) {
 	switch outcome {
+	case GivenUp:
+		r.logger(t).Warn("inbox effect has given up on a message", "code", t.call.GivenUp.Code, "reason", t.call.GivenUp.Message)
 	case Failed:
 		r.logger(t).Warn("inbox message failed and is parked", "attempt", t.attempts+1, "code", f.code, "reason", f.message, "next_attempt_at", f.due)
 	case Dead:

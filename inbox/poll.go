@@ -3,7 +3,6 @@ package inbox
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/postern/postern/core"
@@ -57,8 +56,10 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 		due    []inboxdb.DueMessage
 		gaps   []inboxdb.Gap
 	)
-	run := r.cfg.BatchSize
-	if r.unbatched.Load() {
+	run, limit, queued := r.cfg.BatchSize, r.queue.due.limit, r.queue.queuedDue
+	if r.caller != nil {
+		run, limit, queued = 1, r.caller.window, r.caller.listed
+	} else if r.unbatched.Load() {
 		run = 1
 	}
 	err := r.inTxPastHandlers(ctx, func(tx *transaction) (err error) {
@@ -72,7 +73,7 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 			gaps, err = r.store.NewGaps(tx, r.cfg.GapTimeout)
 		}
 		if err == nil {
-			due, more, paused, err = r.store.Due(tx, r.queue.due.limit, run, r.queue.queuedDue())
+			due, more, paused, err = r.store.Due(tx, limit, run, queued())
 		}
 		return err
 	})
@@ -90,10 +91,14 @@ func (r *run) pollOnce(ctx context.Context, beat bool) error {
 			r.cfg.Hooks.Gap(Gap(gap))
 		}
 	}
-	if !slices.Equal(paused.Lanes, r.paused.Lanes) || !slices.Equal(paused.Tenants, r.paused.Tenants) {
+	if r.local.found, r.local.more = len(due) > 0, more; r.caller != nil {
+		// A pause stops calls, but not what stores messages or records results.
+		due, paused = r.caller.offer(due, paused), pause.Set{}
+	}
+	if !paused.SameParts(r.paused) {
 		r.queue.pauseLanes(paused.Covers)
 	}
-	r.paused, r.local.found, r.local.more = paused, len(due) > 0, more
+	r.paused = paused
 	r.queue.pushDue(ctx, due, run, more, paused.Whole)
 	return nil
 }

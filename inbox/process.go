@@ -34,6 +34,8 @@ func (r *run) process(ctx context.Context, w *worker) report {
 		err = r.hold(ctx, batch)
 	case t.parked == 0 && (t.unkeyed || isUnavailable(t.undecodable)):
 		return r.decodeAgain(t)
+	case r.caller != nil: // Its claims show a crash.
+		err = r.try(ctx, batch)
 	default:
 		var ready bool
 		if w.release, ready, err = r.watchForCrash(ctx, batch); err == nil && ready {
@@ -79,10 +81,19 @@ func (r *run) try(ctx context.Context, batch []*task) error {
 	switch {
 	case t.failure != nil:
 		return r.record(ctx, t)
+	case t.call != nil:
+		return r.conclude(ctx, batch)
 	case t.parked != 0 && isUnread(t.arrival.ID):
 		return r.name(ctx, t)
+	case t.parked != 0 && r.caller != nil: // It has just been named, and is the caller's to claim.
+		if t.done, t.next = true, nil; t.arrival.ID != "" {
+			r.pollNow.Send()
+		}
+		return nil
 	case t.parked != 0:
 		return r.retry(ctx, batch)
+	case r.caller != nil:
+		return r.hold(ctx, batch)
 	}
 	return r.apply(ctx, batch)
 }
@@ -100,10 +111,16 @@ func (r *run) record(ctx context.Context, t *task) error {
 				return err
 			}
 		}
-		if t.parked != 0 {
-			found, err = r.store.Repark(tx, t.parked, f.stored())
-		} else {
+		switch {
+		case t.parked == 0:
 			outcome, err = r.park(tx, t, f)
+		case t.call != nil:
+			found, err = r.store.Release(tx, t.parked, t.call.token, f.stored())
+		default:
+			found, err = r.store.Repark(tx, t.parked, f.stored())
+		}
+		if err == nil && t.call != nil && (found || t.call.Succeeded) {
+			err = r.store.NoteCalls(tx, t.arrival.Name, t.call.after(f))
 		}
 		return err
 	})
@@ -125,7 +142,7 @@ func (r *run) record(ctx context.Context, t *task) error {
 
 // settle announces a committed outcome.
 func (r *run) settle(ctx context.Context, t *task, outcome Outcome, f *parking) {
-	t.done, t.settled, t.handled = true, true, outcome == Processed || outcome == Skipped
+	t.done, t.settled, t.handled = true, true, outcome.handled()
 	t.holdsKey = t.arrival.Key != "" && !t.forgotten && (outcome == Held || outcome == Failed || outcome == Dead)
 	if t.forgotten && outcome == Dead {
 		f = forgotten

@@ -27,6 +27,8 @@ type queue struct {
 	pollNow            wake.Signal
 	maxTasks, maxBytes int
 	maxBatch, workers  int
+	// storesAll has each message parked as it comes, which is how an effect shares its work.
+	storesAll bool
 	// closed is closed when the workers have gone.
 	closed chan struct{}
 

@@ -87,13 +87,9 @@ func (r *run) load(tx *transaction, loading *inboxdb.Loading, batch []*task, ste
 			continue
 		}
 		t := batch[i]
-		t.arrival.Name, t.attempts, steps[i].undated, last[t.line] = stored.Name, stored.Attempts, stored.Undated, i
+		steps[i].undated, last[t.line] = stored.Undated, i
 		tx.allow(statementTimeout)
-		m, unreadable := unmarshalStored(stored.Envelope, stored.Body)
-		if r.read(t, m); unreadable != nil {
-			t.undecodable = errors.New("the stored envelope cannot be read")
-		}
-		switch {
+		switch r.readStored(t, stored); {
 		case isUnavailable(t.undecodable):
 			return &handlerError{task: t, err: t.undecodable}
 		case t.undecodable == nil && isPlaceholder(t.arrival.ID):
@@ -107,6 +103,14 @@ func (r *run) load(tx *transaction, loading *inboxdb.Loading, batch []*task, ste
 		steps[i].last = true
 	}
 	return err
+}
+
+func (r *run) readStored(t *task, stored *inboxdb.ParkedMessage) {
+	t.arrival.Name, t.attempts = stored.Name, stored.Attempts
+	m, unreadable := unmarshalStored(stored.Envelope, stored.Body)
+	if r.read(t, m); unreadable != nil {
+		t.undecodable = errors.New("the stored envelope cannot be read")
+	}
 }
 
 // resumeBatch locks a batch, and unparks what need not wait for its turn.
@@ -174,7 +178,7 @@ func (r *run) resume(tx *transaction, t *task, s *resumption) (_ Outcome, err er
 
 // unload frees the content of a parked message that waits again, unless its failure may yet be reported.
 func (t *task) unload() {
-	if t.parked != 0 && t.failure == nil && t.unavailable == nil {
+	if t.parked != 0 && t.failure == nil && t.unavailable == nil && t.call == nil {
 		t.message, t.event = Message{}, core.Event{}
 	}
 }

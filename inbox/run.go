@@ -34,6 +34,8 @@ type run struct {
 	// present is the name that the consumer has in the database.
 	present atomic.Pointer[string]
 	renamed wake.Signal
+	// caller is nil unless the consumer is an effect.
+	caller *caller
 
 	local residence
 
@@ -52,6 +54,9 @@ func newRun(c *Consumer) *run {
 	r := &run{Consumer: c, pollNow: wake.New(), renamed: wake.New(), workerLoops: make([]loop, workers)}
 	r.splitWarning.Interval, r.local.rung = time.Minute, wake.New()
 	r.queue = newQueue(c.cfg, workers, r.pollNow)
+	if c.effect != nil {
+		r.caller, r.queue.storesAll = newCaller(r), true
+	}
 	return r
 }
 
@@ -75,12 +80,23 @@ func (r *run) serve(ctx context.Context, sources []Source) error {
 	for _, source := range sources {
 		group.Go(func() error { return r.consume(consuming, source) })
 	}
+	var calling sync.WaitGroup
+	if r.caller != nil {
+		calling.Go(func() { r.caller.serve(working, ctx.Done()) })
+	}
 
 	<-ctx.Done()
+	patience := time.AfterFunc(r.cfg.StopTimeout, func() {
+		r.queue.stop()
+		interrupt()
+	})
+	calling.Wait() // The workers record its results.
 	r.queue.stop()
-	patience := time.AfterFunc(r.cfg.StopTimeout, interrupt)
 	r.working.Wait()
 	patience.Stop()
+	if r.caller != nil {
+		r.caller.surrender(working)
+	}
 	stopSources()
 	r.queue.close()
 	return group.Wait()

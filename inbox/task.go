@@ -51,6 +51,9 @@ type task struct {
 	// retried says that it was parked for a failure, and follows that it was one of such a next.
 	retried, follows bool
 
+	// call is set if an effect has claimed it. It comes to the queue once that is over.
+	call *call
+
 	// admitted says that its last transaction recorded it as processed.
 	admitted bool
 
@@ -159,8 +162,9 @@ func (t *task) dropped() bool { return t.unwanted() != nil && !t.mustPark() && !
 
 // mustPark says that a handler has ended the message's transaction, or still has the
 // message. Delivered again, it would pass for a duplicate or repeat some of its writes.
+// An effect's failed call cannot be tried again in memory either.
 func (t *task) mustPark() bool {
-	return t.failure != nil && (t.failure.code == codeEnded || t.failure.abandoned)
+	return t.failure != nil && (t.failure.code == codeEnded || t.failure.abandoned || t.failure.ofCall)
 }
 
 // lend returns a copy of the event for a handler, which may decrypt its payload in place,
@@ -194,5 +198,9 @@ func (c *Config) decode(m Message) (e core.Event, err error) {
 }
 
 func (r *run) handling(t *task) Handling {
-	return Handling{Consumer: r.cfg.Name, Event: t.event, Receipt: t.message.Receipt, Attempt: t.attempts + 1, Parked: t.parked != 0}
+	h := Handling{Consumer: r.cfg.Name, Event: t.event, Receipt: t.message.Receipt, Attempt: t.attempts + 1, Parked: t.parked != 0}
+	if t.call != nil {
+		h.Step = t.call.step
+	}
+	return h
 }

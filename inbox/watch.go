@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -49,7 +50,7 @@ func (r *run) watchForStalls(ctx context.Context) {
 }
 
 func (w *watcher) look(now time.Time) {
-	report, finishedAt := w.queue.observe(now, w.watch)
+	report, finishedAt := w.queue.observe(now, w.watch, w.caller.outages(now))
 	stalledLanes, stalled := report.StalledLanes(), map[string]stall.Event{}
 	for _, e := range stalledLanes {
 		if now.Sub(finishedAt) >= stall.After && (report.Stalled.ID == "" || e.Since.Before(report.Stalled.Since)) {
@@ -72,7 +73,8 @@ func (w *watcher) look(now time.Time) {
 }
 
 // observe shows the lanes to a watch, and returns its report and when a message last had an outcome.
-func (q *queue) observe(now time.Time, watch *stall.Watch) (stall.Report, time.Time) {
+// outages are those of an effect's calls.
+func (q *queue) observe(now time.Time, watch *stall.Watch, outages []lanes.Sample) (stall.Report, time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	oldest := map[lanes.ID]stall.Event{}
@@ -94,6 +96,7 @@ func (q *queue) observe(now time.Time, watch *stall.Watch) (stall.Report, time.T
 				return
 			}
 		}
+		slices.Values(outages)(yield)
 	})
 	return watch.Report(oldest), q.finishedAt
 }

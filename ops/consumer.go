@@ -28,6 +28,8 @@ type Consumer struct {
 	Overdue Age `json:"overdue_seconds"`
 	// Lost counts the messages of its [Client.Losses].
 	Lost int64 `json:"lost"`
+	// GivenUp counts the GIVEN_UP messages among the last 1,000 that an effect has finished.
+	GivenUp int64 `json:"given_up,omitempty"`
 	// Stalled is set if one of its instances is stalled, or if parked messages have waited a
 	// minute and it has finished none in that time.
 	Stalled *Waiting   `json:"stalled,omitempty"`
@@ -107,9 +109,14 @@ func readConsumers(tx *bounded.Tx, now time.Time) ([]Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
+	givenUp, err := inboxdb.CountGivenUp(tx)
+	if err != nil {
+		return nil, err
+	}
 	groups, err := inboxdb.CountParked(tx)
 	for i := range consumers {
 		c := &consumers[i]
+		c.GivenUp = givenUp[c.Name]
 		for _, loss := range losses {
 			if loss.Consumer == c.Name {
 				c.Lost, c.lostAt = c.Lost+loss.Messages(), cmp.Or(c.lostAt, loss.FoundAt)

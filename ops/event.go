@@ -93,6 +93,7 @@ const (
 	StatusProcessed = "PROCESSED" // handled by its consumer
 	StatusSkipped   = "SKIPPED"   // of no interest to its consumer
 	StatusStale     = "STALE"     // below a version that its consumer has handled
+	StatusGivenUp   = "GIVEN_UP"  // compensated by its effect's GiveUp
 
 	StatusSucceeded = "SUCCEEDED" // a command that the engine has carried out
 	StatusMisrouted = "MISROUTED" // a command that was sent somewhere else
@@ -110,7 +111,7 @@ var (
 func Statuses() []string {
 	return []string{
 		StatusPending, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusPublishing, StatusPublished,
-		StatusDiscarded, StatusCancelled, StatusExpired, StatusProcessed, StatusSkipped, StatusStale, StatusSucceeded, StatusMisrouted,
+		StatusDiscarded, StatusCancelled, StatusExpired, StatusProcessed, StatusSkipped, StatusStale, StatusGivenUp, StatusSucceeded, StatusMisrouted,
 	}
 }
 
@@ -118,7 +119,7 @@ func Statuses() []string {
 func (k Kind) Statuses() []string {
 	switch k {
 	case Inbox:
-		return []string{StatusProcessed, StatusSkipped, StatusStale, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusDiscarded}
+		return []string{StatusProcessed, StatusSkipped, StatusStale, StatusGivenUp, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusDiscarded}
 	case Workflow:
 		return []string{StatusPending, StatusSucceeded, StatusFailed, StatusDead, StatusHeld, StatusScheduled, StatusDiscarded, StatusMisrouted}
 	default:

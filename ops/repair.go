@@ -113,7 +113,7 @@ func whyErased(e Event) string {
 }
 
 var forget = repair{
-	name: "forget", statuses: map[Kind][]string{Inbox: {StatusProcessed, StatusSkipped, StatusStale, StatusDiscarded}},
+	name: "forget", statuses: map[Kind][]string{Inbox: {StatusProcessed, StatusSkipped, StatusStale, StatusGivenUp, StatusDiscarded}},
 	skip: func(e Event) string {
 		if e.Conflicts > 0 {
 			return "another message reused its id; look at that one, then run `postern inbox dismiss`"

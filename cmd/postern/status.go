@@ -77,6 +77,10 @@ func (p *page) consumers(consumers []ops.Consumer) {
 			p.section()
 			p.linef("%s is not running; %s paused it at %s: %s", c.Name, c.Pause.Actor, moment(&c.Pause.Since), c.Pause.Reason)
 		}
+		if c.GivenUp > 0 {
+			p.section()
+			p.linef("%s has given up %s of its latest; see `postern inbox list --status GIVEN_UP`", c.Name, counted(c.GivenUp, "message"))
+		}
 	}
 }
 

@@ -83,6 +83,15 @@ func (f *FollowUps) Next(source, eventType string) string {
 	return id.String()
 }
 
+// Key returns an effect's idempotency key for an event. Like a follow-up id, it must never change.
+// It has the form of a random UUID, which is the one that gateways ask for.
+func Key(seed, source, id string) string {
+	sum := digest([]byte("effect"), seed, source, id)
+	key := uuid.UUID(sum[:16])
+	key[6], key[8] = key[6]&0x0f|0x40, key[8]&0x3f|0x80
+	return key.String()
+}
+
 // timeBytes is the length of a UUIDv7's time, which is in milliseconds.
 const timeBytes = 6
 

@@ -156,7 +156,15 @@ func (c *Consumer) readSeeds(begun string, n int) ([]string, error) {
 	return lineage.Seeds, nil
 }
 
-var verdictByInitial = map[byte]Verdict{'r': Run, 's': Stale, 'h': Held, 'd': Duplicate, 'c': Conflict, 'f': First, 'g': Gone}
+var verdictByInitial = map[byte]Verdict{'r': Run, 's': Stale, 'h': Held, 'd': Duplicate, 'c': Conflict, 'f': First, 'g': Gone, 'l': Lost}
+
+func verdictsOf(letters string) []Verdict {
+	verdicts := make([]Verdict, len(letters))
+	for i := range verdicts {
+		verdicts[i] = verdictByInitial[letters[i]]
+	}
+	return verdicts
+}
 
 // Verdict returns that of the batch's message i. If it is [Undecided], call
 // [Consumer.Admit] in the message's turn.
@@ -224,7 +232,7 @@ func (c *Consumer) Withdraw(tx Tx, names []Name) error {
 
 // Revoke takes back a record that a handler committed, so that its message can be parked.
 func (c *Consumer) Revoke(tx Tx, name Name) error {
-	const where = ` WHERE ` + namedSQL + ` AND status IN ('PROCESSED', 'SKIPPED')`
+	const where = ` WHERE ` + namedSQL + ` AND status IN ('PROCESSED', 'SKIPPED', 'GIVEN_UP')`
 	// Only the deletion of a finished row counts as forgetting.
 	for _, statement := range [...]string{`UPDATE @schema@.inbox_event SET processed_at = NULL` + where, `DELETE FROM @schema@.inbox_event` + where} {
 		if err := tx.Exec(c.sql(statement), c.settings.Name, name.Source, name.ID); err != nil {

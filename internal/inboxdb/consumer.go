@@ -103,6 +103,8 @@ const (
 	First Verdict = "first"
 	// Gone means that a parked message is not due, or that another instance has it.
 	Gone Verdict = "gone"
+	// Lost means that it is claimed, and that the claim before ran out with its call's outcome unknown.
+	Lost Verdict = "lost"
 	// Forgotten means that it is parked as DEAD, since retention may have deleted its record.
 	Forgotten Verdict = "forgotten"
 )

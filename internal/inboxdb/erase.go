@@ -32,7 +32,7 @@ const hasResponseSQL = `(r.response <> '' OR r.response_headers IS NOT NULL)`
 
 // Remnants are what the inbox keeps of finished messages, and the idempotent responses.
 var Remnants = erasure.Remnants{
-	{Table: `@schema@.inbox_event e`, Set: `last_error = NULL, history = @schema@.history_erase(history)`,
+	{Table: `@schema@.inbox_event e`, Set: `last_error = NULL, history = @schema@.history_erase(history), calls = calls #- '{given_up,message}'`,
 		Where: `(e.last_error IS NOT NULL OR ` + story.HasMessageSQL("e.history") + `) AND e.processed_at IS NOT NULL AND ` + subjectInboxSQL},
 	{Table: `@schema@.inbox_discarded p`, Where: subjectMessageSQL},
 	{Table: `@schema@.inbox_conflict p`, Set: `payload = NULL, envelope = '{}'`, Where: `p.envelope <> '{}' AND ` + subjectConflictSQL},

@@ -49,9 +49,7 @@ func (c *Consumer) Park(tx Tx, a *Arrival, content Content, p Parking) (Verdict,
 // message that is no longer due: another instance may have found that one DEAD.
 func (c *Consumer) Repark(tx Tx, id int64, p Parking) (found bool, err error) {
 	if !p.Counted {
-		err = tx.Exec(c.sql(`SELECT @schema@.inbox_lock(consumer, @schema@.inbox_key(source_service, partition_key))
-			FROM @schema@.inbox_parked WHERE id = $1::bigint`), id)
-		if err == nil {
+		if err = c.lockKey(tx, id); err == nil {
 			err = tx.QueryRow(c.sql(`SELECT EXISTS (SELECT FROM @schema@.inbox_parked
 				WHERE id = $1::bigint AND (next_attempt_at <= clock_timestamp()) IS TRUE FOR UPDATE)`), id).Scan(&found)
 		}
@@ -59,9 +57,19 @@ func (c *Consumer) Repark(tx Tx, id int64, p Parking) (found bool, err error) {
 			return false, err
 		}
 	}
+	return c.set(tx, id, p)
+}
+
+func (c *Consumer) set(tx Tx, id int64, p Parking) (found bool, err error) {
 	err = tx.QueryRow(c.sql(`SELECT @schema@.inbox_set($1::bigint, $2::text, nullif($3::text, '')::interval,
 		$4::integer, $5::text, $6::text) IS TRUE`), append([]any{id}, p.args()...)...).Scan(&found)
 	return found, err
+}
+
+// lockKey locks that of a parked message.
+func (c *Consumer) lockKey(tx Tx, id int64) error {
+	return tx.Exec(c.sql(`SELECT @schema@.inbox_lock(consumer, @schema@.inbox_key(source_service, partition_key))
+		FROM @schema@.inbox_parked WHERE id = $1::bigint`), id)
 }
 
 // conflictColumns are those of inbox_conflict that describe the message.

@@ -95,8 +95,15 @@ func merging(table, key string) []string {
 // moveParked leaves one row of inbox_event for each parked message: a finished one
 // if either name has that, and else the old name's, which is first in line.
 func moveParked(p *page) error {
+	// What an effect has called for under the new name alone keeps its idempotency key.
+	const keepSeedsSQL = `INSERT INTO @schema@.inbox_seed SELECT p.consumer, p.source_service, p.event_id, @seed
+		FROM (SELECT * FROM @schema@.inbox_parked WHERE consumer = @to AND @page@ OFFSET 0) p
+		JOIN @schema@.inbox_event e ON ` + sameMessageSQL + `
+		WHERE (p.claim IS NOT NULL OR e.calls IS NOT NULL) AND NOT EXISTS (SELECT FROM @schema@.inbox_event
+			WHERE event_id = p.event_id AND consumer = @from AND source_service = p.source_service OFFSET 0)
+		ON CONFLICT DO NOTHING`
 	// The names' lines become one, in which another message may be first.
-	err := p.exec(`UPDATE @schema@.inbox_parked SET leads = false WHERE consumer IN (@from, @to) AND leads AND @page@`, `
+	err := p.exec(keepSeedsSQL, `UPDATE @schema@.inbox_parked SET leads = false WHERE consumer IN (@from, @to) AND leads AND @page@`, `
 		WITH twin AS (
 			SELECT p.id, e.payload_hash, e.payload_hash <> t.payload_hash OR e.event_type <> t.event_type
 			       OR e.tenant_id IS DISTINCT FROM t.tenant_id AS differs
@@ -134,7 +141,7 @@ func moveFinished(p *page) error {
 	err := p.exec(`SELECT FROM @schema@.inbox_event WHERE consumer = @from AND @page@ FOR UPDATE`,
 		// What the new name alone has processed keeps the follow-up ids that it got.
 		`INSERT INTO @schema@.inbox_seed SELECT consumer, source_service, event_id, @seed FROM @schema@.inbox_event n
-		 WHERE consumer = @to AND @page@ AND status = 'PROCESSED' AND processed_at < @started::timestamptz AND NOT EXISTS (
+		 WHERE consumer = @to AND @page@ AND (status IN ('PROCESSED', 'GIVEN_UP') OR calls IS NOT NULL) AND processed_at < @started::timestamptz AND NOT EXISTS (
 			SELECT FROM @schema@.inbox_event o WHERE o.consumer = @from AND o.status = 'PROCESSED' AND `+twinSQL+` OFFSET 0)
 		 ON CONFLICT DO NOTHING`)
 	if err != nil {

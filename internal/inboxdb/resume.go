@@ -14,6 +14,7 @@ type ParkedMessage struct {
 	Attempts int
 	// Undated says that a consumer of format 1 parked it: see [Consumer.Review].
 	Undated bool
+	Calls   Calls
 }
 
 // Loading reads parked messages. Run its Query, and then call [Loading.Read].
@@ -29,12 +30,14 @@ type Loading struct {
 func (c *Consumer) Loading(ids []int64) *Loading {
 	l := &Loading{size: len(ids)}
 	l.Query = pg.Query{SQL: c.sql(`SELECT coalesce(json_agg(json_build_object('N', n, 'Source', source_service, 'ID', event_id,
-			'Attempts', attempt_count, 'Undated', undated, 'Envelope', octet_length(envelope), 'Body', octet_length(payload))), '[]')::text,
+			'Attempts', attempt_count, 'Undated', undated, 'Calls', calls,
+			'Envelope', octet_length(envelope), 'Body', octet_length(payload))), '[]')::text,
 			string_agg(envelope, ''), string_agg(payload, '')
 		FROM unnest($1::text::bigint[]) WITH ORDINALITY m (id, n), LATERAL (
-			SELECT source_service, event_id, attempt_count, convert_to(envelope::text, pg_client_encoding()) AS envelope, payload,
-				(SELECT time_fixed IS NULL FROM @schema@.inbox_event e WHERE ` + sameMessageSQL + `) AS undated
-			FROM @schema@.inbox_parked p WHERE id = m.id OFFSET 0) p`),
+			SELECT source_service, event_id, p.attempt_count, convert_to(envelope::text, pg_client_encoding()) AS envelope, payload, undated, calls
+			FROM @schema@.inbox_parked p, LATERAL (
+				SELECT time_fixed IS NULL AS undated, calls FROM @schema@.inbox_event e WHERE ` + sameMessageSQL + ` OFFSET 0) e
+			WHERE id = m.id OFFSET 0) p`),
 		Args: []any{idArray(ids)}, Dest: []any{&l.list, &l.envelopes, &l.body}}
 	return l
 }
@@ -46,13 +49,14 @@ func (l *Loading) Read() ([]*ParkedMessage, error) {
 		N, Attempts, Envelope int
 		Body                  *int
 		Undated               bool
+		Calls                 Calls
 	}
 	if err := json.Unmarshal([]byte(l.list), &rows); err != nil {
 		return nil, err
 	}
 	messages := make([]*ParkedMessage, l.size)
 	for _, row := range rows {
-		m := &ParkedMessage{Name: row.Name, Attempts: row.Attempts, Undated: row.Undated}
+		m := &ParkedMessage{Name: row.Name, Attempts: row.Attempts, Undated: row.Undated, Calls: row.Calls}
 		m.Envelope, l.envelopes = string(l.envelopes[:row.Envelope]), l.envelopes[row.Envelope:]
 		if row.Body != nil {
 			// A copy, so that one that a handler keeps does not keep the others.
@@ -95,11 +99,7 @@ func (c *Consumer) ResumeBatch(tx Tx, ids []int64, asSet bool, follow int) (verd
 			SELECT `+dueListSQL+` FROM @schema@.inbox_runs(next_ids, $4::integer, $4::integer * cardinality(next_ids)) m), verdicts
 		FROM @schema@.inbox_resume_batch($1::text, $2::text::bigint[], $3::boolean, @handler_idle@)`),
 		c.settings.Name, idArray(ids), asSet, follow), &letters)
-	verdicts = make([]Verdict, len(letters))
-	for i := range verdicts {
-		verdicts[i] = verdictByInitial[letters[i]]
-	}
-	return verdicts, next, err
+	return verdictsOf(letters), next, err
 }
 
 // Seeds is [Consumer.Seed] for a batch.

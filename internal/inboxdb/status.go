@@ -51,6 +51,14 @@ func CountParked(tx *bounded.Tx) ([]ParkedCount, error) {
 		FROM @schema@.inbox_parked GROUP BY 1, 2`, nil)
 }
 
+// CountGivenUp counts, by consumer, the GIVEN_UP messages among the last 1,000 that are finished.
+func CountGivenUp(tx *bounded.Tx) (map[string]int64, error) {
+	return bounded.Value[map[string]int64](tx, `SELECT json_object_agg(consumer, (
+		SELECT count(*) FILTER (WHERE status = 'GIVEN_UP') FROM (
+			SELECT status FROM @schema@.inbox_event WHERE consumer = c.consumer AND processed_at IS NOT NULL ORDER BY processed_at DESC LIMIT 1000) e))
+		FROM @schema@.inbox_consumer c`, nil)
+}
+
 // Causes returns those of the FAILED and DEAD messages.
 func Causes(tx *bounded.Tx) ([]pg.Cause, error) {
 	return bounded.Structs[pg.Cause](tx, pg.CausesSQL(`

@@ -1,6 +1,7 @@
 package lanes
 
 import (
+	"fmt"
 	"math"
 	"time"
 
@@ -15,6 +16,20 @@ type Limit struct {
 	Concurrency int
 }
 
+// Validate returns an error that names the first bad part of a field.
+func (l Limit) Validate(field string) error {
+	if l.Rate < 0 || math.IsNaN(l.Rate) || math.IsInf(l.Rate, 0) {
+		return fmt.Errorf("%s.Rate is %v; it must be a positive number, or zero for no limit", field, l.Rate)
+	}
+	if l.Concurrency < 0 {
+		return fmt.Errorf("%s.Concurrency is %d; it must not be negative", field, l.Concurrency)
+	}
+	return nil
+}
+
+// burst is how many may go at once under a rate.
+func burst(perSecond float64) int { return int(min(max(1, perSecond/10), math.MaxInt32)) }
+
 // bucket keeps to a rate, in bursts of a tenth of a second's worth.
 type bucket struct{ limiter *rate.Limiter }
 
@@ -22,7 +37,7 @@ func newBucket(perSecond float64) bucket {
 	if perSecond == 0 {
 		return bucket{}
 	}
-	return bucket{rate.NewLimiter(rate.Limit(perSecond), int(min(max(1, perSecond/10), math.MaxInt32)))}
+	return bucket{rate.NewLimiter(rate.Limit(perSecond), burst(perSecond))}
 }
 
 // allows returns how many may go now, and if that is none, when one may.

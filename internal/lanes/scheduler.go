@@ -123,6 +123,12 @@ func (s *Scheduler[T]) Pause(paused func(ID) bool) {
 	s.health.dropPaused()
 }
 
+// Resize changes the total concurrency. Calls beyond a lower one run to their end.
+func (s *Scheduler[T]) Resize(concurrency int) {
+	s.cfg.Total.Concurrency = concurrency
+	s.slots.total, s.slots.quick, s.turns.patience = concurrency, s.cfg.quick(), s.cfg.patience()
+}
+
 // Rand draws from the scheduler's source.
 func (s *Scheduler[T]) Rand(n int64) int64 { return s.cfg.Rand(n) }
 

@@ -79,18 +79,43 @@ func (s *Scheduler[T]) Void(now time.Time, b *Batch[T]) {
 	}
 }
 
-// End frees a batch's slot.
-func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
-	h, took := &s.health, now.Sub(b.began)
-	s.slots.release(now, b.slot, took)
+// Cancel takes the place of End for a batch of one that was not tried after all. It uses
+// none of a rate, and shows nothing of its lane.
+func (s *Scheduler[T]) Cancel(now time.Time, b *Batch[T]) {
+	s.Void(now, b)
+	s.release(now, b)
+	l := b.lanes[0]
+	s.bucket.spend(now, -1)
+	if l.bucket.spend(now, -1); b.pool >= slow {
+		l.silence.calls = max(0, l.silence.calls-1)
+	}
+	s.turns.list(l)
+}
+
+func (s *Scheduler[T]) release(now time.Time, b *Batch[T]) {
+	s.slots.release(now, b.slot, now.Sub(b.began))
 	if i := slices.Index(s.young, b); i >= 0 {
 		s.young = slices.Delete(s.young, i, i+1)
 	}
-	if b.doubtful() && b.succeeded && !b.failed {
-		s.width = min(2*s.width, s.cfg.BatchSize)
-	}
 	if b.late {
 		b.lanes[0].late--
+	}
+	for _, l := range b.lanes {
+		if l.calls--; b.pool >= slow {
+			l.untried--
+		}
+		if l.batch == b {
+			l.batch = nil
+		}
+	}
+}
+
+// End frees a batch's slot.
+func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
+	h, took := &s.health, now.Sub(b.began)
+	s.release(now, b)
+	if b.doubtful() && b.succeeded && !b.failed {
+		s.width = min(2*s.width, s.cfg.BatchSize)
 	}
 	succeeded := b.succeeded
 	if succeeded {
@@ -100,15 +125,9 @@ func (s *Scheduler[T]) End(now time.Time, b *Batch[T]) {
 	}
 	for _, l := range b.lanes {
 		l.silence = silence{}
-		if l.calls--; b.pool >= slow {
-			l.untried--
-		}
 		// An item that is known to hang says nothing of its lane.
 		if b.pool >= slow || b.Probe {
 			l.slow, l.called = took > slowCall, true
-		}
-		if l.batch == b {
-			l.batch = nil
 		}
 		if l.fruitless = l.accepted == 0; !l.fruitless {
 			l.movedAt = now

@@ -35,6 +35,11 @@ func (s Set) Covers(id lanes.ID) bool {
 	return len(s.Lanes) > 0 && (has(s.Lanes, id.Name) || has(s.Lanes, id.String())) || s.HasTenant(id.Tenant)
 }
 
+// SameParts reports whether two sets have the same lanes and tenants.
+func (s Set) SameParts(other Set) bool {
+	return slices.Equal(s.Lanes, other.Lanes) && slices.Equal(s.Tenants, other.Tenants)
+}
+
 // HasTenant reports whether a tenant is paused.
 func (s Set) HasTenant(tenant string) bool { return tenant != "" && has(s.Tenants, tenant) }
 

@@ -6,11 +6,17 @@ DECLARE
     p record;
 BEGIN
     PERFORM @schema@.inbox_lock(consumer, @schema@.inbox_key(source_service, partition_key)) FROM @schema@.inbox_parked WHERE id = p_id;
-    SELECT consumer, source_service, event_id, aggregate, aggregate_version INTO p FROM @schema@.inbox_parked WHERE id = p_id FOR UPDATE;
+    SELECT consumer, source_service, event_id, aggregate, aggregate_version, claim, next_attempt_at INTO p
+    FROM @schema@.inbox_parked WHERE id = p_id FOR UPDATE;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    UPDATE @schema@.inbox_event SET status = 'DISCARDED'
+    IF p.claim IS NOT NULL AND p.next_attempt_at > clock_timestamp() THEN
+        RAISE lock_not_available USING MESSAGE = format('postern: the effect %s is calling for the message %s; '
+            'pause it, and discard the message once the call has ended', p.consumer, to_json(p.event_id));
+    END IF;
+    UPDATE @schema@.inbox_event SET status = 'DISCARDED',
+        calls = CASE WHEN p.claim IS NULL THEN calls ELSE coalesce(calls, '{}') || '{"unanswered": true}' END
     WHERE event_id = p.event_id AND consumer = p.consumer AND source_service = p.source_service;
     PERFORM @schema@.inbox_keep_discarded(p_id);
     PERFORM @schema@.inbox_unpark(p_id, 'DISCARDED');

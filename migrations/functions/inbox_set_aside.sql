@@ -5,7 +5,7 @@ DECLARE
     p record;
 BEGIN
     UPDATE @schema@.inbox_parked
-    SET status = 'DEAD', line = NULL, leads = false, early_since = NULL, next_attempt_at = NULL, last_error_code = 'forgotten',
+    SET status = 'DEAD', line = NULL, leads = false, early_since = NULL, next_attempt_at = NULL, claim = NULL, last_error_code = 'forgotten',
         last_error_message = 'retention may have deleted the record of this event; retry it only if it was never handled'
     WHERE id = p_id RETURNING consumer, source_service, event_id, partition_key, last_error_message INTO p;
     UPDATE @schema@.inbox_event SET status = 'DEAD', last_error = p.last_error_message, time_fixed = coalesce(time_fixed, false),

@@ -25,6 +25,9 @@ GRANT SELECT, INSERT, UPDATE ON @schema@.inbox_bookmark TO @role@;
 GRANT SELECT ON SEQUENCE @schema@.inbox_bell TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_take_unread, @schema@.inbox_replace_unread TO @role@;
 
+-- Effects.
+GRANT EXECUTE ON FUNCTION @schema@.inbox_turn, @schema@.inbox_claim, @schema@.inbox_conclude TO @role@;
+
 -- Guarding a handler's transaction.
 GRANT EXECUTE ON FUNCTION @schema@.guard_transaction, @schema@.inbox_unapply, @schema@.inbox_withdraw TO @role@;
 

@@ -10,7 +10,9 @@ ALTER TABLE @schema@.inbox_event
     -- Whether every resend is sure to carry that time. Null if format 1 admitted it.
     ADD time_fixed boolean,
     -- Its failures and repairs, if it has had any; see history_add.
-    ADD history jsonb;
+    ADD history jsonb,
+    -- What is known of an effect's calls for it, as inboxdb.Calls has it, until it is finished.
+    ADD calls jsonb;
 
 -- An unknown event whose time is not after deleted_until may be a repeat.
 CREATE TABLE @schema@.inbox_cutoff (

@@ -39,3 +39,6 @@ GRANT SELECT ON SEQUENCE @schema@.inbox_horizon, @schema@.inbox_any_lineage TO P
 -- No message of its line has a lower place. The search for the next can then start
 -- here, past the deleted rows that an old snapshot keeps in the index.
 ALTER TABLE @schema@.inbox_parked ADD leads boolean NOT NULL DEFAULT false;
+
+-- The instance that is calling an effect for it. The claim ends at next_attempt_at, unless it is renewed.
+ALTER TABLE @schema@.inbox_parked ADD claim bigint;

@@ -18,6 +18,9 @@ ALTER TABLE @schema@.inbox_consumer ADD marked_at timestamptz, ADD format1_seen_
 ALTER TABLE @schema@.inbox_consumer ADD reading jsonb, ADD stored_at timestamptz;
 CREATE SEQUENCE @schema@.inbox_bell;
 
+-- How much of an effect's rates its instances have used, as lanes.Allowance keeps it.
+ALTER TABLE @schema@.inbox_consumer ADD rates_used text;
+
 CREATE OR REPLACE VIEW @schema@.inbox_progress AS
 SELECT c.consumer, c.seen_at,
        (SELECT max(e.processed_at) FROM @schema@.inbox_event e WHERE e.consumer = c.consumer) AS last_processed_at,

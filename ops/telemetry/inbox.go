@@ -42,8 +42,12 @@ func (t *Telemetry) InboxHooks() inbox.Hooks {
 
 func (t *Telemetry) handle(ctx context.Context, h inbox.Handling, next func(context.Context) error) error {
 	destination := label("", cmp.Or(h.Receipt.Topic, h.Consumer)).Value.AsString()
-	return t.call(ctx, destination, h.Consumer, next,
-		spanAttributes("process", h.Receipt.System, destination, &h.Event, h.Attempt, label("postern.consumer", h.Consumer)))
+	attributes := spanAttributes("process", h.Receipt.System, destination, &h.Event, h.Attempt, label("postern.consumer", h.Consumer))
+	if h.Step == "" {
+		return t.call(ctx, destination, labels(label("consumer", h.Consumer)), next, attributes)
+	}
+	return t.call(ctx, destination, labels(label("consumer", h.Consumer), label("step", string(h.Step))), next,
+		attributes, trace.WithAttributes(label("postern.step", string(h.Step))))
 }
 
 // handleBatch makes one span, which is linked to each event's trace.
@@ -59,7 +63,7 @@ func (t *Telemetry) handleBatch(ctx context.Context, batch []inbox.Handling, nex
 		}
 	}
 	destination := label("", cmp.Or(receipt.Topic, consumer)).Value.AsString()
-	return t.call(ctx, destination, consumer, next, trace.WithLinks(links...),
+	return t.call(ctx, destination, labels(label("consumer", consumer)), next, trace.WithLinks(links...),
 		trace.WithAttributes(
 			label("messaging.system", cmp.Or(receipt.System, "postern")),
 			label("messaging.operation.name", "process"),
@@ -71,11 +75,11 @@ func (t *Telemetry) handleBatch(ctx context.Context, batch []inbox.Handling, nex
 }
 
 // call times the handler, in a span.
-func (t *Telemetry) call(ctx context.Context, destination, consumer string, next func(context.Context) error, options ...trace.SpanStartOption) error {
+func (t *Telemetry) call(ctx context.Context, destination string, timed metric.RecordOption, next func(context.Context) error, options ...trace.SpanStartOption) error {
 	ctx, span := t.tracer.Start(ctx, "process "+destination, append(options, trace.WithSpanKind(trace.SpanKindConsumer))...)
 	began, failure := time.Now(), error(errUnfinished)
 	defer func() {
-		t.inbox.duration.Record(ctx, time.Since(began).Seconds(), labels(label("consumer", consumer)))
+		t.inbox.duration.Record(ctx, time.Since(began).Seconds(), timed)
 		end(span, failure)
 	}()
 	err := next(ctx)

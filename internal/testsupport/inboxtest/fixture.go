@@ -97,6 +97,11 @@ func StartBatch[Tx any](t *testing.T, db inbox.Database[Tx], cfg inbox.Config, h
 	return start(t, cfg, func(cfg inbox.Config) (*inbox.Consumer, error) { return inbox.NewBatch(db, cfg, handler) }, sources)
 }
 
+// StartEffect is [Start] for an effect.
+func StartEffect[Tx, R any](t *testing.T, db inbox.Database[Tx], cfg inbox.Config, effect inbox.Effect[Tx, R], sources ...inbox.Source) (c *inbox.Consumer, stop func()) {
+	return start(t, cfg, func(cfg inbox.Config) (*inbox.Consumer, error) { return inbox.NewEffect(db, cfg, effect) }, sources)
+}
+
 func start(t *testing.T, cfg inbox.Config, create func(inbox.Config) (*inbox.Consumer, error), sources []inbox.Source) (c *inbox.Consumer, stop func()) {
 	if cfg.Name == "" {
 		cfg.Name = "test"

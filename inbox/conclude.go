@@ -1,0 +1,70 @@
+package inbox
+
+import (
+	"context"
+	"strings"
+
+	"github.com/postern/postern/internal/inboxdb"
+)
+
+// ending returns how a claim ends if its transaction commits, unless its function skips.
+func (k *call) ending() Outcome {
+	switch {
+	case k.verdict == inboxdb.Stale:
+		return Stale
+	case k.step == StepGiveUp:
+		return GivenUp
+	}
+	return Processed
+}
+
+// conclude finishes an effect's messages whose calls are over, in one transaction.
+func (r *run) conclude(ctx context.Context, batch []*task) error {
+	ids, statuses, names := make([]int64, len(batch)), make([]string, len(batch)), make([]inboxdb.Name, len(batch))
+	for i, t := range batch {
+		ids[i], statuses[i], names[i], t.admitted = t.parked, strings.ToUpper(string(t.call.ending())), t.arrival.Name, false
+	}
+	var outcomes []Outcome
+	conclusion, late := r.store.Conclusion(ids, statuses, r.caller.token), make([]bool, len(batch))
+	err := r.inTxAfter(ctx, &conclusion.Query, func(tx *transaction) (err error) {
+		for i, t := range batch {
+			if t.admitted = conclusion.Finishes(i); !t.admitted && t.call.Succeeded {
+				const reason = "a call succeeded after the message had been given up or discarded; its result is not recorded"
+				if late[i], err = r.store.NoteLateSuccess(tx, names[i], "late_success", reason); err != nil {
+					return err
+				}
+			}
+		}
+		// The claims have brought the seeds, but this also tells SQL that it is in a batch.
+		if tx.seeded = len(batch) > 1; tx.seeded {
+			if _, err := r.store.Seeds(tx, nil); err != nil {
+				return err
+			}
+		}
+		outcomes, err = r.handleEach(tx, batch, func(i int) (Outcome, error) {
+			ending := batch[i].call.ending()
+			if !conclusion.Finishes(i) {
+				return "", nil
+			} else if ending == Stale {
+				return Stale, nil
+			}
+			outcome, err := r.call(tx, batch[i])
+			if outcome == Processed {
+				outcome = ending
+			}
+			return outcome, err
+		})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for i, t := range batch {
+		if t.done = true; outcomes[i] != "" {
+			r.settle(ctx, t, outcomes[i], nil)
+		} else if late[i] {
+			r.logger(t).Error("inbox effect's call succeeded after its message had been given up or discarded; its result is not recorded", "key", t.call.key)
+		}
+	}
+	return nil
+}
