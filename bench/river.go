@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/rivermigrate"
@@ -48,15 +49,20 @@ func (j *publishJob) message() *core.Message {
 // event arrives.
 func (r *run) drainRiver(b backlog, to core.Transport) {
 	b.events = r.size(b.events)
+	url := r.reach(r.riverBacklog(b))
+	t := newTally(b, false)
+	r.drain(t, func() func() { return r.startRiver(url, t.watch(to)) })
+}
+
+// riverBacklog returns a database with a job for each event.
+func (r *run) riverBacklog(b backlog) string {
 	url := r.riverDatabase()
 	r.load(url, pgx.Identifier{"river_job"}, []string{"kind", "max_attempts", "args"}, b.events, func(i int) ([]any, error) {
 		job := jobOf(b.message(i))
 		args, err := json.Marshal(job)
 		return []any{job.Kind(), river.MaxAttemptsDefault, args}, err
 	})
-	url = r.reach(url)
-	t := newTally(b, false)
-	r.drain(t, func() func() { return r.startRiver(url, t.watch(to)) })
+	return url
 }
 
 func (r *run) riverDatabase() string {
@@ -70,13 +76,17 @@ func (r *run) riverDatabase() string {
 }
 
 func (r *run) startRiver(url string, to core.Transport) (stop func()) {
-	workers := river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[publishJob]) error {
+	return r.startRiverWith(r.pool(url, 8), r.tuned("river.workers", 5000), func(ctx context.Context, job *river.Job[publishJob]) error {
 		return to.Publish(ctx, []*core.Message{job.Args.message()})[0]
-	}))
-	client, err := river.NewClient(riverpgxv5.New(r.pool(url, 8)), &river.Config{
+	})
+}
+
+func (r *run) startRiverWith(pool *pgxpool.Pool, maxWorkers int, work func(context.Context, *river.Job[publishJob]) error) (stop func()) {
+	workers := river.NewWorkers()
+	river.AddWorker(workers, river.WorkFunc(work))
+	client, err := river.NewClient(riverpgxv5.New(pool), &river.Config{
 		Workers:           workers,
-		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: r.tuned("river.workers", 5000)}},
+		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: maxWorkers}},
 		FetchCooldown:     max(river.FetchCooldownMin, r.gather),
 		FetchPollInterval: max(river.FetchPollIntervalMin, r.gather),
 		Logger:            slog.New(slog.DiscardHandler),
