@@ -19,6 +19,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/coretest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
@@ -76,12 +77,7 @@ func (d writerDriver) open(t *testing.T, url string) (core.Tx, func() error) {
 	return d.begin(t, url+d.params)
 }
 
-func writerDatabase(t *testing.T, schema string) string {
-	url := testenv.Database(t)
-	_, err := migrations.Up(t.Context(), url, schema)
-	require.NoError(t, err)
-	return url
-}
+var writerDatabase = outboxtest.Database
 
 func writerFor(t *testing.T, schema string, routes ...core.Route) *core.Writer {
 	w, err := core.NewWriter(core.WriterConfig{Source: "test", Schema: schema, Routes: routes})

@@ -17,7 +17,7 @@ import (
 
 func TestACommandCannotHalfSucceed(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	for driver, begin := range map[string]idempotencytest.Beginner{
 		"pgx": viaPgx(openPool(t, f.url)), "piped": viaPipe(openPool(t, f.url)), "lib/pq": viaSQL(testenv.Open(t, "postgres", f.url)),
 	} {
@@ -56,7 +56,7 @@ func TestACommandCannotHalfSucceed(t *testing.T) {
 
 func TestARequestsHandlerCannotCommit(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	h := guarded(f, f.beginSQL, idempotency.HTTPConfig{KeyOptional: true}, func(w http.ResponseWriter, r *http.Request) {
 		tx, _ := idempotency.TxFrom[*sql.Tx](r.Context())
 		if r.URL.Path == "/commit" {

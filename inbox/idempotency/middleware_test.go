@@ -68,7 +68,7 @@ func echo(w http.ResponseWriter, r *http.Request) {
 
 func TestRepeatGetsItsOwnCallersResponse(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	beginSQLX := func(ctx context.Context) (*sqlx.Tx, error) { return sqlx.NewDb(f.db, "pgx").BeginTxx(ctx, nil) }
 	bouncer := openPool(t, testenv.ViaPgBouncer(t, f.url)+"&default_query_exec_mode=exec")
 	for path, inner := range map[string]http.Handler{
@@ -102,7 +102,7 @@ func TestRepeatGetsItsOwnCallersResponse(t *testing.T) {
 
 func TestOuterHandlersHideNoDifference(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	inner := guarded(f, f.beginSQL, idempotency.HTTPConfig{}, echo)
 	h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_ = r.ParseForm()
@@ -122,7 +122,7 @@ func TestOuterHandlersHideNoDifference(t *testing.T) {
 
 func TestBadRequestsNeverReachTheHandler(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	h := guarded(f, f.beginSQL, idempotency.HTTPConfig{MaxBodyBytes: 4}, echo)
 	for _, tt := range []struct {
 		user, key, body string
@@ -159,7 +159,7 @@ func TestBadRequestsNeverReachTheHandler(t *testing.T) {
 
 func TestFailedRequestCanBeSentAgain(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	testenv.Exec(t, f.url, `CREATE TABLE late (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)`)
 	works := guarded(f, f.beginSQL, idempotency.HTTPConfig{}, echo)
 	for path, tt := range map[string]struct {
@@ -193,7 +193,7 @@ func TestFailedRequestCanBeSentAgain(t *testing.T) {
 
 func TestRepeatOfARunningRequestIsAConflict(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	f.db.SetMaxOpenConns(8)
 	other := guarded(f, f.beginSQL, idempotency.HTTPConfig{}, echo)
 	running := guarded(f, f.beginSQL, idempotency.HTTPConfig{}, func(http.ResponseWriter, *http.Request) {

@@ -20,7 +20,7 @@ import (
 // Each command hides its statements' errors, and its caller tries to commit whatever Do says.
 func TestALateGuardKeepsEffectAndRecordTogether(t *testing.T) {
 	t.Parallel()
-	f, ctx := newFixture(t, testenv.Database(t)), t.Context()
+	f, ctx := newFixture(t), t.Context()
 	pool := openPool(t, f.url+"&default_query_exec_mode=describe_exec") // It prepares under each statement's role.
 	const role = `SELECT set_config('role', 'pg_monitor', true)`
 	send := func(statements ...string) func(pgx.Tx, *pgx.Conn) {
@@ -82,7 +82,7 @@ func TestALateGuardKeepsEffectAndRecordTogether(t *testing.T) {
 
 func TestMiddlewareOnAPgxPool(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	outbox, err := core.NewWriter(core.WriterConfig{Source: "test", Schema: schema, Routes: []core.Route{{Name: "all"}}})
 	require.NoError(t, err)
 	h := guarded(f, idempotency.Pgx(openPool(t, f.url)), idempotency.HTTPConfig{KeyOptional: true}, func(w http.ResponseWriter, r *http.Request) {

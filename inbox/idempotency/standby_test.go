@@ -13,7 +13,7 @@ import (
 func TestNoResponseIsReplayedBeforeTheSynchronousStandbyHasIt(t *testing.T) {
 	t.Parallel()
 	primary := testenv.StartPostgres(t)
-	f := newFixture(t, primary.URL)
+	f := fixtureAt(t, primary.URL)
 	h := guarded(f, f.beginSQL, idempotency.HTTPConfig{}, func(http.ResponseWriter, *http.Request) {})
 	standby := primary.StartSyncStandby()
 	standby.Stop()

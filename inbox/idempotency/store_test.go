@@ -22,6 +22,7 @@ import (
 	"github.com/postern/postern/inbox/idempotency"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/testsupport/idempotencytest"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
@@ -35,9 +36,16 @@ type fixture struct {
 	store *idempotency.Store
 }
 
-func newFixture(t *testing.T, url string) *fixture {
+func newFixture(t *testing.T) *fixture { return fixtureOn(t, outboxtest.Database(t, schema)) }
+
+// fixtureAt migrates a database first.
+func fixtureAt(t *testing.T, url string) *fixture {
 	_, err := migrations.Up(t.Context(), url, schema)
 	require.NoError(t, err)
+	return fixtureOn(t, url)
+}
+
+func fixtureOn(t *testing.T, url string) *fixture {
 	testenv.Exec(t, url, `CREATE TABLE effect (name text)`)
 	store, err := idempotency.New(idempotency.Config{Schema: schema, Retention: time.Hour})
 	require.NoError(t, err)
@@ -85,7 +93,7 @@ func via(begin func(context.Context) (pgx.Tx, error)) idempotencytest.Beginner {
 
 func TestCommandRunsOnceOnEveryKindOfTransaction(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	bouncer := testenv.ViaPgBouncer(t, f.url)
 
 	role := testenv.Name("writer")
@@ -117,7 +125,7 @@ func TestCommandRunsOnceOnEveryKindOfTransaction(t *testing.T) {
 
 func TestOutcomesDoNotDependOnTheServersLanguage(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.StartPostgres(t, testenv.GermanMessages).URL)
+	f := fixtureAt(t, testenv.StartPostgres(t, testenv.GermanMessages).URL)
 	_, err := f.db.Exec(`SELECT 1/0`)
 	require.ErrorContains(t, err, "Division durch Null")
 	idempotencytest.LifeOfAKey(t, f.store, f.url, "pgx", viaSQL(f.db))
@@ -127,7 +135,7 @@ func TestOutcomesDoNotDependOnTheServersLanguage(t *testing.T) {
 
 func TestConcurrentRepeatNeverRunsTwice(t *testing.T) {
 	t.Parallel()
-	newFixture(t, testenv.Database(t)).rivals(t)
+	newFixture(t).rivals(t)
 }
 
 func (f *fixture) rivals(t *testing.T) {
@@ -174,7 +182,7 @@ func (f *fixture) rivals(t *testing.T) {
 
 func TestFailedCommandLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	type step struct {
 		tx      *sql.Tx
 		command idempotency.Command
@@ -222,7 +230,7 @@ func TestFailedCommandLeavesNothingBehind(t *testing.T) {
 
 func TestRecordsOfFormat1StillGuardTheirKeys(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	tx := f.begin(sql.LevelDefault)
 	_, err := tx.ExecContext(t.Context(), `INSERT INTO `+pgx.Identifier{schema}.Sanitize()+`.idempotency_record
 		(expires_at, tenant_id, idempotency_key, command_type, request_hash, status, response)
@@ -245,7 +253,7 @@ func TestRecordsOfFormat1StillGuardTheirKeys(t *testing.T) {
 
 func TestTenantsThatShareAScopeShareNoResponse(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	c := idempotency.Command{Tenant: "acme", Scope: "user 7", Key: "1", Type: "Pay"}
 	first, second := f.begin(sql.LevelDefault), f.begin(sql.LevelDefault)
 	_, err := f.store.Do(t.Context(), first, c, idempotencytest.Effect(first, "paid", []byte("hers"), nil))
@@ -271,7 +279,7 @@ func TestTenantsThatShareAScopeShareNoResponse(t *testing.T) {
 
 func TestBadCommandsAreRefusedByName(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, testenv.Database(t))
+	f := newFixture(t)
 	tx := f.begin(sql.LevelDefault)
 	for want, c := range map[string]idempotency.Command{
 		"Key is empty":            {Type: "Pay"},

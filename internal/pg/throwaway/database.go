@@ -19,11 +19,16 @@ const Variable = "POSTERN_TEST_DATABASE_URL"
 // Database creates an empty database on a server, with options such as "ENCODING 'UTF8'".
 // drop removes it, whatever is still connected.
 func Database(server, options string) (database string, drop func() error, err error) {
+	return Copy(server, "template0", options)
+}
+
+// Copy is [Database] with the contents of a template, whose name must need no quotes.
+func Copy(server, template, options string) (database string, drop func() error, err error) {
 	name := "test_" + strings.ToLower(rand.Text()[:12])
 	if database, err = withName(strings.TrimSpace(server), name); err != nil {
 		return "", nil, err
 	}
-	if err := execute(server, "CREATE DATABASE "+name+" TEMPLATE template0 "+options); err != nil {
+	if err := execute(server, "CREATE DATABASE "+name+" TEMPLATE "+template+" "+options); err != nil {
 		return "", nil, fmt.Errorf("create a database: %w", err)
 	}
 	return database, func() error { return execute(server, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)") }, nil

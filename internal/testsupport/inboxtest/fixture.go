@@ -14,6 +14,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/migrations"
 )
@@ -29,12 +30,16 @@ type DB struct {
 const EffectSQL = `INSERT INTO effect (label) VALUES ($1::text)`
 
 // New returns a DB on the shared server.
-func New(t *testing.T) *DB { return At(t, testenv.Database(t)) }
+func New(t *testing.T) *DB { return on(t, outboxtest.Database(t, "")) }
 
 // At makes a DB of an empty database.
 func At(t *testing.T, url string) *DB {
 	_, err := migrations.Up(t.Context(), url, "")
 	require.NoError(t, err)
+	return on(t, url)
+}
+
+func on(t *testing.T, url string) *DB {
 	db := &DB{t: t, URL: url, Pool: Pool(t, url, 4)}
 	db.Exec(`CREATE TABLE effect (n serial, label text)`)
 	return db

@@ -48,14 +48,18 @@ type Rig struct {
 // New returns a Rig on a new database.
 func New(t *testing.T) *Rig {
 	t.Helper()
-	return At(t, testenv.Database(t))
+	return on(t, inboxtest.New(t))
 }
 
 // At returns a Rig on the given database.
 func At(t *testing.T, url string) *Rig {
 	t.Helper()
-	db := inboxtest.At(t, url)
-	return &Rig{Outbox: outboxtest.At(t, db.URL), Inbox: db, Client: Client(t, db.URL, ops.Config{}), t: t, faults: map[string]error{}}
+	return on(t, inboxtest.At(t, url))
+}
+
+func on(t *testing.T, db *inboxtest.DB) *Rig {
+	t.Helper()
+	return &Rig{Outbox: outboxtest.On(t, db.URL), Inbox: db, Client: Client(t, db.URL, ops.Config{}), t: t, faults: map[string]error{}}
 }
 
 // Client returns a client for the rest of the test.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/testsupport/testenv"
-	"github.com/postern/postern/migrations"
 )
 
 // Outbox is a database with Postern's tables in the default schema.
@@ -23,17 +22,22 @@ type Outbox struct {
 	t testing.TB
 }
 
-// New migrates a new database on the shared server.
+// New returns an Outbox on the shared server.
 func New(t testing.TB) *Outbox {
 	t.Helper()
-	return At(t, testenv.Database(t))
+	return On(t, Database(t, ""))
 }
 
 // At migrates the given database.
 func At(t testing.TB, url string) *Outbox {
 	t.Helper()
-	_, err := migrations.Up(t.Context(), url, "")
-	require.NoError(t, err)
+	migrate(t, url, "")
+	return On(t, url)
+}
+
+// On takes a database that is migrated.
+func On(t testing.TB, url string) *Outbox {
+	t.Helper()
 	pool, err := pgxpool.New(context.Background(), url)
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)

@@ -14,18 +14,18 @@ import (
 // dropped when the test ends, whatever is still connected.
 func Database(t TB) string {
 	t.Helper()
-	return createDatabase(t, "")
+	return createDatabase(t, "template0", "")
 }
 
 // EncodedDatabase is [Database] in an encoding such as "LATIN1".
 func EncodedDatabase(t TB, encoding string) string {
 	t.Helper()
-	return createDatabase(t, " ENCODING '"+encoding+"' LOCALE 'C' LOCALE_PROVIDER libc")
+	return createDatabase(t, "template0", " ENCODING '"+encoding+"' LOCALE 'C' LOCALE_PROVIDER libc")
 }
 
-func createDatabase(t TB, options string) string {
+func createDatabase(t TB, template, options string) string {
 	t.Helper()
-	database, drop, err := throwaway.Database(PostgresURL(t), options)
+	database, drop, err := throwaway.Copy(PostgresURL(t), template, options)
 	check(t, err, "create a database")
 	t.Cleanup(func() { check(t, drop(), "drop a database") })
 	return database
