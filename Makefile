@@ -13,6 +13,8 @@ TESTFLAGS ?= -race -p 3 -parallel 4 -timeout 15m
 .PHONY: test test-oldest lint demo example bench chaos
 
 test test-oldest: export POSTERN_TEST_JAVA_OPTIONS ?= -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
+# No test loses the kernel's cache, and each dropped database forces a checkpoint.
+test test-oldest: export POSTERN_TEST_FSYNC ?= off
 test:
 	$(SERVICES) run -- go test -count=1 $(TESTFLAGS) $(PACKAGES)
 

@@ -39,7 +39,7 @@ configure() {
 		listen_addresses = '127.0.0.1'
 		port = $(port main)
 		unix_socket_directories = ''
-		fsync = on
+		fsync = ${POSTERN_TEST_FSYNC:-on}
 		wal_level = logical
 		max_connections = 400
 		max_replication_slots = 50
