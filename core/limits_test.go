@@ -88,6 +88,9 @@ func TestLimitsAreTheSameInGoAndSQL(t *testing.T) {
 	header := func(name, value string) func(*core.Message) {
 		return func(m *core.Message) { m.Headers = map[string]string{name: value} }
 	}
+	tombstone := func(contentType, key, payload string) func(*core.Message) {
+		return func(m *core.Message) { m.ContentType, m.Key, m.Payload = contentType, key, []byte(payload) }
+	}
 	year := func(y int) time.Time { return time.Date(y, 1, 1, 0, 0, 1, 0, time.UTC) }
 	cases := []limitCase{
 		{func(m *core.Message) { m.Event = awkwardEvent("1") }, "", ""},
@@ -109,6 +112,12 @@ func TestLimitsAreTheSameInGoAndSQL(t *testing.T) {
 		{header(strings.Repeat("x", 256), ""), "name in Headers is 256 bytes", "name in headers is 256 bytes"},
 		{header("", "x"), "name in Headers is empty", "name in headers is empty"},
 		{header("ce_subject", "x"), "", ""},
+		{tombstone(core.Tombstone, "k", ""), "", ""},
+		{tombstone(core.Tombstone, "k", "x"), "cannot have a Payload", "cannot have a payload"},
+		{tombstone(core.Tombstone, "", ""), "needs a Key", "needs a partition_key"},
+		{tombstone(strings.ToUpper(core.Tombstone), "k", ""), "ContentType must be exactly", "content_type must be exactly"},
+		{tombstone(core.Tombstone+"; v=1", "k", ""), "ContentType must be exactly", "content_type must be exactly"},
+		{tombstone(core.Tombstone+"+json", "", "x"), "", ""},
 	}
 	reserved := []string{"Content-Type", "traceparent", "TraceState", "_watermill_message_uuid", "Webhook-ID", "Webhook-Timestamp", "Webhook-Signature"}
 	for _, a := range wire.Attributes {

@@ -13,7 +13,8 @@ import (
 // Without a CloudEvents id, the event's ID is Watermill's UUID, the protocol's
 // own id or Debezium's "id" header, in that order, or else empty. Headers that
 // fill no field are kept in the event's Headers. An attribute among them is
-// decoded and named as on Kafka, such as "ce_subject", however it came.
+// decoded and named as on Kafka, such as "ce_subject", however it came. A Kafka
+// record with a null value has the ContentType [core.Tombstone].
 //
 // With an error, Decode also returns as much of the event as it could read.
 func Decode(m Message) (core.Event, error) {
@@ -27,5 +28,8 @@ func Decode(m Message) (core.Event, error) {
 func (m *Message) decode(reading wire.Reading) (core.Event, error) {
 	own := wire.Message{ID: m.ID, Type: m.Type, Key: m.Key, ContentType: m.ContentType, CorrelationID: m.CorrelationID, Body: m.Body}
 	e, err := wire.Decode(own, m.Headers, reading)
+	if m.Body == nil && m.Receipt.System == "kafka" {
+		e.ContentType = core.Tombstone
+	}
 	return core.Event(e), err
 }

@@ -17,7 +17,8 @@ type Definition interface {
 // to the definitions, including events that were not made from one. It refuses,
 // with [core.ErrInvalid], a type or version that is not defined, and a payload
 // that is not JSON, breaks its schema or, without one, does not decode. An event
-// that is [core.Event.AuxiliaryOnly] reaches no consumer, and passes.
+// that is [core.Event.AuxiliaryOnly] reaches no consumer, and passes. So does a
+// [core.Tombstone] of a defined type, which has no payload.
 //
 // Check panics if a type and version is given twice.
 func Check(definitions ...Definition) func(core.Event) error {
@@ -36,6 +37,9 @@ func Check(definitions ...Definition) func(core.Event) error {
 		d := defined[id]
 		if d == nil {
 			return fmt.Errorf("%w: %s is not among the definitions given to contract.Check", core.ErrInvalid, id)
+		}
+		if e.ContentType == core.Tombstone {
+			return nil
 		}
 		if err := cmp.Or(checkContentType(e.ContentType), d.check(e.Payload)); err != nil {
 			return fmt.Errorf("%w: version %d: %w", core.ErrInvalid, id.version, err)

@@ -37,8 +37,12 @@ func (e *Encoder) Encode(batch []*core.Message) []kgo.Record {
 		if m.Key != "" { // An empty key would be hashed, to one partition.
 			r.Key = view(m.Key)
 		}
-		if r.Value == nil { // A nil value is a tombstone.
-			r.Value = []byte{}
+		switch {
+		case len(r.Value) > 0:
+		case m.ContentType == wire.Tombstone:
+			r.Value = nil
+		default:
+			r.Value = []byte{} // nil would be a tombstone.
 		}
 		e.records = append(e.records, r)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
+	"github.com/postern/postern/internal/wire"
 )
 
 // Handover is a route that is handed to Debezium. The fields are those of debezium.Handover.
@@ -33,7 +34,7 @@ const StartAction = "debezium start"
 const prepareDDL = `
 CREATE TRIGGER %2$I BEFORE INSERT ON %1$I.outbox FOR EACH ROW
 	WHEN (NEW.route = %3$L AND (NEW.headers IS NOT NULL OR NEW.available_at IS NOT NULL OR NEW.expires_at IS NOT NULL
-		OR octet_length(NEW.payload) > %4$L::integer))
+		OR NEW.content_type = '` + wire.Tombstone + `' OR octet_length(NEW.payload) > %4$L::integer))
 	EXECUTE FUNCTION %1$I.cdc_refuse(%4$L);
 CREATE TRIGGER %2$s_move BEFORE UPDATE OF route ON %1$I.outbox FOR EACH ROW
 	WHEN (NEW.route = %3$L AND OLD.route <> %3$L) EXECUTE FUNCTION %1$I.cdc_refuse();

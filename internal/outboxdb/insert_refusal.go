@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/postern/postern/internal/pg"
+	"github.com/postern/postern/internal/wire"
 )
 
 // Refusal says why a route cannot take a row. Only the database knows the routes that
@@ -36,7 +37,8 @@ func limitedRows(rows []NewRow) string {
 	var entries []entry
 	for i := range rows {
 		r := &rows[i]
-		if plain := r.Headers == "" && r.AvailableAt.IsZero() && r.ExpiresAt.IsZero(); !plain || len(r.Payload) > unlimitedPayloadBytes {
+		plain := r.Headers == "" && r.AvailableAt.IsZero() && r.ExpiresAt.IsZero() && r.ContentType != wire.Tombstone
+		if !plain || len(r.Payload) > unlimitedPayloadBytes {
 			entries = append(entries, entry{i, r.Route, plain, len(r.Payload)})
 		}
 	}
@@ -105,7 +107,7 @@ func (in *Inserter) refusal(ctx context.Context, tx pg.Tx, rows []NewRow, limite
 	if _, execOnly := row.(pg.InvalidTx); execOnly {
 		refused, err := pg.Affects(ctx, tx, in.schema.SQL(`SELECT WHERE `+firstSQL+` IS NOT NULL`), limited)
 		if refused {
-			return &Refusal{Reason: "it takes no Headers, AvailableAt, ExpiresAt or Payload above its limit"}
+			return &Refusal{Reason: "it takes no tombstone, Headers, AvailableAt, ExpiresAt or Payload above its limit"}
 		}
 		return err
 	}
@@ -119,6 +121,8 @@ func (in *Inserter) refusal(ctx context.Context, tx pg.Tx, rows []NewRow, limite
 // refusal says why a route that is handed to Debezium has refused r.
 func (r *NewRow) refusal() *Refusal {
 	switch {
+	case r.ContentType == wire.Tombstone:
+		return &Refusal{r.Route, "it cannot send a tombstone"}
 	case r.Headers != "":
 		return &Refusal{r.Route, "it cannot send Headers"}
 	case !r.AvailableAt.IsZero():

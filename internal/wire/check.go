@@ -18,7 +18,7 @@ func Check(topic string, e *Event) error {
 	if strings.TrimSpace(e.ID) == "" {
 		return errors.New("ID is blank")
 	}
-	err := cmp.Or(CheckSource(e.Source), checkContentType(e.ContentType), checkExtensions(e.Headers))
+	err := cmp.Or(CheckSource(e.Source), checkContentType(e.ContentType), checkTombstone(e), checkExtensions(e.Headers))
 	if err == nil && IsEnvelope(e.ContentType) {
 		sent := *e
 		sent.ID, sent.AggregateVersion = original(topic, e.ID, e.AggregateVersion, e.Headers)

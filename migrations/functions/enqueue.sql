@@ -105,7 +105,8 @@ BEGIN
     -- Most events have nothing that CloudEvents could object to.
     IF problem IS NULL AND (headers IS NOT NULL OR content_type <> 'application/json'
         OR (left(id, 1) || source) COLLATE "C" ~ '[^-.0-9A-Z_a-z]') THEN
-        problem := @schema@.cloudevent_problem(id, source, content_type, headers);
+        problem := coalesce(@schema@.cloudevent_problem(id, source, content_type, headers),
+            @schema@.tombstone_problem(route, content_type, partition_key, payload));
         IF problem IS NULL AND envelope IS NOT NULL THEN
             SELECT format('receivers read a payload of type application/cloudevents+json as the event itself, '
                 'but its %s is missing or is not the event''s; to carry it as data, use application/json', a.name)

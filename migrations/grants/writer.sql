@@ -8,6 +8,7 @@ GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position, @schema@.outbox_raise_f
 GRANT EXECUTE ON FUNCTION @schema@.cloudevent_envelope, @schema@.cloudevent_problem, @schema@.is_uri_reference,
     @schema@.enqueued_elsewhere, @schema@.enqueued_formerly, @schema@.enqueued_before, @schema@.follow_up_id TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.as_utf8, @schema@.name_problem, @schema@.enqueue_require, @schema@.outbox_spare_order TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.tombstone_problem TO @role@;
 
 -- Timers.
 GRANT EXECUTE ON FUNCTION @schema@.cancel, @schema@.reschedule, @schema@.outbox_change_timer TO @role@;

@@ -86,6 +86,7 @@ func enqueueRefusesWhatDebeziumCannotDo(t *testing.T, server *testenv.Postgres) 
 		"cannot send Headers":         {Type: "Refused", Headers: map[string]string{"region": "eu"}},
 		"cannot wait for AvailableAt": {Type: "Refused", AvailableAt: time.Now().Add(time.Hour)},
 		"cannot heed ExpiresAt":       {Type: "Refused", ExpiresAt: time.Now().Add(time.Hour)},
+		"cannot send a tombstone":     {Type: "Refused", Key: "k", ContentType: core.Tombstone},
 		"limit for a Payload":         {Type: "Refused", Payload: make([]byte, 990_001)},
 	}
 	require.NoError(t, pgx.BeginFunc(ctx, f.Pool, func(tx pgx.Tx) error {
@@ -102,6 +103,7 @@ func enqueueRefusesWhatDebeziumCannotDo(t *testing.T, server *testenv.Postgres) 
 	f.Enqueue(other, events["cannot send Headers"])
 
 	for want, sql := range map[string]string{
+		"cannot send a tombstone":      `SELECT postern.enqueue($1, 't', 'Refused', '', partition_key => 'k', content_type => '` + core.Tombstone + `')`,
 		"cannot send headers":          `SELECT postern.enqueue($1, 't', 'Refused', '', headers => '{"a": "b"}')`,
 		"cannot wait for available_at": `SELECT postern.enqueue($1, 't', 'Refused', '', available_at => now())`,
 		"cannot heed expires_at":       `SELECT postern.enqueue($1, 't', 'Refused', '', expires_at => now())`,

@@ -83,3 +83,13 @@ func Example_relay() {
 		log.Print(err)
 	}
 }
+
+func Example_tombstone() {
+	route := core.Route{Name: "customers", Topic: "customer-state", Reshape: func(m *core.Message) error {
+		if m.Type == "CustomerDeleted" {
+			m.ContentType, m.Payload = core.Tombstone, nil
+		}
+		return nil
+	}}
+	_ = route
+}
