@@ -1,8 +1,6 @@
 package core
 
 import (
-	"encoding/json"
-	"errors"
 	"log/slog"
 	"strings"
 
@@ -18,20 +16,11 @@ var relayMessages = relay.Messages[Message]{
 	Classify: func(err error) failure.Failure { return failure.Failure(Classify(err)) },
 }
 
-var errBadHeaders = &Failure{Kind: KindPermanent, Code: "bad_headers", Err: errors.New("the stored headers are not a JSON object of strings")}
+var errBadHeaders = &Failure{Kind: KindPermanent, Code: "bad_headers", Err: outboxdb.ErrBadHeaders}
 
 func fillMessage(m *Message, row *outboxdb.Row, payload []byte, d relay.Delivery) error {
-	*m = Message{
-		Event: Event{
-			ID: row.ID, Source: row.Source, Type: row.Type, Version: row.Version,
-			Tenant: row.Tenant, AggregateType: row.AggregateType, AggregateID: row.AggregateID, AggregateVersion: row.AggregateVersion,
-			Key: row.Key, Unordered: row.Key == "", Payload: payload, ContentType: row.ContentType,
-			CorrelationID: row.CorrelationID, CausationID: row.CausationID, TraceParent: row.TraceParent, TraceState: row.TraceState,
-			OccurredAt: row.OccurredAt, AvailableAt: row.AvailableAt, ExpiresAt: row.ExpiresAt,
-		},
-		Route: d.Route, Topic: row.Topic, Position: row.Position, CreatedAt: row.CreatedAt, Attempt: d.Attempt, Requeued: d.Requeued,
-	}
-	if row.Headers != nil && json.Unmarshal(row.Headers, &m.Headers) != nil {
+	m.Route, m.Topic, m.Position, m.CreatedAt, m.Attempt, m.Requeued = d.Route, row.Topic, row.Position, row.CreatedAt, d.Attempt, d.Requeued
+	if row.Fill((*wire.Event)(&m.Event), payload) != nil {
 		return errBadHeaders
 	}
 	wire.RestoreCopy(m.Topic, &m.ID, &m.AggregateVersion, m.Headers)

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/txpipe"
+	"github.com/postern/postern/internal/wire"
 )
 
 // Store is a [Tx] that keeps messages itself. Given one, [Writer.Enqueue] prepares
@@ -62,7 +62,8 @@ func (o outbox) addLater(ctx context.Context, tx *txpipe.Tx, messages []Message,
 func appendRows(rows []outboxdb.NewRow, messages []Message) []outboxdb.NewRow {
 	rows = slices.Grow(rows, len(messages))
 	for i := range messages {
-		rows = append(rows, messages[i].newRow())
+		m := &messages[i]
+		rows = append(rows, outboxdb.RowFor(m.Route, m.Topic, (*wire.Event)(&m.Event)))
 	}
 	return rows
 }
@@ -87,18 +88,4 @@ func (o outbox) has(ctx context.Context, tx Tx, m *Message) (bool, error) {
 		return slices.ContainsFunc(store.Messages(), func(kept Message) bool { return kept.Route == m.Route && kept.ID == m.ID }), nil
 	}
 	return o.table.Has(ctx, tx, m.Route, m.ID)
-}
-
-func (m *Message) newRow() outboxdb.NewRow {
-	var headers []byte
-	if len(m.Headers) > 0 {
-		headers, _ = json.Marshal(m.Headers) // A map of strings always encodes.
-	}
-	return outboxdb.NewRow{
-		Route: m.Route, ID: m.ID, Source: m.Source, Topic: m.Topic, Type: m.Type, Version: m.Version, Key: m.Key,
-		Tenant: m.Tenant, AggregateType: m.AggregateType, AggregateID: m.AggregateID, AggregateVersion: m.AggregateVersion,
-		ContentType: m.ContentType, CorrelationID: m.CorrelationID, CausationID: m.CausationID,
-		TraceParent: m.TraceParent, TraceState: m.TraceState, OccurredAt: m.OccurredAt, AvailableAt: m.AvailableAt,
-		ExpiresAt: m.ExpiresAt, Headers: string(headers), Payload: m.Payload,
-	}
 }

@@ -48,19 +48,30 @@ func (c *Client) carryOut(ctx context.Context, result *Result, events selection,
 		}
 	}
 	if j.Abandoned {
-		return errorf(ErrRefused, "operation %d was abandoned at %d of %d events", result.Operation, j.Changed, j.Matched)
+		return errAbandoned(result.Operation, j)
 	} else if verify == nil {
 		return nil
 	}
 	return c.db.Read(ctx, func(tx *bounded.Tx) error { return verify(tx, j.Filter) })
 }
 
+func errAbandoned(operation int64, j job) error {
+	return errorf(ErrRefused, "operation %d was abandoned at %d of %d events", operation, j.Changed, j.Matched)
+}
+
 // Continue finishes an operation that was interrupted, from where it stopped.
 // It does nothing to a finished one. progress may be nil.
 func (c *Client) Continue(ctx context.Context, operation int64, progress func(Result)) (Result, error) {
 	result := Result{Operation: operation}
-	err := c.carryOut(ctx, &result, nil, progress)
-	if err == nil {
+	op, err := c.Operation(ctx, operation)
+	if op.Action == backfillAction {
+		result.Action = op.Action
+		err := (&backfiller{Client: c, result: &result, progress: progress}).finish(ctx)
+		return result, wrap("continue", err)
+	} else if err != nil {
+		return result, wrap("continue", errors.Unwrap(err))
+	}
+	if err = c.carryOut(ctx, &result, nil, progress); err == nil {
 		err = c.await(ctx, &result, 0)
 	}
 	if err == nil {
@@ -70,23 +81,32 @@ func (c *Client) Continue(ctx context.Context, operation int64, progress func(Re
 }
 
 // Abandon gives up on the rest of a repair that was interrupted. What it has changed
-// stays changed.
+// stays changed. A backfill puts what it has copied in order, and releases its route.
 func (c *Client) Abandon(ctx context.Context, operation int64, audit Audit) (Result, error) {
-	return c.once(ctx, "abandon", audit, Scope{Operation: operation}, func(tx *bounded.Tx, result *Result) error {
+	var backfill bool
+	result, err := c.once(ctx, "abandon", audit, Scope{Operation: operation}, func(tx *bounded.Tx, result *Result) error {
 		action, j, err := lockJob(tx, operation)
 		switch {
 		case err != nil:
 			return err
 		case !j.Unfinished:
 			return errorf(ErrRefused, "operation %d is finished", operation)
-		case repairs[action] == nil:
+		case repairs[action] == nil && j.Backfill == nil:
 			return errorf(ErrRefused, "a %s cannot be left half done; run: postern operations continue %d", action, operation)
 		}
 		result.Matched, result.Changed = 1, 1
 		result.Notes = []string{fmt.Sprintf("Operation %d ends at %d of %d events.", operation, j.Changed, j.Matched)}
+		if backfill = j.Backfill != nil; backfill {
+			return j.abandonBackfill(tx, operation)
+		}
 		j.Unfinished, j.Abandoned = false, true
 		return cmp.Or(outboxdb.DropSelection(tx, operation), j.save(tx, operation))
 	})
+	if err == nil && backfill && !audit.DryRun {
+		_, err = (&backfiller{Client: c, result: &Result{Operation: operation}}).carryOut(ctx)
+		err = wrap("abandon", err)
+	}
+	return result, err
 }
 
 // requireDiscardsFinished refuses to make events pending again that an unfinished

@@ -10,11 +10,12 @@ import (
 // beyondConnector says, of each change that a connector would not follow because it
 // reads the WAL, how to make it all the same.
 var beyondConnector = map[string]string{
-	"pause":   "pause the connector in Kafka Connect, or take the route back",
-	"discard": "take the route back, and discard what the relay then parks",
-	"erase":   "take the route back, erase, and hand it over again",
-	"rename":  "take the route back first",
-	"retire":  "take the route back first",
+	"pause":    "pause the connector in Kafka Connect, or take the route back",
+	"discard":  "take the route back, and discard what the relay then parks",
+	"erase":    "take the route back, erase, and hand it over again",
+	"backfill": "take the route back, fill it, and hand it over again",
+	"rename":   "take the route back first",
+	"retire":   "take the route back first",
 }
 
 // requireRelayed refuses a change to a route that is handed to Debezium.

@@ -43,6 +43,16 @@ func ExampleClient_Replay() {
 	fmt.Println(result.Changed, err)
 }
 
+func ExampleClient_Backfill() {
+	result, err := quotes.Backfill(ctx, ops.Backfill{
+		Route:   core.Route{Name: "search", Topic: "quote-index", Match: core.Aggregate("QUOTE")},
+		From:    "quotes",
+		Audit:   ops.Audit{Actor: "deploy", Reason: "a new index"},
+		Confirm: func(r ops.Result) bool { return r.Matched < 1_000_000 },
+	})
+	fmt.Println(result.Changed, err)
+}
+
 func ExampleTrace() {
 	timeline, err := ops.Trace(ctx, ops.TraceQuery{AggregateID: "Q-1042"}, quotes, orders)
 	if err != nil {

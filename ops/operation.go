@@ -39,7 +39,8 @@ type job struct {
 	// Provisional means that Changed may count events that a relay was sending.
 	Provisional bool `json:"provisional,omitempty"`
 
-	Rename *renaming `json:"rename,omitempty"`
+	Rename   *renaming    `json:"rename,omitempty"`
+	Backfill *backfilling `json:"backfill,omitempty"`
 
 	events selection
 	// unlisted marks a job of format 1, which has only its filter to go by.
@@ -166,7 +167,7 @@ func (c *Client) Operation(ctx context.Context, number int64) (OperationDetail, 
 	})
 	if id := strconv.FormatInt(number, 10); d.Scope.Unfinished {
 		d.Continue = c.Command("operations", "continue", id)
-		if repairs[d.Action] != nil {
+		if repairs[d.Action] != nil || d.Action == backfillAction {
 			d.Abandon = c.Command("operations", "abandon", id, "--reason", "WHY")
 		}
 	}

@@ -140,7 +140,9 @@ func (c *Client) setPaused(ctx context.Context, action string, target Target, au
 			what, add, remove, list = "consumer", inboxdb.Pause, inboxdb.Resume, inboxdb.Pauses
 			_, err = consumerNames(tx, t.Owner)
 		} else if _, err = readCursors(tx, t.Owner); err == nil {
-			err = requireRelayed(tx, action, t.Owner)
+			if err = requireRelayed(tx, action, t.Owner); err == nil && t.Whole() {
+				err = pauseBesideBackfill(tx, action, t.Owner)
+			}
 		}
 		if err != nil {
 			return err

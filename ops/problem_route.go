@@ -22,6 +22,8 @@ func (d *diagnoser) routes() {
 		switch {
 		case r.State() == StateRetired:
 			continue
+		case r.Backfill != 0:
+			d.backfill(s, r)
 		case r.Pause != nil:
 			d.paused(s, r.Pause, r.Served)
 		case !r.Served && noRelay:
@@ -64,6 +66,18 @@ func (d *diagnoser) noRelay(abandoned []Route) {
 		p.Cause, p.Since = "None has ever served these routes.", d.ago(all.OldestPending)
 	}
 	d.add(all, p, UndeliveredStatuses()...)
+}
+
+func (d *diagnoser) backfill(s subject, r Route) {
+	p := Problem{
+		State: StateBackfill, Severity: Warning, Summary: fmt.Sprintf("The %s is held until its backfill is finished", s.Target),
+		Cause:    fmt.Sprintf("Operation %d is running, or was interrupted. Live events would overtake the old ones that it has yet to copy.", r.Backfill),
+		NextStep: "Unless it is running, finish it.", Command: d.client.Command("operations", "continue", fmt.Sprint(r.Backfill)),
+	}
+	if r.Pause != nil && r.Pause.Operation == r.Backfill {
+		p.Since = r.Pause.Since
+	}
+	d.add(s, p, UndeliveredStatuses()...)
 }
 
 func (d *diagnoser) unserved(s subject, r Route) {

@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -21,8 +22,13 @@ func (c *Client) Retry(ctx context.Context, ch Change) (Result, error) {
 // Replay sends PUBLISHED or DISCARDED events again, with the same id, each at
 // the back of its key's line. A filter with neither ids nor statuses leaves out
 // the DISCARDED ones. To have a consumer take one again, [Client.Forget] it first.
+// Asking a route for events from before its time is [ErrNotFound]: see [Client.Backfill].
 func (c *Client) Replay(ctx context.Context, ch Change) (Result, error) {
-	return c.change(ctx, &replay, ch)
+	result, err := c.change(ctx, &replay, ch)
+	if f, _ := ch.Filter.clean(); f.Kind == Outbox && f.Route != "" && result.Matched == 0 && !result.Repeat && (err == nil || errors.Is(err, ErrNotFound)) {
+		err = c.pointToBackfill(ctx, f, err)
+	}
+	return result, err
 }
 
 // Forget deletes the inbox's record of finished events, so that a consumer

@@ -33,7 +33,9 @@ type Route struct {
 	Lanes   LaneCounts `json:"lanes,omitzero"`
 	// Pause is set while it is Paused.
 	Pause *Pause `json:"pause,omitempty"`
-	Flow  Flow   `json:"flow"`
+	// Backfill is the number of the unfinished operation that holds it, if one does.
+	Backfill int64 `json:"backfill,omitempty"`
+	Flow     Flow  `json:"flow"`
 
 	movedAt time.Time
 }
@@ -42,7 +44,7 @@ type Route struct {
 func (r Route) Target() Target { return Target{Route: r.Name} }
 
 // State sums the route up as the first that applies of [StateStalled], [StateRetired],
-// [StatePaused], [StateUnserved], [StateOutage], [StateDegraded], [StateBlocked],
+// [StateBackfill], [StatePaused], [StateUnserved], [StateOutage], [StateDegraded], [StateBlocked],
 // [StateBehind], [StateDraining] and [StateOK].
 func (r Route) State() string { return r.States()[0] }
 
@@ -53,6 +55,8 @@ func (r Route) States() []string {
 	switch {
 	case r.Retired && !r.Served && r.Undelivered() == 0:
 		state = StateRetired
+	case r.Backfill != 0:
+		state = StateBackfill
 	case r.Paused:
 		state = StatePaused
 	case !r.Served:

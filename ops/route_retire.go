@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -106,7 +107,7 @@ func withdraw(tx *bounded.Tx, name string, result *Result) (events outboxdb.With
 	if _, err := readCursors(tx, name); err != nil {
 		return events, err
 	}
-	if err := requireRelayed(tx, result.Action, name); err != nil {
+	if err := cmp.Or(requireRelayed(tx, result.Action, name), requireNoBackfill(tx, name)); err != nil {
 		return events, err
 	}
 	events, err = outboxdb.Withdraw(tx, name, result.Operation)

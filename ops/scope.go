@@ -18,8 +18,10 @@ type Scope struct {
 	Anew   bool    `json:"anew,omitempty"`
 	// Lane is the one that was paused or resumed.
 	Lane string `json:"lane,omitempty"`
-	// To is the new name of a renamed route or consumer.
+	// To is the new name of a renamed route or consumer, or the route that a backfill fills.
 	To string `json:"to,omitempty"`
+	// ToTopic is the topic of a backfill's copies, unless they keep their own.
+	ToTopic string `json:"to_topic,omitempty"`
 	// Operation is the one that was abandoned.
 	Operation int64 `json:"operation,omitempty"`
 	Matched   int64 `json:"matched"`
@@ -74,7 +76,7 @@ func (op Operation) Subject() (phrases []Phrase) {
 			phrases, joint = append(phrases, Phrase{Words: joint + words}), ", "
 		}
 	}
-	if repairs[op.Action] != nil && op.Action != erase.name {
+	if repairs[op.Action] != nil && op.Action != erase.name || op.Action == backfillAction {
 		noun := cmp.Or(map[Kind]string{Inbox: "message", Workflow: "command"}[f.Kind], "event")
 		noun = strings.TrimSpace(strings.ToLower(strings.Join(f.Statuses, " or ")) + " " + noun)
 		if len(f.IDs) == 1 {
@@ -93,6 +95,7 @@ func (op Operation) Subject() (phrases []Phrase) {
 		joint = " "
 		add("to", cmp.Or(map[bool]string{true: "consumer"}[f.Consumer != ""], "route"), s.To)
 	}
+	add("as topic", "topic", s.ToTopic)
 	if s.Operation != 0 {
 		add("operation", "operation", fmt.Sprint(s.Operation))
 	}

@@ -54,9 +54,16 @@ func (s *Status) watchRoutes(tx *bounded.Tx, tallies []outboxdb.Tally) error {
 	if err != nil {
 		return err
 	}
+	backfills, err := outboxdb.Backfills(tx)
+	if err != nil {
+		return err
+	}
 	pauses, err := outboxdb.Pauses(tx)
 	for i := 0; i < len(s.Routes) && err == nil; i++ {
 		r := &s.Routes[i]
+		if j := slices.IndexFunc(backfills, func(b outboxdb.Backfill) bool { return b.Route == r.Name }); j >= 0 {
+			r.Backfill = backfills[j].Operation
+		}
 		r.Stalled = waiting(stalls[r.Name], time.Now())
 		if j := slices.IndexFunc(setAside, func(b outboxdb.SetAside) bool { return b.Route == r.Name }); j >= 0 {
 			r.OldestPending = max(r.OldestPending, ageAt(s.At, &setAside[j].Since))

@@ -16,6 +16,7 @@ const (
 	StateOK       = "ok"       // nothing is in the way
 	StateBlocked  = "blocked"  // some event is FAILED or DEAD
 	StatePaused   = "paused"   // an operator has paused it
+	StateBackfill = "backfill" // an unfinished backfill holds the route
 	StateStalled  = "stalled"  // work has waited a minute, and none has finished
 	StateDegraded = "degraded" // some of its lanes are stalled or out
 	StateDraining = "draining" // it has a backlog, which shrinks

@@ -144,7 +144,13 @@ func localUser() string {
 
 func (a *app) changeProgress() func(ops.Result) {
 	notef := a.progress()
-	return func(r ops.Result) { notef("%s: %d of %d (operation %d)", r.Action, r.Changed, r.Matched, r.Operation) }
+	return func(r ops.Result) {
+		line := fmt.Sprintf("%s: %d of %d (operation %d)", r.Action, r.Changed, r.Matched, r.Operation)
+		if r.Action == "backfill" && len(r.Notes) > 0 { // What it waits for.
+			line += ". " + r.Notes[0]
+		}
+		notef("%s", line)
+	}
 }
 
 // result reports a change.

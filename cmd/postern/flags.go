@@ -115,6 +115,12 @@ func ownerFlags(flags *pflag.FlagSet, kind ops.Kind, route, consumer *string) {
 
 // filterFlags returns the times as they will have been read.
 func filterFlags(flags *pflag.FlagSet, f *ops.Filter) *timetext.Span {
+	ownerFlags(flags, f.Kind, &f.Route, &f.Consumer)
+	return selectionFlags(flags, f)
+}
+
+// selectionFlags is filterFlags for a command that names the route otherwise.
+func selectionFlags(flags *pflag.FlagSet, f *ops.Filter) *timetext.Span {
 	nonEmpty(flags, "id", "an event's `id`; repeat it for several", func(id string) error {
 		f.IDs = append(f.IDs, id)
 		return nil
@@ -127,7 +133,6 @@ func filterFlags(flags *pflag.FlagSet, f *ops.Filter) *timetext.Span {
 		f.Statuses = append(f.Statuses, strings.Split(list, ",")...)
 		return nil
 	})
-	ownerFlags(flags, f.Kind, &f.Route, &f.Consumer)
 	subjectFlags(flags, &f.AggregateID, &f.AggregateType, &f.Tenant)
 	nameFlag(flags, &f.Type, "type", "the event's `type`")
 	nameFlag(flags, &f.Topic, "topic", "the `topic`, or a command's process or message")

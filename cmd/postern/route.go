@@ -36,5 +36,5 @@ func (a *app) routeCommand() *cobra.Command {
 	for _, cmd := range []*cobra.Command{rename, retire} {
 		a.auditFlags(cmd, &audit)
 	}
-	return group("route", "Rename or retire a route", rename, retire)
+	return group("route", "Fill, rename or retire a route", a.backfillCommand(), rename, retire)
 }

@@ -15,6 +15,8 @@ func pendingEvents(ctx context.Context, p *pass) (findings []ops.Finding, err er
 		}
 		next := "The relay is behind. Look at its log, and at how fast the destination answers."
 		switch {
+		case r.Backfill != 0:
+			next = "A backfill holds the route. Unless it is running, run " + p.command("operations", "continue", fmt.Sprint(r.Backfill)) + "."
 		case r.Paused:
 			next = "The route is paused. Run " + p.command("resume", "--route", r.Name, "--reason", "WHY") + "."
 		case !r.Served:

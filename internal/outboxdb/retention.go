@@ -25,7 +25,7 @@ const verifySQL = `SELECT @schema@.outbox_verify(0, NULL, (SELECT max(high_water
 // the snapshot holds the row's lock, or else trips the foreign key.
 //
 // The log's highest row stays: relays look for it to notice a database that has
-// gone backwards.
+// gone backwards. So do the rows of both routes of an unfinished backfill.
 func PurgeEvents(ctx context.Context, tx pg.Tx, b purge.Batch) (purge.Result, error) {
 	if _, err := tx.ExecContext(ctx, b.Schema.SQL(verifySQL)); err != nil {
 		return purge.Result{}, err
@@ -48,7 +48,8 @@ func PurgeEvents(ctx context.Context, tx pg.Tx, b purge.Batch) (purge.Result, er
 					SELECT k.n FROM @schema@.outbox_checkpoint k
 					WHERE k.route = r.route AND k.created_at >= `+purge.Cutoff+` ORDER BY k.n LIMIT 1), 9223372036854775807)
 				ORDER BY c.n DESC LIMIT 1), 0)) AS mark
-			      FROM @schema@.outbox_route r WHERE route = ANY(`+purge.Routes+`)) r
+			      FROM @schema@.outbox_route r WHERE route = ANY(`+purge.Routes+`)
+			        AND NOT EXISTS (SELECT FROM @schema@.outbox_backfill b WHERE r.route IN (b.route, b.source))) r
 		), stretch AS MATERIALIZED (
 			SELECT max(position) AS last FROM (
 				SELECT position, sum(size) OVER (ORDER BY position ROWS UNBOUNDED PRECEDING) - size AS before FROM (

@@ -7,10 +7,10 @@ import (
 	"github.com/google/uuid"
 )
 
-// A route stores each id, and each type at an aggregate version, once. An event
-// that it sends to a second topic is therefore stored as a copy: under an id of
-// its own and without a version, with the real ones in this header.
-const copyHeader = "_postern_copy_of"
+// CopyHeader has a copy's real id and version. A route stores each id, and each type at
+// an aggregate version, once. An event that it sends to a second topic is therefore
+// stored as a copy: under an id of its own and without a version.
+const CopyHeader = "_postern_copy_of"
 
 // CopyID returns the id that an event's copy for a topic is stored under. It is a
 // UUID that begins with [CopyPrefix].
@@ -26,7 +26,7 @@ func CopyPrefix(id string) string {
 
 // MarkCopy turns an event's fields into those that its copy is stored with.
 func MarkCopy(topic string, id *string, version *int64, headers map[string]string) {
-	headers[copyHeader] = strconv.FormatInt(*version, 10) + " " + *id
+	headers[CopyHeader] = strconv.FormatInt(*version, 10) + " " + *id
 	*id, *version = CopyID(*id, topic), 0
 }
 
@@ -34,13 +34,13 @@ func MarkCopy(topic string, id *string, version *int64, headers map[string]strin
 func RestoreCopy(topic string, id *string, version *int64, headers map[string]string) {
 	stored := *id
 	if *id, *version = original(topic, stored, *version, headers); *id != stored {
-		delete(headers, copyHeader)
+		delete(headers, CopyHeader)
 	}
 }
 
 // original returns the id and aggregate version that a stored event is sent with.
 func original(topic, id string, version int64, headers map[string]string) (string, int64) {
-	number, sent, marked := strings.Cut(headers[copyHeader], " ")
+	number, sent, marked := strings.Cut(headers[CopyHeader], " ")
 	if !marked || CopyID(sent, topic) != id {
 		return id, version
 	}

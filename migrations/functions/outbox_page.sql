@@ -16,7 +16,7 @@ CREATE OR REPLACE FUNCTION @schema@.outbox_page(
     "position" bigint, created_at timestamptz, occurred_at timestamptz, event_version integer, route text, id text,
     source text, topic text, event_type text, content_type text, partition_key text, tenant_id text, aggregate_type text,
     aggregate_id text, aggregate_version bigint, correlation_id text, causation_id text, traceparent text, tracestate text,
-    available_at timestamptz, headers text, payload bytea, expires_at timestamptz
+    available_at timestamptz, headers text, payload bytea, origin bigint, expires_at timestamptz
 ) LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET work_mem = '32MB' AS $$

@@ -10,7 +10,9 @@ BEGIN
         RAISE read_only_sql_transaction USING MESSAGE = 'the database is read-only';
     END IF;
     IF anchor > 0 AND NOT EXISTS (SELECT FROM @schema@.outbox WHERE position = anchor AND created_at = anchor_at) THEN
-        RAISE SQLSTATE 'PO001' USING MESSAGE = 'the database has gone backwards';
+        IF NOT EXISTS (SELECT FROM @schema@.outbox_vacated WHERE position = anchor AND created_at = anchor_at) THEN
+            RAISE SQLSTATE 'PO001' USING MESSAGE = 'the database has gone backwards';
+        END IF;
     END IF;
     SELECT last_value - (NOT is_called)::integer INTO issued FROM @schema@.outbox_position;
     IF issued < greatest(anchor, high_water) THEN

@@ -5,6 +5,7 @@ GRANT SELECT ON @schema@.outbox_event, @schema@.outbox_route, @schema@.outbox, @
 GRANT EXECUTE ON FUNCTION @schema@.outbox_by_aggregate, @schema@.outbox_by_correlation, @schema@.aggregate_key,
     @schema@.correlation_key TO @role@;
 GRANT SELECT ON @schema@.outbox_timer, @schema@.outbox_timer_change TO @role@;
+GRANT SELECT ON @schema@.outbox_backfill, @schema@.outbox_vacated TO @role@;
 
 -- Routes that are handed to Debezium.
 GRANT SELECT ON @schema@.outbox_cdc, @schema@.outbox_cdc_slot TO @role@;

@@ -49,7 +49,7 @@ GRANT SELECT, UPDATE (tracestate), DELETE ON @schema@.outbox TO @role@;
 GRANT SELECT, DELETE ON @schema@.outbox_outcome TO @role@;
 GRANT SELECT, UPDATE (status), DELETE ON @schema@.idempotency_record TO @role@;
 GRANT SELECT, INSERT, UPDATE ON @schema@.job_turn, @schema@.outbox_horizon TO @role@;
-GRANT SELECT ON @schema@.outbox_retired, @schema@.outbox_route TO @role@;
+GRANT SELECT ON @schema@.outbox_retired, @schema@.outbox_route, @schema@.outbox_backfill, @schema@.outbox_vacated TO @role@;
 GRANT SELECT ON SEQUENCE @schema@.outbox_position TO @role@;
 GRANT SELECT, INSERT, UPDATE, DELETE ON @schema@.retention_policy TO @role@;
 

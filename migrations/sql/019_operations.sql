@@ -1,6 +1,6 @@
 -- What operators select and pause, and what routes report to them.
 
-@lock outbox_pause@
+@lock outbox, outbox_pause@
 
 -- The events that an unfinished operation was confirmed for, as eight bytes each: a
 -- position, or a hash of an inbox message. They are apart from its detail, which
@@ -9,6 +9,24 @@ CREATE TABLE @schema@.operation_selection (
     operation_id bigint PRIMARY KEY,
     members      bytea NOT NULL
 );
+
+-- The position that gave a row its place in its key's order, if a backfill has copied or moved it.
+ALTER TABLE @schema@.outbox ADD origin bigint;
+
+-- The unfinished backfills. Each holds its route, and keeps retention from both.
+CREATE TABLE @schema@.outbox_backfill (
+    route        text COLLATE "C" PRIMARY KEY,
+    source       text COLLATE "C" NOT NULL,
+    operation_id bigint NOT NULL
+);
+
+-- Where rows were that a backfill has moved. A relay of any release may look for one
+-- there, to see that the database has not gone backwards.
+CREATE TABLE @schema@.outbox_vacated (
+    position   bigint PRIMARY KEY,
+    created_at timestamptz NOT NULL
+);
+GRANT SELECT ON @schema@.outbox_vacated TO PUBLIC;
 
 -- The past of the events that have failed or been repaired; see history_add. Operators
 -- and the route's holder each have a row, so that neither waits for the other. A foreign

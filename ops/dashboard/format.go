@@ -71,7 +71,7 @@ func capital(s string) string {
 var tones = map[string][]string{
 	"good": {ops.StateOK, ops.StatusPublished, ops.StatusProcessed, ops.StatusSucceeded},
 	"bad":  {ops.StateStalled, ops.StateOutage, ops.StateUnserved, ops.StateStopped, ops.StatusDead, ops.StatusMisrouted},
-	"warn": {ops.StateBehind, ops.StateDegraded, ops.StateSilent, ops.StateBacklog, ops.StateBlocked, ops.StateLost, ops.StatePaused, ops.StatusFailed, ops.StatusHeld, ops.StatusGivenUp},
+	"warn": {ops.StateBackfill, ops.StateBehind, ops.StateDegraded, ops.StateSilent, ops.StateBacklog, ops.StateBlocked, ops.StateLost, ops.StatePaused, ops.StatusFailed, ops.StatusHeld, ops.StatusGivenUp},
 	"info": {ops.StateDraining, ops.StatusPending, ops.StatusPublishing, ops.StatusScheduled},
 }
 
