@@ -5,9 +5,8 @@ LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = 
 DECLARE
     most CONSTANT integer := 2000;
     late CONSTANT bigint[] := ARRAY(
-        SELECT position FROM @schema@.outbox_parked p
+        SELECT position FROM @schema@.outbox_parked
         WHERE route = name AND expires_at <= now() AND position NOT IN (SELECT unnest(busy))
-          AND NOT EXISTS (SELECT FROM @schema@.outbox_timer t WHERE t.position = p.position AND t.cancelled_at IS NOT NULL OFFSET 0)
         ORDER BY expires_at LIMIT most);
 BEGIN
     IF late = '{}' THEN
