@@ -21,6 +21,8 @@ const (
 	// crashSpread scatters the next calls of messages that were in several crashes, so that
 	// the one at fault does not take the others with it each time.
 	crashSpread = 20 * time.Second
+	// gatherResults is how long a result waits for others to share its transaction.
+	gatherResults = 2 * time.Millisecond
 )
 
 // call is a claim on an effect's message, and what has come of it.
@@ -42,8 +44,8 @@ type call struct {
 	refused bool
 }
 
-func (k *call) load(stored *inboxdb.ParkedMessage, seed string) {
-	k.stored, k.Calls, k.seed, k.key, k.step = stored, stored.Calls, seed, cause.Key(seed, stored.Source, stored.ID), StepCall
+func (k *call) load(stored *inboxdb.ParkedMessage) {
+	k.stored, k.Calls, k.key, k.step = stored, stored.Calls, cause.Key(k.seed, stored.Source, stored.ID), StepCall
 	if k.GivenUp != nil && !k.Succeeded {
 		k.step = StepGiveUp
 	}
@@ -124,18 +126,36 @@ func (c *caller) perform(ctx context.Context, t *task, claimedAt time.Time) {
 	c.hand(t)
 }
 
-// hand gives the workers a message whose call is over.
+// hand gives the workers a message whose call is over. While other calls are in flight it
+// waits a moment for them: each idle worker would otherwise make a transaction of one result.
 func (c *caller) hand(t *task) {
 	if t.maxBatch = c.run.cfg.BatchSize; t.failure != nil {
 		t.maxBatch, t.failure.ofCall = 1, true
 	} else if c.run.unbatched.Load() || t.call.token == 0 { // A late success may meet a later claim on its message.
 		t.maxBatch = 1
 	}
-	q := c.run.queue
+	c.mu.Lock()
+	c.gathered = append(c.gathered, t)
+	first, last := len(c.gathered) == 1, c.allCalling == 0
+	c.mu.Unlock()
+	if last {
+		c.flush()
+	} else if first {
+		time.AfterFunc(gatherResults, c.flush)
+	}
+}
+
+func (c *caller) flush() {
+	q, now := c.run.queue, time.Now()
 	q.mu.Lock()
-	t.since, t.item.Lane = time.Now(), q.scheduler.Lane(t.call.lane)
-	q.addDue(t)
-	q.mu.Unlock()
+	defer q.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range c.gathered {
+		t.since, t.item.Lane = now, q.scheduler.Lane(t.call.lane)
+		q.addDue(t)
+	}
+	c.gathered = nil
 	q.work.Signal()
 }
 

@@ -50,6 +50,8 @@ type caller struct {
 	// calling counts the calls in flight by lane, and allCalling in all.
 	calling    map[lanes.ID]int
 	allCalling int
+	// gathered has the messages whose calls are over, until they go to the queue.
+	gathered []*task
 	// unavailable has the candidates whose failure awaits the scheduler's verdict.
 	unavailable   []*candidate
 	unavailableAt time.Time
@@ -150,7 +152,7 @@ type turn struct {
 }
 
 // pick takes slots for as many candidates as the limits allow.
-func (c *caller) pick(paused pause.Set, usage inboxdb.Usage) (t turn) {
+func (c *caller) pick(usage inboxdb.Usage) (t turn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e, now := c.run.effect, time.Now()
@@ -167,7 +169,7 @@ func (c *caller) pick(paused pause.Set, usage inboxdb.Usage) (t turn) {
 	fits := func(k *candidate) bool {
 		return (bytes == 0 || bytes+k.Size <= c.run.cfg.MaxBufferBytes) && t.allowance.Take(k.laneID())
 	}
-	for c.pause(paused); !paused.Whole && len(t.picks) < c.room() && t.allowance.Open(); {
+	for c.pause(usage.Paused); !c.paused.Whole && len(t.picks) < c.room() && t.allowance.Open(); {
 		batch, at := c.scheduler.Next(now, fits)
 		if batch == nil {
 			if !at.IsZero() {

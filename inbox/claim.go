@@ -82,17 +82,11 @@ func (c *caller) claim(ctx context.Context) (wait time.Duration, err error) {
 		began = time.Now()
 	)
 	err = r.inTxPastHandlers(ctx, func(tx *transaction) (err error) {
-		var usage inboxdb.Usage
-		if e.total != (lanes.Limit{}) || e.lane != (lanes.Limit{}) {
-			if usage, err = r.store.Usage(tx, c.token); err != nil {
-				return err
-			}
-		}
-		paused, err := r.store.Paused(tx)
+		usage, err := r.store.Usage(tx, c.token, e.total != (lanes.Limit{}) || e.lane != (lanes.Limit{}))
 		if err != nil {
 			return err
 		}
-		if t = c.pick(paused, usage); len(t.picks) == 0 {
+		if t = c.pick(usage); len(t.picks) == 0 {
 			return nil
 		}
 		began = time.Now()
@@ -116,23 +110,22 @@ func (c *caller) claim(ctx context.Context) (wait time.Duration, err error) {
 
 // claimPicks claims and loads those of a turn's picks that it can.
 func (c *caller) claimPicks(tx *transaction, t turn) (won []*call, err error) {
-	store, ids := c.run.store, make([]int64, len(t.picks))
+	store, ids, names := c.run.store, make([]int64, len(t.picks)), make([]inboxdb.Name, len(t.picks))
 	for i, k := range t.picks {
-		ids[i] = k.Parked
+		ids[i], names[i] = k.Parked, k.Name
 	}
-	verdicts, err := store.Claim(tx, ids, c.token, lease)
+	verdicts, seeds, err := store.Claim(tx, ids, names, c.token, lease)
 	if err != nil {
 		return nil, err
 	}
-	var names []inboxdb.Name
 	ids = ids[:0]
 	for i, k := range t.picks {
 		if verdicts[i] == inboxdb.Gone {
 			t.allowance.Return(k.laneID())
 			continue
 		}
-		won = append(won, &call{caller: c, candidate: k, lane: k.laneID(), token: c.token, verdict: verdicts[i]})
-		ids, names = append(ids, k.Parked), append(names, k.Name)
+		won = append(won, &call{caller: c, candidate: k, lane: k.laneID(), token: c.token, verdict: verdicts[i], seed: seeds[i]})
+		ids = append(ids, k.Parked)
 	}
 	if len(won) == 0 {
 		return nil, nil
@@ -145,13 +138,12 @@ func (c *caller) claimPicks(tx *transaction, t turn) (won []*call, err error) {
 	if err != nil {
 		return nil, err
 	}
-	seeds, err := store.Seeds(tx, names)
 	for i, k := range won {
-		if k.load(stored[i], seeds[i]); !k.needed() {
+		if k.load(stored[i]); !k.needed() {
 			t.allowance.Return(k.lane)
 		}
 	}
-	return won, err
+	return won, nil
 }
 
 // settleTurn forgets the picks that were not won and the stale candidates, and returns a task for each call.

@@ -20,9 +20,9 @@ func (k *call) ending() Outcome {
 
 // conclude finishes an effect's messages whose calls are over, in one transaction.
 func (r *run) conclude(ctx context.Context, batch []*task) error {
-	ids, statuses, names := make([]int64, len(batch)), make([]string, len(batch)), make([]inboxdb.Name, len(batch))
+	ids, statuses := make([]int64, len(batch)), make([]string, len(batch))
 	for i, t := range batch {
-		ids[i], statuses[i], names[i], t.admitted = t.parked, strings.ToUpper(string(t.call.ending())), t.arrival.Name, false
+		ids[i], statuses[i], t.admitted = t.parked, strings.ToUpper(string(t.call.ending())), false
 	}
 	var outcomes []Outcome
 	conclusion, late := r.store.Conclusion(ids, statuses, r.caller.token), make([]bool, len(batch))
@@ -30,17 +30,12 @@ func (r *run) conclude(ctx context.Context, batch []*task) error {
 		for i, t := range batch {
 			if t.admitted = conclusion.Finishes(i); !t.admitted && t.call.Succeeded {
 				const reason = "a call succeeded after the message had been given up or discarded; its result is not recorded"
-				if late[i], err = r.store.NoteLateSuccess(tx, names[i], "late_success", reason); err != nil {
+				if late[i], err = r.store.NoteLateSuccess(tx, t.arrival.Name, "late_success", reason); err != nil {
 					return err
 				}
 			}
 		}
-		// The claims have brought the seeds, but this also tells SQL that it is in a batch.
-		if tx.seeded = len(batch) > 1; tx.seeded {
-			if _, err := r.store.Seeds(tx, nil); err != nil {
-				return err
-			}
-		}
+		tx.seeded = len(batch) > 1 // The claims have brought the seeds, but SQL must be told that of a lone message.
 		outcomes, err = r.handleEach(tx, batch, func(i int) (Outcome, error) {
 			ending := batch[i].call.ending()
 			if !conclusion.Finishes(i) {

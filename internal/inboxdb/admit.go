@@ -201,11 +201,15 @@ func (c *Consumer) seeds(tx Tx, names []Name, root string) (seeds []string, err 
 	var begun string
 	sources, ids := nameArrays(names)
 	err = tx.QueryRow(c.sql(`SELECT @schema@.inbox_begin($1::text, $2::text, $3::text, $4::text)`), c.settings.Name, sources, ids, pg.Null(root)).Scan(&begun)
-	if err == nil {
-		seeds, err = c.readSeeds(begun, len(names))
-	}
+	seeds, unread := c.allSeeds(begun, len(names))
+	return seeds, cmp.Or(err, unread)
+}
+
+// allSeeds is readSeeds that always returns n.
+func (c *Consumer) allSeeds(begun string, n int) ([]string, error) {
+	seeds, err := c.readSeeds(begun, n)
 	if seeds == nil {
-		seeds = slices.Repeat([]string{c.settings.Name}, len(names))
+		seeds = slices.Repeat([]string{c.settings.Name}, n)
 	}
 	return seeds, err
 }

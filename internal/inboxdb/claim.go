@@ -52,17 +52,9 @@ func (c *Consumer) NoteLateSuccess(tx Tx, name Name, code, message string) (news
 	return news, err
 }
 
-// Paused returns what operators have paused.
-func (c *Consumer) Paused(tx Tx) (pause.Set, error) {
-	var pauses string
-	if err := tx.QueryRow(c.sql(`SELECT `+pausesSQL), c.settings.Name).Scan(&pauses); err != nil {
-		return pause.Set{}, err
-	}
-	return decodePauses(pauses)
-}
-
-// Usage is what an effect's instances are using of its limits.
+// Usage is what an effect's instances are using of its limits, and what operators have paused.
 type Usage struct {
+	Paused pause.Set
 	// Now is the database's time, in Unix seconds.
 	Now float64
 	// Instances counts those that are running, and Calls the claims of the others.
@@ -71,13 +63,20 @@ type Usage struct {
 	Rates     lanes.Used
 }
 
-// Usage waits for this instance's turn at the limits, which lasts as long as tx.
-func (c *Consumer) Usage(tx Tx, token int64) (u Usage, err error) {
+// Usage waits for this instance's turn at the limits, which lasts as long as tx. Unless the
+// effect is limited, it reads only the pauses.
+func (c *Consumer) Usage(tx Tx, token int64, limited bool) (u Usage, err error) {
+	var pauses, rates string
+	if !limited {
+		if err = tx.QueryRow(c.sql(`SELECT `+pausesSQL), c.settings.Name).Scan(&pauses); err == nil {
+			u.Paused, err = decodePauses(pauses)
+		}
+		return u, err
+	}
 	// No key or aggregate has this name.
 	if err := tx.Exec(c.sql(`SELECT @schema@.inbox_lock(@schema@.inbox_enter($1::text, NULL, NULL), 'limits')`), c.settings.Name); err != nil {
 		return u, err
 	}
-	var rates string
 	claims, err := scanJSON[struct {
 		lanes.ID
 		Calls int
@@ -89,8 +88,11 @@ func (c *Consumer) Usage(tx Tx, token int64) (u Usage, err error) {
 				WHERE consumer = present AND claim IS NOT NULL AND (claim <> $2::bigint AND next_attempt_at > clock_timestamp()) IS TRUE GROUP BY 1, 3) l),
 			extract(epoch FROM clock_timestamp())::float8,
 			(SELECT count(*) FROM @schema@.inbox_instance WHERE `+runningSQL+` AND @schema@.inbox_present_name(name) = present),
-			coalesce((SELECT rates_used FROM @schema@.inbox_consumer WHERE consumer = present), '{}')
-		FROM `+presentName+` c (present)`), c.settings.Name, token), &u.Now, &u.Instances, &rates)
+			coalesce((SELECT rates_used FROM @schema@.inbox_consumer WHERE consumer = present), '{}'), `+pausesSQL+`
+		FROM `+presentName+` c (present)`), c.settings.Name, token), &u.Now, &u.Instances, &rates, &pauses)
+	if err == nil {
+		u.Paused, err = decodePauses(pauses)
+	}
 	if err != nil {
 		return u, err
 	}
@@ -111,11 +113,17 @@ func (c *Consumer) UseRates(tx Tx, used lanes.Used) error {
 }
 
 // Claim takes parked messages for an instance. Each is [Gone], or else claimed: [Run], [Stale] or [Lost].
-func (c *Consumer) Claim(tx Tx, ids []int64, token int64, lease time.Duration) ([]Verdict, error) {
-	var letters string
-	err := tx.QueryRow(c.sql(`SELECT @schema@.inbox_claim($1::text, $2::text::bigint[], $3::bigint, $4::text::interval, @skip_stale@, @hold_early@)`),
-		c.settings.Name, idArray(ids), token, interval(lease)).Scan(&letters)
-	return verdictsOf(letters), err
+// It also returns their seeds.
+func (c *Consumer) Claim(tx Tx, ids []int64, names []Name, token int64, lease time.Duration) (_ []Verdict, seeds []string, err error) {
+	var letters, begun string
+	sources, eventIDs := nameArrays(names)
+	err = tx.QueryRow(c.sql(`SELECT @schema@.inbox_claim($1::text, $2::text::bigint[], $3::bigint, $4::text::interval, @skip_stale@, @hold_early@),
+			@schema@.inbox_begin($1::text, $5::text, $6::text, NULL)`),
+		c.settings.Name, idArray(ids), token, interval(lease), sources, eventIDs).Scan(&letters, &begun)
+	if err == nil {
+		seeds, err = c.allSeeds(begun, len(names))
+	}
+	return verdictsOf(letters), seeds, err
 }
 
 // NotDue returns those of some parked messages that are claimed, put off or gone.

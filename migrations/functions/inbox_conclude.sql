@@ -15,6 +15,7 @@ BEGIN
     idle := @schema@.inbox_limit_idle(idle);
     IF cardinality(ids) > 1 THEN
         EXECUTE format('DECLARE postern_batch NO SCROLL CURSOR WITH HOLD FOR SELECT %s()', '@schema@.inbox_refuse_commit'::regproc);
+        PERFORM set_config('postern.cause', 'batch', true); -- As inbox_begin does.
     END IF;
     PERFORM pg_advisory_xact_lock(id) FROM (
         SELECT DISTINCT @schema@.inbox_lock_id(p_consumer, name) AS id FROM unnest(ids) m (id), LATERAL (
