@@ -78,10 +78,10 @@ func riverEffects(r *run) {
 	b := backlog{events: r.size(30_000)}
 	url := r.riverBacklog(b)
 	r.exec(url, inboxTablesSQL, "CHECKPOINT")
-	pool, recorded := r.pool(url, r.tuned("river.connections", inboxWorkers)), newCountdown(b.events)
+	pool, recorded := r.pool(url, r.tuned("river.connections", 48)), newCountdown(b.events)
 	var stop func()
 	r.timed(b.events, func() {
-		stop = r.startRiverWith(pool, r.tuned("river.effect-workers", 500), func(ctx context.Context, job *river.Job[publishJob]) error {
+		stop = r.startRiverWith(pool, r.tuned("river.effect-workers", 2000), func(ctx context.Context, job *river.Job[publishJob]) error {
 			err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 				if _, err := tx.Exec(ctx, quoteUpsertSQL, job.Args.Key); err != nil {
 					return err

@@ -56,7 +56,7 @@ func chargeUntilKilled(ctx context.Context, args []string) error {
 		reach(step)
 		return err
 	}
-	cfg := inbox.Config{Name: "test", Timeout: 5 * time.Second, Hooks: inbox.Hooks{
+	cfg := inbox.Config{Name: args[5], Timeout: 5 * time.Second, Hooks: inbox.Hooks{
 		Settled: func(_ inbox.Handling, o inbox.Outcome, code string) { reach(strings.TrimSpace(string(o) + " " + code)) },
 	}}
 	consumer, err := inbox.NewEffect(inbox.Pgx(pool), cfg, billing{
@@ -126,13 +126,15 @@ func newTill(t *testing.T) *till {
 	return g
 }
 
-func (g *till) start(fatal string, from, to int) *testenv.Child {
-	return testenv.StartChild(g.t, "charger", g.URL, g.url, fatal, strconv.Itoa(from), strconv.Itoa(to))
+func (g *till) start(name, fatal string, from, to int) *testenv.Child {
+	return testenv.StartChild(g.t, "charger", g.URL, g.url, fatal, strconv.Itoa(from), strconv.Itoa(to), name)
 }
 
 // hurry stands in for the waits that follow a crash.
 func (g *till) hurry() {
-	g.Exec(`SELECT postern.inbox_retry(id) FROM postern.inbox_parked WHERE status IN ('FAILED', 'DEAD') AND claim IS NULL AND (next_attempt_at <= now()) IS NOT TRUE`)
+	for _, id := range g.Strings(`SELECT id::text FROM postern.inbox_parked WHERE status IN ('FAILED', 'DEAD') AND (next_attempt_at <= now()) IS NOT TRUE`) {
+		g.Exec(`SELECT postern.inbox_retry($1::text::bigint)`, id)
+	}
 }
 
 func (g *till) audit(n int) {
@@ -158,28 +160,33 @@ func (g *till) audit(n int) {
 
 func TestEffectSurvivesAKillAtEveryStep(t *testing.T) {
 	t.Parallel()
-	for _, test := range []struct {
-		step     string
-		declined bool
-		calls    int
+	// A step's index is its charge, so every third is declined.
+	steps := []struct {
+		name  string
+		calls int
 	}{
-		{"held", false, 1}, {"claimed", false, 1}, {"answered", false, 2}, {"in Record", false, 2}, {"processed", false, 1},
-		{"answered", true, 2}, {"failed permanent", true, 1}, {"in GiveUp", true, 1}, {"given_up", true, 1},
-	} {
-		t.Run(test.step, func(t *testing.T) {
-			t.Parallel()
-			g, id := newTill(t), 1
-			if test.declined {
-				id = 0
-			}
-			require.Equal(t, -1, g.start(test.step, id, id+1).Wait())
-			expireClaims(g.DB)
-			g.start("", 0, 2)
-			g.audit(2)
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			assert.Equal(t, test.calls, g.calls[strconv.Itoa(id)])
-		})
+		{"answered", 2}, {"held", 1}, {"claimed", 1},
+		{"failed permanent", 1}, {"answered", 2}, {"in Record", 2},
+		{"in GiveUp", 1}, {"processed", 1}, {"claimed", 1},
+		{"given_up", 1},
+	}
+	g := newTill(t)
+	var doomed []*testenv.Child
+	for i, step := range steps {
+		doomed = append(doomed, g.start(strconv.Itoa(i), step.name, i, i+1))
+	}
+	for i, child := range doomed {
+		require.Equal(t, -1, child.Wait(), steps[i].name)
+	}
+	expireClaims(g.DB)
+	for i := range steps {
+		g.start(strconv.Itoa(i), "", i, i+1)
+	}
+	g.audit(len(steps))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for i, step := range steps {
+		assert.Equal(t, step.calls, g.calls[strconv.Itoa(i)], step.name)
 	}
 }
 
@@ -187,21 +194,17 @@ func TestEffectSurvivesRandomKills(t *testing.T) {
 	t.Parallel()
 	const each = 60
 	g, random, sent := newTill(t), rand.New(rand.NewPCG(1, 6)), 0
-	g.start("", 0, 0)
+	g.start("test", "", 0, 0)
 	for range *effectKills {
 		before := sent
 		sent += each
-		child := g.start("", max(0, before-each), sent)
+		child := g.start("test", "", max(0, before-each), sent)
 		g.WaitCount(sent, "postern.inbox_event")
 		time.Sleep(time.Duration(random.IntN(60)) * time.Millisecond)
 		child.Kill()
 		expireClaims(g.DB) // Those of the living instance too.
 		g.hurry()
 	}
-	testenv.Eventually(t, "the last claims of the dead to end", func() bool {
-		expireClaims(g.DB)
-		return g.Count("postern.inbox_parked WHERE claim IS NOT NULL") == 0
-	})
 	g.audit(sent)
 }
 

@@ -115,7 +115,8 @@ func attempts(n int) core.RetryPolicy {
 
 // expireClaims stands in for the wait until claims run out.
 func expireClaims(db *inboxtest.DB) {
-	db.Exec(`UPDATE postern.inbox_parked SET next_attempt_at = now() WHERE claim IS NOT NULL`)
+	db.Exec(`UPDATE postern.inbox_parked SET next_attempt_at = now() WHERE id IN (
+		SELECT id FROM postern.inbox_parked WHERE claim IS NOT NULL FOR UPDATE SKIP LOCKED)`)
 }
 
 func TestEffectEndsAsItsCallsDo(t *testing.T) {
@@ -389,7 +390,7 @@ func TestUnavailableLaneIsProbedAndHoldsNoOther(t *testing.T) {
 	assert.Less(t, refused.Load(), int32(n/4))
 	up.Store(true)
 	testenv.Eventually(t, "the lane to recover", func() bool {
-		db.Exec(`SELECT postern.inbox_retry(id) FROM postern.inbox_parked WHERE status = 'FAILED'`)
+		db.Exec(`SELECT postern.inbox_retry(id) FROM (SELECT id FROM postern.inbox_parked WHERE status = 'FAILED' FOR UPDATE SKIP LOCKED) p`)
 		return db.Count(`postern.inbox_event WHERE status = 'PROCESSED' AND attempt_count = 1`) == 2*n
 	})
 }
