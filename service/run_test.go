@@ -32,13 +32,6 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 // get returns a status of 0 if nothing answers.
 func get(url string) (status int, body string) {
 	response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get(url)
@@ -74,7 +67,7 @@ func newShop(t *testing.T, url string, handler func(core.Event) error, sources .
 	consumer, err := inbox.New(inbox.Pgx(pool), inbox.Config{Name: "orders", Logger: log},
 		func(_ context.Context, _ pgx.Tx, e core.Event) error { return handler(e) })
 	require.NoError(t, err)
-	cfg := service.Config{Relays: []*core.Relay{relay}, Consumers: service.Consumers{consumer: sources}, Health: freeAddress(t), Logger: log}
+	cfg := service.Config{Relays: []*core.Relay{relay}, Consumers: service.Consumers{consumer: sources}, Health: testenv.FreeAddr(t), Logger: log}
 	return shop{cfg, pool, outbox}
 }
 
@@ -102,7 +95,7 @@ func TestRequestsUnderWayFinishWhileAllElseStillWorks(t *testing.T) {
 	db, handled := outboxtest.New(t), make(chan struct{})
 	s := newShop(t, db.URL, func(core.Event) error { close(handled); return nil })
 	entered, proceed := make(chan error), make(chan struct{})
-	s.Listen, s.Handler = freeAddress(t), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s.Listen, s.Handler = testenv.FreeAddr(t), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		entered <- s.Relays[0].Ready()
 		<-proceed
 		assert.NoError(t, s.enqueue(r.Context(), "Q-1"))
@@ -134,7 +127,7 @@ func TestRequestsUnderWayFinishWhileAllElseStillWorks(t *testing.T) {
 func TestAStopCutsOffRequestsAfterStopTimeout(t *testing.T) {
 	t.Parallel()
 	entered, cut := make(chan struct{}), make(chan struct{})
-	address := freeAddress(t)
+	address := testenv.FreeAddr(t)
 	stop, result := start(t, service.Config{
 		Listen: address, Health: address, StopTimeout: time.Millisecond, Logger: testenv.Logger(t),
 		Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
@@ -171,7 +164,7 @@ func TestAPartThatFailsStopsTheRest(t *testing.T) {
 		t.Parallel()
 		other := httptest.NewServer(http.NotFoundHandler())
 		defer other.Close()
-		health := freeAddress(t)
+		health := testenv.FreeAddr(t)
 		err := service.Run(t.Context(), service.Config{Listen: other.Listener.Addr().String(), Handler: http.NotFoundHandler(), Health: health})
 		require.ErrorContains(t, err, "Listen: ")
 		listener, err := net.Listen("tcp", health)
@@ -207,7 +200,7 @@ func TestReadinessFollowsTheDatabaseAndNotAGateway(t *testing.T) {
 
 func TestASignalStopsItCleanly(t *testing.T) {
 	t.Parallel()
-	address := freeAddress(t)
+	address := testenv.FreeAddr(t)
 	child := testenv.StartChild(t, "service", address)
 	awaitStatus(t, "http://"+address+"/readyz", http.StatusOK)
 	child.Terminate()
@@ -219,7 +212,7 @@ func TestConfigureServerGivesTLS(t *testing.T) {
 	t.Parallel()
 	model := httptest.NewTLSServer(nil)
 	defer model.Close()
-	address := freeAddress(t)
+	address := testenv.FreeAddr(t)
 	start(t, service.Config{
 		Listen: address, Handler: http.NotFoundHandler(), Logger: testenv.Logger(t),
 		ConfigureServer: func(s *http.Server) { s.TLSConfig = &tls.Config{Certificates: model.TLS.Certificates} },

@@ -16,12 +16,26 @@ type TB interface {
 	Fatalf(format string, args ...any)
 }
 
+// Messages are those that were enqueued, in order.
+type Messages []core.Message
+
+// RequireEnqueued is [Messages.RequireEnqueued] on the transaction's messages.
+func (tx *Tx) RequireEnqueued(t TB, want core.Event) core.Message {
+	t.Helper()
+	return Messages(tx.Messages()).RequireEnqueued(t, want)
+}
+
+// RequireNotEnqueued is [Messages.RequireNotEnqueued] on the transaction's messages.
+func (tx *Tx) RequireNotEnqueued(t TB, unwanted core.Event) {
+	t.Helper()
+	Messages(tx.Messages()).RequireNotEnqueued(t, unwanted)
+}
+
 // RequireEnqueued returns the first message that has every field set in want,
 // and fails the test if there is none. The message may have more headers than
 // want.
-func (tx *Tx) RequireEnqueued(t TB, want core.Event) core.Message {
+func (messages Messages) RequireEnqueued(t TB, want core.Event) core.Message {
 	t.Helper()
-	messages := tx.Messages()
 	var report strings.Builder
 	for _, m := range messages {
 		diffs := differences(want, m.Event)
@@ -36,9 +50,9 @@ func (tx *Tx) RequireEnqueued(t TB, want core.Event) core.Message {
 
 // RequireNotEnqueued fails the test if a message has every field set in
 // unwanted. The zero Event matches any message.
-func (tx *Tx) RequireNotEnqueued(t TB, unwanted core.Event) {
+func (messages Messages) RequireNotEnqueued(t TB, unwanted core.Event) {
 	t.Helper()
-	for _, m := range tx.Messages() {
+	for _, m := range messages {
 		if len(differences(unwanted, m.Event)) == 0 {
 			t.Fatalf("coretest: %s was enqueued on route %q", describe(m.Event), m.Route)
 			return
