@@ -1,17 +1,14 @@
 // Package app holds three services, each with a database of its own, that take an
-// accepted quote to a closed order and a notification.
+// accepted quote to a paid and closed order and a notification.
 package app
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
 	"github.com/jmoiron/sqlx"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/postern/postern/migrations"
 )
@@ -28,9 +25,11 @@ type Config struct {
 	Kafka string
 	// QuoteTopic is the Kafka topic of quote events. It must exist.
 	QuoteTopic string
+	// PaymentTerm is how long an order may stay unpaid.
+	PaymentTerm time.Duration
 
 	DatabaseURL, RedisURL, AMQPURL, CamundaURL string
-	WebhookURL, WebhookSecret                  string
+	WebhookURL, WebhookSecret, GatewayURL      string
 }
 
 // OrderExchange is the RabbitMQ exchange of order events.
@@ -39,7 +38,7 @@ func (c Config) OrderExchange() string { return c.Tenant + ".order.events" }
 // NotificationQueue is the RabbitMQ queue of the notification service.
 func (c Config) NotificationQueue() string { return c.Tenant + ".notifications" }
 
-// Run migrates a service's database, and runs the service until ctx ends.
+// Run migrates a service's database, and runs the service until ctx ends or a signal comes.
 func Run(ctx context.Context, service string, cfg Config) error {
 	run, ok := map[string]func(context.Context, *sqlx.DB, Config) error{
 		"quotes": runQuotes, "orders": runOrders, "notifications": runNotifications,
@@ -58,23 +57,4 @@ func Run(ctx context.Context, service string, cfg Config) error {
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(8)
 	return run(ctx, db, cfg)
-}
-
-// together runs a service's parts until ctx ends or one of them fails.
-func together(ctx context.Context, parts ...func(context.Context) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, part := range parts {
-		group.Go(func() error { return part(ctx) })
-	}
-	return group.Wait()
-}
-
-// listen serves HTTP until ctx ends.
-func listen(ctx context.Context, addr string, handler http.Handler) error {
-	server := &http.Server{Addr: addr, Handler: handler, ReadHeaderTimeout: 10 * time.Second}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }

@@ -16,6 +16,7 @@ type Order struct {
 	ID       string `json:"id"`
 	QuoteID  string `json:"quoteId"`
 	Customer string `json:"customer"`
+	Cents    int64  `json:"cents"`
 }
 
 // fulfilment names the order whose process has ended.
@@ -37,4 +38,11 @@ var (
 	orderCreated      = contract.Define[Order]("OrderCreated", 1)
 	orderFulfilled    = contract.Define[fulfilment]("OrderFulfilled", 1)
 	orderConfirmation = contract.Define[Order]("OrderConfirmation", 1)
+)
+
+// The events that stay in the order service.
+var (
+	chargeRequested = contract.Define[Order]("ChargeRequested", 1)
+	refundRequested = contract.Define[Order]("RefundRequested", 1)
+	paymentOverdue  = contract.Define[Order]("PaymentOverdue", 1)
 )

@@ -8,6 +8,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/contract"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/service"
 	"github.com/postern/postern/transports/rabbitmq"
 	"github.com/postern/postern/transports/webhook"
 )
@@ -42,6 +43,5 @@ func runNotifications(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	return together(ctx, relay.Run, probes(cfg.Health, relay, consumer),
-		func(ctx context.Context) error { return consumer.Run(ctx, orderEvents) })
+	return service.Run(ctx, service.Config{Relays: []*core.Relay{relay}, Consumers: service.Consumers{consumer: {orderEvents}}, Health: cfg.Health})
 }

@@ -1,8 +1,8 @@
 package app
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -12,6 +12,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/contract"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/service"
 	"github.com/postern/postern/transports/kafka"
 	"github.com/postern/postern/transports/rabbitmq"
 	"github.com/postern/postern/workflow"
@@ -20,11 +21,15 @@ import (
 
 // quote_id is not unique, to show that the inbox alone prevents a second order.
 const orderTables = `CREATE TABLE IF NOT EXISTS customer_order (
-	id text PRIMARY KEY, quote_id text NOT NULL, cents bigint NOT NULL, status text NOT NULL DEFAULT 'OPEN')`
+	id text PRIMARY KEY, quote_id text NOT NULL, cents bigint NOT NULL,
+	status text NOT NULL DEFAULT 'UNPAID', refunded boolean NOT NULL DEFAULT false)`
 
 type orders struct {
+	cfg      Config
 	outbox   *core.Writer
 	commands *workflow.Writer
+	consumer *inbox.Consumer
+	parts    service.Config
 }
 
 func runOrders(ctx context.Context, db *sqlx.DB, cfg Config) error {
@@ -45,30 +50,6 @@ func runOrders(ctx context.Context, db *sqlx.DB, cfg Config) error {
 		return err
 	}
 	defer worker.Close()
-
-	routes := []core.Route{
-		{Name: "orders", Topic: cfg.OrderExchange(), Transport: rabbit},
-		worker.Route("workflow"),
-	}
-	var o orders
-	if o.outbox, err = core.NewWriter(core.WriterConfig{Source: "order-service", Routes: routes}); err != nil {
-		return err
-	}
-	if o.commands, err = workflow.NewWriter(workflow.WriterConfig{Source: "order-service", Route: "workflow"}); err != nil {
-		return err
-	}
-	relay, err := core.NewRelay(cfg.DatabaseURL, core.RelayConfig{Routes: routes})
-	if err != nil {
-		return err
-	}
-
-	var mux contract.Mux[*sqlx.Tx]
-	contract.Handle(&mux, quoteAccepted, o.create)
-	contract.Handle(&mux, orderFulfilled, o.close)
-	consumer, err := inbox.New(inbox.SQLX(db), inbox.Config{Name: "orders", Workers: 4}, mux.Dispatch)
-	if err != nil {
-		return err
-	}
 	quoteEvents, err := kafka.NewSource(kafka.SourceConfig{
 		Brokers: strings.Split(cfg.Kafka, ","), Group: cfg.Tenant + ".orders", Topics: []string{cfg.QuoteTopic},
 		Options: []kgo.Opt{kgo.SessionTimeout(10 * time.Second)},
@@ -76,31 +57,67 @@ func runOrders(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	return together(ctx, relay.Run, probes(cfg.Health, relay, consumer),
-		func(ctx context.Context) error { return consumer.Run(ctx, quoteEvents, completions{cfg}) })
+	o, err := newOrders(db, cfg, rabbit, worker.Route("workflow"))
+	if err != nil {
+		return err
+	}
+	o.parts.Consumers[o.consumer] = []inbox.Source{quoteEvents, completions{cfg}}
+	return service.Run(ctx, o.parts)
 }
 
-// create commits the order, its event and its process's start together with the
-// inbox's record of e. Both inherit e's correlation id from ctx.
-func (o orders) create(ctx context.Context, tx *sqlx.Tx, e core.Event, quote Quote) error {
-	order := Order{ID: core.NewID(), QuoteID: quote.ID, Customer: quote.Customer}
+// newOrders builds all of the service that needs only its database, so that tests can.
+func newOrders(db *sqlx.DB, cfg Config, announce core.Transport, routes ...core.Route) (*orders, error) {
+	routes = append(routes,
+		core.Route{Name: "orders", Match: core.Type(orderCreated.Name()), Topic: cfg.OrderExchange(), Transport: announce},
+		core.Route{Name: "charges", Match: core.Type(chargeRequested.Name()), Transport: inbox.Local("charges")},
+		core.Route{Name: "refunds", Match: core.Type(refundRequested.Name()), Transport: inbox.Local("refunds")},
+		core.Route{Name: "timeouts", Match: core.Type(paymentOverdue.Name()), Transport: inbox.Local("orders")})
+	o := &orders{cfg: cfg}
+	var mux contract.Mux[*sqlx.Tx]
+	contract.Handle(&mux, quoteAccepted, o.create)
+	contract.Handle(&mux, paymentOverdue, func(ctx context.Context, tx *sqlx.Tx, _ core.Event, order Order) error {
+		return setStatus(ctx, tx, order.ID, "OVERDUE")
+	})
+	contract.Handle(&mux, orderFulfilled, func(ctx context.Context, tx *sqlx.Tx, _ core.Event, f fulfilment) error {
+		return setStatus(ctx, tx, f.OrderID, "CLOSED")
+	})
+
+	var (
+		errs             [6]error
+		relay            *core.Relay
+		charges, refunds *inbox.Consumer
+	)
+	o.outbox, errs[0] = core.NewWriter(core.WriterConfig{Source: "order-service", Routes: routes})
+	o.commands, errs[1] = workflow.NewWriter(workflow.WriterConfig{Source: "order-service", Route: "workflow"})
+	relay, errs[2] = core.NewRelay(cfg.DatabaseURL, core.RelayConfig{Routes: routes})
+	o.consumer, errs[3] = inbox.New(inbox.SQLX(db), inbox.Config{Name: "orders", Workers: 4}, mux.Dispatch)
+	charges, errs[4] = inbox.NewEffect(inbox.SQLX(db), inbox.Config{Name: "charges", Workers: 2}, o.charge())
+	refunds, errs[5] = inbox.NewEffect(inbox.SQLX(db), inbox.Config{Name: "refunds", Workers: 1}, o.refund())
+	o.parts = service.Config{Relays: []*core.Relay{relay}, Consumers: service.Consumers{o.consumer: nil, charges: nil, refunds: nil}, Health: cfg.Health}
+	return o, errors.Join(errs[:]...)
+}
+
+// create commits the order, its event, the request for its payment and that payment's
+// timeout together with the inbox's record of e. All inherit e's correlation id from ctx.
+func (o *orders) create(ctx context.Context, tx *sqlx.Tx, e core.Event, quote Quote) error {
+	order := Order{ID: core.NewID(), QuoteID: quote.ID, Customer: quote.Customer, Cents: quote.Cents}
 	_, err := tx.ExecContext(ctx, "INSERT INTO customer_order (id, quote_id, cents) VALUES ($1, $2, $3)", order.ID, quote.ID, quote.Cents)
 	if err != nil {
 		return err
 	}
-	err = orderCreated.Enqueue(ctx, o.outbox, tx, order, core.Event{Tenant: e.Tenant, AggregateType: "ORDER", AggregateID: order.ID})
-	if err != nil {
-		return err
-	}
-	_, err = o.commands.Start(ctx, tx, workflow.Start{
-		Tenant: e.Tenant, Process: "fulfilment", BusinessKey: order.ID,
-		Variables: workflow.Variables{"cents": workflow.Int(quote.Cents), "correlationId": workflow.String(cmp.Or(e.CorrelationID, e.ID))},
-	})
-	return err
+	about := core.Event{Tenant: e.Tenant, AggregateType: "ORDER", AggregateID: order.ID}
+	timeout := about
+	timeout.ID, timeout.AvailableAt = timeoutID(order.ID), time.Now().Add(o.cfg.PaymentTerm)
+	return errors.Join(
+		orderCreated.Enqueue(ctx, o.outbox, tx, order, about),
+		chargeRequested.Enqueue(ctx, o.outbox, tx, order, about),
+		paymentOverdue.Enqueue(ctx, o.outbox, tx, order, timeout))
 }
 
-func (orders) close(ctx context.Context, tx *sqlx.Tx, _ core.Event, f fulfilment) error {
-	_, err := tx.ExecContext(ctx, "UPDATE customer_order SET status = 'CLOSED' WHERE id = $1", f.OrderID)
+func timeoutID(order string) string { return "payment-timeout/" + order }
+
+func setStatus(ctx context.Context, tx *sqlx.Tx, order, status string) error {
+	_, err := tx.ExecContext(ctx, "UPDATE customer_order SET status = $2 WHERE id = $1", order, status)
 	return err
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/contract"
 	"github.com/postern/postern/inbox/idempotency"
+	"github.com/postern/postern/service"
 	"github.com/postern/postern/transports/kafka"
 )
 
@@ -70,10 +71,6 @@ func runQuotes(ctx context.Context, db *sqlx.DB, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	return together(ctx, relay.Run, probes(cfg.Health, relay), func(ctx context.Context) error { return q.serve(ctx, cfg.Listen) })
-}
-
-func (q quotes) serve(ctx context.Context, addr string) error {
 	store, err := idempotency.New(idempotency.Config{})
 	if err != nil {
 		return err
@@ -88,9 +85,7 @@ func (q quotes) serve(ctx context.Context, addr string) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /quotes/{id}", q.get)
 	mux.Handle("POST /quotes/{id}/accept", once(http.HandlerFunc(q.accept)))
-
-	// A request that the stop cuts short is safe for its client to send again.
-	return listen(ctx, addr, mux)
+	return service.Run(ctx, service.Config{Relays: []*core.Relay{relay}, Listen: cfg.Listen, Handler: mux, Health: cfg.Health})
 }
 
 func (q quotes) get(w http.ResponseWriter, r *http.Request) {

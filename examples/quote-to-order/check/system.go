@@ -4,15 +4,16 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/postern/postern/examples/quote-to-order/app"
+	"github.com/postern/postern/examples/quote-to-order/gateway"
 	"github.com/postern/postern/internal/testsupport/camundatest"
 	"github.com/postern/postern/internal/testsupport/kafkatest"
 	"github.com/postern/postern/internal/testsupport/testenv"
@@ -37,6 +38,7 @@ type system struct {
 	databases map[string]string
 	health    map[string]string
 	running   map[string]*testenv.Child
+	gateway   *gateway.Gateway
 	// notified maps each webhook's id to its quote and correlation id.
 	notified sync.Map
 }
@@ -45,17 +47,21 @@ func startSystem(t testenv.TB) *system {
 	s := &system{t: t, engine: camundatest.Shared(t), databases: map[string]string{}, health: map[string]string{}, running: map[string]*testenv.Child{}}
 	receiver := httptest.NewServer(http.HandlerFunc(s.receive))
 	t.Cleanup(receiver.Close)
+	s.gateway = &gateway.Gateway{Flaky: true}
+	payments := httptest.NewServer(s.gateway)
+	t.Cleanup(payments.Close)
 	brokers := testenv.KafkaBrokers(t)
 	s.cfg = app.Config{
-		Tenant: testenv.Name("acme"), Listen: freeAddr(t), Kafka: strings.Join(brokers, ","),
+		Tenant: testenv.Name("acme"), Listen: testenv.FreeAddr(t), Kafka: strings.Join(brokers, ","),
 		RedisURL: testenv.RedisURL(t), AMQPURL: testenv.AMQPURL(t), CamundaURL: s.engine.URL,
+		GatewayURL: payments.URL, PaymentTerm: time.Hour,
 		WebhookURL: receiver.URL, WebhookSecret: "whsec_" + base64.StdEncoding.EncodeToString([]byte(testenv.Name("a secret for one run alone"))),
 	}
 	s.cfg.QuoteTopic = kafkatest.NewTopic(t, brokers, 3).Name
 	s.engine.Deploy(s.cfg.Tenant, app.FulfilmentBPMN)
 	t.Cleanup(s.deleteTopology)
 	for _, name := range services {
-		s.databases[name], s.health[name] = testenv.Database(t), freeAddr(t)
+		s.databases[name], s.health[name] = testenv.Database(t), testenv.FreeAddr(t)
 		s.start(name)
 	}
 	return s
@@ -87,13 +93,4 @@ func (s *system) deleteTopology() {
 		_, _ = channel.QueueDelete(s.cfg.NotificationQueue(), false, false, false)
 		_ = channel.ExchangeDelete(s.cfg.OrderExchange(), false, false)
 	}
-}
-
-func freeAddr(t testenv.TB) string {
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
 }

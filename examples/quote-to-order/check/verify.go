@@ -36,7 +36,7 @@ func (s *system) verify(ctx context.Context, quotes int) error {
 				return err
 			}
 			if n := testenv.Value[int](s.t, s.databases[service], `SELECT
-				(SELECT count(*) FROM postern.outbox_event WHERE status <> 'PUBLISHED') +
+				(SELECT count(*) FROM postern.outbox_event WHERE status <> CASE event_type WHEN 'PaymentOverdue' THEN 'CANCELLED' ELSE 'PUBLISHED' END) +
 				(SELECT count(*) FROM postern.inbox_event WHERE status <> 'PROCESSED')`); n > 0 {
 				return fmt.Errorf("%s has %d events that are not done", service, n)
 			}
@@ -98,6 +98,7 @@ func (s *system) facts() []fact {
 			JOIN postern.workflow_command c ON c.business_key = o.id
 			JOIN postern.inbox_event i ON i.correlation_id = c.correlation_id AND i.event_type = 'OrderFulfilled'
 			WHERE o.status = 'CLOSED'`)},
+		{"charges at the gateway", s.charges},
 		{"completed process instances", s.instances},
 		{"distinct notifications", func() (list []string) {
 			for _, notification := range s.notified.Range {
@@ -106,6 +107,17 @@ func (s *system) facts() []fact {
 			return list
 		}},
 	}
+}
+
+// charges lists every payment that the gateway has made, refunds too.
+func (s *system) charges() (list []string) {
+	chainOf := testenv.Value[map[string]string](s.t, s.databases["orders"], `
+		SELECT coalesce(json_object_agg(o.id, o.quote_id || ' ' || e.correlation_id), '{}') FROM customer_order o
+		JOIN postern.outbox_event e ON e.aggregate_id = o.id AND e.route = 'charges'`)
+	for _, payment := range s.gateway.Payments() {
+		list = append(list, chainOf[payment.Order])
+	}
+	return list
 }
 
 // instances lists every instance in the engine. One that is still running, or
