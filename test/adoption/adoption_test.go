@@ -76,13 +76,16 @@ func TestEveryPublicPackageIsInAnImportableModule(t *testing.T) {
 func followREADME(t *testing.T, user shell) {
 	readme, err := os.ReadFile(filepath.Join(checkout, "README.md"))
 	require.NoError(t, err)
-	section := regexp.MustCompile("(?s)## Deliver an event.*?```go\n(.*?)```.*?```sh\n(.*?)```").FindSubmatch(readme)
+	section := regexp.MustCompile("(?s)## A first service.*?```go\n(.*?)```.*?```sh\n(.*?)```").FindSubmatch(readme)
 	require.NotNil(t, section, "the README has lost its program or its commands")
-	user.write("main.go", string(section[1]))
+	onFreePort := strings.NewReplacer("localhost:8080", testenv.FreeAddr(t))
+	user.write("main.go", onFreePort.Replace(string(section[1])))
 
 	bin, database := t.TempDir(), testenv.Database(t)
 	user = user.with("POSTERN_DATABASE_URL="+database, "GOBIN="+bin, "PATH="+bin+":"+os.Getenv("PATH"))
-	require.Contains(t, user.run(string(section[2])), `delivered QuoteAccepted {"total":120}`)
+	out := user.run("exec 2>&1\ntrap 'kill $(jobs -p); wait' EXIT\n" + onFreePort.Replace(string(section[2])) +
+		"for _ in $(seq 300); do postern inbox list --status processed | grep QuoteAccepted && break; sleep 0.1; done")
+	require.Contains(t, out, `ordering "Q-1"`)
 	require.Equal(t, "PUBLISHED", testenv.Value[string](t, database, "SELECT status FROM postern.outbox_event"))
 }
 
