@@ -129,7 +129,7 @@ func (b *backfiller) countAndBegin(ctx context.Context, asked Backfill, j job) e
 	j.Matched, j.Backfill.Counted = b.result.Matched, b.result.Matched
 	var id int64
 	err = b.write(ctx, func(tx *bounded.Tx) (err error) {
-		if err := outboxdb.LockBackfills(tx); err != nil {
+		if err := outboxdb.ExcludeRepairs(tx); err != nil {
 			return err
 		}
 		if err := b.join(tx, j); err != nil || b.result.Operation != 0 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
+	"sync/atomic"
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/merge"
@@ -77,15 +78,11 @@ func (j job) nextSources(tx *bounded.Tx, rest *outboxdb.Stretch) (sources []outb
 // count fills in the result, and returns what is expected of the copies' order.
 func (b *backfiller) count(ctx context.Context, j job) (forecast []string, err error) {
 	var rest outboxdb.Stretch
-	var horizon int64
+	var hasSent bool
 	err = b.db.Read(ctx, func(tx *bounded.Tx) error {
 		c, err := outboxdb.ReadCursors(tx)
-		if to, _ := c.Route(j.To); err == nil && to.HighWater > 0 {
-			deleted, err := outboxdb.DeletedUntil(tx)
-			horizon, rest.Until = deleted.UnixMicro(), c.Head
-			return err
-		}
-		rest.Until = c.Head
+		to, _ := c.Route(j.To)
+		hasSent, rest.Until = to.HighWater > 0, c.Head
 		return err
 	})
 	if err != nil {
@@ -102,7 +99,7 @@ func (b *backfiller) count(ctx context.Context, j job) (forecast []string, err e
 				_, err = b.shaper.shape(tx, j, sources)
 			}
 			for _, s := range sources {
-				if left[s.Standing]++; !omitted(s) && s.CreatedAt.UnixMicro() < horizon {
+				if left[s.Standing]++; !omitted(s) && s.Old && hasSent {
 					old++
 				}
 			}
@@ -133,9 +130,9 @@ func describe(tx *bounded.Tx, sources []outboxdb.Source, most int) ([]Event, err
 }
 
 // copyNext copies a job's next batch.
-func (b *backfiller) copyNext(tx *bounded.Tx, j *job, sent sentKeys) error {
+func (b *backfiller) copyNext(tx *bounded.Tx, j *job) error {
 	s := j.Backfill
-	if err := cmp.Or(requireRelayed(tx, backfillAction, j.To), outboxdb.YieldToWriters(tx)); err != nil {
+	if err := cmp.Or(requireRelayed(tx, backfillAction, j.To), outboxdb.ExcludeRepairs(tx), outboxdb.YieldToWriters(tx)); err != nil {
 		return err
 	}
 	rest := outboxdb.Stretch{After: s.After, Until: s.Until}
@@ -157,12 +154,60 @@ func (b *backfiller) copyNext(tx *bounded.Tx, j *job, sent sentKeys) error {
 	if err != nil {
 		return err
 	}
-	copied, err := j.copying().Copy(tx, sources, shaped)
 	j.name(named)
-	s.Late.add(sent, sources)
-	j.Changed += copied
+	s.Late.add(b.sent, sources)
+	j.Changed, err = b.copyInHalves(tx, *j, sources, shaped)
 	j.Matched = max(j.Matched, j.Changed)
 	return err
+}
+
+// copyInHalves returns the total copied so far. The indexes keep one server process busy, so
+// a second connection, if one is to be had, takes half of the keys. It may commit although tx
+// does not; the batch is then made again, and finds those present.
+func (b *backfiller) copyInHalves(tx *bounded.Tx, j job, sources []outboxdb.Source, shaped []outboxdb.NewRow) (total int64, err error) {
+	var halves [2]struct {
+		sources []outboxdb.Source
+		shaped  []outboxdb.NewRow
+	}
+	for i, s := range sources {
+		half := &halves[0] // A timer's copy must commit with its lock.
+		if len(sources) >= backfillRows/10 && s.Standing != outboxdb.Timer && (s.Key == "" && i%2 == 1 || s.Key != "" && hashKey(s.Key)%2 == 1) {
+			half = &halves[1]
+		}
+		if half.sources = append(half.sources, s); shaped != nil {
+			half.shaped = append(half.shaped, shaped[i])
+		}
+	}
+	held := j.held(b.result.Operation)
+	ctx, cancel := context.WithCancel(tx.Context())
+	defer cancel()
+	var taken atomic.Bool
+	second := make(chan error, 1)
+	if halves[1].sources != nil {
+		go func() {
+			second <- b.db.Write(ctx, func(tx *bounded.Tx) error {
+				if err := outboxdb.YieldToWriters(tx); err != nil || taken.Swap(true) {
+					return err
+				}
+				n, err := j.copying().Copy(tx, halves[1].sources, halves[1].shaped)
+				if err == nil {
+					_, err = held.AddCopied(tx, n)
+				}
+				return err
+			})
+		}()
+	}
+	copied, err := j.copying().Copy(tx, halves[0].sources, halves[0].shaped)
+	var rest int64
+	if taken.Swap(true) {
+		err = cmp.Or(err, <-second)
+	} else if err == nil && halves[1].sources != nil {
+		rest, err = j.copying().Copy(tx, halves[1].sources, halves[1].shaped)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return held.AddCopied(tx, copied+rest)
 }
 
 // keyHash stands for a key, of which a backfill may meet millions.
@@ -177,8 +222,8 @@ type sentKeys map[keyHash]int64
 
 func (b *backfiller) readSent(ctx context.Context, j job) (sentKeys, error) {
 	sent := sentKeys{}
-	return sent, b.scan(ctx, outboxdb.Scan{Backfill: j.held(0), Stretch: outboxdb.Stretch{Until: 1 << 62}, Sent: true}, func(key keyHash, e merge.Event) {
-		sent[key] = max(sent[key], e.Origin)
+	return sent, b.scan(ctx, outboxdb.Scan{Backfill: j.held(0), Stretch: outboxdb.Stretch{Until: 1 << 62}, Sent: true}, func(key string, e merge.Event) {
+		sent[hashKey(key)] = max(sent[hashKey(key)], e.Origin)
 	})
 }
 

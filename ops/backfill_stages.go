@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -249,7 +250,7 @@ func (b *backfiller) settle(ctx context.Context, j job) (backfillStep, error) {
 }
 
 func (b *backfiller) copy(tx *bounded.Tx, j *job) error {
-	err := b.copyNext(tx, j, b.sent)
+	err := b.copyNext(tx, j)
 	switch s := j.Backfill; {
 	case s.After < s.Until:
 	case s.Round == 1 || s.Round < mostRounds && j.Changed > s.Before:
@@ -267,11 +268,9 @@ func reserve(tx *bounded.Tx, j *job) (err error) {
 	return err
 }
 
-func (b *backfiller) scan(ctx context.Context, s outboxdb.Scan, each func(keyHash, merge.Event)) (err error) {
+func (b *backfiller) scan(ctx context.Context, s outboxdb.Scan, each func(key string, e merge.Event)) (err error) {
 	for err == nil && s.After < s.Until {
-		err = b.db.Read(ctx, func(tx *bounded.Tx) error {
-			return s.Next(tx, func(key string, e merge.Event) { each(hashKey(key), e) })
-		})
+		err = b.db.Read(ctx, func(tx *bounded.Tx) error { return s.Next(tx, each) })
 	}
 	return err
 }
@@ -281,11 +280,14 @@ func (b *backfiller) planMoves(ctx context.Context, j job) (backfillStep, error)
 	if err := b.awaitWriters(ctx, j); err != nil {
 		return nil, err
 	}
-	keys := map[keyHash][]merge.Event{}
+	keys := map[string][]merge.Event{}
 	scan := outboxdb.Scan{Backfill: j.held(0), Stretch: outboxdb.Stretch{Until: j.Backfill.Block}, ExceptCopiesAbove: j.Backfill.First}
-	err := b.scan(ctx, scan, func(key keyHash, _ merge.Event) { keys[key] = nil })
+	err := b.scan(ctx, scan, func(key string, _ merge.Event) { keys[key] = nil })
+	if len(keys) <= backfillRows { // More cost each statement more than they save.
+		scan.Keys = slices.Collect(maps.Keys(keys))
+	}
 	if scan.ExceptCopiesAbove = 0; err == nil && len(keys) > 0 {
-		err = b.scan(ctx, scan, func(key keyHash, e merge.Event) {
+		err = b.scan(ctx, scan, func(key string, e merge.Event) {
 			if events, mixed := keys[key]; mixed {
 				keys[key] = append(events, e)
 			}
@@ -327,7 +329,7 @@ func (b *backfiller) move(tx *bounded.Tx, j *job) (err error) {
 	for pair := range slices.Chunk(b.plan[2*first:2*s.Left], 2) {
 		moves, positions = append(moves, merge.Move{Position: int64(pair[0]), Origin: int64(pair[1])}), append(positions, int64(pair[0]))
 	}
-	if err := cmp.Or(outboxdb.YieldToWriters(tx), requireDiscardsFinished(tx, positions)); err != nil {
+	if err := cmp.Or(outboxdb.ExcludeRepairs(tx), outboxdb.YieldToWriters(tx), requireDiscardsFinished(tx, positions)); err != nil {
 		return err
 	}
 	s.Left = first
@@ -355,15 +357,20 @@ func (b *backfiller) now(ctx context.Context) (now time.Time, err error) {
 	return now, err
 }
 
-func (b *backfiller) release(tx *bounded.Tx, j *job) error {
+func (b *backfiller) release(tx *bounded.Tx, j *job) (err error) {
+	held := j.held(b.result.Operation)
+	j.Changed, err = held.AddCopied(tx, 0)
 	j.Unfinished = false
-	return cmp.Or(j.held(b.result.Operation).End(tx), outboxdb.DropSelection(tx, b.result.Operation))
+	return cmp.Or(err, held.End(tx), outboxdb.DropSelection(tx, held.Operation))
 }
 
 // abandonBackfill ends the copying. What has been copied must still be put in order.
-func (j *job) abandonBackfill(tx *bounded.Tx, operation int64) error {
+func (j *job) abandonBackfill(tx *bounded.Tx, operation int64) (err error) {
 	s := j.Backfill
 	s.Step++
+	if j.Changed, err = j.held(operation).AddCopied(tx, 0); err != nil {
+		return err
+	}
 	switch j.Abandoned = true; {
 	case j.Changed == 0:
 		s.Stage = releasing

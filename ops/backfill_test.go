@@ -170,6 +170,20 @@ func TestBackfillKeepsOrderThroughARollingDeploy(t *testing.T) {
 	}
 }
 
+func TestLargeBackfillKeepsOrderAndPassesOverAClashOfVersions(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	// The copies are enough for two connections, and the live events for two batches of moves.
+	r.Inbox.Exec(`INSERT INTO postern.outbox (occurred_at, event_version, route, id, source, topic, event_type, content_type, payload,
+			partition_key, aggregate_id, aggregate_version)
+		SELECT now(), 1, CASE WHEN g <= 1000 THEN 'old' ELSE 'new' END, g, 's', 't', 'Changed', 'text/plain', '', g % 7, g % 7, g FROM generate_series(1, 6500) g;
+		SELECT postern.enqueue('old', 't', 'Changed', '', aggregate_id => '0', aggregate_version => 1001)`)
+	assert.Contains(t, fills(t, r.Client, newFromOld(), 1000), "under another id")
+	assert.Equal(t, 6500-7, testenv.Value[int](t, r.URL, `SELECT count(*) FILTER (WHERE step = 7) FROM (
+		SELECT aggregate_version - lag(aggregate_version) OVER (PARTITION BY partition_key ORDER BY position) AS step
+		FROM postern.outbox WHERE route = 'new') steps`))
+}
+
 func TestBackfillWaitsForAnOpenTransactionAndSaysSo(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)

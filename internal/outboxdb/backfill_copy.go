@@ -4,10 +4,10 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/wire"
 )
@@ -52,9 +52,10 @@ type Source struct {
 	// Origin is its place in its key's order.
 	Position, Origin int64
 	Key              string
-	CreatedAt        time.Time
-	Size             int
-	Standing         Standing
+	// Old means that it was enqueued before the time up to which retention has deleted.
+	Old      bool
+	Size     int
+	Standing Standing
 }
 
 // Copying says what a backfill copies, and where to.
@@ -73,7 +74,8 @@ func (c Copying) Sources(tx *bounded.Tx, f Filter, s Stretch) (sources []Source,
 	in := s.sql(w)
 	// The view is dear, so it is asked only about events that may have been given up.
 	rows, err := tx.Raw.Query(tx.Context(), tx.Schema.SQL(`
-		SELECT position, coalesce(origin, position), coalesce(partition_key, ''), created_at, size, CASE
+		SELECT position, coalesce(origin, position), coalesce(partition_key, ''),
+			(created_at < (SELECT deleted_until FROM @schema@.outbox_horizon)) IS TRUE, size, CASE
 			WHEN EXISTS (SELECT FROM @schema@.outbox n WHERE n.route = `+w.Arg(c.Route)+` AND n.id = o.id OFFSET 0) THEN '`+string(Present)+`'
 			WHEN content_type = '`+erasedType+`' THEN '`+string(Erased)+`'
 			WHEN status IN ('CANCELLED', 'EXPIRED') OR expires_at <= now() THEN '`+string(Withdrawn)+`'
@@ -91,7 +93,7 @@ func (c Copying) Sources(tx *bounded.Tx, f Filter, s Stretch) (sources []Source,
 		return nil, err
 	}
 	var next Source
-	_, err = pgx.ForEachRow(rows, []any{&next.Position, &next.Origin, &next.Key, &next.CreatedAt, &next.Size, (*string)(&next.Standing)}, func() error {
+	_, err = pgx.ForEachRow(rows, []any{&next.Position, &next.Origin, &next.Key, &next.Old, &next.Size, (*string)(&next.Standing)}, func() error {
 		sources = append(sources, next)
 		return nil
 	})
@@ -163,19 +165,25 @@ func (c Copying) Copy(tx *bounded.Tx, sources []Source, shaped []NewRow) (int64,
 				json_populate_record(NULL::@schema@.outbox, fields),
 				LATERAL (SELECT position, origin, created_at FROM @schema@.outbox WHERE position = at OFFSET 0) was ORDER BY at`
 	}
-	// The function checks the sequence, which is too dear to do for each row.
-	if _, err := tx.Exec(`SELECT @schema@.outbox_next_position()`, nil); err != nil {
-		return 0, err
-	}
-	copied, err := tx.Exec(`INSERT INTO @schema@.outbox (position, origin, created_at, route, topic, `+copiedColumns+`)
+	insert := `INSERT INTO @schema@.outbox (position, origin, created_at, route, topic, ` + copiedColumns + `)
 		SELECT nextval('@schema@.outbox_position'), coalesce(origin, position),
 			CASE WHEN position IN (SELECT unnest(@fired::bigint[])) THEN greatest(available_at, created_at) ELSE created_at END,
-			@route, topic, `+copiedColumns+`
-		FROM (`+from+` OFFSET 0) o ON CONFLICT DO NOTHING`, args)
-	if err == nil {
-		_, err = tx.Exec(`SELECT @schema@.outbox_raise_floor()`, nil)
+			@route, topic, ` + copiedColumns + `
+		FROM (` + from + ` OFFSET 0) o`
+	// The function checks the sequence, which is too dear to do for each row. So is ON CONFLICT.
+	if err := tx.ExecAll(nil, `SELECT @schema@.outbox_next_position()`, `SAVEPOINT copies`); err != nil {
+		return 0, err
 	}
-	return copied, err
+	copied, err := tx.Exec(insert, args)
+	if pg.SQLState(err) == "23505" {
+		if err = tx.ExecAll(nil, `ROLLBACK TO copies`); err == nil {
+			copied, err = tx.Exec(insert+` ON CONFLICT DO NOTHING`, args)
+		}
+	}
+	if err != nil {
+		return 0, err
+	}
+	return copied, tx.ExecAll(nil, `SELECT @schema@.outbox_raise_floor()`)
 }
 
 // Topics returns those of up to 2,000 of a route's events, in order.

@@ -21,8 +21,8 @@ func Backfills(tx *bounded.Tx) ([]Backfill, error) {
 	return bounded.Structs[Backfill](tx, `SELECT route, source AS "from", operation_id AS operation FROM @schema@.outbox_backfill ORDER BY 1`, nil)
 }
 
-// LockBackfills keeps others from beginning one until the transaction ends.
-func LockBackfills(tx *bounded.Tx) error {
+// ExcludeRepairs keeps out other backfills, discards and erasures until the transaction ends.
+func ExcludeRepairs(tx *bounded.Tx) error {
 	_, err := tx.Exec(`SELECT @schema@.outbox_lock_requests(false)`, nil)
 	return err
 }
@@ -118,8 +118,15 @@ func LastIssued(tx *bounded.Tx) (int64, error) {
 		FROM @schema@.outbox_position`, nil)
 }
 
-// YieldToWriters keeps repairs out for the rest of the transaction, and has it fail with
-// 55P03 rather than wait for a row. So it is never the application that loses a deadlock.
+// YieldToWriters has the transaction fail with 55P03 rather than wait long for a row. So
+// it is never the application that loses a deadlock.
 func YieldToWriters(tx *bounded.Tx) error {
-	return tx.ExecAll(nil, `SELECT @schema@.outbox_lock_requests(false)`, `SET LOCAL lock_timeout = '50ms'`)
+	_, err := tx.Exec(`SET LOCAL lock_timeout = '200ms'`, nil)
+	return err
+}
+
+// AddCopied counts more copies, and returns the total.
+func (b Backfill) AddCopied(tx *bounded.Tx, n int64) (int64, error) {
+	return bounded.Value[int64](tx, `UPDATE @schema@.outbox_backfill SET copied = copied + @n::bigint WHERE operation_id = @operation RETURNING copied`,
+		bounded.Args{"operation": b.Operation, "n": n})
 }

@@ -20,6 +20,8 @@ type Scan struct {
 	Sent bool
 	// ExceptCopiesAbove, if set, leaves out the copies above that position, but for those of timers.
 	ExceptCopiesAbove int64
+	// Keys, if set, are the only ones wanted.
+	Keys []string
 }
 
 // Next passes on the events of some of the stretch, and takes that part off it.
@@ -52,8 +54,11 @@ func (s *Scan) Next(tx *bounded.Tx, each func(key string, e merge.Event)) error 
 	if s.ExceptCopiesAbove > 0 {
 		w.And(`(origin IS NULL OR position <= ` + w.Arg(s.ExceptCopiesAbove) + `::bigint OR ` + fired + `)`)
 	}
+	if s.Keys != nil {
+		w.And(`partition_key IN (SELECT unnest(` + w.Arg(s.Keys) + `::text[]))`)
+	}
 	rows, err := tx.Raw.Query(tx.Context(), tx.Schema.SQL(`
-		SELECT o.partition_key, o.position, coalesce(p.line, 0), origin IS NULL, `+fired+`, (extract(epoch FROM created_at) * 1e6)::bigint,
+		SELECT o.partition_key, o.position, coalesce(p.line, 0), origin IS NULL, `+fired+`, (date_part('epoch', created_at) * 1e6)::bigint,
 			coalesce(origin, (SELECT coalesce(t.origin, t.position) FROM @schema@.outbox t WHERE t.route = @from AND t.id = o.id), o.position)
 		FROM (SELECT position, origin, id, partition_key, created_at, available_at FROM @schema@.outbox WHERE `+in+`
 			AND (route = @route AND partition_key IS NOT NULL AND (available_at > created_at) IS NOT TRUE AND `+w.String()+`) IS TRUE OFFSET 0) o

@@ -20,6 +20,7 @@ GRANT INSERT, DELETE ON @schema@.outbox_timer_change TO @role@;
 -- Backfills.
 GRANT INSERT, UPDATE (position, origin) ON @schema@.outbox TO @role@;
 GRANT INSERT, DELETE ON @schema@.outbox_backfill, @schema@.outbox_vacated TO @role@;
+GRANT UPDATE (copied) ON @schema@.outbox_backfill TO @role@;
 GRANT USAGE ON SEQUENCE @schema@.outbox_position TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position, @schema@.outbox_reserve, @schema@.outbox_suspects TO @role@;
 

@@ -17,7 +17,9 @@ ALTER TABLE @schema@.outbox ADD origin bigint;
 CREATE TABLE @schema@.outbox_backfill (
     route        text COLLATE "C" PRIMARY KEY,
     source       text COLLATE "C" NOT NULL,
-    operation_id bigint NOT NULL
+    operation_id bigint NOT NULL,
+    -- Counted here, since a batch's copies may commit before its operation's progress does.
+    copied       bigint NOT NULL DEFAULT 0
 );
 
 -- Where rows were that a backfill has moved. A relay of any release may look for one
