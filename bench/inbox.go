@@ -52,6 +52,9 @@ type inboxJob struct {
 	cutoff bool
 }
 
+// maker returns a consumer with one of the job's handlers.
+type maker func(*pgxpool.Pool, inbox.Config) (*inbox.Consumer, error)
+
 func init() {
 	clean := inboxJob{source: memorySource}
 	register(scenario{name: "inbox", systems: clean.systems(), targets: []target{
@@ -77,11 +80,14 @@ func init() {
 	}
 }
 
-func (j inboxJob) systems() systems {
+func (j inboxJob) systems() systems { return j.systemsOf(j.consume) }
+
+// systemsOf measures each kind of consumer.
+func (j inboxJob) systemsOf(consume func(r *run, batchSize int, newConsumer maker)) systems {
 	return systems{
-		postern:             func(r *run) { j.consume(r, 1, j.eachAlone) },
-		posternBatched:      func(r *run) { j.consume(r, r.tuned("inbox.batch", 100), j.eachAlone) },
-		posternBatchHandler: func(r *run) { j.consume(r, r.tuned("inbox.batch", 100), j.allAtOnce) },
+		postern:             func(r *run) { consume(r, 1, j.eachAlone) },
+		posternBatched:      func(r *run) { consume(r, r.tuned("inbox.batch", 100), j.eachAlone) },
+		posternBatchHandler: func(r *run) { consume(r, r.tuned("inbox.batch", 100), j.allAtOnce) },
 	}
 }
 
@@ -135,18 +141,23 @@ func (j inboxJob) database(r *run) (string, *pgxpool.Pool) {
 		r.exec(url, `INSERT INTO postern.inbox_cutoff (consumer, deleted_until) VALUES ('bench', '2020-01-01Z')`)
 	}
 	r.exec(url, "CHECKPOINT")
+	return url, r.openPool(url)
+}
+
+// openPool returns one with a connection open for each worker.
+func (r *run) openPool(url string) *pgxpool.Pool {
 	pool := r.pool(url, inboxWorkers)
 	for range inboxWorkers {
 		conn, err := pool.Acquire(r.ctx)
 		r.must(err)
 		defer conn.Release()
 	}
-	return url, pool
+	return pool
 }
 
 // consume times from the first message's arrival, which leaves out joining a
 // consumer group, until every message may be acknowledged.
-func (j inboxJob) consume(r *run, batchSize int, newConsumer func(*pgxpool.Pool, inbox.Config) (*inbox.Consumer, error)) {
+func (j inboxJob) consume(r *run, batchSize int, newConsumer maker) {
 	b := inboxBacklog(r)
 	url, pool := j.database(r)
 	source := j.source(r, b)
@@ -176,11 +187,7 @@ func (j inboxJob) consume(r *run, batchSize int, newConsumer func(*pgxpool.Pool,
 			})
 		}))
 	})
-	select {
-	case <-done:
-	case <-r.ctx.Done():
-		r.must(r.ctx.Err())
-	}
+	r.await(done)
 	m.finish(b.events, time.Since(began()))
 	stop()
 

@@ -30,6 +30,7 @@ type options struct {
 }
 
 func main() {
+	testenv.RunRole(testenv.Roles{"local-relay": runLocalRelay})
 	log.SetFlags(0)
 	if os.Getenv(kfakeVariable) != "" {
 		exitOn(serveKfake())

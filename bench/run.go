@@ -115,3 +115,12 @@ func (r *run) background(fn func(ctx context.Context) error) (stop func()) {
 	r.Cleanup(stop)
 	return stop
 }
+
+// await waits for done to be closed.
+func (r *run) await(done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-r.ctx.Done():
+		r.must(r.ctx.Err())
+	}
+}
