@@ -71,7 +71,7 @@ func (l local) deliver(ctx context.Context, batch []*core.Message) (rest int, er
 		messages[i] = localMessage(m)
 	}
 	if r := residents.at(to.Address); r != nil {
-		if messages, err = r.offer(ctx, batch, messages); err != nil {
+		if messages, err = r.offer(ctx, batch, messages, to.Instances > 1); err != nil {
 			return len(messages), err
 		}
 	}

@@ -12,8 +12,9 @@ import (
 // A message from memory costs far less than a stored one, so those of a consumer that is merely
 // busy wait for it. Those of a slow one are stored, where all its instances can work on them.
 const (
-	// slowPace is the messages a second, for each worker, below which a consumer is slow.
-	slowPace = 25
+	// slowPace is the messages a second, for each worker, below which a consumer is slow. With no
+	// other instance to help, only stuckPace makes storing worth its cost: the route then moves on.
+	slowPace, stuckPace = 25, 2
 	// longestOffer bounds the wait for one that is not.
 	longestOffer = 10 * time.Second
 	// offerReview is the time between two looks at an offer, and offerRecheck that once it is withdrawn.
@@ -23,8 +24,9 @@ const (
 var errStillHandling = errors.New("a handler is still at work on the event, or on an earlier one of its key")
 
 // offer queues the messages of a batch, and waits for their outcomes. It returns those from the
-// first that has none. Without an error, this instance will never begin them.
-func (r *run) offer(ctx context.Context, batch []*core.Message, messages []Message) (rest []Message, err error) {
+// first that has none. Without an error, this instance will never begin them. shared says that
+// the consumer has other instances.
+func (r *run) offer(ctx context.Context, batch []*core.Message, messages []Message, shared bool) (rest []Message, err error) {
 	claim, withdraw := context.WithCancel(ctx)
 	defer withdraw()
 	tasks, results := make([]*task, len(messages)), make([]chan Outcome, len(messages))
@@ -37,7 +39,7 @@ func (r *run) offer(ctx context.Context, batch []*core.Message, messages []Messa
 		results[i] = make(chan Outcome, 1)
 		t.result, tasks[i] = results[i], t
 	}
-	defer r.limitOffer(claim, withdraw).Stop()
+	defer r.limitOffer(claim, withdraw, shared).Stop()
 	pushed := slices.IndexFunc(tasks, func(t *task) bool { return r.queue.push(t) != nil })
 	if pushed >= 0 {
 		tasks = tasks[:pushed]
@@ -56,10 +58,14 @@ func (r *run) offer(ctx context.Context, batch []*core.Message, messages []Messa
 
 // limitOffer withdraws an offer that is not worth more waiting, in time to store its messages.
 // It returns the timer of its first look, which most offers do not last until.
-func (r *run) limitOffer(claim context.Context, withdraw func()) *time.Timer {
+func (r *run) limitOffer(claim context.Context, withdraw func(), shared bool) *time.Timer {
 	began, before, longest := time.Now(), r.local.finished.Load(), longestOffer
 	if deadline, ok := claim.Deadline(); ok {
 		longest = min(longest, deadline.Sub(began)/2)
+	}
+	pace := stuckPace
+	if shared {
+		pace = slowPace
 	}
 	var review func()
 	review = func() {
@@ -67,7 +73,7 @@ func (r *run) limitOffer(claim context.Context, withdraw func()) *time.Timer {
 			return
 		}
 		waited := time.Since(began)
-		slow := float64(r.local.finished.Load()-before) < slowPace*float64(len(r.workerLoops))*waited.Seconds()
+		slow := float64(r.local.finished.Load()-before) < float64(pace*len(r.workerLoops))*waited.Seconds()
 		if waited >= longest || waited >= patience && slow || !r.local.open.Load() {
 			withdraw()
 			return

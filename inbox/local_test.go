@@ -286,15 +286,16 @@ func (w watched) Publish(ctx context.Context, batch []*core.Message) []error {
 func TestSlowConsumersInstancesShareALocalRoute(t *testing.T) {
 	t.Parallel()
 	s := newService(t)
-	s.consume(inbox.Config{Workers: 1}, func(ctx context.Context, tx pgx.Tx, e core.Event) error {
-		<-t.Context().Done()
-		return ctx.Err()
+	s.consume(inbox.Config{Workers: 1}, func(context.Context, pgx.Tx, core.Event) error {
+		time.Sleep(100 * time.Millisecond)
+		return nil
 	})
-	s.put("a1", "b1", "c1", "d1")
-	s.relay()
-	s.WaitCount(3, `postern.outbox_event WHERE status = 'PUBLISHED'`)
 	s.consume(inbox.Config{}, apply)
-	s.WaitCount(2, "effect") // The first may have taken one more.
+	s.WaitCount(2, "postern.inbox_instance")
+	s.outbox.Enqueue(s.routes, slices.Repeat([]core.Event{{Type: "Paid"}}, 60)...)
+	s.relay()
+	s.waitHandled()
+	assert.NotEmpty(t, s.Effects())
 }
 
 func TestStoringPassesOverAMessageThatAFormerHolderStillHandles(t *testing.T) {

@@ -33,7 +33,7 @@ func (d *diagnoser) consumers() {
 func (d *diagnoser) stopped(s subject, c Consumer) {
 	p := Problem{
 		State: StateStopped, Severity: Critical, Summary: fmt.Sprintf("The %s is not running", s.Target), Since: c.SeenAt, Oldest: c.Stalled,
-		Cause:    "Every instance has stopped, or cannot reach the database. New messages wait in the broker.",
+		Cause:    "Every instance has stopped, or cannot reach the database. New messages wait in the broker, or those of local routes in the inbox.",
 		NextStep: "Start it. If it is gone for good, say so with a pause.", Command: d.change("pause", s.Flags()...),
 	}
 	if c.Stranded() {

@@ -33,6 +33,7 @@ GRANT SELECT ON @schema@.outbox_cdc_slot TO @role@;
 
 -- Local routes. A relay can add messages to an inbox, and read none.
 GRANT SELECT ON @schema@.inbox_consumer, @schema@.inbox_lineage TO @role@;
+GRANT SELECT (name, seen_at) ON @schema@.inbox_instance TO @role@;
 GRANT USAGE ON SEQUENCE @schema@.inbox_bell TO @role@;
 GRANT USAGE ON TYPE @schema@.inbox_arrival TO @role@;
 GRANT EXECUTE ON FUNCTION @schema@.inbox_present_name, @schema@.inbox_store_local, @schema@.inbox_in_hand TO @role@;
