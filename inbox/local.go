@@ -83,14 +83,10 @@ func (l local) deliver(ctx context.Context, batch []*core.Message) (rest int, er
 
 // localMessage returns what a Kafka source would make of m's record.
 func localMessage(m *core.Message) Message {
-	headers := make([]Header, 0, len(wire.Attributes)+len(m.Headers))
-	wire.KafkaHeaders((*wire.Event)(&m.Event), m.CreatedAt, func(name, value string) { headers = append(headers, Header{name, value}) })
-	body := m.Payload
-	if body == nil {
-		body = []byte{}
-	}
+	e, headers := (*wire.Event)(&m.Event), make([]Header, 0, len(wire.Attributes)+len(m.Headers))
+	wire.KafkaHeaders(e, m.CreatedAt, func(name, value string) { headers = append(headers, Header{name, value}) })
 	return Message{
-		Key: m.Key, Headers: headers, Body: body,
+		Key: m.Key, Headers: headers, Body: wire.KafkaValue(e),
 		Receipt: Receipt{System: localSystem, Topic: m.Topic, Offset: m.Position, HasOffset: true},
 	}
 }

@@ -33,16 +33,9 @@ func (e *Encoder) Encode(batch []*core.Message) []kgo.Record {
 	// Not OccurredAt: brokers delete by this time, and may refuse an old one.
 	now := time.Now()
 	for _, m := range batch {
-		r := kgo.Record{Topic: m.Topic, Value: m.Payload, Headers: e.encodeHeaders(m), Timestamp: now}
+		r := kgo.Record{Topic: m.Topic, Value: wire.KafkaValue((*wire.Event)(&m.Event)), Headers: e.encodeHeaders(m), Timestamp: now}
 		if m.Key != "" { // An empty key would be hashed, to one partition.
 			r.Key = view(m.Key)
-		}
-		switch {
-		case len(r.Value) > 0:
-		case m.ContentType == wire.Tombstone:
-			r.Value = nil
-		default:
-			r.Value = []byte{} // nil would be a tombstone.
 		}
 		e.records = append(e.records, r)
 	}

@@ -20,3 +20,14 @@ func KafkaHeaders(e *Event, enqueued time.Time, add func(name, value string)) {
 		}
 	}
 }
+
+// KafkaValue returns the value of an event's record, which is nil only for a tombstone.
+func KafkaValue(e *Event) []byte {
+	switch {
+	case len(e.Payload) > 0:
+		return e.Payload
+	case e.ContentType == Tombstone:
+		return nil
+	}
+	return []byte{}
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/postern/postern/internal/testsupport/kafkatest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
+	"github.com/postern/postern/internal/wire"
 	"github.com/postern/postern/transports/kafka"
 )
 
@@ -55,6 +56,7 @@ func TestLocalRouteAndKafkaGiveTheSameEventsOnce(t *testing.T) {
 	events := []core.Event{
 		quote(),
 		{Type: "Empty", Unordered: true},
+		{Type: "Deleted", Key: "k", ContentType: wire.Tombstone},
 		{Type: "Odd", Key: "é 100%", Payload: []byte{0, 0xff}, ContentType: "application/octet-stream",
 			Headers: map[string]string{"CE-Subject": "a%20b", "id": "7", "correlation_id": "c", "Empty": "", "note": "\u2028<\"\\>"}},
 		{Type: "Delayed", AvailableAt: time.Now().Add(200 * time.Millisecond), OccurredAt: time.Now().Add(-time.Hour)},
