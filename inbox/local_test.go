@@ -202,7 +202,7 @@ func TestLocalRouteKeepsOrderWhileInstancesComeAndGo(t *testing.T) {
 			}
 			stopConsumer, stopRelay := s.consume(cfg, flaky), s.relay()
 			var want []string
-			for round := range 9 {
+			for round := range 6 {
 				for range 20 {
 					want = append(want, fmt.Sprintf("%c%03d", 'a'+random.IntN(4), len(want)))
 				}

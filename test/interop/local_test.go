@@ -65,6 +65,8 @@ func TestLocalRouteAndKafkaGiveTheSameEventsOnce(t *testing.T) {
 			`{'specversion':'1.0','id':'ready','source':'shop','type':'Ready','time':'2001-02-03T04:05:06Z','subject':'s','data':{'a':1}}`, "'", `"`))},
 	}
 	o.Enqueue(routes, events...)
+	// A backdated event is due when its row was written, and a route that is moved has only one.
+	db.Exec(`UPDATE postern.outbox o SET (created_at, available_at) = (SELECT created_at, available_at FROM postern.outbox WHERE route = 'kafka' AND id = o.id)`)
 	stopDirect := start("direct", false)
 	start("stored", false)()
 	start("kafka", true)
