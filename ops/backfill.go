@@ -28,8 +28,8 @@ type Backfill struct {
 	Route core.Route
 	// From names the route to copy from.
 	From string
-	// Filter narrows its events, and names no route. One with neither ids nor statuses
-	// leaves out the DISCARDED ones. Erased, cancelled and expired ones are never copied.
+	// Filter narrows its events, and names no route. Only ids or their status
+	// select the DISCARDED ones. Erased, cancelled and expired ones are never copied.
 	Filter Filter
 	// KeepTopics leaves each copy the topic that it has on From, for a route to another broker.
 	KeepTopics bool
@@ -111,14 +111,14 @@ func (b *backfiller) countAndBegin(ctx context.Context, asked Backfill, j job) e
 	if err != nil || b.result.Operation != 0 {
 		return b.db.Schema.Explain(err)
 	}
-	notes := slices.Clone(b.result.Notes)
+	general := len(b.result.Notes)
 	forecast, err := b.count(ctx, j)
 	b.result.Notes = append(b.result.Notes, forecast...)
 	switch {
 	case err != nil:
 		return err
 	case b.result.Matched == 0:
-		b.result.Notes = b.result.Notes[len(notes):]
+		b.result.Notes = b.result.Notes[general:]
 		return nil
 	case asked.DryRun:
 		return nil

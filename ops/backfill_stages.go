@@ -49,6 +49,8 @@ type backfilling struct {
 	// Counted is how many events were confirmed.
 	Counted int64     `json:"counted"`
 	Late    overtaken `json:"late,omitzero"`
+	// Absent is the position up to which the count found none of them on the route.
+	Absent int64 `json:"absent,omitempty"`
 
 	// Outbid is the end of the lease that was taken. Until then only the pause holds its relay.
 	Outbid time.Time `json:"outbid,omitzero"`

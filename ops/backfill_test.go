@@ -330,6 +330,7 @@ func TestUnfinishedBackfillGuardsItsRoutesUntilItIsAbandoned(t *testing.T) {
 func TestBackfillAppliesARoutesCode(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)
+	r.Client = opstest.Client(t, testenv.ViaPgBouncer(t, r.URL), ops.Config{})
 	r.Put("old", "a1", "b1", "c1", "a2")
 	failure := errors.New("cannot reshape")
 	b := newFromOld()

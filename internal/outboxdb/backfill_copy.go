@@ -65,6 +65,8 @@ type Copying struct {
 	Topic string
 	// Discarded takes in the events that were.
 	Discarded bool
+	// Absent is a position up to which the route is taken to have none of the events.
+	Absent int64
 }
 
 // Sources returns, in order, the events of a stretch that match what a filter asks of the log's own columns.
@@ -76,7 +78,8 @@ func (c Copying) Sources(tx *bounded.Tx, f Filter, s Stretch) (sources []Source,
 	rows, err := tx.Raw.Query(tx.Context(), tx.Schema.SQL(`
 		SELECT position, coalesce(origin, position), coalesce(partition_key, ''),
 			(created_at < (SELECT deleted_until FROM @schema@.outbox_horizon)) IS TRUE, size, CASE
-			WHEN EXISTS (SELECT FROM @schema@.outbox n WHERE n.route = `+w.Arg(c.Route)+` AND n.id = o.id OFFSET 0) THEN '`+string(Present)+`'
+			WHEN position > `+w.Arg(c.Absent)+`::bigint
+				AND EXISTS (SELECT FROM @schema@.outbox n WHERE n.route = `+w.Arg(c.Route)+` AND n.id = o.id OFFSET 0) THEN '`+string(Present)+`'
 			WHEN content_type = '`+erasedType+`' THEN '`+string(Erased)+`'
 			WHEN status IN ('CANCELLED', 'EXPIRED') OR expires_at <= now() THEN '`+string(Withdrawn)+`'
 			WHEN NOT `+w.Arg(c.Discarded)+`::boolean AND (status = 'DISCARDED'

@@ -112,6 +112,11 @@ func Writers(tx *bounded.Tx, among []Writer) ([]Writer, error) {
 	}), err
 }
 
+// FirstPosition returns the log's lowest, or zero.
+func FirstPosition(tx *bounded.Tx) (int64, error) {
+	return bounded.Value[int64](tx, `SELECT coalesce(min(position), 0) FROM @schema@.outbox`, nil)
+}
+
 // LastIssued returns the highest position that has been given out.
 func LastIssued(tx *bounded.Tx) (int64, error) {
 	return bounded.Value[int64](tx, `SELECT greatest(last_value - (NOT is_called)::integer, (SELECT max(position) FROM @schema@.outbox))
