@@ -303,7 +303,8 @@ func TestLongLineIsLoadedAndReadWithoutWalkingIt(t *testing.T) {
 
 	r.exec("UPDATE postern.outbox_parked SET status = 'SCHEDULED', line = NULL, next_attempt_at = '2020-01-01Z'")
 	r.exec("DELETE FROM postern.outbox_parked WHERE position < 19990")
-	require.Less(t, r.blocks("SELECT * FROM postern.outbox_due_after('main', '2020-01-01Z', 19980, '{}', 5)"), 50)
+	require.Less(t, r.blocks("SELECT * FROM postern.outbox_due_after('main', '2020-01-01Z', 19980, '{}', 5)"), 120, "each row's event is looked up too")
+	require.Greater(t, r.blocks("SELECT * FROM postern.outbox_due_after('main', '-infinity', 0, '{}', 5)"), 240, "the walk that the mark spares")
 }
 
 func TestRoutesShareCommitsAndALockedOneHoldsNoOther(t *testing.T) {
