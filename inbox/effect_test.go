@@ -478,7 +478,7 @@ func TestCallsHoldNoConnection(t *testing.T) {
 			return err
 		}
 		_, stop := inboxtest.StartEffect(t, inbox.SQL(pool), inbox.Config{Name: driver.name}, inbox.Effect[*sql.Tx, error]{
-			Call: func(ctx context.Context, _ string, e core.Event) (error, error) { //nolint:revive // The result is a nil interface.
+			Call: func(ctx context.Context, _ string, e core.Event) (error, error) { // The result is a nil interface.
 				if calls.Add(1) == n {
 					open()
 				}
@@ -502,7 +502,7 @@ func TestEffectTakesALocalRoute(t *testing.T) {
 	t.Parallel()
 	s, g := newService(t), newGateway()
 	// With a Decode of its own, what a relay stores has yet to be named.
-	cfg := inbox.Config{Decode: func(m inbox.Message) (core.Event, error) { return inbox.Decode(m) }}
+	cfg := inbox.Config{Decode: func(m inbox.Message) (core.Event, error) { return inbox.Decode(m) }} //nolint:gocritic // It must be another function.
 	_, stop := startEffect(t, s.DB, cfg, g.effect())
 	s.WaitCount(1, "postern.inbox_consumer")
 	s.relay()
