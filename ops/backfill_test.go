@@ -161,7 +161,7 @@ func TestBackfillKeepsOrderThroughARollingDeploy(t *testing.T) {
 	writers.Wait()
 
 	r.WaitCounts("new", ops.Counts{})
-	for _, key := range strings.Split(keys, "") {
+	for key := range strings.SplitSeq(keys, "") {
 		want := make([]string, testenv.Value[int](t, r.URL, `SELECT n FROM counter WHERE key = $1`, key))
 		for i := range want {
 			want[i] = fmt.Sprint(key, i+1)
