@@ -38,10 +38,10 @@ func (r *run) name(ctx context.Context, t *task) error {
 				return err
 			}
 			stored := loaded[0]
-			m, err := unmarshalStored(stored.Envelope, stored.Body)
-			if !isUnread(stored.ID) || err != nil {
-				t.arrival.ID = "" // Another instance has named it, or none can. A retry sees to both.
-				return nil
+			m, unreadable := unmarshalStored(stored.Envelope, stored.Body)
+			if !isUnread(stored.ID) || unreadable != nil {
+				t.arrival.ID = ""
+				return nil //nolint:nilerr // Another instance has named it, or none can. A retry sees to both.
 			}
 			if named, t.attempts = r.newTask(t.claim, m), stored.Attempts; isUnavailable(named.undecodable) {
 				return &handlerError{task: t, err: named.undecodable}
