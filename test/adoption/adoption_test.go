@@ -49,9 +49,9 @@ func TestPublishedTree(t *testing.T) {
 		adopt(t, user)
 	})
 	t.Run("EachModuleStandsAlone", func(t *testing.T) {
-		// The go.sum files suffice, and the tests compile on the oldest versions too.
+		// The go.sum files suffice.
 		for module := range importable {
-			shell{t, filepath.Join(repository.dir, module), user.env}.run("go vet ./...")
+			shell{t, filepath.Join(repository.dir, module), user.env}.run("go list -test -deps ./...")
 		}
 		shell{t, filepath.Join(repository.dir, "cmd/postern"), user.env}.run("go build -o /dev/null .")
 	})
@@ -108,6 +108,9 @@ func importModule(t *testing.T, user shell, module string) {
 		assert.False(t, heavy.MatchString(dependency) && !asked, "%s is in the graph", dependency)
 	}
 	assert.NotRegexp(t, "testsupport|testify", user.run("go list -deps"))
+
+	// Its tests compile on these oldest versions too. Here, that reuses the build above.
+	user.run("go vet -mod=mod " + path.Join(root, module) + "/...")
 }
 
 // upgrade moves a service from format 1, whose one module held every package.

@@ -13,10 +13,12 @@ import (
 // Their go.mod files start without saying so.
 func pinned(t *testing.T) shell {
 	repository := newRepository(t)
-	script, err := os.ReadFile(filepath.Join(checkout, "scripts/pin"))
-	require.NoError(t, err)
+	for _, name := range []string{"scripts/pin", "scripts/modcache"} {
+		script, err := os.ReadFile(filepath.Join(checkout, name))
+		require.NoError(t, err)
+		repository.write(name, string(script))
+	}
 	for file, content := range map[string]string{
-		"scripts/pin":    string(script),
 		"go.mod":         "module " + root + "\n\ngo 1.26.0\n",
 		"core/core.go":   "package core\n",
 		"extra/extra.go": "package extra\n",
@@ -27,12 +29,13 @@ func pinned(t *testing.T) shell {
 	} {
 		repository.write(file, content)
 	}
-	repository.run("chmod +x scripts/pin && git add -A && git commit -qm Start && scripts/pin")
+	repository.run("chmod +x scripts/* && git add -A && git commit -qm Start && scripts/pin")
 	return repository
 }
 
 func TestPinsGoStaleWithTheFilesThatTheyName(t *testing.T) {
 	t.Parallel()
+	start := pinned(t)
 	for name, test := range map[string]struct {
 		change string
 		stale  bool
@@ -47,7 +50,7 @@ func TestPinsGoStaleWithTheFilesThatTheyName(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			repository := pinned(t)
+			repository := start.copy(t)
 			head := repository.run(test.change + "; git add -A; git commit -q --allow-empty -m Change; git rev-parse HEAD")
 
 			_, err := repository.try("scripts/pin --check")
@@ -67,6 +70,7 @@ func TestPinsGoStaleWithTheFilesThatTheyName(t *testing.T) {
 
 func TestPinLeavesTheBranchAloneWhenItFails(t *testing.T) {
 	t.Parallel()
+	start := pinned(t)
 	for want, change := range map[string]string{
 		"commit your changes": `echo "// more" >> core/core.go`,
 		"in a circle":         `echo 'import _ "` + root + `/lib"' >> extra/extra.go; git commit -qam Change`,
@@ -74,7 +78,7 @@ func TestPinLeavesTheBranchAloneWhenItFails(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
-			repository := pinned(t)
+			repository := start.copy(t)
 			const state = "git rev-parse HEAD && git status --porcelain"
 			before := repository.run(change + "; " + state)
 			_, err := repository.try("scripts/pin")
@@ -82,4 +86,19 @@ func TestPinLeavesTheBranchAloneWhenItFails(t *testing.T) {
 			assert.Equal(t, before, repository.run(state))
 		})
 	}
+}
+
+func TestUnpublishedCommitsStayOutOfTheRealCache(t *testing.T) {
+	t.Parallel()
+	usual := t.TempDir()
+	cache := shell{t: t, dir: usual}
+	for _, folder := range []string{"", "cache/download/"} {
+		for _, module := range []string{root + "@v0.0.1", root + "/lib@v0.0.1", root + "-other@v1.0.0", "example.com/other@v1.0.0"} {
+			cache.write(folder+module+"/go.mod", "")
+		}
+	}
+	private := t.TempDir()
+	shell{t, checkout, []string{"GOMODCACHE=" + usual, "PRIVATE=" + private}}.run(`scripts/modcache "$PRIVATE"`)
+	assert.ElementsMatch(t, []string{"./example.com", "./" + root + "-other@v1.0.0", "./cache/download/example.com", "./cache/download/" + root + "-other@v1.0.0"},
+		shell{t: t, dir: private}.words("find . ! -type d"))
 }

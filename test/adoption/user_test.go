@@ -27,6 +27,13 @@ type shell struct {
 // in returns a shell in an empty folder, for a test of its own.
 func (s shell) in(t *testing.T) shell { return shell{t, t.TempDir(), s.env} }
 
+// copy is in, with the folder's files.
+func (s shell) copy(t *testing.T) shell {
+	copied := s.in(t)
+	require.NoError(t, os.CopyFS(copied.dir, os.DirFS(s.dir)))
+	return copied
+}
+
 func (s shell) with(env ...string) shell { return shell{s.t, s.dir, slices.Concat(s.env, env)} }
 
 // try returns what a script printed; an error holds its standard error.
@@ -88,17 +95,18 @@ func publish(t *testing.T) shell {
 	return repository
 }
 
-// newUser returns a shell with an empty module cache, which it also names. Paths
-// are trimmed so that the build cache serves every such user, and the compiler
-// optimises nothing, since it is most of these tests' time.
+// newUser returns a shell whose module cache, which it also names, has nothing of Postern's.
+// It compiles with the Makefile's CHECK_ENV, so as to find the dependencies that `make lint`
+// has compiled. Paths are trimmed, so the build cache serves every such user.
 func newUser(t *testing.T, env ...string) (user shell, cache string) {
 	cache = t.TempDir()
+	shell{t, checkout, []string{"CACHE=" + cache}}.run(`scripts/modcache "$CACHE"`)
 	const flags = "GOFLAGS=-modcacherw -trimpath -buildvcs=false -ldflags=-w '-gcflags=all=-N -l -dwarf=false'"
 	return shell{t, t.TempDir(), append(env, "GOMODCACHE="+cache, flags, "CGO_ENABLED=0", "GOWORK=off", "GOSUMDB=off")}, cache
 }
 
 // gitUser gets Postern from a repository, and the rest from the real module cache,
-// which it only reads, or else from the usual proxy.
+// or else from the usual proxy.
 func gitUser(t *testing.T, repository shell) (user shell, cache string) {
 	return newUser(t, repository.run(`echo "GOPROXY=file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)"`),
 		"GONOPROXY="+root, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
