@@ -8,7 +8,8 @@ LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/postern/golangci-lint-$(LINT_VERS
 # "work" is every package of every module; ./... stops at a nested one.
 PACKAGES ?= work
 # Tests mostly wait for servers, so more of them run at once than there are cores.
-TESTFLAGS ?= -race -p 3 -parallel 4 -timeout 15m
+# Vetting is left to lint.
+TESTFLAGS ?= -race -vet=off -p 3 -parallel 4 -timeout 15m
 
 .PHONY: test test-oldest lint demo example bench chaos
 
@@ -23,9 +24,11 @@ LIBRARIES ?= . cache core/gormtx ops/telemetry $(dir $(wildcard transports/*/go.
 test-oldest:
 	$(SERVICES) run -- sh -ec 'for module in $(LIBRARIES); do scripts/alone $$module go test -count=1 $(TESTFLAGS) ./...; done'
 
+# Nothing that lint compiles is run, so nothing is optimised. test/adoption compiles alike, and reuses it.
+CHECK_ENV := CGO_ENABLED=0 GOFLAGS="-trimpath -buildvcs=false '-gcflags=all=-N -l -dwarf=false'"
 lint: $(LINT)
-	go vet work
-	$(LINT) run $$(go list -m -f '{{.Dir}}/...')
+	$(CHECK_ENV) go vet work
+	$(CHECK_ENV) $(LINT) run $$(go list -m -f '{{.Dir}}/...')
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
