@@ -121,7 +121,9 @@ func commandsOnSQL(r *run, pool *pgxpool.Pool) commandRunner {
 }
 
 func commandsOnGORM(r *run, pool *pgxpool.Pool) commandRunner {
-	once, err := gormtx.Middleware(commandStore(r), r.gorm(r.sqlInstead(pool)), commandCaller)
+	begin, err := gormtx.Beginner(r.gorm(r.sqlInstead(pool)))
+	r.must(err)
+	once, err := idempotency.Middleware(commandStore(r), begin, commandCaller)
 	r.must(err)
 	upsert := forGORM(commandSQL)
 	return commandsThrough(r, once, func(_ context.Context, tx *gorm.DB, i int) ([]byte, error) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/internal/lanes"
+	"github.com/postern/postern/internal/pg/txpool"
 )
 
 // Effect is a handler in two halves: a call to the outside, and a transaction that
@@ -67,6 +68,7 @@ func NewEffect[Tx, R any](db Database[Tx], cfg Config, e Effect[Tx, R]) (*Consum
 	c, err := newConsumer(db, cfg.withDefaults(true), false, func(ctx context.Context, tx Tx, tasks []*task) error {
 		t := tasks[0]
 		ctx = context.WithValue(ctx, effectKey{}, t.call.key)
+		tx = txpool.Pool[Tx](db).Lend(ctx, tx) // GORM's carries the context, and so the key.
 		switch {
 		case t.call.skipped:
 			return ErrSkip

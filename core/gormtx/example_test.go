@@ -52,13 +52,17 @@ func ExampleInbox() {
 	log.Fatal(consumer.Run(context.Background()))
 }
 
-func ExampleMiddleware() {
+func ExampleBeginner() {
 	var (
 		db     *gorm.DB
 		store  *idempotency.Store
 		userOf func(*http.Request) string
 	)
-	once, err := gormtx.Middleware(store, db, idempotency.HTTPConfig{Scope: userOf})
+	begin, err := gormtx.Beginner(db)
+	if err != nil {
+		log.Fatal(err)
+	}
+	once, err := idempotency.Middleware(store, begin, idempotency.HTTPConfig{Scope: userOf})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -17,7 +17,6 @@ import (
 	"github.com/postern/postern/internal/testsupport/idempotencytest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
-	"github.com/postern/postern/migrations"
 )
 
 type note struct {
@@ -34,9 +33,7 @@ func TestEventsShareGormsTransaction(t *testing.T) {
 	for _, prepare := range []bool{false, true} {
 		t.Run(fmt.Sprint("PrepareStmt=", prepare), func(t *testing.T) {
 			t.Parallel()
-			url := testenv.Database(t)
-			_, err := migrations.Up(t.Context(), url, "")
-			require.NoError(t, err)
+			url := outboxtest.Database(t, "")
 			testenv.Exec(t, url, "CREATE TABLE notes (id text)")
 			db, err := gorm.Open(postgres.Open(url), &gorm.Config{PrepareStmt: prepare, Logger: logger.Discard})
 			require.NoError(t, err)

@@ -199,6 +199,23 @@ func TestAHooksFollowUpHasTheSameIDInAnyHandler(t *testing.T) {
 	}))
 }
 
+func TestAnEffectIsRecordedInGORM(t *testing.T) {
+	t.Parallel()
+	db := inboxtest.New(t)
+	consumer, err := inbox.NewEffect(gormtx.Inbox(open(t, db.URL, 2, gorm.Config{})), inbox.Config{Name: "c", Logger: testenv.Logger(t)}, inbox.Effect[*gorm.DB, string]{
+		Call: func(_ context.Context, key string, _ core.Event) (string, error) { return key, nil },
+		Record: func(_ context.Context, tx *gorm.DB, _ core.Event, key string) error {
+			return tx.Create(&effect{Label: fmt.Sprint(key == inbox.EffectKey(tx.Statement.Context))}).Error
+		},
+	})
+	require.NoError(t, err)
+	testenv.Background(t, func(ctx context.Context) error {
+		return consumer.Run(ctx, inboxtest.NewBacklog(inboxtest.Message("1", "a")))
+	})
+	db.WaitStatus("1", "PROCESSED")
+	assert.Equal(t, []string{"true"}, db.Effects())
+}
+
 type wrappedPool struct{ *sql.DB }
 
 func TestOnlyAUsablePoolIsTaken(t *testing.T) {
@@ -216,9 +233,9 @@ func TestOnlyAUsablePoolIsTaken(t *testing.T) {
 	} {
 		_, err := inbox.New(gormtx.Inbox(db), inbox.Config{Name: "c"}, func(context.Context, *gorm.DB, core.Event) error { return nil })
 		require.ErrorContains(t, err, want)
-		_, err = gormtx.Middleware(store, db, idempotencytest.HTTPConfig(t))
+		_, err = gormtx.Beginner(db)
 		require.ErrorContains(t, err, want)
 	}
 	_, err = idempotency.Middleware(store, func(context.Context) (*gorm.DB, error) { return tx, nil }, idempotencytest.HTTPConfig(t))
-	require.ErrorContains(t, err, "use gormtx.Middleware")
+	require.ErrorContains(t, err, "use gormtx.Beginner")
 }

@@ -39,8 +39,9 @@ type HTTPConfig struct {
 }
 
 // Middleware runs each request once per scope and Idempotency-Key header, in a
-// transaction from begin. Tx is *sql.Tx, *sqlx.Tx or pgx.Tx, and the handler gets
-// it from [TxFrom]. GET, HEAD, OPTIONS and TRACE pass through without one.
+// transaction from begin. Tx is *sql.Tx, *sqlx.Tx or pgx.Tx, or that of package gormtx,
+// and the handler gets it from [TxFrom]. GET, HEAD, OPTIONS and TRACE pass through
+// without one.
 //
 // The handler's response is held back. A status below 400 is stored, committed
 // and then sent. Any other status, or a panic, rolls the transaction back, and

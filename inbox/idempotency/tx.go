@@ -49,7 +49,7 @@ type sqlTx interface {
 func checkTxType[Tx any]() error {
 	t := reflect.TypeFor[Tx]()
 	if !t.Implements(reflect.TypeFor[sqlTx]()) && !t.Implements(reflect.TypeFor[pgx.Tx]()) {
-		return fmt.Errorf("begin returns a %s; it must return a *sql.Tx, *sqlx.Tx or pgx.Tx. For GORM, use gormtx.Middleware", t)
+		return fmt.Errorf("begin returns a %s; it must return a *sql.Tx, *sqlx.Tx or pgx.Tx. For GORM, use gormtx.Beginner", t)
 	}
 	return nil
 }

@@ -52,12 +52,9 @@ type Watcher interface {
 	BeforeRisk(prepare func() error)
 }
 
-// IsZero reports whether p was made from a nil pool, or not made at all.
-func (p Pool[T]) IsZero() bool { return p.begin == nil }
-
 // Err says why p cannot be used, or returns nil.
 func (p Pool[T]) Err() error {
-	if p.err == nil && p.IsZero() {
+	if p.err == nil && p.begin == nil {
 		return errors.New("the database is nil")
 	}
 	return p.err

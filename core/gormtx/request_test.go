@@ -1,17 +1,21 @@
 package gormtx_test
 
 import (
+	"context"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
+	"github.com/postern/postern/core"
 	"github.com/postern/postern/core/gormtx"
 	"github.com/postern/postern/inbox/idempotency"
 	"github.com/postern/postern/internal/testsupport/idempotencytest"
 	"github.com/postern/postern/internal/testsupport/inboxtest"
+	"github.com/postern/postern/posterntest"
 )
 
 func TestRequestsRunOnceOnGORM(t *testing.T) {
@@ -19,7 +23,9 @@ func TestRequestsRunOnceOnGORM(t *testing.T) {
 	db, outbox := inboxtest.New(t), newOutbox(t)
 	store, err := idempotency.New(idempotency.Config{})
 	require.NoError(t, err)
-	once, err := gormtx.Middleware(store, open(t, db.URL, 1, gorm.Config{PrepareStmt: true}), idempotencytest.HTTPConfig(t))
+	begin, err := gormtx.Beginner(open(t, db.URL, 1, gorm.Config{PrepareStmt: true}))
+	require.NoError(t, err)
+	once, err := idempotency.Middleware(store, begin, idempotencytest.HTTPConfig(t))
 	require.NoError(t, err)
 	idempotencytest.Refusals(t, db.Pool, once, gormtx.Of)
 
@@ -37,4 +43,23 @@ func TestRequestsRunOnceOnGORM(t *testing.T) {
 		}
 		assert.Equal(t, habit.effects, db.Count(`effect WHERE label = $1`, name), name)
 	}
+}
+
+func TestTheTestKitTakesGORM(t *testing.T) {
+	t.Parallel()
+	db, outbox := posterntest.New(t, posterntest.Config{Setup: `CREATE TABLE effect (n serial, label text)`}), newOutbox(t)
+	pool := open(t, db.URL, 2, gorm.Config{})
+	enqueued, err := posterntest.Handle(db, gormtx.Inbox(pool), func(_ context.Context, tx *gorm.DB, _ core.Event) error {
+		return tx.Create(&effect{outbox: outbox}).Error
+	}, core.Event{Type: "T"})
+	require.NoError(t, err)
+	assert.Len(t, enqueued, 1)
+
+	begin, err := gormtx.Beginner(pool)
+	require.NoError(t, err)
+	_, enqueued = posterntest.Serve(db, begin, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		tx, _ := idempotency.TxFrom[*gorm.DB](r.Context())
+		assert.NoError(t, tx.Create(&effect{outbox: outbox}).Error)
+	}), httptest.NewRequest(http.MethodPost, "/", nil))
+	assert.Len(t, enqueued, 1)
 }
