@@ -43,8 +43,11 @@ type Backfill struct {
 
 // Backfill copies events to a route that lacks them, with the same ids. Each key's copies
 // and the live events that the route has yet to send go out in the order that they were
-// written. It takes in the events that writers add to From alone while it runs, and waits
-// for the transactions that have enqueued and are still open; no writer waits for it.
+// written. It takes in the events that writers add to From alone while it runs.
+//
+// No writer waits for it. It waits for the transactions that have enqueued and are open when
+// it begins: without limit if the route is paused or has no relay, and otherwise for 5 seconds.
+// Then it fails with [ErrRefused], and the route goes on sending.
 //
 // The route sends nothing until it has finished. If it is interrupted, make the same call
 // again, or use [Client.Continue], which cannot apply a Match or a Reshape, or [Client.Abandon].
@@ -127,6 +130,9 @@ func (b *backfiller) countAndBegin(ctx context.Context, asked Backfill, j job) e
 	}
 	b.result.Notes = b.result.Notes[:len(b.result.Notes)-len(forecast)]
 	j.Matched, j.Backfill.Counted = b.result.Matched, b.result.Matched
+	if err := b.awaitOldWriters(ctx, j.To); err != nil {
+		return err
+	}
 	var id int64
 	err = b.write(ctx, func(tx *bounded.Tx) (err error) {
 		if err := outboxdb.ExcludeRepairs(tx); err != nil {
@@ -150,10 +156,16 @@ func (b *backfiller) countAndBegin(ctx context.Context, asked Backfill, j job) e
 }
 
 // join takes up the route's unfinished backfill if it is the same as j, and refuses another.
+// Nor may one copy from a route that another is filling, since it would miss events.
 func (b *backfiller) join(tx *bounded.Tx, j job) error {
-	held, err := backfillOf(tx, j.To)
-	if err != nil || held.Operation == 0 {
+	all, err := outboxdb.Backfills(tx)
+	i := slices.IndexFunc(all, func(o outboxdb.Backfill) bool { return o.Route == j.To || o.Route == j.Filter.Route || o.From == j.To })
+	if i < 0 {
 		return err
+	}
+	held := all[i]
+	if held.Route != j.To {
+		return errHeld(held)
 	}
 	_, other, err := readJob(tx, held.Operation)
 	if err != nil {

@@ -74,8 +74,15 @@ func (b *backfiller) copyNext(tx *bounded.Tx, j *job) error {
 	rest := outboxdb.Stretch{After: s.After, Until: s.Until}
 	sources, err := j.nextSources(tx, &rest)
 	if timers := outboxdb.Positions(sources, outboxdb.Timer); err == nil && len(timers) > 0 {
-		if err = outboxdb.TouchTimers(tx, timers); err == nil { // Some may have been cancelled since.
-			sources = slices.DeleteFunc(sources, omitted)
+		var locked []int64
+		if locked, err = outboxdb.TouchTimers(tx, timers, b.yielded >= passTimers); err == nil { // Some may have been cancelled since.
+			if len(locked) > 0 {
+				s.Obstacle = "an open transaction that is cancelling or moving a timer, which was left out"
+			}
+			sources = slices.DeleteFunc(sources, func(s outboxdb.Source) bool {
+				_, passed := slices.BinarySearch(locked, s.Position)
+				return passed || omitted(s)
+			})
 			sources, err = j.copying().Sources(tx, outboxdb.Filter{}, outboxdb.Stretch{Only: outboxdb.Positions(sources)})
 		}
 	}
@@ -114,7 +121,11 @@ func (b *backfiller) copyInHalves(tx *bounded.Tx, j job, sources []outboxdb.Sour
 			half.shaped = append(half.shaped, shaped[i])
 		}
 	}
-	held := j.held(b.result.Operation)
+	used, err := j.Backfill.Block.Used(tx)
+	if err != nil {
+		return 0, err
+	}
+	held, middle := j.held(b.result.Operation), used+int64(len(halves[0].sources))
 	ctx, cancel := context.WithCancel(tx.Context())
 	defer cancel()
 	var taken atomic.Bool
@@ -125,7 +136,7 @@ func (b *backfiller) copyInHalves(tx *bounded.Tx, j job, sources []outboxdb.Sour
 				if err := outboxdb.YieldToWriters(tx); err != nil || taken.Swap(true) {
 					return err
 				}
-				n, err := j.copying().Copy(tx, halves[1].sources, halves[1].shaped)
+				n, err := j.copying().Copy(tx, halves[1].sources, halves[1].shaped, middle)
 				if err == nil {
 					_, err = held.AddCopied(tx, n)
 				}
@@ -133,12 +144,12 @@ func (b *backfiller) copyInHalves(tx *bounded.Tx, j job, sources []outboxdb.Sour
 			})
 		}()
 	}
-	copied, err := j.copying().Copy(tx, halves[0].sources, halves[0].shaped)
+	copied, err := j.copying().Copy(tx, halves[0].sources, halves[0].shaped, used)
 	var rest int64
 	if taken.Swap(true) {
 		err = cmp.Or(err, <-second)
 	} else if err == nil && halves[1].sources != nil {
-		rest, err = j.copying().Copy(tx, halves[1].sources, halves[1].shaped)
+		rest, err = j.copying().Copy(tx, halves[1].sources, halves[1].shaped, middle)
 	}
 	if err != nil {
 		return 0, err

@@ -38,6 +38,8 @@ type census struct {
 	late         overtaken
 }
 
+func newCensus() *census { return &census{byStanding: map[outboxdb.Standing]int64{}} }
+
 func (c *census) add(sources []outboxdb.Source) {
 	c.Lock()
 	defer c.Unlock()
@@ -63,7 +65,7 @@ func (c *census) add(sources []outboxdb.Source) {
 func (b *backfiller) count(ctx context.Context, j job) (forecast []string, err error) {
 	var cursors outboxdb.Cursors
 	var start int64
-	c := census{byStanding: map[outboxdb.Standing]int64{}}
+	c := newCensus()
 	err = b.db.Read(ctx, func(tx *bounded.Tx) (err error) {
 		if cursors, err = outboxdb.ReadCursors(tx); err == nil {
 			start, err = outboxdb.FirstPosition(tx)
@@ -82,8 +84,8 @@ func (b *backfiller) count(ctx context.Context, j job) (forecast []string, err e
 		middle = cursors.Head
 	}
 	later := make(chan error, 1)
-	go func() { later <- b.countStretch(ctx, j, outboxdb.Stretch{After: middle, Until: cursors.Head}, &c) }()
-	if err := cmp.Or(b.countStretch(ctx, j, outboxdb.Stretch{Until: middle}, &c), <-later); err != nil {
+	go func() { later <- b.countStretch(ctx, j, outboxdb.Stretch{After: middle, Until: cursors.Head}, c) }()
+	if err := cmp.Or(b.countStretch(ctx, j, outboxdb.Stretch{Until: middle}, c), <-later); err != nil {
 		return nil, err
 	}
 	b.result.Matched, j.Backfill.Absent = c.matched, c.absent

@@ -12,19 +12,19 @@ import (
 	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/pg"
 	"github.com/postern/postern/internal/pg/bounded"
-	"github.com/postern/postern/internal/wake"
 )
 
-// backfillStage is what a backfill does next. Copies go to the end of the log, and so
-// behind live events. Those that they must precede then move into a block of positions
-// that lies after every copy, and before whatever writers add from then on.
+// backfillStage is what a backfill does next. A round reserves a block of positions, and
+// puts there its copies, and then the live events that they must precede. Whoever enqueues
+// after the reservation follows the block. So only the transactions that were open at that
+// moment are waited for, and while they are, the round has changed nothing and can be given up.
 type backfillStage string
 
 const (
 	holding   backfillStage = "hold"    // take the route from its relay
-	settling  backfillStage = "settle"  // wait until a round's stretch of the log is whole
+	reserving backfillStage = "reserve" // a round's block, if there is work for one
+	settling  backfillStage = "settle"  // wait until the log before it is whole
 	copying   backfillStage = "copy"    // a batch of that stretch
-	reserving backfillStage = "reserve" // the block
 	planning  backfillStage = "plan"    // list the events that must move
 	moving    backfillStage = "move"    // a batch of those
 	releasing backfillStage = "release" // the route
@@ -33,10 +33,10 @@ const (
 const (
 	// Each round after the first copies what was written during the one before.
 	mostRounds = 3
-	// leastBlock is twice the moves that the first block has room for.
 	leastBlock = 1 << 16
-	// lastCheckpoint is how long an idle holder has to record what it has sent.
-	lastCheckpoint = 400 * time.Millisecond
+	// A row of the log may need a position for its copy and one for a move, and a batch
+	// that fails by half wastes some.
+	positionsPerRow = 3
 )
 
 // backfilling is a backfill's stored progress.
@@ -55,18 +55,20 @@ type backfilling struct {
 	// Outbid is the end of the lease that was taken. Until then only the pause holds its relay.
 	Outbid time.Time `json:"outbid,omitzero"`
 
-	// The copies are above First. The round goes on from After to Until, and began with Before copied.
-	First  int64 `json:"first,omitempty"`
-	Round  int   `json:"round,omitempty"`
-	After  int64 `json:"after,omitempty"`
-	Until  int64 `json:"until,omitempty"`
-	Before int64 `json:"before,omitempty"`
+	// Obstacle is the transaction for which some or all of the copying was given up.
+	Obstacle string `json:"obstacle,omitempty"`
 
-	// Block is the last of Width reserved positions. Left counts the moves to make, of
-	// a plan that is stored as the operation's selection.
-	Block int64 `json:"block,omitempty"`
-	Width int   `json:"width,omitempty"`
-	Left  int   `json:"left,omitempty"`
+	// The copies are above First. The round goes on from After to Until.
+	First int64 `json:"first,omitempty"`
+	Round int   `json:"round,omitempty"`
+	After int64 `json:"after,omitempty"`
+	Until int64 `json:"until,omitempty"`
+
+	// Block is sized by Rows, which counts those of the log up to Until.
+	Block outboxdb.Block `json:"block,omitzero"`
+	Rows  int64          `json:"rows,omitempty"`
+	// Left counts the moves to make, of a plan that is stored as the operation's selection.
+	Left int `json:"left,omitempty"`
 }
 
 func (j job) held(operation int64) outboxdb.Backfill {
@@ -79,6 +81,7 @@ type backfiller struct {
 	result   *Result
 	progress func(Result)
 	shaper   *shaper
+	yielded  yielding
 
 	// sent and plan are loaded once; the plan is that of the block planned.
 	sent    sentKeys
@@ -99,14 +102,18 @@ func (b *backfiller) carryOut(ctx context.Context) (j job, err error) {
 		_, j, err = readJob(tx, id)
 		return err
 	})
+	var lockedSince time.Time
 	for err == nil && j.Unfinished {
-		if s := j.Backfill; s.Shaped && b.shaper == nil && !j.Abandoned && slices.Contains([]backfillStage{holding, settling, copying}, s.Stage) {
+		if s := j.Backfill; s.Shaped && b.shaper == nil && !j.Abandoned && slices.Contains([]backfillStage{holding, reserving, settling, copying}, s.Stage) {
 			return j, errorf(ErrRefused, "operation %d applies a route's code, so only the program that began it can go on with it; "+
 				"run that again, or: postern operations abandon %[1]d", id)
 		}
 		if j, err = b.advance(ctx, j); pg.SQLState(err) == "55P03" {
-			err = b.wait(ctx, "an open transaction that has locked one of the events")
-		} else if b.result.Matched, b.result.Changed = j.Matched, j.Changed; err == nil && b.progress != nil {
+			err = b.awaitLock(ctx, j, &lockedSince)
+			continue
+		}
+		lockedSince = time.Time{}
+		if b.result.Matched, b.result.Changed = j.Matched, j.Changed; err == nil && b.progress != nil {
 			b.progress(Result{Action: backfillAction, Operation: id, Matched: j.Matched, Changed: j.Changed})
 		}
 	}
@@ -151,7 +158,7 @@ func (b *backfiller) prepare(ctx context.Context, j job) (step backfillStep, err
 		}
 		return b.copy, err
 	case reserving:
-		return reserve, nil
+		return b.reserve(ctx, j)
 	case planning:
 		return b.planMoves(ctx, j)
 	case moving:
@@ -162,111 +169,72 @@ func (b *backfiller) prepare(ctx context.Context, j job) (step backfillStep, err
 	return nil, errorf(ErrRefused, "the backfill was begun by a later release")
 }
 
-// wait passes a moment, and says what for.
-func (b *backfiller) wait(ctx context.Context, what string) error {
-	if b.progress != nil {
-		b.progress(Result{
-			Action: backfillAction, Operation: b.result.Operation, Matched: b.result.Matched, Changed: b.result.Changed, Notes: []string{"Waiting for " + what + "."},
-		})
-	}
-	if !wake.Sleep(ctx, 50*time.Millisecond) {
-		return fmt.Errorf("waiting for %s: %w", what, context.Cause(ctx))
-	}
-	return nil
-}
-
-// hold waits until the route's holder has stopped for the pause, so that none sends an event twice.
-func (b *backfiller) hold(ctx context.Context, j job) (backfillStep, error) {
-	paused, err := b.now(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for idleSince := time.Now(); ; {
-		var lease outboxdb.Lease
-		var now job
-		err := b.db.Read(ctx, func(tx *bounded.Tx) (err error) {
-			if lease, err = outboxdb.ReadLease(tx, j.To, paused); err == nil {
-				_, now, err = readJob(tx, b.result.Operation)
-			}
+// reserve begins a later round only for events that were enqueued on the old route alone.
+func (b *backfiller) reserve(ctx context.Context, j job) (step backfillStep, err error) {
+	work := !j.Abandoned && j.Backfill.Round < mostRounds
+	if work && j.Backfill.Round > 0 {
+		rest, c := outboxdb.Stretch{After: j.Backfill.After}, newCensus()
+		err = b.db.Read(ctx, func(tx *bounded.Tx) (err error) {
+			rest.Until, err = outboxdb.LastPosition(tx)
 			return err
 		})
-		if !lease.Idle {
-			idleSince = time.Now()
+		if err == nil {
+			err = b.countStretch(ctx, j, rest, c)
 		}
-		if err != nil || lease.Holder == "" || time.Since(idleSince) > lastCheckpoint || now.Backfill.Step != j.Backfill.Step {
-			return func(tx *bounded.Tx, j *job) error {
-				taken, err := j.held(b.result.Operation).Take(tx, lease)
-				if taken {
-					j.Backfill.Stage, j.Backfill.Outbid = settling, lease.Until
-				}
-				return err
-			}, err
-		}
-		if err := b.wait(ctx, fmt.Sprintf("the relay %q to stop sending", lease.Holder)); err != nil {
-			return nil, err
-		}
+		work = c.matched > 0
 	}
-}
-
-// awaitWriters returns once every position that has been given out has its row, or never
-// will, or once the job has moved on.
-func (b *backfiller) awaitWriters(ctx context.Context, j job) error {
-	var open []outboxdb.Writer
-	for !j.Abandoned {
-		var now job
-		err := b.write(ctx, func(tx *bounded.Tx) (err error) {
-			if _, now, err = readJob(tx, b.result.Operation); err == nil {
-				open, err = outboxdb.Writers(tx, open)
-			}
-			return err
-		})
-		if err != nil || len(open) == 0 || now.Backfill.Step != j.Backfill.Step {
-			return err
+	return func(tx *bounded.Tx, j *job) (err error) {
+		s := j.Backfill
+		if s.Stage = releasing; work {
+			s.Stage = settling
+			s.Block, err = outboxdb.Reserve(tx, leastBlock+(positionsPerRow+1)*s.Rows)
 		}
-		what := fmt.Sprintf("the open transaction of the server process %d, which has enqueued", open[0].PID)
-		if open[0].PID == 0 {
-			what = fmt.Sprintf("the prepared transaction %d, which has enqueued", open[0].XID)
-		}
-		if err := b.wait(ctx, what); err != nil {
-			return err
-		}
-	}
-	return nil
+		return err
+	}, err
 }
 
 func (b *backfiller) settle(ctx context.Context, j job) (backfillStep, error) {
-	var until int64
-	err := b.db.Read(ctx, func(tx *bounded.Tx) (err error) {
-		until, err = outboxdb.LastIssued(tx)
+	obstacle, err := b.awaitWriters(ctx, j.To, func(tx *bounded.Tx) (bool, error) {
+		_, now, err := readJob(tx, b.result.Operation)
+		return err == nil && now.Backfill.Step != j.Backfill.Step, err
+	})
+	if err != nil || obstacle != "" {
+		return func(_ *bounded.Tx, j *job) error {
+			j.Backfill.Stage, j.Backfill.Obstacle = releasing, obstacle
+			return nil
+		}, err
+	}
+	rest, rows := outboxdb.Stretch{After: j.Backfill.Until}, j.Backfill.Rows
+	err = b.db.Read(ctx, func(tx *bounded.Tx) (err error) {
+		rest.Until, err = j.Backfill.Block.Used(tx)
 		return err
 	})
-	if err == nil {
-		err = b.awaitWriters(ctx, j)
+	for err == nil && rest.After < rest.Until {
+		err = b.db.Read(ctx, func(tx *bounded.Tx) error {
+			n, err := outboxdb.CountRows(tx, &rest)
+			rows += n
+			return err
+		})
 	}
 	return func(_ *bounded.Tx, j *job) error {
 		s := j.Backfill
-		s.Stage, s.First, s.Until, s.Before = copying, cmp.Or(s.First, until), until, j.Changed
-		s.Round++
+		if s.Stage, s.Until, s.Rows = reserving, rest.Until, rows; positionsPerRow*rows <= s.Block.Last-s.Until {
+			s.Stage, s.First, s.Round = copying, cmp.Or(s.First, s.Until), s.Round+1
+		}
 		return nil
 	}, err
 }
 
 func (b *backfiller) copy(tx *bounded.Tx, j *job) error {
-	err := b.copyNext(tx, j)
-	switch s := j.Backfill; {
-	case s.After < s.Until:
-	case s.Round == 1 || s.Round < mostRounds && j.Changed > s.Before:
-		s.Stage = settling
-	default:
-		s.Stage = reserving
-	}
-	return err
-}
-
-func reserve(tx *bounded.Tx, j *job) (err error) {
 	s := j.Backfill
-	s.Stage, s.Width = planning, max(s.Width, leastBlock)
-	s.Block, err = outboxdb.Reserve(tx, s.Width)
+	if b.yielded >= stopCopying {
+		s.Stage, s.Obstacle, j.Abandoned = planning, "an open transaction that has enqueued an event with the same id or version as a copy", true
+		return nil
+	}
+	err := b.copyNext(tx, j)
+	if s.After >= s.Until {
+		s.Stage, s.After = planning, s.Block.Last
+	}
 	return err
 }
 
@@ -279,11 +247,8 @@ func (b *backfiller) scan(ctx context.Context, s outboxdb.Scan, each func(key st
 
 // planMoves looks only at the keys that have more than this backfill's copies, which are in order.
 func (b *backfiller) planMoves(ctx context.Context, j job) (backfillStep, error) {
-	if err := b.awaitWriters(ctx, j); err != nil {
-		return nil, err
-	}
 	keys := map[string][]merge.Event{}
-	scan := outboxdb.Scan{Backfill: j.held(0), Stretch: outboxdb.Stretch{Until: j.Backfill.Block}, ExceptCopiesAbove: j.Backfill.First}
+	scan := outboxdb.Scan{Backfill: j.held(0), Stretch: outboxdb.Stretch{Until: j.Backfill.Block.Last}, ExceptCopiesAbove: j.Backfill.First}
 	err := b.scan(ctx, scan, func(key string, _ merge.Event) { keys[key] = nil })
 	if len(keys) <= backfillRows { // More cost each statement more than they save.
 		scan.Keys = slices.Collect(maps.Keys(keys))
@@ -302,12 +267,7 @@ func (b *backfiller) planMoves(ctx context.Context, j job) (backfillStep, error)
 		}
 	}
 	return func(tx *bounded.Tx, j *job) error {
-		s := j.Backfill
-		if s.Left = len(plan) / 2; 2*s.Left > s.Width { // Writers may have the block's first positions.
-			s.Stage, s.Width = reserving, 4*s.Left
-			return nil
-		}
-		s.Stage = moving
+		j.Backfill.Stage, j.Backfill.Left = moving, len(plan)/2
 		return outboxdb.StoreSelection(tx, b.result.Operation, plan.bytes())
 	}, err
 }
@@ -316,14 +276,14 @@ func (b *backfiller) planMoves(ctx context.Context, j job) (backfillStep, error)
 func (b *backfiller) move(tx *bounded.Tx, j *job) (err error) {
 	s, held := j.Backfill, j.held(b.result.Operation)
 	if s.Left == 0 {
-		s.Stage = releasing
-		return nil
+		s.Stage = reserving
+		return outboxdb.DropSelection(tx, held.Operation)
 	}
-	if b.planned != s.Block {
+	if b.planned != s.Block.Last {
 		if b.plan, err = loadSelection(tx, held.Operation); err != nil {
 			return err
 		}
-		b.planned = s.Block
+		b.planned = s.Block.Last
 	}
 	first := max(s.Left-backfillRows, 0)
 	var moves []merge.Move
@@ -335,34 +295,13 @@ func (b *backfiller) move(tx *bounded.Tx, j *job) (err error) {
 		return err
 	}
 	s.Left = first
-	return held.Move(tx, moves, s.Block-int64(len(b.plan)/2-first)+1)
-}
-
-// outlast returns once the database's clock has passed the end of a lease.
-func (b *backfiller) outlast(ctx context.Context, end time.Time) error {
-	for {
-		now, err := b.now(ctx)
-		if err != nil || !now.Before(end) {
-			return err
-		}
-		if err := b.wait(ctx, "the lease of the route's relay to end"); err != nil {
-			return err
-		}
-	}
-}
-
-func (b *backfiller) now(ctx context.Context) (now time.Time, err error) {
-	err = b.db.Read(ctx, func(tx *bounded.Tx) error {
-		now, err = tx.Now()
-		return err
-	})
-	return now, err
+	return held.Move(tx, moves, s.Block.Last-int64(len(b.plan)/2-first)+1)
 }
 
 func (b *backfiller) release(tx *bounded.Tx, j *job) (err error) {
 	held := j.held(b.result.Operation)
 	j.Changed, err = held.AddCopied(tx, 0)
-	j.Unfinished = false
+	j.Unfinished, j.Abandoned = false, j.Abandoned || j.Backfill.Obstacle != ""
 	return cmp.Or(err, held.End(tx), outboxdb.DropSelection(tx, held.Operation))
 }
 
@@ -373,11 +312,11 @@ func (j *job) abandonBackfill(tx *bounded.Tx, operation int64) (err error) {
 	if j.Changed, err = j.held(operation).AddCopied(tx, 0); err != nil {
 		return err
 	}
-	switch j.Abandoned = true; {
-	case j.Changed == 0:
+	switch j.Abandoned = true; s.Stage {
+	case holding, reserving, settling:
 		s.Stage = releasing
-	case s.Stage == settling || s.Stage == copying:
-		s.Stage = reserving
+	case copying:
+		s.Stage = planning
 	}
 	return j.save(tx, operation)
 }
@@ -387,6 +326,8 @@ func (b *backfiller) finish(ctx context.Context) error {
 	j, err := b.carryOut(ctx)
 	if err != nil {
 		return err
+	} else if obstacle := j.Backfill.Obstacle; obstacle != "" {
+		return errGaveWay(j.To, obstacle, fmt.Sprintf("Operation %d ended with %d events copied, and in order", b.result.Operation, j.Changed))
 	} else if j.Abandoned {
 		return errAbandoned(b.result.Operation, j)
 	}

@@ -385,3 +385,44 @@ func TestBackfillRefusesWhatCannotWork(t *testing.T) {
 	}
 	assert.Zero(t, testenv.Value[int](t, r.URL, `SELECT count(*) FROM postern.operation`))
 }
+
+func TestBackfillCanBeContinuedOrAbandonedAtEveryStep(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	var routes []string
+	for unfinished, n := true, 0; unfinished; n++ {
+		steps, abandon, b := n/2+1, n%2 == 1, newFromOld()
+		key := string(rune('A' + n))
+		b.Route.Name, b.Filter.AggregateID = fmt.Sprint("new", n), key
+		routes = append(routes, b.Route.Name)
+		r.Put("old", key+"1")
+		r.Put(b.Route.Name, key+"2")
+		ctx, interrupt := context.WithCancel(t.Context())
+		b.Progress = func(ops.Result) {
+			if steps--; steps == 0 {
+				interrupt()
+			}
+		}
+		result, _ := r.Client.Backfill(ctx, b)
+		interrupt()
+		op, err := r.Client.Operation(t.Context(), result.Operation)
+		require.NoError(t, err)
+		if unfinished = op.Scope.Unfinished; unfinished && abandon {
+			_, err = r.Client.Abandon(t.Context(), result.Operation, opstest.Audit)
+		} else {
+			_, err = r.Client.Continue(t.Context(), result.Operation, nil)
+		}
+		require.NoError(t, err)
+	}
+	require.Greater(t, len(routes), 14)
+	r.Serve(routes...)
+	for n, route := range routes {
+		r.WaitCounts(route, ops.Counts{})
+		key := string(rune('A' + n))
+		if sent := sentOf(r, key); n%2 == 0 || len(sent) > 1 {
+			assert.Equal(t, []string{key + "1", key + "2"}, sent)
+		} else {
+			assert.Equal(t, []string{key + "2"}, sent)
+		}
+	}
+}

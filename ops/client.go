@@ -24,6 +24,8 @@ type Client struct {
 	db      *bounded.DB
 	name    string
 	dryRuns dryRuns
+	// patience is how long a backfill waits for another transaction, if a relay would be sending.
+	patience time.Duration
 }
 
 // New returns a Client, which opens up to four connections as it needs them.
@@ -35,7 +37,7 @@ func New[D pg.Database](database D, cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, wrap("ops", err)
 	}
-	return &Client{db: db, name: cmp.Or(cfg.Name, db.Name)}, nil
+	return &Client{db: db, name: cmp.Or(cfg.Name, db.Name), patience: 5 * time.Second}, nil
 }
 
 // Name returns the database's label.

@@ -146,6 +146,9 @@ func (a *app) changeProgress() func(ops.Result) {
 	notef := a.progress()
 	return func(r ops.Result) {
 		line := fmt.Sprintf("%s: %d of %d (operation %d)", r.Action, r.Changed, r.Matched, r.Operation)
+		if r.Operation == 0 {
+			line = r.Action + ": not yet begun"
+		}
 		if r.Action == "backfill" && len(r.Notes) > 0 { // What it waits for.
 			line += ". " + r.Notes[0]
 		}

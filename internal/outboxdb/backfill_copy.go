@@ -2,6 +2,7 @@ package outboxdb
 
 import (
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 
@@ -116,9 +117,15 @@ func Positions(sources []Source, only ...Standing) []int64 {
 
 // TouchTimers makes a cancel or a move of these timers end first, or else find their copies.
 // A lock would not tell a transaction above READ COMMITTED that it has missed one.
-func TouchTimers(tx *bounded.Tx, positions []int64) error {
-	_, err := tx.Exec(`UPDATE @schema@.outbox SET tracestate = tracestate WHERE position = ANY(@positions::bigint[])`, bounded.Args{"positions": positions})
-	return err
+// With pass, it does not wait for those that are locked, and returns them.
+func TouchTimers(tx *bounded.Tx, positions []int64, pass bool) (locked []int64, err error) {
+	these := `SELECT position FROM @schema@.outbox WHERE position = ANY(@positions::bigint[]) ORDER BY position FOR NO KEY UPDATE`
+	if pass {
+		these += ` SKIP LOCKED`
+	}
+	return bounded.Values[int64](tx, `WITH touched AS (
+			UPDATE @schema@.outbox SET tracestate = tracestate WHERE position = ANY(ARRAY(`+these+`)) RETURNING position)
+		SELECT position FROM @schema@.outbox WHERE position = ANY(@positions) EXCEPT TABLE touched ORDER BY 1`, bounded.Args{"positions": positions})
 }
 
 // ReadRows passes on the rows at some positions, whole and in order.
@@ -144,13 +151,13 @@ const copiedColumns = `id, source, event_type, event_version, partition_key, ten
 	aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate, occurred_at, available_at,
 	expires_at, headers, payload`
 
-// Copy stores copies of the sources that are still there, in order, and counts those that the
-// route did not have. If shaped is not nil, it has the row to store for each.
+// Copy stores copies of the sources that are still there, in order, at the reserved positions above
+// after, and counts those that the route did not have. If shaped is not nil, it has the row to store for each.
 //
 // A copy keeps its time of enqueue, so that a consumer which has forgotten the event does not
 // take it for a new one. That of a timer which has fired is its due time: it is a timer no more.
-func (c Copying) Copy(tx *bounded.Tx, sources []Source, shaped []NewRow) (int64, error) {
-	args := bounded.Args{"route": c.Route, "topic": c.Topic, "positions": Positions(sources), "fired": Positions(sources, Fired)}
+func (c Copying) Copy(tx *bounded.Tx, sources []Source, shaped []NewRow, after int64) (int64, error) {
+	args := bounded.Args{"after": after, "route": c.Route, "topic": c.Topic, "positions": Positions(sources), "fired": Positions(sources, Fired)}
 	from := `SELECT position, origin, created_at, coalesce(nullif(@topic::text, ''), topic) AS topic, ` + copiedColumns + `
 		FROM @schema@.outbox WHERE position = ANY(@positions::bigint[]) ORDER BY position`
 	if shaped != nil {
@@ -169,24 +176,30 @@ func (c Copying) Copy(tx *bounded.Tx, sources []Source, shaped []NewRow) (int64,
 				LATERAL (SELECT position, origin, created_at FROM @schema@.outbox WHERE position = at OFFSET 0) was ORDER BY at`
 	}
 	insert := `INSERT INTO @schema@.outbox (position, origin, created_at, route, topic, ` + copiedColumns + `)
-		SELECT nextval('@schema@.outbox_position'), coalesce(origin, position),
+		SELECT @after::bigint + row_number() OVER (), coalesce(origin, position),
 			CASE WHEN position IN (SELECT unnest(@fired::bigint[])) THEN greatest(available_at, created_at) ELSE created_at END,
 			@route, topic, ` + copiedColumns + `
 		FROM (` + from + ` OFFSET 0) o`
-	// The function checks the sequence, which is too dear to do for each row. So is ON CONFLICT.
-	if err := tx.ExecAll(nil, `SELECT @schema@.outbox_next_position()`, `SAVEPOINT copies`); err != nil {
+	// ON CONFLICT is too dear for every batch.
+	if err := tx.ExecAll(nil, `SAVEPOINT copies`); err != nil {
 		return 0, err
 	}
 	copied, err := tx.Exec(insert, args)
-	if pg.SQLState(err) == "23505" {
-		if err = tx.ExecAll(nil, `ROLLBACK TO copies`); err == nil {
-			copied, err = tx.Exec(insert+` ON CONFLICT DO NOTHING`, args)
-		}
+	if pg.SQLState(err) != "23505" {
+		return copied, err
 	}
-	if err != nil {
+	if err := tx.ExecAll(nil, `ROLLBACK TO copies`); err != nil {
 		return 0, err
 	}
-	return copied, tx.ExecAll(nil, `SELECT @schema@.outbox_raise_floor()`)
+	if copied, err = tx.Exec(insert+` ON CONFLICT DO NOTHING`, args); err != nil {
+		return 0, err
+	}
+	// That would also pass over a position which half of an interrupted batch has taken late.
+	there, err := CountRows(tx, &Stretch{After: after, Until: after + int64(len(sources))})
+	if err == nil && there != copied {
+		err = errors.New("an interrupted batch was still being stored")
+	}
+	return copied, err
 }
 
 // Topics returns those of up to 2,000 of a route's events, in order.

@@ -100,6 +100,14 @@ func (b Backfill) End(tx *bounded.Tx) error {
 	return cmp.Or(err, b.Unpause(tx))
 }
 
+// Wanted reports whether a relay would be sending a route, but for any backfill: one that
+// has the route is running, and no operator has paused it.
+func Wanted(tx *bounded.Tx, route string) (bool, error) {
+	return bounded.Value[bool](tx, `SELECT EXISTS (SELECT FROM @schema@.relay_instance i WHERE @route = ANY (routes) AND `+liveRelaySQL+`)
+		AND NOT EXISTS (SELECT FROM @schema@.outbox_pause WHERE route = @route AND `+wholeSQL+`
+			AND operation_id NOT IN (SELECT operation_id FROM @schema@.outbox_backfill))`, bounded.Args{"route": route})
+}
+
 // Writer is an open transaction that has taken a position. A prepared one has no PID.
 type Writer struct{ XID, PID int64 }
 
@@ -117,10 +125,9 @@ func FirstPosition(tx *bounded.Tx) (int64, error) {
 	return bounded.Value[int64](tx, `SELECT coalesce(min(position), 0) FROM @schema@.outbox`, nil)
 }
 
-// LastIssued returns the highest position that has been given out.
-func LastIssued(tx *bounded.Tx) (int64, error) {
-	return bounded.Value[int64](tx, `SELECT greatest(last_value - (NOT is_called)::integer, (SELECT max(position) FROM @schema@.outbox))
-		FROM @schema@.outbox_position`, nil)
+// LastPosition returns the log's highest, or zero.
+func LastPosition(tx *bounded.Tx) (int64, error) {
+	return bounded.Value[int64](tx, `SELECT coalesce(max(position), 0) FROM @schema@.outbox`, nil)
 }
 
 // YieldToWriters has the transaction fail with 55P03 rather than wait long for a row. So

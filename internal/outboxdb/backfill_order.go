@@ -78,9 +78,31 @@ func (s *Scan) Next(tx *bounded.Tx, each func(key string, e merge.Event)) error 
 	return err
 }
 
-// Reserve takes at least so many positions, which no writer will, and returns the last.
-func Reserve(tx *bounded.Tx, width int) (int64, error) {
-	return bounded.Value[int64](tx, `SELECT @schema@.outbox_reserve(@width::integer)`, bounded.Args{"width": width})
+// Block is the positions above Last-Width and up to Last. Writers that were at work when it
+// was reserved may have its first few.
+type Block struct {
+	Last  int64 `json:"last"`
+	Width int64 `json:"width"`
+}
+
+// Reserve takes a block, which all that enqueue from then on will follow.
+func Reserve(tx *bounded.Tx, width int64) (Block, error) {
+	last, err := bounded.Value[int64](tx, `SELECT @schema@.outbox_reserve(@width::bigint)`, bounded.Args{"width": width})
+	return Block{last, width}, err
+}
+
+// Used returns the position after which the block is empty.
+func (b Block) Used(tx *bounded.Tx) (int64, error) {
+	return bounded.Value[int64](tx, `SELECT greatest(max(position), @start::bigint) FROM @schema@.outbox WHERE position <= @last::bigint`,
+		bounded.Args{"start": b.Last - b.Width, "last": b.Last})
+}
+
+// CountRows counts the log's rows in some of a stretch, and takes that part off it.
+func CountRows(tx *bounded.Tx, s *Stretch) (n int64, err error) {
+	err = tx.Row(`SELECT count(*), CASE WHEN count(*) < @rows::integer THEN @until::bigint ELSE max(position) END FROM (
+		SELECT position FROM @schema@.outbox WHERE position > @after::bigint AND position <= @until ORDER BY position LIMIT @rows) o`,
+		bounded.Args{"after": s.After, "until": s.Until, "rows": scanRows}).Scan(&n, &s.After)
+	return n, err
 }
 
 // Move gives events of the held route the positions from first on, as pending. One that

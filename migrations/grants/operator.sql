@@ -21,8 +21,7 @@ GRANT INSERT, DELETE ON @schema@.outbox_timer_change TO @role@;
 GRANT INSERT, UPDATE (position, origin) ON @schema@.outbox TO @role@;
 GRANT INSERT, DELETE ON @schema@.outbox_backfill, @schema@.outbox_vacated TO @role@;
 GRANT UPDATE (copied) ON @schema@.outbox_backfill TO @role@;
-GRANT USAGE ON SEQUENCE @schema@.outbox_position TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.outbox_next_position, @schema@.outbox_reserve, @schema@.outbox_suspects TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.outbox_reserve, @schema@.outbox_suspects TO @role@;
 
 -- The inbox.
 GRANT UPDATE, DELETE ON @schema@.inbox_event, @schema@.inbox_parked, @schema@.inbox_conflict TO @role@;
