@@ -230,3 +230,33 @@ func TestKafkaRecordIsReadThroughAnyContext(t *testing.T) {
 		msg.Ack()
 	}
 }
+
+func TestTombstonesCrossTheBridge(t *testing.T) {
+	t.Parallel()
+	url, topic := migrated(t, testenv.Database(t)), kafkatest.NewTopic(t, testenv.KafkaBrokers(t), 1)
+	b := onKafka(t, topic)
+	batch := batchOf("r", "empty", "gone")
+	batch[0].Topic, batch[1].Topic = b.topic, b.topic
+	batch[1].ContentType, batch[1].Payload = core.Tombstone, []byte{}
+	transport := must(watermill.NewTransport(b.publisher, watermill.TransportConfig{}))
+	require.Equal(t, []error{nil, nil}, transport.Publish(t.Context(), batch))
+	require.NoError(t, b.publisher.Publish(b.topic, message.NewMessage("foreign", nil)))
+	null := map[string]bool{}
+	for _, record := range topic.Records() {
+		null[string(record.Key)] = record.Value == nil
+	}
+	assert.True(t, null["g"])
+	assert.False(t, null["e"])
+
+	consumer := must(inbox.New(inbox.SQL(testenv.Open(t, "pgx", url)), inbox.Config{Name: "c", DefaultSource: "shop"},
+		func(ctx context.Context, tx *sql.Tx, e core.Event) error {
+			if e.ContentType != core.Tombstone {
+				return nil
+			}
+			return record(ctx, tx, e)
+		}))
+	source := bridgeSource(t, b.subscriber, b.topic)
+	testenv.Background(t, func(ctx context.Context) error { return consumer.Run(ctx, source) })
+	waitFor(t, url, `SELECT count(*) = 3 FROM postern.inbox_event WHERE status = 'PROCESSED'`)
+	assert.ElementsMatch(t, []string{"gone", "foreign"}, column(t, url, `SELECT id FROM effect`))
+}

@@ -77,6 +77,9 @@ func readRecord(ctx context.Context, m *inbox.Message) {
 	m.Key = string(key)
 	m.Receipt.Partition, _ = ctx.Value(keys.partition).(int32)
 	m.Receipt.Offset, m.Receipt.HasOffset = ctx.Value(keys.offset).(int64)
+	if m.Receipt.HasOffset && m.Body == nil {
+		m.ContentType = core.Tombstone
+	}
 }
 
 // maxContextDepth ends the search where a context refers to itself.

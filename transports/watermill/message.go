@@ -24,10 +24,7 @@ const (
 // toMessage makes a CloudEvent in binary mode, with only the given attributes
 // unless those are nil.
 func toMessage(e *core.Message, only []string) *message.Message {
-	msg := message.NewMessage(wire.UUIDOf(e.ID, e.Headers), e.Payload)
-	if e.Payload == nil {
-		msg.Payload = []byte{} // nil would be a Kafka tombstone.
-	}
+	msg := message.NewMessage(wire.UUIDOf(e.ID, e.Headers), wire.KafkaValue((*wire.Event)(&e.Event)))
 	msg.Metadata = make(message.Metadata, len(e.Headers)+14)
 	for name, value := range e.Headers {
 		if name != wire.OwnUUID {
@@ -45,7 +42,7 @@ func toMessage(e *core.Message, only []string) *message.Message {
 			}
 		}
 	}
-	if wanted(wire.DataContentType) || wire.Structured(e.ContentType) {
+	if wanted(wire.DataContentType) || wire.Structured(e.ContentType) || e.ContentType == core.Tombstone {
 		msg.Metadata[wire.ContentType] = e.ContentType
 	}
 	return msg
