@@ -317,6 +317,7 @@ func (j *job) abandonBackfill(tx *bounded.Tx, operation int64) (err error) {
 		s.Stage = releasing
 	case copying:
 		s.Stage = planning
+	case planning, moving, releasing:
 	}
 	return j.save(tx, operation)
 }
