@@ -10,7 +10,6 @@ import (
 
 	"github.com/postern/postern/internal/pg/bounded"
 	"github.com/postern/postern/internal/pg/throwaway"
-	"github.com/postern/postern/migrations"
 	"github.com/postern/postern/ops"
 )
 
@@ -43,12 +42,15 @@ type DB struct {
 	// delivered is what Deliver has handed over, and handlers counts the calls of Handle.
 	delivered []delivery
 	handlers  int
+	// skipping has what MakeTimersDue has yet to make due, and the time that was skipped to.
+	skipping map[waiter]time.Time
 }
 
-// New creates and migrates a database, and drops it when the test ends.
+// New creates a migrated database, and drops it when the test ends. A test binary migrates
+// once, into a template that the server drops when the binary ends.
 func New(t testing.TB, cfg Config) *DB {
 	t.Helper()
-	db := &DB{t: t, cfg: cfg}
+	db := &DB{t: t, cfg: cfg, skipping: map[waiter]time.Time{}}
 	var err error
 	switch {
 	case cfg.Timeout < 0:
@@ -60,7 +62,7 @@ func New(t testing.TB, cfg Config) *DB {
 		cfg.Server, err = throwaway.Server()
 		db.must(err)
 	}
-	url, drop, err := throwaway.Database(cfg.Server, "")
+	url, drop, err := create(t.Context(), cfg.Server, cfg.Schema)
 	db.must(err)
 	db.URL = url
 	t.Cleanup(func() {
@@ -68,8 +70,6 @@ func New(t testing.TB, cfg Config) *DB {
 			t.Errorf("posterntest: drop the database: %v", err)
 		}
 	})
-	_, err = migrations.Up(t.Context(), url, cfg.Schema)
-	db.must(err)
 	db.open()
 	if _, err := db.Pool.Exec(t.Context(), cfg.Setup); err != nil {
 		t.Fatalf("posterntest: Config.Setup: %v", err)

@@ -1,6 +1,7 @@
 package posterntest
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"strings"
@@ -21,7 +22,8 @@ type delivery struct {
 
 // Deliver hands an event to a consumer as its broker would, and returns the outcome and
 // what was enqueued meanwhile. The consumer may be of any kind, and must not be running.
-// The event gets the defaults that a Writer gives it; set its ID to deliver it twice.
+// The event gets the defaults that a Writer gives it, and the source "posterntest"; set
+// its ID to deliver it twice.
 //
 // A failure is parked, as in production, for [DB.RunUntilIdle] to retry.
 func (db *DB) Deliver(consumer *inbox.Consumer, e core.Event) (inbox.Outcome, Enqueued) {
@@ -51,7 +53,7 @@ func (db *DB) hand(consumer *inbox.Consumer, m inbox.Message) (outcome inbox.Out
 		if outcome, err = consumer.Handle(ctx, m); err != nil {
 			return fmt.Errorf("posterntest: consumer %q did not finish with the event: %w", consumer.Name(), err)
 		}
-		return db.awaitIdle(ctx, nil, []string{consumer.Name()})
+		return db.awaitIdle(ctx, work{consumers: []string{consumer.Name()}})
 	})
 	return outcome, err
 }
@@ -64,7 +66,7 @@ func (db *DB) message(e core.Event) inbox.Message {
 	messages, err := writer.Prepare(db.t.Context(), e)
 	db.must(err)
 	e = messages[0].Event
-	m := inbox.Message{Key: e.Key, Body: append([]byte{}, e.Payload...), Receipt: inbox.Receipt{System: own}}
+	m := inbox.Message{Key: e.Key, Body: bytes.Clone(wire.KafkaValue((*wire.Event)(&e))), Receipt: inbox.Receipt{System: own}}
 	wire.KafkaHeaders((*wire.Event)(&e), time.Now(), func(name, value string) { m.Headers = append(m.Headers, inbox.Header{Name: name, Value: value}) })
 	return m
 }

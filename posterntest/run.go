@@ -5,24 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
-	"github.com/postern/postern/core"
-	"github.com/postern/postern/internal/inboxdb"
 	"github.com/postern/postern/internal/lifecycle"
-	"github.com/postern/postern/internal/outboxdb"
-	"github.com/postern/postern/internal/pg/bounded"
-	"github.com/postern/postern/internal/wake"
 	"github.com/postern/postern/ops"
 	"github.com/postern/postern/service"
 )
 
-const (
-	// maxRetries is how often one call of RunUntilIdle retries a failure.
-	maxRetries = 20
-	// outagePatience allows a route a few probes.
-	outagePatience = 5 * time.Second
-)
+// maxRetries is how often RunUntilIdle retries a failure.
+const maxRetries = 20
 
 // RunUntilIdle runs a service's relays and consumers until nothing is left for them to do,
 // and stops them. It follows chains of events over local routes, and retries failures at
@@ -34,23 +24,40 @@ const (
 // failing, or that wait for a consumer which s lacks.
 func (db *DB) RunUntilIdle(s service.Config) error {
 	db.t.Helper()
-	var consumers []string
+	var w work
 	for c := range s.Consumers {
 		if c != nil {
-			consumers = append(consumers, c.Name())
+			w.consumers = append(w.consumers, c.Name())
 		}
 	}
-	for retries := 0; ; retries++ {
-		if err := db.while(s, func(ctx context.Context) error { return db.awaitIdle(ctx, s.Relays, consumers) }); err != nil {
+	for retries := 0; ; {
+		if err := db.while(s, func(ctx context.Context) (err error) {
+			if w.routes, err = db.awaitRelays(ctx, s.Relays); err != nil {
+				return err
+			}
+			return db.awaitIdle(ctx, w)
+		}); err != nil {
 			return err
 		}
-		left := db.left()
-		if len(left) == 0 {
+		// What fell due during the stop may have left more to do.
+		busy, left := db.busy(w), db.left()
+		if retries < maxRetries && (db.retryFailed() || busy) {
+			retries++
+			continue
+		}
+		if db.nextDue() {
+			if len(left) == 0 {
+				retries = 0
+			}
+			continue
+		}
+		if busy {
+			left = db.left(ops.StatusPending, ops.StatusPublishing)
+		}
+		if !busy && len(left) == 0 {
 			return nil
 		}
-		if retries == maxRetries || !db.retryFailed() {
-			return errors.New("posterntest: some events did not get through" + describe(left))
-		}
+		return errors.New("posterntest: some events did not get through" + describe(left))
 	}
 }
 
@@ -90,53 +97,6 @@ func (db *DB) while(s service.Config, fn func(context.Context) error) (err error
 		return failed
 	}
 	return err
-}
-
-func (db *DB) awaitIdle(ctx context.Context, relays []*core.Relay, consumers []string) error {
-	db.t.Helper()
-	const pause = 10 * time.Millisecond
-	// Until a relay is ready, its routes look unserved, and so idle.
-	for _, relay := range relays {
-		for err := relay.Ready(); err != nil; err = relay.Ready() {
-			if !wake.Sleep(ctx, pause) {
-				return err
-			}
-		}
-	}
-	if len(relays) > 0 && len(read(db, outboxdb.Instances)) == 0 {
-		return errors.New("posterntest: no relay of the service uses this database and schema; make them with DB.URL")
-	}
-	for healthy := time.Now(); db.busy(consumers); {
-		if outage := db.outage(); outage == nil {
-			healthy = time.Now()
-		} else if time.Since(healthy) > outagePatience {
-			return outage
-		}
-		if !wake.Sleep(ctx, pause) {
-			return fmt.Errorf("posterntest: %w, and work is still under way%s", context.Cause(ctx), describe(db.left(ops.StatusPending, ops.StatusPublishing)))
-		}
-	}
-	return nil
-}
-
-func (db *DB) outage() error {
-	db.t.Helper()
-	for _, route := range read(db, outboxdb.ReadCursors).Routes {
-		if route.Served && route.Outage != "" {
-			return fmt.Errorf("posterntest: route %q stays unavailable: %s", route.Name, route.Outage)
-		}
-	}
-	return nil
-}
-
-func (db *DB) busy(consumers []string) bool {
-	db.t.Helper()
-	return read(db, func(tx *bounded.Tx) (bool, error) {
-		if busy, err := outboxdb.Busy(tx); busy || err != nil {
-			return busy, err
-		}
-		return inboxdb.Busy(tx, consumers)
-	})
 }
 
 // retryFailed makes the FAILED events due, and reports whether there were any.

@@ -3,6 +3,9 @@ package posterntest_test
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,6 +15,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/posterntest"
 	"github.com/postern/postern/service"
 )
@@ -125,4 +129,75 @@ func TestAMisspeltConsumerIsAnError(t *testing.T) {
 	shop := newShop(t, db, core.Route{Name: "audit", Transport: inbox.Local("audti")})
 	db.Deliver(shop.consumer, accepted)
 	require.Regexp(t, `route "audit" stays unavailable: .*"audti"`, db.RunUntilIdle(shop.Config))
+}
+
+func TestTimersFallDueAsTheyWouldInTime(t *testing.T) {
+	t.Parallel()
+	db := posterntest.New(t, posterntest.Config{})
+	var sent []string
+	shop := newShop(t, db, core.Route{Name: "mail", Match: core.Type("Offer"), Transport: core.Send(func(context.Context, *core.Message) error {
+		return core.Deferred(errors.New("tomorrow"), time.Now().Add(20*time.Hour))
+	})})
+	in := func(hours time.Duration) time.Time { return time.Now().Add(hours * time.Hour) }
+	shop.also = func(ctx context.Context, tx pgx.Tx, e core.Event) error {
+		if sent = append(sent, e.ID); e.ID != "first" {
+			return nil
+		}
+		_, cancelErr := shop.outbox.Cancel(ctx, core.Pgx(tx), "cancelled")
+		_, lateErr := shop.outbox.Reschedule(ctx, core.Pgx(tx), "expired", in(5))
+		_, laterErr := shop.outbox.Reschedule(ctx, core.Pgx(tx), "moved", in(48))
+		return errors.Join(cancelErr, lateErr, laterErr)
+	}
+	shop.enqueue(core.Event{ID: "offer", Type: "Offer", ExpiresAt: in(6)})
+	require.NoError(t, db.RunUntilIdle(shop.Config))
+	shop.enqueue(
+		core.Event{ID: "last", Type: "T", AvailableAt: in(9), ExpiresAt: in(10)},
+		core.Event{ID: "cancelled", Type: "T", AvailableAt: in(2)},
+		core.Event{ID: "expired", Type: "T", AvailableAt: in(3), ExpiresAt: in(4)},
+		core.Event{ID: "moved", Type: "T", AvailableAt: in(3)},
+		core.Event{ID: "first", Type: "T", AvailableAt: in(1)})
+	db.MakeTimersDue(24 * time.Hour)
+	require.NoError(t, db.RunUntilIdle(shop.Config))
+	require.NoError(t, db.DeliverAgain(shop.Config))
+	require.Equal(t, []string{"offer", "first", "last"}, sent)
+	require.Equal(t, []string{"expired", "offer"},
+		testenv.Value[[]string](t, db.URL, `SELECT array_agg(id ORDER BY id) FROM postern.outbox_event WHERE status = 'EXPIRED'`))
+}
+
+func TestWhatHappensDuringTheStopIsFollowedUp(t *testing.T) {
+	t.Parallel()
+	db := posterntest.New(t, posterntest.Config{Setup: tables})
+	shop := newShop(t, db)
+	// The relay's last words stand in for a retry that falls due just then.
+	late := sync.OnceFunc(func() { shop.enqueue(accepted) })
+	relay, err := core.NewRelay(db.URL, core.RelayConfig{
+		Routes: []core.Route{{Name: "orders", Transport: inbox.Local("orders")}},
+		Logger: slog.New(slog.NewTextHandler(onLine{"lease=released", late}, nil)),
+	})
+	require.NoError(t, err)
+	shop.Relays = []*core.Relay{relay}
+	require.NoError(t, db.RunUntilIdle(shop.Config))
+	require.Equal(t, []string{"Q-1 OPEN"}, shop.orders())
+}
+
+// onLine calls a function when a text is logged.
+type onLine struct {
+	text string
+	call func()
+}
+
+func (o onLine) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), o.text) {
+		o.call()
+	}
+	return len(line), nil
+}
+
+func TestDeliverGivesATombstoneNoPayload(t *testing.T) {
+	t.Parallel()
+	db := posterntest.New(t, posterntest.Config{})
+	shop, payload := newShop(t, db), []byte("unset")
+	shop.fault = func(e core.Event) error { payload = e.Payload; return nil }
+	db.Deliver(shop.consumer, core.Event{Type: "Gone", AggregateID: "Q-1", ContentType: core.Tombstone})
+	require.Nil(t, payload)
 }

@@ -28,6 +28,8 @@ type shop struct {
 	consumer *inbox.Consumer
 	// fault, if set, may fail an event in the handler's place.
 	fault func(core.Event) error
+	// also, if set, runs in the handler's transaction.
+	also func(context.Context, pgx.Tx, core.Event) error
 }
 
 func newShop(t *testing.T, db *posterntest.DB, outside ...core.Route) *shop {
@@ -46,6 +48,11 @@ func newShop(t *testing.T, db *posterntest.DB, outside ...core.Route) *shop {
 func (s *shop) handle(ctx context.Context, tx pgx.Tx, e core.Event) (err error) {
 	if s.fault != nil {
 		if err := s.fault(e); err != nil {
+			return err
+		}
+	}
+	if s.also != nil {
+		if err := s.also(ctx, tx, e); err != nil {
 			return err
 		}
 	}
@@ -68,6 +75,11 @@ func (s *shop) accept(w http.ResponseWriter, r *http.Request) {
 	if s.outbox.Enqueue(r.Context(), core.Pgx(tx), core.Event{Type: "QuoteAccepted", AggregateID: "Q-1"}) != nil || r.URL.Query().Has("refuse") {
 		w.WriteHeader(http.StatusConflict)
 	}
+}
+
+func (s *shop) enqueue(events ...core.Event) {
+	ctx := s.t.Context()
+	require.NoError(s.t, core.BeginFunc(ctx, s.db.Pool, func(tx pgx.Tx) error { return s.outbox.Enqueue(ctx, core.Pgx(tx), events...) }))
 }
 
 func (s *shop) orders() (orders []string) {

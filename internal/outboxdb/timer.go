@@ -37,25 +37,3 @@ func (t Timers) Reschedule(ctx context.Context, tx pg.Tx, id string, at time.Tim
 	moved, err := pg.Affects(ctx, tx, t.reschedule, id, storedTime(at))
 	return moved, t.schema.Explain(err)
 }
-
-// The locks come in a statement of their own, so that the next sees every claim and cancel.
-// Times a microsecond apart keep the order.
-const (
-	waitingTimersSQL = `FROM @schema@.outbox o
-		WHERE available_at > created_at AND ($1::bigint = 0 OR available_at <= statement_timestamp() + $1 * interval '1 microsecond')
-		  AND NOT EXISTS (SELECT FROM @schema@.outbox_timer t WHERE t.position = o.position AND coalesce(claimed_at, cancelled_at) IS NOT NULL)
-		  AND NOT EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = o.position)`
-	lockTimersSQL = `SELECT ` + waitingTimersSQL + ` ORDER BY position FOR NO KEY UPDATE`
-	makeDueSQL    = `SELECT @schema@.outbox_move_timers(array_agg(position), array_agg(statement_timestamp() + n * interval '1 microsecond'), true)
-		FROM (SELECT position, row_number() OVER (ORDER BY available_at, position) AS n ` + waitingTimersSQL + `) timers`
-)
-
-// MakeTimersDue makes the timers that wait due now, in their order, and returns how many it
-// moved, counting each route's copy. Unless within is zero, it takes only those that are due
-// in that time. It is for tests: it reads the whole log, and takes the rights of the schema's owner.
-func MakeTimersDue(ctx context.Context, tx pg.Tx, schema pg.Schema, within time.Duration) (moved int64, err error) {
-	if _, err = tx.ExecContext(ctx, schema.SQL(lockTimersSQL), within.Microseconds()); err == nil {
-		err = pg.QueryRow(ctx, tx, schema.SQL(makeDueSQL), within.Microseconds()).Scan(&moved)
-	}
-	return moved, schema.Explain(err)
-}

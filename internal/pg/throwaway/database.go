@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/postern/postern/internal/pg"
 )
 
@@ -24,18 +26,30 @@ func Database(server, options string) (database string, drop func() error, err e
 
 // Copy is [Database] with the contents of a template, whose name must need no quotes.
 func Copy(server, template, options string) (database string, drop func() error, err error) {
-	name := "test_" + strings.ToLower(rand.Text()[:12])
-	if database, err = withName(strings.TrimSpace(server), name); err != nil {
+	name := newName()
+	if database, err = withName(server, name); err != nil {
 		return "", nil, err
 	}
-	if err := execute(server, "CREATE DATABASE "+name+" TEMPLATE "+template+" "+options); err != nil {
-		return "", nil, fmt.Errorf("create a database: %w", err)
+	if err := create(server, name, template, options); err != nil {
+		return "", nil, err
 	}
-	return database, func() error { return execute(server, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)") }, nil
+	return database, func() error { return execute(server, dropSQL(name)) }, nil
 }
+
+func newName() string { return "test_" + strings.ToLower(rand.Text()[:12]) }
+
+func create(server, name, template, options string) error {
+	if err := execute(server, "CREATE DATABASE "+name+" TEMPLATE "+template+" "+options); err != nil {
+		return fmt.Errorf("create a database: %w", err)
+	}
+	return nil
+}
+
+func dropSQL(name string) string { return "DROP DATABASE IF EXISTS " + name + " WITH (FORCE)" }
 
 // withName points a URL or a string of keywords at another database.
 func withName(server, name string) (string, error) {
+	server = strings.TrimSpace(server)
 	if !strings.HasPrefix(server, "postgres://") && !strings.HasPrefix(server, "postgresql://") {
 		return server + " dbname=" + name, nil
 	}
@@ -52,14 +66,18 @@ func withName(server, name string) (string, error) {
 	return u.String(), nil
 }
 
+func connect(ctx context.Context, server string) (*pgx.Conn, error) {
+	config, err := pg.NewConfig(server)
+	if err != nil {
+		return nil, err
+	}
+	return config.Connect(ctx)
+}
+
 func execute(server, sql string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	config, err := pg.NewConfig(server)
-	if err != nil {
-		return err
-	}
-	conn, err := config.Connect(ctx)
+	conn, err := connect(ctx, server)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,13 @@ func TestMain(m *testing.M) {
 			<-ctx.Done()
 		}
 		return err
+	}, "template": func(ctx context.Context, args []string) error {
+		name, err := throwaway.Template(args[0], func(string) error { return nil })
+		if err == nil {
+			fmt.Println(name)
+			<-ctx.Done()
+		}
+		return err
 	}})
 	os.Exit(m.Run())
 }
@@ -44,6 +51,24 @@ func TestAServerFromInitdbGoesWithItsProcess(t *testing.T) {
 	dir := regexp.MustCompile(`host=([^&]+)`).FindStringSubmatch(url)[1]
 	child.Kill()
 	testenv.Eventually(t, "its folder to go", func() bool { _, err := os.Stat(dir); return os.IsNotExist(err) })
+}
+
+func TestATemplateGoesWithItsProcess(t *testing.T) {
+	t.Parallel()
+	url := testenv.PostgresURL(t)
+	child := testenv.StartChild(t, "template", url+"&client_connection_check_interval=1&lock_timeout=1000")
+	testenv.Eventually(t, "a name", func() bool { return strings.Contains(child.Output(), "\n") })
+	name := strings.TrimSpace(child.Output())
+	_, drop, err := throwaway.Copy(url, name, "")
+	require.NoError(t, err)
+	require.NoError(t, drop())
+
+	child.Kill()
+	testenv.Eventually(t, "it to go", func() bool {
+		return !testenv.Value[bool](t, url, "SELECT EXISTS (SELECT FROM pg_database WHERE datname = $1)", name)
+	})
+	_, err = throwaway.Template(testenv.ViaPgBouncer(t, url), nil)
+	require.ErrorIs(t, err, throwaway.ErrPooled)
 }
 
 func TestWithoutAServerTheErrorSaysWhatToDo(t *testing.T) {
