@@ -25,6 +25,9 @@ const (
 	gatherResults = 2 * time.Millisecond
 )
 
+// errSkippedInDoubt gives up in place of a skip, which would leave a charge neither recorded nor undone.
+var errSkippedInDoubt = &core.Failure{Kind: core.KindPermanent, Code: "skipped", Err: errors.New("it was skipped after a call that may have had its effect")}
+
 // call is a claim on an effect's message, and what has come of it.
 type call struct {
 	caller    *caller
@@ -49,6 +52,8 @@ func (k *call) load(stored *inboxdb.ParkedMessage) {
 	if k.GivenUp != nil && !k.Succeeded {
 		k.step = StepGiveUp
 	}
+	// A handler that had this name before may have called too.
+	k.Unanswered = k.Unanswered || k.step == StepCall && stored.Attempts > 0
 	if k.verdict != inboxdb.Lost {
 		k.Lost = 0
 	} else if k.Lost++; k.step == StepCall {
@@ -69,7 +74,7 @@ func (k *call) newTask() *task {
 // after returns what is to be stored with a failure.
 func (k *call) after(f *parking) inboxdb.Calls {
 	calls := k.Calls
-	if calls.GivenUp = nil; f.givesUp {
+	if f.givesUp {
 		calls.GivenUp = &inboxdb.Cause{Refused: k.refused, Code: f.code, Message: f.message}
 	}
 	return calls
@@ -243,9 +248,12 @@ func (c *caller) makeCall(ctx context.Context, t *task) error {
 	case a.err == nil:
 		k.succeed(a.result)
 	case core.IsSkip(a.err) && !k.Succeeded:
-		k.step, k.skipped = StepRecord, true
+		if k.Unanswered && r.effect.givesUp {
+			return errSkippedInDoubt
+		}
+		k.skipped = true
 	default:
-		k.Unanswered = k.Unanswered || cutOff(ctx, a.err)
+		k.Unanswered = k.Unanswered || !isRefusal(ctx, a.err)
 		return markTimeout(ctx, a.err)
 	}
 	return nil
@@ -253,10 +261,11 @@ func (c *caller) makeCall(ctx context.Context, t *task) error {
 
 func (k *call) succeed(result any) { k.step, k.result, k.Succeeded = StepRecord, result, true }
 
-// cutOff reports whether a call failed with no answer from the other side.
-func cutOff(ctx context.Context, err error) bool {
+// isRefusal reports whether a call is known to have had no effect. No other class of error
+// says so: a reset connection or a proxy's 502 can follow the work.
+func isRefusal(ctx context.Context, err error) bool {
 	network, ok := errors.AsType[net.Error](err)
-	return ctx.Err() != nil || ok && network.Timeout() || core.Classify(err).Code == codePanic
+	return core.Classify(err).Kind == core.KindPermanent && ctx.Err() == nil && (!ok || !network.Timeout())
 }
 
 // afterFailure returns how a failed call parks its message. The decision to give up is

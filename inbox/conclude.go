@@ -12,6 +12,8 @@ func (k *call) ending() Outcome {
 	switch {
 	case k.verdict == inboxdb.Stale:
 		return Stale
+	case k.skipped:
+		return Skipped
 	case k.step == StepGiveUp:
 		return GivenUp
 	}
@@ -29,8 +31,7 @@ func (r *run) conclude(ctx context.Context, batch []*task) error {
 	err := r.inTxAfter(ctx, &conclusion.Query, func(tx *transaction) (err error) {
 		for i, t := range batch {
 			if t.admitted = conclusion.Finishes(i); !t.admitted && t.call.Succeeded {
-				const reason = "a call succeeded after the message had been given up or discarded; its result is not recorded"
-				if late[i], err = r.store.NoteLateSuccess(tx, t.arrival.Name, "late_success", reason); err != nil {
+				if late[i], err = r.noteLateSuccess(tx, t); err != nil {
 					return err
 				}
 			}
@@ -40,8 +41,8 @@ func (r *run) conclude(ctx context.Context, batch []*task) error {
 			ending := batch[i].call.ending()
 			if !conclusion.Finishes(i) {
 				return "", nil
-			} else if ending == Stale {
-				return Stale, nil
+			} else if ending == Stale || ending == Skipped {
+				return ending, nil
 			}
 			outcome, err := r.call(tx, batch[i])
 			if outcome == Processed {
@@ -58,8 +59,18 @@ func (r *run) conclude(ctx context.Context, batch []*task) error {
 		if t.done = true; outcomes[i] != "" {
 			r.settle(ctx, t, outcomes[i], nil)
 		} else if late[i] {
-			r.logger(t).Error("inbox effect's call succeeded after its message had been given up or discarded; its result is not recorded", "key", t.call.key)
+			r.logLateSuccess(t)
 		}
 	}
 	return nil
+}
+
+// noteLateSuccess reports whether a call's success has come too late to be recorded.
+func (r *run) noteLateSuccess(tx *transaction, t *task) (bool, error) {
+	const reason = "a call succeeded after the message had been given up, skipped or discarded; its result is not recorded"
+	return r.store.NoteLateSuccess(tx, t.arrival.Name, "late_success", reason)
+}
+
+func (r *run) logLateSuccess(t *task) {
+	r.logger(t).Error("inbox effect's call succeeded after its message had been given up, skipped or discarded; its result is not recorded", "key", t.call.key)
 }

@@ -19,7 +19,8 @@ type Effect[Tx, R any] struct {
 	// side must use to do the work once and to repeat its answer.
 	//
 	// Return [core.Permanent] for a refusal. Other errors are as a [Handler]'s, but each
-	// call is an attempt. After [ErrSkip] neither Record nor GiveUp runs.
+	// call is an attempt. After [ErrSkip] neither Record nor GiveUp runs, unless an earlier
+	// call has failed: that may have had its effect, and so GiveUp does.
 	Call func(ctx context.Context, key string, e core.Event) (R, error)
 	// Record commits once, as a [Handler] does, and may share its transaction with other
 	// events' (see [Config.BatchSize]). If it keeps failing, each attempt calls again for
@@ -31,7 +32,7 @@ type Effect[Tx, R any] struct {
 	//
 	// cause is made from what is stored, so that it is the same after a restart: a
 	// [core.Failure] with the code and the text of Call's last error. It matches
-	// [ErrOutcomeUnknown] unless the call is known to have had no effect.
+	// [ErrOutcomeUnknown] unless the very first call was refused.
 	GiveUp func(ctx context.Context, tx Tx, e core.Event, cause error) error
 
 	// Limit bounds the calls of all instances together, and LaneLimit those for each topic
@@ -40,8 +41,8 @@ type Effect[Tx, R any] struct {
 }
 
 // ErrOutcomeUnknown matches the cause that GiveUp gets if a call may have had its effect: the
-// attempts ran out, or a refusal followed a call that a timeout, panic, stop or crash cut
-// off. Have the other side undo or look up the [EffectKey].
+// attempts ran out, or the refusal followed a call that failed in any way or was cut off.
+// Have the other side undo or look up the [EffectKey].
 var ErrOutcomeUnknown = errors.New("postern: inbox: the outcome of the call is unknown")
 
 // effect is an [Effect] without its types. Record and GiveUp are the consumer's handler.
@@ -69,10 +70,7 @@ func NewEffect[Tx, R any](db Database[Tx], cfg Config, e Effect[Tx, R]) (*Consum
 		t := tasks[0]
 		ctx = context.WithValue(ctx, effectKey{}, t.call.key)
 		tx = txpool.Pool[Tx](db).Lend(ctx, tx) // GORM's carries the context, and so the key.
-		switch {
-		case t.call.skipped:
-			return ErrSkip
-		case t.call.step == StepGiveUp:
+		if t.call.step == StepGiveUp {
 			return e.GiveUp(ctx, tx, t.lend(), t.call.cause())
 		}
 		result, _ := t.call.result.(R) // This fails only for a nil interface.

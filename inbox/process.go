@@ -101,7 +101,7 @@ func (r *run) try(ctx context.Context, batch []*task) error {
 // record parks a message for its failure.
 func (r *run) record(ctx context.Context, t *task) error {
 	f := t.failure
-	outcome, found := f.outcome, true
+	outcome, found, late := f.outcome, true, false
 	err := r.inTx(ctx, func(tx *transaction) (err error) {
 		if f.committed {
 			if t.parked != 0 { // The commit has taken it out of the parked ones.
@@ -122,10 +122,16 @@ func (r *run) record(ctx context.Context, t *task) error {
 		if err == nil && t.call != nil && (found || t.call.Succeeded) {
 			err = r.store.NoteCalls(tx, t.arrival.Name, t.call.after(f))
 		}
+		if err == nil && t.call != nil && !found && t.call.Succeeded {
+			late, err = r.noteLateSuccess(tx, t)
+		}
 		return err
 	})
 	if err != nil {
 		return err
+	}
+	if late {
+		r.logLateSuccess(t)
 	}
 	if !found {
 		t.done = true

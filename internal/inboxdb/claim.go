@@ -12,7 +12,7 @@ import (
 // Calls is what is known of an effect's calls for a message. A field that is omitted
 // keeps its stored value, so no instance can take back what another has learned.
 type Calls struct {
-	// Unanswered says that one was cut off, and may have had its effect.
+	// Unanswered says that one ended with neither a success nor a refusal, and may have had its effect.
 	Unanswered bool `json:"unanswered,omitempty"`
 	// Succeeded says that one has, though its result is not recorded. It outranks GivenUp.
 	Succeeded bool `json:"succeeded,omitempty"`
@@ -41,13 +41,13 @@ func (c *Consumer) NoteCalls(tx Tx, name Name, calls Calls) error {
 }
 
 // NoteLateSuccess records that a call has succeeded for a message that is no longer parked. It
-// reports whether that is news: the message was given up or discarded.
+// reports whether that is news: the message was given up, skipped or discarded.
 func (c *Consumer) NoteLateSuccess(tx Tx, name Name, code, message string) (news bool, err error) {
 	err = tx.QueryRow(c.sql(`WITH noted AS (
 			UPDATE @schema@.inbox_event SET last_error = $5::text,
 				history = @schema@.history_add(history, @schema@.history_failure('FAILED', $4::text, $5::text, clock_timestamp())),
 				calls = CASE status WHEN 'DISCARDED' THEN coalesce(calls, '{}') || '{"succeeded": true}' END
-			WHERE `+namedSQL+` AND status IN ('GIVEN_UP', 'DISCARDED') RETURNING 1)
+			WHERE `+namedSQL+` AND status IN ('GIVEN_UP', 'SKIPPED', 'DISCARDED') RETURNING 1)
 		SELECT count(*) > 0 FROM noted`), c.settings.Name, name.Source, name.ID, code, message).Scan(&news)
 	return news, err
 }
@@ -159,7 +159,7 @@ type Conclusion struct {
 	letters string
 }
 
-// Conclusion prepares to give each message a status: PROCESSED, GIVEN_UP or STALE. For
+// Conclusion prepares to give each message a status: PROCESSED, GIVEN_UP, SKIPPED or STALE. For
 // more than one, it opens [BatchGuard].
 func (c *Consumer) Conclusion(ids []int64, statuses []string, token int64) *Conclusion {
 	k := &Conclusion{}

@@ -152,7 +152,7 @@ func moveFinished(p *page) error {
 		Twice bool
 	}](p.tx, p.sql(`
 		WITH o AS (
-			SELECT o.*, o.status = 'PROCESSED' AND n.status = 'PROCESSED' AND n.processed_at <> o.processed_at AS twice
+			SELECT o.*, o.status IN ('PROCESSED', 'GIVEN_UP') AND n.status IN ('PROCESSED', 'GIVEN_UP') AND n.processed_at <> o.processed_at AS twice
 			FROM (SELECT * FROM @schema@.inbox_event WHERE consumer = @from AND @page@ OFFSET 0) o,
 			     LATERAL (SELECT status, processed_at FROM @schema@.inbox_event n WHERE `+twinSQL+` OFFSET 0) n
 		), merged AS (

@@ -1,6 +1,6 @@
 -- Begins the transaction that finishes an effect's messages, each with one of statuses.
 -- PROCESSED is a call's success, which counts whoever has the claim by now and whatever they
--- have decided. GIVEN_UP and STALE need the claim, and yield to a success that is on record.
+-- have decided. The others need the claim, and yield to a success that is on record.
 --
 -- Returns a letter for each: 'r' if it is unparked, and otherwise 'g'.
 CREATE OR REPLACE FUNCTION @schema@.inbox_conclude(p_consumer text, ids bigint[], statuses text[], token bigint, idle text)

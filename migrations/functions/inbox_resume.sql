@@ -14,8 +14,17 @@ BEGIN
         RETURN;
     END IF;
     SELECT consumer, @schema@.inbox_key(source_service, partition_key) AS key, CASE WHEN leads THEN line END AS lowest,
-        aggregate, aggregate_version INTO p
-    FROM @schema@.inbox_parked WHERE id = p_id;
+        aggregate, aggregate_version, claim IS NOT NULL OR last_error_code IS NOT NULL AND (
+            SELECT calls ?| '{unanswered,succeeded,given_up}' FROM @schema@.inbox_event e
+            WHERE (e.event_id, e.consumer, e.source_service) = (k.event_id, k.consumer, k.source_service)) AS called INTO p
+    FROM @schema@.inbox_parked k WHERE id = p_id;
+    -- A handler has neither the key of an effect's call nor its GiveUp. The two share a name during a deploy.
+    IF p.called THEN
+        PERFORM @schema@.inbox_set(p_id, 'FAILED', '5 s', 0, 'needs_effect',
+            'an effect has called for it, so a handler cannot take it; run the effect until it is finished, or discard it');
+        verdict := 'held';
+        RETURN;
+    END IF;
     PERFORM @schema@.inbox_unpark(p_id, CASE verdict WHEN 'run' THEN 'PROCESSED' ELSE 'STALE' END);
     PERFORM @schema@.inbox_advance(p.consumer, p.aggregate, p.aggregate_version, false);
     next_id := @schema@.inbox_head_from(p.consumer, p.key, p.lowest);

@@ -1,6 +1,6 @@
 -- Begins the transaction of a batch of parked messages, each key's in their order. It
 -- waits for no key's lock. With as_set, it unparks the runs that are HELD at the front of their
--- lines and that no order guard judges.
+-- lines, that no order guard judges and that have never been tried.
 --
 -- Returns a letter for each: 'r' if it is unparked, '?' if it is left to inbox_resume, and
 -- 'g' if it is not due or another instance has it. next_ids are those lines' new heads.
@@ -30,7 +30,8 @@ BEGIN
         FROM unnest(ours) WITH ORDINALITY m (id, n), LATERAL (
             SELECT @schema@.inbox_key(source_service, partition_key) AS key, line, CASE WHEN leads THEN line END AS lowest,
                 next_attempt_at <= clock_timestamp() AS due,
-                status = 'HELD' AND aggregate IS NULL AND (next_attempt_at > clock_timestamp()) IS NOT TRUE AS plain
+                status = 'HELD' AND aggregate IS NULL AND claim IS NULL AND last_error_code IS NULL
+                    AND (next_attempt_at > clock_timestamp()) IS NOT TRUE AS plain
             FROM @schema@.inbox_parked WHERE id = m.id FOR UPDATE SKIP LOCKED) p
         GROUP BY key, CASE WHEN key IS NULL THEN m.id END
     ), judged AS MATERIALIZED (
