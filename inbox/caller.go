@@ -24,6 +24,8 @@ const (
 	maxClaims = 256
 	// maxWindow bounds a poll, whatever the concurrency.
 	maxWindow = 2048
+	// minShare is the least room that a lane has for candidates.
+	minShare = 8
 )
 
 // caller decides which of an effect's calls this instance makes next. The poll offers it the
@@ -33,7 +35,7 @@ type caller struct {
 	run *run
 	// token names this instance in its claims.
 	token int64
-	// window is about how many candidates a lane has at most.
+	// window is about how many candidates a poll brings.
 	window int
 	// changed says that a claim may now succeed, or that the last claim has ended.
 	changed wake.Signal
@@ -44,6 +46,8 @@ type caller struct {
 	paused    pause.Set
 	// candidates has those that wait, or are being claimed, by their ids among the parked messages.
 	candidates map[int64]*candidate
+	// share is the most of them that a lane has, so that many lanes do not bring a whole backlog into memory.
+	share int
 	// claimed has the messages whose outcome is not stored yet, and bytes is their size.
 	claimed map[int64]*task
 	bytes   int
@@ -74,6 +78,7 @@ func newCaller(r *run) *caller {
 		scheduler:  lanes.New[*candidate](lanes.Config{BatchSize: 1, Total: total, Lane: r.effect.lane, Rand: rand.Int64N}),
 		candidates: map[int64]*candidate{}, claimed: map[int64]*task{}, calling: map[lanes.ID]int{},
 	}
+	c.share = 2 * c.window
 	c.scheduler.Name = func(k *candidate) string { return strconv.FormatInt(k.Parked, 10) }
 	return c
 }
@@ -91,6 +96,11 @@ func (c *caller) offer(due []inboxdb.DueMessage, paused pause.Set) (unread []inb
 	defer c.mu.Unlock()
 	c.pause(paused)
 	c.scheduler.Sweep(time.Now(), func(*lanes.Lane[*candidate]) bool { return false })
+	offered := map[lanes.ID]bool{}
+	for _, d := range due {
+		offered[lanes.ID{Name: d.Topic, Tenant: d.Tenant}] = true
+	}
+	c.share = max(minShare, 2*c.window/max(1, len(offered)))
 	for i := range due {
 		if isUnread(due[i].ID) {
 			unread = append(unread, due[i])
@@ -98,7 +108,7 @@ func (c *caller) offer(due []inboxdb.DueMessage, paused pause.Set) (unread []inb
 		}
 		k := &candidate{DueMessage: due[i]}
 		l := c.scheduler.Lane(k.laneID())
-		if c.candidates[k.Parked] == nil && c.claimed[k.Parked] == nil && l.Len()-c.calling[l.ID] < 2*c.window {
+		if c.candidates[k.Parked] == nil && c.claimed[k.Parked] == nil && l.Len()-c.calling[l.ID] < c.share {
 			k.item = lanes.Item[*candidate]{Value: k, Lane: l, History: historyOf(&k.DueMessage)}
 			c.candidates[k.Parked] = k
 			c.scheduler.Push("", &k.item)
@@ -117,7 +127,7 @@ func (c *caller) pause(paused pause.Set) {
 
 // runsLow reports whether a poll is worth making for a lane's sake.
 func (c *caller) runsLow(id lanes.ID) bool {
-	return c.scheduler.Lane(id).Len()-c.calling[id] <= c.window/2
+	return c.scheduler.Lane(id).Len()-c.calling[id] <= c.share/4
 }
 
 // wants is runsLow for a caller that may be nil, and is not locked.
