@@ -67,7 +67,7 @@ func (c RelayConfig) validate() error {
 	if err := cmp.Or(validateRoutes(c.Routes), text.Check("Name", c.Name, maxNameBytes), retention.Policy(c.Retention).ValidateForRelay()); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(c.Routes, func(r Route) bool { return r.Transport == nil }); i >= 0 {
+	if i := slices.IndexFunc(c.Routes, func(r Route) bool { return isMissing(r.Transport) }); i >= 0 {
 		return fmt.Errorf("Routes[%d]: route %q has no Transport", i, c.Routes[i].Name)
 	}
 	for i, r := range c.Routes {

@@ -35,6 +35,7 @@ func TestBadRelayConfigIsRefused(t *testing.T) {
 	for want, cfg := range map[string]core.RelayConfig{
 		"Routes is empty":  {},
 		"has no Transport": {Routes: []core.Route{{Name: "main"}}},
+		`"mail" has no`:    {Routes: []core.Route{{Name: "mail", Transport: core.Send(nil)}}},
 		"MaxBufferBytes":   {Routes: routes, MaxBufferBytes: 64},
 		"StopTimeout":      {Routes: routes, StopTimeout: -1},
 		"Schema":           {Routes: routes, Schema: strings.Repeat("s", 64)},

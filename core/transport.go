@@ -76,6 +76,12 @@ func TraitsOf(t Transport) Traits {
 	return traits
 }
 
+// isMissing also knows a nil [Send] or [TransportFunc], which would panic on every event.
+func isMissing(t Transport) bool {
+	v := reflect.ValueOf(t)
+	return t == nil || v.Kind() == reflect.Func && v.IsNil()
+}
+
 // transportChecks returns a check for each route, which passes every message if
 // the route has no transport that declares one.
 func transportChecks(routes []Route) []func(*Message) error {
