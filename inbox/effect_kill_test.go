@@ -139,6 +139,9 @@ func (g *till) hurry() {
 
 func (g *till) audit(n int) {
 	testenv.Eventually(g.t, "every charge to end", func() bool {
+		// A killed instance's last claim may have committed after the others were made to run out.
+		g.Exec(`UPDATE postern.inbox_parked SET next_attempt_at = now() WHERE id IN (
+			SELECT id FROM postern.inbox_parked WHERE claim IS NOT NULL AND next_attempt_at < now() + interval '13 s' FOR UPDATE SKIP LOCKED)`)
 		g.hurry()
 		return g.Count("postern.inbox_event WHERE processed_at IS NOT NULL") == n
 	})

@@ -26,6 +26,7 @@ import (
 
 	"github.com/postern/postern/core"
 	"github.com/postern/postern/inbox"
+	"github.com/postern/postern/internal/testsupport/inboxtest"
 	"github.com/postern/postern/internal/testsupport/outboxtest"
 	"github.com/postern/postern/internal/testsupport/testenv"
 	"github.com/postern/postern/ops"
@@ -239,4 +240,23 @@ func TestABatchHandlersSpanIsLinkedToItsEvents(t *testing.T) {
 	require.Len(t, span.Links(), 1)
 	assert.Equal(t, traceID, span.Links()[0].SpanContext.TraceID().String())
 	w.expect(`postern_inbox_handler_duration_seconds_count{consumer="orders"} 1`)
+}
+
+func TestAnEffectsStepsAreTimedApart(t *testing.T) {
+	t.Parallel()
+	db, w := inboxtest.New(t), watch(t)
+	c, _ := inboxtest.StartEffect(t, inbox.Pgx(db.Pool), inbox.Config{Hooks: w.InboxHooks()}, inbox.Effect[pgx.Tx, int]{
+		Call: func(_ context.Context, _ string, e core.Event) (int, error) {
+			return 0, map[string]error{"declined": core.Permanent(errors.New("no funds")), "skipped": inbox.ErrSkip}[e.ID]
+		},
+		Record: func(context.Context, pgx.Tx, core.Event, int) error { return nil },
+		GiveUp: func(context.Context, pgx.Tx, core.Event, error) error { return nil },
+	})
+	for _, id := range []string{"skipped", "paid", "declined"} {
+		inboxtest.Handle(t, c, inboxtest.Message(id, "k"))
+	}
+	w.expect(`postern_inbox_handler_duration_seconds_count{consumer="test",step="call"} 3`,
+		`postern_inbox_handler_duration_seconds_count{consumer="test",step="record"} 1`,
+		`postern_inbox_handler_duration_seconds_count{consumer="test",step="give_up"} 1`,
+		`postern_inbox_messages_total{code="",consumer="test",outcome="given_up"} 1`)
 }

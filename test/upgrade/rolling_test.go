@@ -124,3 +124,16 @@ func TestNoTransactionOfTheUpgradeReadsALargeTable(t *testing.T) {
 		s.exec(`DROP TABLE reading`)
 	}
 }
+
+func TestFormat1TakesNothingThatAnEffectHasCalledFor(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	current.cli(t, s.Owner, "migrate") // Every role keeps the grants of format 1.
+	old := format1.start(t, s.roles)
+	s.fail("kill", "a1", "b1")
+	old.expect("dead dead", deliver("plain", "a1", "b1"))
+	s.exec(`DELETE FROM fault; UPDATE postern.inbox_event SET calls = '{"unanswered": true}' WHERE event_id = 'a1'`)
+	s.repair(format1, "inbox retry --consumer plain --id a1 --id b1")
+	s.await("a1 needs_effect", `SELECT string_agg(event_id || ' ' || last_error_code, ', ') FROM postern.inbox_parked`)
+	s.awaitEffects("plain", "b1")
+}
