@@ -1,8 +1,13 @@
--- A relay may have sent these timers before there were claims.
+-- A relay may have sent these timers before there were claims. An outcome does not say so
+-- for good, since a replay or a rename replaces it. The parked rows come last, because a
+-- relay that claims one waits for this.
 INSERT INTO @schema@.outbox_timer (position, claimed_at)
-SELECT o.position, now() FROM @schema@.outbox_parked p, LATERAL (
-    SELECT position FROM @schema@.outbox WHERE position = p.position AND available_at > created_at OFFSET 0) o
-WHERE p.status <> 'SCHEDULED' OR p.next_attempt_at <= now() OR p.attempt_count > 0 OR p.last_error_code IS NOT NULL
+SELECT o.position, now() FROM (
+    SELECT position FROM @schema@.outbox_outcome WHERE attempt_count > 0
+    UNION ALL
+    SELECT position FROM @schema@.outbox_parked
+    WHERE status <> 'SCHEDULED' OR next_attempt_at <= now() OR attempt_count > 0 OR last_error_code IS NOT NULL
+) p, LATERAL (SELECT position FROM @schema@.outbox WHERE position = p.position AND available_at > created_at OFFSET 0) o
 ON CONFLICT DO NOTHING;
 
 DO $$

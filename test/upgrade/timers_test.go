@@ -53,4 +53,12 @@ func TestFormat1SendsNoCancelledTimer(t *testing.T) {
 	s.awaitOutbox("main", "b1=DEAD c1=CANCELLED d1=CANCELLED g1=CANCELLED")
 	s.await("1", `SELECT count(*) FROM postern.outbox_parked`)
 	s.awaitEffects("main", "a1 e1 f1")
+
+	// A rename takes a replay along, and forgets how the event had ended.
+	old.expect("", serve())
+	s.await("0", `SELECT count(holder) FROM postern.outbox_route`)
+	s.exec(`DELETE FROM postern.relay_instance`)
+	current.cli(t, s.Owner, "replay", "--id", "a1", "--reason", "test", "--yes")
+	current.cli(t, s.Owner, "route", "rename", "main", "new", "--reason", "test", "--yes")
+	require.False(t, writer("cancel('a1')"))
 }
