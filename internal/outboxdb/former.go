@@ -35,11 +35,18 @@ func (db *DB) Overtaken(ctx context.Context, former string, passed int64, timeou
 }
 
 // Adopt gives a route the undelivered ones of some rows that it has read under its
-// former name, and returns their positions, in order. locked says that it has left a timer
-// behind for an open cancel or move; [DB.Overtaken] finds that again.
-func (db *DB) Adopt(ctx context.Context, former, route string, positions []int64) (adopted []int64, locked bool, err error) {
+// former name, and returns their positions, in order. locked has the timers that it has left
+// behind for an open cancel or move; [DB.Overtaken] finds those again.
+func (db *DB) Adopt(ctx context.Context, former, route string, positions []int64) (adopted, locked []int64, err error) {
 	// Each row is written anew, with its indexes.
 	timeout := callTimeout + time.Duration(len(positions))*10*rowTimeout
 	err = db.call(ctx, db.loads, timeout, into(&adopted, &locked), `SELECT * FROM @schema@.outbox_adopt($1::text, $2::text, $3::bigint[])`, former, route, positions)
 	return adopted, locked, err
+}
+
+// AnyUnlocked reports whether one of the timers that [DB.Adopt] left could be adopted now.
+func (db *DB) AnyUnlocked(ctx context.Context, positions []int64) (unlocked bool, err error) {
+	err = db.call(ctx, db.loads, callTimeout, into(&unlocked), `SELECT EXISTS (SELECT FROM unnest($1::bigint[]) p,
+		LATERAL (SELECT FROM @schema@.outbox WHERE position = p FOR NO KEY UPDATE SKIP LOCKED) o)`, positions)
+	return unlocked, err
 }

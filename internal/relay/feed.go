@@ -9,9 +9,10 @@ import (
 
 	"github.com/postern/postern/internal/cursor"
 	"github.com/postern/postern/internal/outboxdb"
+	"github.com/postern/postern/internal/wake"
 )
 
-// adoptAgainAfter is how long a timer stays under the former name for an open cancel or move.
+// adoptAgainAfter is how often a route asks about the timers that it left for an open cancel or move.
 const adoptAgainAfter = 2 * time.Second
 
 var errWentBack = errors.New("the database's transaction ids have gone backwards")
@@ -81,15 +82,26 @@ func (f *feed[M]) adopt(ctx context.Context, rows []arrival[M]) (_ []arrival[M],
 		}
 	})
 	if len(positions) > 0 {
-		var locked bool
+		var locked []int64
 		if positions, locked, err = f.in.db.Adopt(ctx, f.route.Formerly, f.route.Name, positions); err != nil {
 			return nil, err
-		} else if locked {
-			time.AfterFunc(adoptAgainAfter, f.stop) // The next holder reads what was left behind.
+		} else if len(locked) > 0 {
+			go f.stopOnceUnlocked(locked)
 		}
 	}
 	return slices.DeleteFunc(rows, func(a arrival[M]) bool {
 		_, adopted := slices.BinarySearch(positions, a.Position)
 		return a.former && !adopted
 	}), nil
+}
+
+// stopOnceUnlocked hands the route over when one of the timers that adopt left behind is
+// free, or if it cannot tell. The next holder reads them again.
+func (f *feed[M]) stopOnceUnlocked(positions []int64) {
+	for wake.Sleep(f.ctx, adoptAgainAfter) {
+		if unlocked, err := f.in.db.AnyUnlocked(f.ctx, positions); unlocked || err != nil {
+			f.stop()
+			return
+		}
+	}
 }
