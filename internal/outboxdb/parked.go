@@ -36,6 +36,14 @@ type DueMark struct {
 	Position int64
 }
 
+// NextDue says how to go on after a look for due rows.
+type NextDue struct {
+	// Wait is the time until more may be due: a minute at most, or zero for never.
+	Wait time.Duration
+	// From is set if the look gave up there, having passed over very many rows.
+	From DueMark
+}
+
 const parkedSQL = `SELECT o.*, p.line, p.attempt_count,
 	(SELECT max(position) FROM @schema@.outbox), p.partition_key, CASE WHEN p.status <> 'SCHEDULED' THEN p.last_error_code END,
 	CASE WHEN p.next_attempt_at BETWEEN 'epoch' AND now() THEN (extract(epoch FROM p.next_attempt_at) * 1e6)::bigint END FROM `
@@ -45,12 +53,13 @@ const parkedRowSQL = ` p, LATERAL (SELECT ` + columns + ` FROM @schema@.outbox W
 
 var parkedFormats = slices.Concat(pageFormats[:columnCount], slices.Repeat([]int16{pgx.BinaryFormatCode}, 6))
 
-const dueSQL = `SELECT due, CASE WHEN again IS NULL THEN 0 ELSE (least(extract(epoch FROM again) - extract(epoch FROM now()), 60) * 1e9)::bigint END
+const dueSQL = `SELECT due, CASE WHEN again IS NULL THEN 0 ELSE (least(extract(epoch FROM again) - extract(epoch FROM now()), 60) * 1e9)::bigint END,
+	coalesce(reached_at, '0001-01-01Z'), coalesce(reached, 0)
 FROM @schema@.outbox_due_after($1::text, $2::timestamptz, $3::bigint, $4::bigint[], $5::integer)`
 
 // Due visits up to limit rows that are due, after the mark and not busy, oldest first. It has
-// claimed the timers among them. It returns when to ask again: in a minute at most, or zero for never.
-func (db *DB) Due(ctx context.Context, route string, after DueMark, busy []int64, limit int, visit func(Parked, *Row)) (wait time.Duration, err error) {
+// claimed the timers among them.
+func (db *DB) Due(ctx context.Context, route string, after DueMark, busy []int64, limit int, visit func(Parked, *Row)) (next NextDue, err error) {
 	mark := "-infinity"
 	if !after.At.IsZero() {
 		mark = after.At.UTC().Format(time.RFC3339Nano)
@@ -58,12 +67,12 @@ func (db *DB) Due(ctx context.Context, route string, after DueMark, busy []int64
 	var due []int64
 	// The claims commit before the rows come, which a frozen process would leave unread.
 	err = db.control.Do(ctx, callTimeout, func(ctx context.Context, conn *pgx.Conn) error {
-		return replicated(conn, db.query(ctx, conn, into(&due, (*int64)(&wait)), dueSQL, route, mark, after.Position, busy, limit))
+		return replicated(conn, db.query(ctx, conn, into(&due, (*int64)(&next.Wait), &next.From.At, &next.From.Position), dueSQL, route, mark, after.Position, busy, limit))
 	})
 	if err != nil || len(due) == 0 {
-		return wait, db.explainTimeout(ctx, err)
+		return next, db.explainTimeout(ctx, err)
 	}
-	return wait, db.parked(ctx, parkedSQL+`unnest($2::bigint[]) due,
+	return next, db.parked(ctx, parkedSQL+`unnest($2::bigint[]) due,
 		LATERAL (SELECT * FROM @schema@.outbox_parked WHERE position = due OFFSET 0)`+parkedRowSQL, visit, due)
 }
 

@@ -134,12 +134,12 @@ func (k *keeper[M]) loadDue(ctx context.Context) error {
 		return nil
 	}
 	var rows []line.Row[M]
-	wait, err := k.in.db.Due(ctx, k.route.Name, after, busy, line.LoadRows, k.collect(&rows))
+	next, err := k.in.db.Due(ctx, k.route.Name, after, busy, line.LoadRows, k.collect(&rows))
 	if err != nil {
 		return err
 	}
 	k.update(func(now time.Time, s *state[M]) {
-		if s.loader.AddDue(now, rows, wait); s.loader.CatchUp(now, s.cursor.High()) {
+		if s.loader.AddDue(now, rows, next); s.loader.CatchUp(now, s.cursor.High()) {
 			k.in.poll.Send()
 		}
 	})

@@ -6,7 +6,7 @@ DECLARE
     due   bigint[];
     later @schema@.outbox_parked;
 BEGIN
-    SELECT * INTO due, later.next_attempt_at FROM @schema@.outbox_due_after(name, '-infinity', 0, busy, most);
+    SELECT d.due, d.again INTO due, later.next_attempt_at FROM @schema@.outbox_due_after(name, '-infinity', 0, busy, most) d;
     RETURN QUERY SELECT p.* FROM unnest(due) d, LATERAL (SELECT * FROM @schema@.outbox_parked WHERE position = d OFFSET 0) p;
     IF later.next_attempt_at IS NOT NULL THEN
         SELECT max(position), 0 INTO later.position, later.attempt_count FROM @schema@.outbox;

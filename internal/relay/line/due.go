@@ -18,17 +18,25 @@ type dueScan struct {
 	// wholeAt is when a look begins at the start again, and partial says that the last did not.
 	wholeAt time.Time
 	partial bool
+	// unfinished says that the last look gave up at the mark, among rows that it could not have.
+	unfinished bool
 }
 
-// rewind has the next look begin at the start, at once.
-func (d *dueScan) rewind(now time.Time) { d.at, d.wholeAt = now, time.Time{} }
+// rewind has a look begin at the start, at once or after an unfinished one.
+func (d *dueScan) rewind(now time.Time) { d.at, d.wholeAt = now, now }
+
+// goOn has the next look continue one that gave up at a mark. Were it to begin at the start,
+// it might never get past the timers that an open transaction has locked.
+func (d *dueScan) goOn(now time.Time, from outboxdb.DueMark) {
+	d.at, d.mark, d.unfinished = now, from, true
+}
 
 // begin returns the mark for a look.
 func (d *dueScan) begin(now time.Time) outboxdb.DueMark {
-	if !now.Before(d.wholeAt) {
+	if !now.Before(d.wholeAt) && !d.unfinished {
 		d.mark = outboxdb.DueMark{}
 	}
-	d.partial = d.mark != outboxdb.DueMark{}
+	d.partial, d.unfinished = d.mark != outboxdb.DueMark{}, false
 	return d.mark
 }
 

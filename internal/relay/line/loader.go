@@ -122,11 +122,11 @@ func (l *Loader[M]) WantsDue(now time.Time) (outboxdb.DueMark, bool) {
 	return l.due.begin(now), true
 }
 
-// AddDue takes the due rows, and the wait until more may be, which is zero if none will.
-func (l *Loader[M]) AddDue(now time.Time, rows []Row[M], wait time.Duration) {
+// AddDue takes the result of a look for due rows.
+func (l *Loader[M]) AddDue(now time.Time, rows []Row[M], more outboxdb.NextDue) {
 	var next time.Time
-	if wait > 0 {
-		next = now.Add(max(wait, dueTogether))
+	if more.Wait > 0 {
+		next = now.Add(max(more.Wait, dueTogether))
 	}
 	if len(rows) == LoadRows {
 		next = now
@@ -146,6 +146,9 @@ func (l *Loader[M]) AddDue(now time.Time, rows []Row[M], wait time.Duration) {
 		case !l.lines.parkAlone(e):
 			l.enqueue(e)
 		}
+	}
+	if more.From.Position != 0 {
+		l.due.goOn(now, more.From)
 	}
 }
 

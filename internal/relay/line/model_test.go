@@ -241,7 +241,7 @@ func (w *world) load() {
 			}
 		}
 		slices.SortStableFunc(due, func(a, b line.Row[event]) int { return a.DueAt.Compare(b.DueAt) })
-		w.loader.AddDue(w.now, due, wait)
+		w.loader.AddDue(w.now, due, outboxdb.NextDue{Wait: wait})
 	}
 	keys, _ := w.loader.TakeKeys()
 	depth := 1 + w.random.IntN(4) // so that short lines come back in chunks too
