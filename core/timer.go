@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postern/postern/internal/outboxdb"
 	"github.com/postern/postern/internal/text"
 )
 
@@ -36,7 +37,8 @@ func (w *Writer) Cancel(ctx context.Context, tx Tx, id string) (bool, error) {
 }
 
 // Reschedule gives the delayed event with this ID a new AvailableAt in tx, earlier or
-// later, on all of its routes or on none. A time in the past means now. Its ExpiresAt stays.
+// later, on all of its routes or on none. A time in the past means now. Its ExpiresAt stays,
+// so a time that is not before that is [ErrInvalid], and leaves tx usable.
 //
 // True means that the event will not be sent before then, once tx commits. False is as
 // for [Writer.Cancel], or means that the event has been cancelled, discarded or has expired.
@@ -50,6 +52,9 @@ func (w *Writer) Reschedule(ctx context.Context, tx Tx, id string, at time.Time)
 		moved, err = store.Reschedule(id, at)
 	} else if err == nil {
 		moved, err = w.timers.Reschedule(ctx, tx, id, at)
+	}
+	if errors.Is(err, outboxdb.ErrPastExpiry) {
+		err = fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return moved, timerFailed("reschedule", id, err)
 }

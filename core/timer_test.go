@@ -63,15 +63,21 @@ func TestTimersOnEveryDriverWithTheWritersGrants(t *testing.T) {
 	testenv.Exec(t, owner, `REVOKE ALL ON ALL FUNCTIONS IN SCHEMA "Odd 'one' $$" FROM PUBLIC;`+grants)
 	w, ctx, at := writerFor(t, schema, core.Route{Name: "a"}, core.Route{Name: "b"}), t.Context(), time.Date(2999, 1, 2, 3, 4, 5, 6000, time.UTC)
 	for _, d := range writerDrivers() {
-		tx, commit := d.open(t, url)
+		via := url
+		if d.pooled {
+			via = testenv.ViaPgBouncer(t, url)
+		}
+		tx, commit := d.open(t, via)
 		gone, moved := d.name+"/ü'gone", d.name+"/moved"
-		require.NoError(t, w.Enqueue(ctx, tx, delayed(time.Hour, gone, moved)...))
+		timers := delayed(time.Hour, gone, moved)
+		timers[1].ExpiresAt = at.Add(time.Hour)
+		require.NoError(t, w.Enqueue(ctx, tx, timers...))
 		for _, id := range []string{"", "a\x00", "\xff", strings.Repeat("x", 256)} {
 			_, err := w.Cancel(ctx, tx, id)
 			require.ErrorIs(t, err, core.ErrInvalid)
 			require.ErrorContains(t, err, "the ID")
 		}
-		for _, bad := range []time.Time{{}, at.AddDate(8000, 0, 0)} {
+		for _, bad := range []time.Time{{}, at.AddDate(8000, 0, 0), timers[1].ExpiresAt} {
 			_, err := w.Reschedule(ctx, tx, moved, bad)
 			require.ErrorIs(t, err, core.ErrInvalid)
 			require.ErrorContains(t, err, "the time")
@@ -306,4 +312,61 @@ func TestACancelReadsLittleAmongManyTimers(t *testing.T) {
 	var read int
 	require.NoError(t, conn.QueryRow(t.Context(), `SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables`).Scan(&read))
 	require.Less(t, read, 100)
+}
+
+func TestATimerIsNotMovedPastItsExpiry(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	w, ctx, timer := writerFor(t, "", r.route), t.Context(), delayed(time.Hour, "a")[0]
+	timer.ExpiresAt = timer.AvailableAt.Add(time.Hour)
+	require.NoError(t, core.BeginFunc(ctx, r.Pool, func(tx pgx.Tx) error {
+		require.NoError(t, w.Enqueue(ctx, core.Pgx(tx), timer))
+		_, err := w.Reschedule(ctx, core.Pgx(tx), "a", timer.ExpiresAt)
+		require.ErrorIs(t, err, core.ErrInvalid)
+		require.ErrorContains(t, err, "ExpiresAt")
+		moved, err := w.Reschedule(ctx, core.Pgx(tx), "a", timer.ExpiresAt.Add(-time.Microsecond))
+		require.True(t, moved)
+		return err
+	}))
+	_, err := r.Pool.Exec(ctx, "SELECT postern.reschedule('a', now() + '1 day')")
+	require.Equal(t, "22023", pg.SQLState(err))
+	require.Equal(t, "00:00:00.000001", r.column("a", "expires_at - available_at"))
+
+	r.exec("UPDATE postern.outbox SET expires_at = now()")
+	require.False(t, r.does("reschedule('a', now())"), "it has expired, though no relay has said so")
+	require.True(t, r.does("cancel('a')"))
+}
+
+func TestAnOpenCancelUnderAFormerNameLeavesTheRouteWithItsHolder(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.delay(time.Hour, "a")
+	r.add("b")
+	open := r.begin()
+	require.True(t, r.ask(open, "cancel('a')"))
+	r = r.renamed()
+	r.start()
+	r.WaitStatus("b", "PUBLISHED")
+	require.Never(t, func() bool {
+		return testenv.Value[bool](t, r.URL, "SELECT bool_or(holder IS NULL) FROM postern.outbox_checkpoint WHERE route = 'new'")
+	}, 2500*time.Millisecond, 250*time.Millisecond)
+	require.NoError(t, open.Rollback(t.Context()))
+	r.awaitCount(1, "outbox_parked WHERE route = 'new'")
+}
+
+func TestALookForDueRowsGoesOnPastLockedTimers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for i := range 25 {
+		r.delay(time.Hour, fmt.Sprint("t", i+1))
+	}
+	stop := r.start()
+	r.awaitCount(25, "outbox_parked")
+	stop()
+	r.exec("UPDATE postern.outbox_parked SET next_attempt_at = now()")
+	_, err := r.begin().Exec(t.Context(), "SELECT postern.cancel('t' || i) FROM generate_series(1, 24) i")
+	require.NoError(t, err)
+	require.Equal(t, "{} {25}", testenv.Value[string](t, r.URL, `SELECT a.due::text || ' ' || b.due::text
+		FROM postern.outbox_due_after('main', '-infinity', 0, '{}', 1) a, postern.outbox_due_after('main', a.reached_at, a.reached, '{}', 1) b
+		WHERE b.reached IS NULL`))
 }

@@ -122,3 +122,30 @@ func TestAHandlerSetsAndCancelsATimer(t *testing.T) {
 		require.Equal(t, step[1], r.Status("payment-timeout/17"), step[0])
 	}
 }
+
+func TestASentCopyIsKeptWhileAnotherCouldBeCancelled(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	for id, routes := range map[string][]string{"both": {"q", "late"}, "alone": {"q"}} {
+		e := opstest.Event(id)
+		e.AvailableAt = time.Now().Add(time.Hour)
+		r.Enqueue(r.Routes(routes...), e)
+	}
+	r.Put("q", "highest")
+	r.Inbox.Exec(`SELECT postern.reschedule('both', now()), postern.reschedule('alone', now())`)
+	serveAndClean := func(route string, outcomes int) {
+		stop := r.Serve(route)
+		r.Inbox.WaitCount(outcomes, "postern.outbox_outcome")
+		stop()
+		r.Inbox.Exec(`UPDATE postern.outbox SET created_at = created_at - interval '40 days';
+			UPDATE postern.outbox_checkpoint SET created_at = created_at - interval '40 days';
+			UPDATE postern.outbox_outcome SET settled_at = settled_at - interval '40 days'`)
+		_, err := r.Client.Retain(t.Context(), ops.Cleanup{Stored: true})
+		require.NoError(t, err)
+	}
+	serveAndClean("q", 2)
+	require.Equal(t, []string{"false"}, r.Inbox.Strings(`SELECT postern.cancel('both')::text`))
+	require.Zero(t, r.Inbox.Count("postern.outbox WHERE id = 'alone'"))
+	serveAndClean("late", 2)
+	require.Equal(t, []string{"highest"}, r.Inbox.Strings(`SELECT id FROM postern.outbox`))
+}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postern/postern/core"
+	"github.com/postern/postern/internal/outboxdb"
 )
 
 // timers is what has been done to delayed events.
@@ -40,6 +41,15 @@ func (tx *Tx) Reschedule(id string, at time.Time) (bool, error) {
 	waits, err := tx.waits(id)
 	if !waits {
 		return false, err
+	}
+	for _, m := range tx.messages {
+		switch {
+		case m.ID != id || m.AvailableAt.IsZero() || m.ExpiresAt.IsZero():
+		case !m.ExpiresAt.After(time.Now()):
+			return false, nil
+		case !m.ExpiresAt.After(at):
+			return false, outboxdb.ErrPastExpiry
+		}
 	}
 	for i := range tx.messages {
 		if m := &tx.messages[i]; m.ID == id && !m.AvailableAt.IsZero() {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -70,10 +71,23 @@ func TestEventsShareGormsTransaction(t *testing.T) {
 				require.ErrorContains(t, enqueue(outside, "pool"), "not in a transaction")
 				require.ErrorContains(t, enqueue(outside, "pool", "pool 2"), "not in a transaction")
 			}
+			require.NoError(t, db.Transaction(func(tx *gorm.DB) error {
+				require.NoError(t, outbox.Enqueue(t.Context(), gormtx.Of(tx), core.Event{ID: "timer", Type: "T", AvailableAt: time.Now().Add(time.Hour)}))
+				for id, waits := range map[string]bool{"timer": true, "one": false} {
+					moved, err := outbox.Reschedule(t.Context(), gormtx.Of(tx), id, time.Now())
+					require.NoError(t, err)
+					cancelled, err := outbox.Cancel(t.Context(), gormtx.Of(tx), id)
+					require.NoError(t, err)
+					assert.Equal(t, []bool{waits, waits}, []bool{moved, cancelled}, id)
+				}
+				return nil
+			}))
+			_, err = outbox.Cancel(t.Context(), gormtx.Of(db), "timer")
+			require.ErrorContains(t, err, "not in a transaction")
 			require.NoError(t, pool.Close())
 			require.ErrorContains(t, enqueue(db.Begin(), "closed"), "database is closed")
 
-			assert.Equal(t, []string{"one", "two", "three", "hook"},
+			assert.Equal(t, []string{"one", "two", "three", "hook", "timer"},
 				testenv.Value[[]string](t, url, "SELECT array_agg(id ORDER BY position) FROM postern.outbox"))
 		})
 	}

@@ -71,6 +71,7 @@ func PurgeEvents(ctx context.Context, tx pg.Tx, b purge.Batch) (purge.Result, er
 				  AND (NOT EXISTS (SELECT FROM @schema@.workflow_record WHERE completed_at IS NULL) OR NOT EXISTS (
 					SELECT FROM @schema@.workflow_record c WHERE c.id = o.id AND c.route = o.route AND c.completed_at IS NULL
 					AND NOT EXISTS (SELECT FROM @schema@.outbox_outcome d WHERE d.position = o.position AND d.discarded_by IS NOT NULL)))
+				  AND NOT `+tellsTooLateSQL+`
 				FOR UPDATE OF o SKIP LOCKED))
 			RETURNING `+returning+`
 		), outcomes AS (
