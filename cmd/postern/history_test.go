@@ -59,6 +59,18 @@ func TestShowNamesBothVersions(t *testing.T) {
 	assert.NotRegexp(t, `header:|payload:`, out)
 }
 
+func TestShowTellsOfATimersMoveAndExpiry(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Inbox.Exec(`SELECT postern.enqueue('q', 'q', 'T', '', id => 'a1', available_at => '2998-01-01Z', expires_at => '2999-01-01Z');
+		SELECT postern.reschedule('a1', '2998-06-01Z')`)
+	sh := shellOn(t, r.URL)
+	assert.Regexp(t, `next attempt: +2998-06-01T.*\n *moved: +2\d+-.*\n *expires: +2999-01-01T`, sh.ok("show a1"))
+	r.Inbox.Exec(`SELECT postern.cancel('a1')`)
+	assert.NotContains(t, sh.ok("show a1"), "next attempt")
+	assert.Contains(t, sh.ok("list --status cancelled"), "a1")
+}
+
 func TestTraceOffersEachTenant(t *testing.T) {
 	t.Parallel()
 	r := opstest.New(t)

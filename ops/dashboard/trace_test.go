@@ -34,3 +34,14 @@ func TestTraceLinksOnlyWhatItsOwnDatabaseStores(t *testing.T) {
 	}
 	assert.NotContains(t, body, `href="event?`)
 }
+
+func TestAnEventsPageTellsOfItsMoveAndExpiry(t *testing.T) {
+	t.Parallel()
+	r := opstest.New(t)
+	r.Inbox.Exec(`SELECT postern.enqueue('q', 'q', 'T', '', id => 'a1', available_at => '2998-01-01Z', expires_at => '2999-01-01Z');
+		SELECT postern.reschedule('a1', '2998-06-01Z'), postern.cancel('a1')`)
+	status, body := fetch(t, dashboardtest.Serve(t, dashboardtest.Operator, r.Client)+"event?id=a1", nil)
+	assert.Equal(t, http.StatusOK, status)
+	assert.Regexp(t, `(?s)>cancelled<.*id="moved".*id="expires">[^\n]*2999-01-01`, body)
+	assert.NotContains(t, body, "Next attempt")
+}
