@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"slices"
@@ -34,67 +32,38 @@ func Run(ctx context.Context, cfg Config) error {
 	context.AfterFunc(ctx, release)
 
 	health := &health{cfg: cfg}
-	probes, requests := server{field: "Health", address: cfg.Health}, server{field: "Listen", address: cfg.Listen}
-	if probes.handler, requests.handler = health.before(http.NotFoundHandler()), cfg.Handler; cfg.Health == cfg.Listen {
-		probes.address, requests.handler = "", health.before(cfg.Handler)
+	probes, requests := &server{field: "Health", address: cfg.Health, health: health}, &server{field: "Listen", address: cfg.Listen}
+	checked := probes
+	if cfg.Health == cfg.Listen {
+		probes.address, requests.health, checked = "", health, requests
 	}
 	// A port that is taken stops the service before it has taken on any work.
-	for _, s := range []*server{&probes, &requests} {
+	for _, s := range []*server{probes, requests} {
 		if err := s.listen(ctx); err != nil {
 			return err
 		}
 		defer s.close()
 	}
-	stages := slices.Concat(
-		[]lifecycle.Stage{probes.stage(cfg.Logger, time.Second, nil)},
-		workers,
-		[]lifecycle.Stage{requests.stage(cfg.Logger, cfg.StopTimeout, cfg.ConfigureServer)})
-	return lifecycle.Run(ctx, stages, func(running context.Context) {
+	probing, _ := probes.stages(nil, cfg.Logger, time.Second, nil)
+	serving, admitting := requests.stages(cfg.Handler, cfg.Logger, cfg.StopTimeout, cfg.ConfigureServer)
+	stopped := make(chan struct{})
+	defer close(stopped)
+	return lifecycle.Run(ctx, slices.Concat([]lifecycle.Stage{probing, serving}, workers, []lifecycle.Stage{admitting}), func(running context.Context) {
 		health.running.Store(&running)
-		cfg.Logger.Info("postern: service started", "listen", requests.bound(), "health", probes.bound())
+		cfg.Logger.Info("postern: service started", "listen", requests.bound(), "health", checked.bound())
 		<-running.Done()
 		cfg.Logger.Info("postern: service stopping")
+		go warnOfSlowStop(cfg.Logger, cfg.StopTimeout+slowStop, stopped)
 	})
 }
 
-// server is an HTTP server, unless it has no address.
-type server struct {
-	field, address string
-	handler        http.Handler
-	listener       net.Listener
-}
+// slowStop is more than relays and consumers take to stop by default.
+const slowStop = 30 * time.Second
 
-func (s *server) listen(ctx context.Context) (err error) {
-	if s.address == "" {
-		return nil
+func warnOfSlowStop(logger *slog.Logger, after time.Duration, stopped <-chan struct{}) {
+	select {
+	case <-stopped:
+	case <-time.After(after):
+		logger.Warn("postern: service is still stopping; a source, hook or transport may be ignoring its context", "after", after)
 	}
-	if s.listener, err = new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", s.address); err != nil {
-		return fmt.Errorf("postern: service.Config: %s: %w", s.field, err)
-	}
-	return nil
-}
-
-func (s *server) bound() string {
-	if s.listener == nil {
-		return "none"
-	}
-	return s.listener.Addr().String()
-}
-
-// close frees the port of a server that never started.
-func (s *server) close() {
-	if s.listener != nil {
-		_ = s.listener.Close()
-	}
-}
-
-func (s *server) stage(logger *slog.Logger, grace time.Duration, configure func(*http.Server)) lifecycle.Stage {
-	if s.listener == nil {
-		return nil
-	}
-	server := lifecycle.NewServer(s.handler, logger)
-	if configure != nil {
-		configure(server)
-	}
-	return lifecycle.Stage{{Run: func(ctx context.Context) error { return lifecycle.Serve(ctx, server, s.listener, grace) }}}
 }

@@ -198,6 +198,31 @@ func TestReadinessFollowsTheDatabaseAndNotAGateway(t *testing.T) {
 	awaitStatus(t, ready, http.StatusOK)
 }
 
+func TestHealthOnTheListenAddressAnswersDuringTheStart(t *testing.T) {
+	t.Parallel()
+	link, url := proxy.ForURL(t, testenv.PostgresURL(t))
+	link.Cut()
+	s := newShop(t, url, succeed)
+	s.Listen, s.Handler = s.Health, http.NotFoundHandler()
+	waiting := make(chan struct{})
+	s.ConfigureServer = func(server *http.Server) {
+		next := server.Handler
+		server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/early" {
+				close(waiting)
+			}
+			next.ServeHTTP(w, r)
+		})
+	}
+	stop, result := start(t, s.Config)
+	awaitStatus(t, "http://"+s.Health+"/livez", http.StatusOK)
+	awaitStatus(t, "http://"+s.Health+"/readyz", http.StatusServiceUnavailable)
+	go func() { <-waiting; stop() }()
+	status, _ := get("http://" + s.Listen + "/early")
+	require.Equal(t, http.StatusServiceUnavailable, status, "it waited for a start that never came")
+	require.NoError(t, <-result)
+}
+
 func TestASignalStopsItCleanly(t *testing.T) {
 	t.Parallel()
 	address := testenv.FreeAddr(t)
@@ -225,10 +250,11 @@ func TestConfigureServerGivesTLS(t *testing.T) {
 
 func TestBadConfigNamesTheField(t *testing.T) {
 	t.Parallel()
-	handler := http.NotFoundHandler()
+	handler, relay := http.NotFoundHandler(), new(core.Relay)
 	for want, cfg := range map[string]service.Config{
 		"nothing to run":       {},
 		"Relays[0] is nil":     {Relays: []*core.Relay{nil}},
+		"Relays[1] is":         {Relays: []*core.Relay{relay, relay}},
 		"a nil consumer":       {Consumers: service.Consumers{nil: nil}},
 		"Listen is empty":      {Handler: handler},
 		"Handler is nil":       {Relays: []*core.Relay{{}}, Listen: "127.0.0.1:0"},

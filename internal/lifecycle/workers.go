@@ -23,7 +23,10 @@ func Workers(consumers map[*inbox.Consumer][]inbox.Source, relays []*core.Relay)
 	for c, sources := range consumers {
 		consuming = append(consuming, Part{Ready: c.Ready, Run: func(ctx context.Context) error { return c.Run(ctx, sources...) }})
 	}
-	for _, r := range relays {
+	for i, r := range relays {
+		if first := slices.Index(relays, r); first < i {
+			return nil, fmt.Errorf("Relays[%d] is Relays[%d] again", i, first)
+		}
 		relaying = append(relaying, Part{Ready: r.Ready, Run: r.Run})
 	}
 	return []Stage{consuming, relaying}, nil
