@@ -14,7 +14,7 @@ const noSuchDatabase = "3D000"
 
 type templateKey struct{ server, schema string }
 
-// templates has the names of this process's, and "" for a server that can have none.
+// templates has the names of this process's, and "" for a server behind a pooler.
 var templates = struct {
 	sync.Mutex
 	names map[templateKey]string
@@ -43,6 +43,13 @@ func create(ctx context.Context, server, schema string) (url string, drop func()
 		return "", nil, errors.Join(err, drop())
 	}
 	return url, drop, nil
+}
+
+// pooled follows create.
+func pooled(server, schema string) bool {
+	templates.Lock()
+	defer templates.Unlock()
+	return templates.names[templateKey{server, schema}] == ""
 }
 
 func template(key templateKey, migrate func(url string) error) (name string, err error) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 
@@ -59,10 +60,10 @@ func New(t testing.TB, cfg Config) *DB {
 		db.cfg.Timeout = 30 * time.Second
 	}
 	if cfg.Server == "" {
-		cfg.Server, err = throwaway.Server()
+		db.cfg.Server, err = throwaway.Server()
 		db.must(err)
 	}
-	url, drop, err := create(t.Context(), cfg.Server, cfg.Schema)
+	url, drop, err := create(t.Context(), db.cfg.Server, cfg.Schema)
 	db.must(err)
 	db.URL = url
 	t.Cleanup(func() {
@@ -82,6 +83,10 @@ func (db *DB) open() {
 	config, err := pgxpool.ParseConfig(db.URL)
 	db.must(err)
 	config.MaxConns = max(config.MaxConns, 8)
+	if pooled(db.cfg.Server, db.cfg.Schema) && config.ConnConfig.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		// It encodes arguments alike, and needs no statement to outlast its transaction.
+		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
 	db.Pool, err = pgxpool.NewWithConfig(db.t.Context(), config)
 	db.must(err)
 	db.t.Cleanup(db.closePool)

@@ -201,3 +201,12 @@ func TestDeliverGivesATombstoneNoPayload(t *testing.T) {
 	db.Deliver(shop.consumer, core.Event{Type: "Gone", AggregateID: "Q-1", ContentType: core.Tombstone})
 	require.Nil(t, payload)
 }
+
+func TestTheKitWorksThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	db := posterntest.New(t, posterntest.Config{Server: testenv.ViaPgBouncer(t, testenv.PostgresURL(t)), Setup: tables})
+	shop := newShop(t, db)
+	shop.enqueue(accepted, core.Event{Type: "QuoteAccepted", AggregateID: "Q-2"})
+	require.NoError(t, db.RunUntilIdle(shop.Config))
+	require.Equal(t, []string{"Q-1 OPEN", "Q-2 OPEN"}, shop.orders())
+}
