@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/postern/postern/internal/lifecycle"
 	"github.com/postern/postern/ops"
@@ -16,7 +17,8 @@ const maxRetries = 20
 
 // RunUntilIdle runs a service's relays and consumers until nothing is left for them to do,
 // and stops them. It follows chains of events over local routes, and retries failures at
-// once, up to 20 times. It starts no HTTP server and no source, so s may be what
+// once, up to 20 times within [Config.Timeout].
+// It starts no HTTP server and no source, so s may be what
 // production runs; [DB.Deliver] stands in for a broker.
 //
 // Timers that are not due stay, as do the events of routes that no relay in s serves.
@@ -30,7 +32,7 @@ func (db *DB) RunUntilIdle(s service.Config) error {
 			w.consumers = append(w.consumers, c.Name())
 		}
 	}
-	for retries := 0; ; {
+	for retries, began := 0, time.Now(); ; {
 		if err := db.while(s, func(ctx context.Context) (err error) {
 			if w.routes, err = db.awaitRelays(ctx, s.Relays); err != nil {
 				return err
@@ -41,13 +43,13 @@ func (db *DB) RunUntilIdle(s service.Config) error {
 		}
 		// What fell due during the stop may have left more to do.
 		busy, left := db.busy(w), db.left()
-		if retries < maxRetries && (db.retryFailed() || busy) {
+		if retries < maxRetries && time.Since(began) < db.cfg.Timeout && (db.retryFailed() || busy) {
 			retries++
 			continue
 		}
 		if db.nextDue() {
 			if len(left) == 0 {
-				retries = 0
+				retries, began = 0, time.Now()
 			}
 			continue
 		}

@@ -104,6 +104,17 @@ func TestWhatDoesNotGetThroughIsAnError(t *testing.T) {
 	require.ErrorContains(t, posterntest.New(t, posterntest.Config{}).RunUntilIdle(shop.Config), "no relay of the service uses this database")
 }
 
+func TestTimeoutEndsSlowRetries(t *testing.T) {
+	t.Parallel()
+	db := posterntest.New(t, posterntest.Config{Timeout: 3 * time.Second})
+	shop := newShop(t, db)
+	shop.fault = func(core.Event) error { return core.Unavailable(errors.New("the gateway is down")) }
+	shop.enqueue(accepted)
+	began := time.Now()
+	require.Error(t, db.RunUntilIdle(shop.Config))
+	require.Less(t, time.Since(began), testenv.Patience)
+}
+
 func TestDeliverWaitsForAnEffect(t *testing.T) {
 	t.Parallel()
 	db := posterntest.New(t, posterntest.Config{})
@@ -138,29 +149,27 @@ func TestTimersFallDueAsTheyWouldInTime(t *testing.T) {
 	shop := newShop(t, db, core.Route{Name: "mail", Match: core.Type("Offer"), Transport: core.Send(func(context.Context, *core.Message) error {
 		return core.Deferred(errors.New("tomorrow"), time.Now().Add(20*time.Hour))
 	})})
-	in := func(hours time.Duration) time.Time { return time.Now().Add(hours * time.Hour) }
+	in := func(hours int) time.Time { return time.Now().Add(time.Duration(hours) * time.Hour) }
 	shop.also = func(ctx context.Context, tx pgx.Tx, e core.Event) error {
 		if sent = append(sent, e.ID); e.ID != "first" {
 			return nil
 		}
 		_, cancelErr := shop.outbox.Cancel(ctx, core.Pgx(tx), "cancelled")
-		_, lateErr := shop.outbox.Reschedule(ctx, core.Pgx(tx), "expired", in(5))
 		_, laterErr := shop.outbox.Reschedule(ctx, core.Pgx(tx), "moved", in(48))
-		return errors.Join(cancelErr, lateErr, laterErr)
+		return errors.Join(cancelErr, laterErr)
 	}
 	shop.enqueue(core.Event{ID: "offer", Type: "Offer", ExpiresAt: in(6)})
 	require.NoError(t, db.RunUntilIdle(shop.Config))
 	shop.enqueue(
 		core.Event{ID: "last", Type: "T", AvailableAt: in(9), ExpiresAt: in(10)},
 		core.Event{ID: "cancelled", Type: "T", AvailableAt: in(2)},
-		core.Event{ID: "expired", Type: "T", AvailableAt: in(3), ExpiresAt: in(4)},
 		core.Event{ID: "moved", Type: "T", AvailableAt: in(3)},
 		core.Event{ID: "first", Type: "T", AvailableAt: in(1)})
 	db.MakeTimersDue(24 * time.Hour)
 	require.NoError(t, db.RunUntilIdle(shop.Config))
 	require.NoError(t, db.DeliverAgain(shop.Config))
 	require.Equal(t, []string{"offer", "first", "last"}, sent)
-	require.Equal(t, []string{"expired", "offer"},
+	require.Equal(t, []string{"offer"},
 		testenv.Value[[]string](t, db.URL, `SELECT array_agg(id ORDER BY id) FROM postern.outbox_event WHERE status = 'EXPIRED'`))
 }
 

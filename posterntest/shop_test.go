@@ -32,9 +32,9 @@ type shop struct {
 	also func(context.Context, pgx.Tx, core.Event) error
 }
 
-func newShop(t *testing.T, db *posterntest.DB, outside ...core.Route) *shop {
+func newShop(t *testing.T, db *posterntest.DB, routes ...core.Route) *shop {
 	s := &shop{t: t, db: db}
-	routes := append(outside, core.Route{Name: "orders", Transport: inbox.Local("orders")})
+	routes = append(routes, core.Route{Name: "orders", Transport: inbox.Local("orders")})
 	relay, err := core.NewRelay(db.URL, core.RelayConfig{Routes: routes, Logger: testenv.Logger(t)})
 	require.NoError(t, err)
 	s.outbox, err = core.NewWriter(core.WriterConfig{Source: "shop", Routes: append(routes, core.Route{Name: "unserved", Match: core.Type("OrderCreated")})})

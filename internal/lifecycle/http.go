@@ -43,7 +43,7 @@ func Serve(ctx context.Context, server *http.Server, listener net.Listener, grac
 		}
 		err = server.Close()
 	}
-	<-failed
+	<-failed //nolint:errcheck // It is http.ErrServerClosed.
 	return err
 }
 

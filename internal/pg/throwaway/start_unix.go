@@ -32,7 +32,7 @@ echo "$dir"
 read -r _`
 
 // lifeline is never closed, and is kept from the garbage collector, which would close it.
-var lifeline io.WriteCloser
+var lifeline io.WriteCloser //nolint:unused // Holding it is its use.
 
 func start(bin string) (url string, err error) {
 	guard := exec.CommandContext(context.Background(), "/bin/sh", "-c", script, "sh", bin) //nolint:gosec // bin is an argument, from the user's PATH

@@ -78,7 +78,7 @@ func dropOnExit(server, name string) (release func(), err error) {
 			return nil, ErrPooled
 		}
 	}
-	lock := fmt.Sprintf("SELECT pg_advisory_lock(%d)", rand.Int64()) //nolint:gosec // It need only differ from others.
+	lock := fmt.Sprintf("SELECT pg_advisory_lock(%d)", rand.Int64())
 	if _, err := conns[0].Exec(ctx, lock); err != nil {
 		return nil, err
 	}
