@@ -50,6 +50,8 @@ type Traits struct {
 	Ordered bool
 	// OneKey keeps each call to one key, or to one message that has none. It suits a
 	// destination that may be slow for a single key, since a call's keys wait for all of it.
+	// Calls get shorter as more are in flight: beyond their first messages, they hold at
+	// most eight times BatchSize together.
 	OneKey bool
 	// Lane names a message's lane where [Route.Lane] is not set.
 	Lane func(*Message) string

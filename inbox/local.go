@@ -28,7 +28,8 @@ func Local(consumer string) core.Transport { return local(consumer) }
 type local string
 
 // Traits give each key a call of its own, so that a slow handler holds back no other, and
-// allow enough of them to fill the batches of all of a consumer's workers.
+// allow enough of them to fill the batches of all of a consumer's workers. Together they
+// hold at most minBuffer messages, so that none waits for room, or for long.
 func (local) Traits() core.Traits {
 	return core.Traits{BatchSize: 256, Concurrency: 2048, Ordered: true, OneKey: true}
 }

@@ -49,7 +49,6 @@ func (r *run) offer(ctx context.Context, batch []*core.Message, messages []Messa
 	for done < len(tasks) && r.awaitOutcome(ctx, tasks[done:], results[done]) {
 		done++
 	}
-	r.local.finished.Add(int64(done))
 	if done < len(tasks) && ctx.Err() != nil {
 		err = errStillHandling
 	}
@@ -63,9 +62,9 @@ func (r *run) limitOffer(claim context.Context, withdraw func(), shared bool) *t
 	if deadline, ok := claim.Deadline(); ok {
 		longest = min(longest, deadline.Sub(began)/2)
 	}
-	pace := stuckPace
+	pace, grace := stuckPace, longPatience // A busy machine can stall for a second.
 	if shared {
-		pace = slowPace
+		pace, grace = slowPace, patience
 	}
 	var review func()
 	review = func() {
@@ -74,7 +73,7 @@ func (r *run) limitOffer(claim context.Context, withdraw func(), shared bool) *t
 		}
 		waited := time.Since(began)
 		slow := float64(r.local.finished.Load()-before) < float64(pace*len(r.workerLoops))*waited.Seconds()
-		if waited >= longest || waited >= patience && slow || !r.local.open.Load() {
+		if waited >= longest || waited >= grace && slow || !r.local.open.Load() {
 			withdraw()
 			return
 		}

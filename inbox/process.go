@@ -149,6 +149,7 @@ func (r *run) record(ctx context.Context, t *task) error {
 // settle announces a committed outcome.
 func (r *run) settle(ctx context.Context, t *task, outcome Outcome, f *parking) {
 	t.done, t.settled, t.handled = true, true, outcome.handled()
+	r.local.finished.Add(1)
 	t.holdsKey = t.arrival.Key != "" && !t.forgotten && (outcome == Held || outcome == Failed || outcome == Dead)
 	if t.forgotten && outcome == Dead {
 		f = forgotten

@@ -13,6 +13,8 @@ const (
 	fitTries = 16
 	// An item that has failed with others so many times gets calls of its own.
 	goesAlone = 2
+	// With OneKey, the batches in flight share so many batches' worth of items beyond their first.
+	sharedRuns = 8
 )
 
 // Batch is the items of one call.
@@ -92,7 +94,7 @@ func (s *Scheduler[T]) Next(now time.Time, fits func(T) bool) (*Batch[T], time.T
 			s.young = append(s.young, b)
 		}
 		s.queue.Seal()
-		s.sent += uint64(len(b.Items))
+		s.sent, s.followers = s.sent+uint64(len(b.Items)), s.followers+len(b.Items)-1
 		if s.bucket.spend(now, len(b.Items)); s.bucket.limiter != nil {
 			s.order = append(s.order[i+1:], s.order[:i+1]...)
 		}
@@ -179,7 +181,7 @@ func (s *Scheduler[T]) fill(now time.Time, b *Batch[T], limit int, fits func(T) 
 		case before == 0 && b.pool >= slow && s.takeLate(b, l, fits):
 			full = true
 		case s.cfg.OneKey:
-			s.takeKey(b, &t.groups[0], min(t.allowed, limit), fits)
+			s.takeKey(b, &t.groups[0], min(t.allowed, limit, s.longestRun()), fits)
 		default:
 			full = !s.takeRun(b, &t.groups[0], min(each, t.allowed, limit-before), fits)
 		}
@@ -272,6 +274,12 @@ func (s *Scheduler[T]) takeRun(b *Batch[T], g *keyed.Group[*Item[T]], n int, fit
 		s.add(b, it.Value)
 	}
 	return true
+}
+
+// longestRun returns a key's share of the room that is left. If each of many keys had a
+// full batch, the calls of a destination that is merely busy would outlast their deadline.
+func (s *Scheduler[T]) longestRun() int {
+	return 1 + (sharedRuns*s.cfg.BatchSize-s.followers+sharedRuns-1)/sharedRuns
 }
 
 // takeKey takes a group's oldest item and, up to n in all, those of its lane that follow it in its key.

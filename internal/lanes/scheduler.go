@@ -64,8 +64,10 @@ type Scheduler[T any] struct {
 	// width bounds a batch with probes or failed items. It falls to one when items fail
 	// together, since one may have failed the rest, and doubles with each batch that
 	// goes as expected.
-	width  int
-	health health[T]
+	width int
+	// followers counts the items of the batches in flight, but for the first of each.
+	followers int
+	health    health[T]
 }
 
 // New returns an empty scheduler.

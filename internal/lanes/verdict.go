@@ -94,6 +94,7 @@ func (s *Scheduler[T]) Cancel(now time.Time, b *Batch[T]) {
 
 func (s *Scheduler[T]) release(now time.Time, b *Batch[T]) {
 	s.slots.release(now, b.slot, now.Sub(b.began))
+	s.followers -= len(b.Items) - 1
 	if i := slices.Index(s.young, b); i >= 0 {
 		s.young = slices.Delete(s.young, i, i+1)
 	}
