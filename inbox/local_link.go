@@ -19,7 +19,7 @@ import (
 // firstRunPatience is how long a relay waits for a consumer that starts beside it, for the first time.
 const firstRunPatience = 2 * time.Second
 
-var errNeverRan = errors.New("no consumer of that name has run on this database and schema; start it, or correct the route")
+var errNeverRan = errors.New("no consumer of that name has run on this database and schema; start or upgrade it, or correct the route")
 
 // link is one relay's way to one consumer, for all its routes.
 type link struct {

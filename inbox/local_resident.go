@@ -65,7 +65,7 @@ func (d *directory) move(r *run, to inboxdb.Address) {
 type residence struct {
 	// open says that it is among the residents.
 	open atomic.Bool
-	// finished counts the messages of offers that have had an outcome.
+	// finished counts the messages that have had an outcome, wherever they came from.
 	finished atomic.Int64
 	// rung says that a relay in this process has parked messages.
 	rung wake.Signal
@@ -73,6 +73,7 @@ type residence struct {
 	// The poll owns the rest.
 
 	address, listed inboxdb.Address
+	locatedAt       time.Time
 	// bell is as the last poll found it, and zero if it is not worth checking.
 	bell int64
 	// began is when that poll did, and rang says that the bell had changed.
@@ -86,15 +87,22 @@ type residence struct {
 
 // locate goes before a poll looks for due messages, in its transaction.
 func (r *run) locate(tx *transaction, beat bool) error {
+	own := reflect.ValueOf(r.cfg.Decode).Pointer() != reflect.ValueOf(Decode).Pointer()
 	if beat {
-		own := reflect.ValueOf(r.cfg.Decode).Pointer() != reflect.ValueOf(Decode).Pointer()
 		if err := r.store.Describe(tx, inboxdb.Reading{OwnDecode: own, Guarded: r.cfg.guarded()}); err != nil {
 			return err
 		}
 	}
-	l, began := &r.local, time.Now()
+	l := &r.local
+	// A busy consumer polls all the time. If no relay stores for it, that should cost no more.
+	if l.began, l.rang = time.Now(), false; l.bell == 0 && l.open.Load() && l.began.Sub(l.locatedAt) < pollInterval/2 {
+		return nil
+	}
 	address, bell, err := r.store.Locate(tx)
-	l.address, l.bell, l.began, l.rang = address, bell, began, bell != l.bell
+	l.address, l.bell, l.locatedAt, l.rang = address, bell, l.began, bell != l.bell
+	if err == nil && bell != 0 && own && r.cfg.HoldEarly {
+		err = r.store.WakeUnread(tx)
+	}
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -48,7 +49,7 @@ type service struct {
 	routes []core.Route
 }
 
-func newService(t *testing.T) *service { return serviceAt(t, testenv.Database(t)) }
+func newService(t *testing.T) *service { return serviceAt(t, outboxtest.Database(t, "")) }
 
 func serviceAt(t *testing.T, url string) *service {
 	return &service{inboxtest.At(t, url), t, outboxtest.At(t, url), localRoutes()}
@@ -159,7 +160,7 @@ func TestLocalRoutesOfOneProcessNeverCross(t *testing.T) {
 	for _, schema := range []string{"postern", "other"} {
 		_, err := migrations.Up(t.Context(), original, schema)
 		require.NoError(t, err)
-		testenv.Exec(t, original, `INSERT INTO `+schema+`.inbox_consumer VALUES ('test', now())`)
+		testenv.Exec(t, original, `INSERT INTO `+schema+`.inbox_consumer (consumer, seen_at, reading) VALUES ('test', now(), '{}')`)
 	}
 	clone, err := url.Parse(testenv.Database(t))
 	require.NoError(t, err)
@@ -182,12 +183,8 @@ func TestLocalRoutesOfOneProcessNeverCross(t *testing.T) {
 func TestLocalRouteKeepsOrderWhileInstancesComeAndGo(t *testing.T) {
 	t.Parallel()
 	for name, cfg := range map[string]inbox.Config{
-		"batches": {BatchSize: 10},
-		"own decode": {Decode: func(m inbox.Message) (core.Event, error) {
-			e, err := inbox.Decode(m)
-			e.ID = "own-" + e.ID
-			return e, err
-		}},
+		"batches":    {BatchSize: 10},
+		"own decode": {Decode: ownIDs},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -323,12 +320,14 @@ func TestLocalRouteSaysWhyNothingIsHandled(t *testing.T) {
 	r := opstest.New(t)
 	routes := []core.Route{{Name: "local", Transport: inbox.Local("odrers"), Retry: core.RetryPolicy{MaxAttempts: 1}}}
 	r.Put("local", "a1")
+	// An earlier release has not said how it names and judges messages.
+	r.Inbox.Exec(`INSERT INTO postern.inbox_consumer VALUES ('odrers', now())`)
 	_, stop := outboxtest.StartRelay(t, r.URL, core.RelayConfig{Routes: routes})
 	problem, _ := r.WaitProblem(ops.StateOutage, ops.Target{Route: "local"})
 	assert.Contains(t, problem.Cause, `"odrers": no consumer of that name has run`)
 	stop()
 
-	r.Inbox.Exec(`INSERT INTO postern.inbox_consumer VALUES ('orders', now() - interval '1 hour')`)
+	r.Inbox.Exec(`INSERT INTO postern.inbox_consumer (consumer, seen_at, reading) VALUES ('orders', now() - interval '1 hour', '{}')`)
 	routes[0].Transport = inbox.Local("orders")
 	outboxtest.StartRelay(t, r.URL, core.RelayConfig{Routes: routes})
 	r.Inbox.WaitStatus("a1", "HELD")
@@ -431,4 +430,81 @@ func TestStoredTextIsInTheConsumersEncoding(t *testing.T) {
 	})
 	s.waitHandled()
 	assert.Equal(t, []string{"aé", "aü"}, s.Effects())
+}
+
+func ownIDs(m inbox.Message) (core.Event, error) {
+	e, err := inbox.Decode(m)
+	e.ID = "own-" + e.ID
+	return e, err
+}
+
+func TestRepeatDoesNotCostAProvisionalMessageItsPlace(t *testing.T) {
+	t.Parallel()
+	s, f, cfg := newService(t), &faults{}, inbox.Config{Decode: ownIDs}
+	s.consume(cfg, apply)()
+	s.put("a0", "a1", "a2")
+	s.relay()
+	s.waitPublished()
+	f.set("own-a0", core.Permanent(errPoison))
+	c, _ := s.Start(cfg, f.handle)
+	s.WaitStatus("own-a0", "DEAD")
+	// So it comes from a replay, a new holder of the route, or Kafka.
+	require.Equal(t, inbox.Held, handle(t, c, message("a1", "a", "source", "test", "type", "Paid")))
+	f.mend("own-a0")
+	s.Operate("retry", "own-a0")
+	s.waitHandled()
+	assert.Equal(t, []string{"a0", "a1", "a2"}, s.Effects())
+}
+
+func TestEarlyVersionDoesNotHideAProvisionalOne(t *testing.T) {
+	t.Parallel()
+	s := newService(t)
+	cfg := inbox.Config{HoldEarly: true, Decode: func(m inbox.Message) (core.Event, error) {
+		e, err := inbox.Decode(m)
+		e.AggregateID, e.AggregateVersion = e.Key, int64(e.ID[1]-'0')
+		return e, err
+	}}
+	s.consume(cfg, apply)()
+	s.put("a3", "a2", "a4", "a1", "a5")
+	s.relay()
+	s.waitPublished()
+	s.consume(cfg, apply)
+	s.waitHandled()
+	assert.Equal(t, []string{"a1", "a2", "a3", "a4", "a5"}, s.Effects())
+}
+
+func TestLocalRouteOffersNoMoreThanAConsumerBuffers(t *testing.T) {
+	t.Parallel()
+	const keys, depth = 500, 16
+	s, release := newService(t), make(chan struct{})
+	s.consume(inbox.Config{BatchSize: 100}, func(ctx context.Context, _ pgx.Tx, _ core.Event) error {
+		select {
+		case <-release:
+		case <-ctx.Done():
+		}
+		return nil
+	})
+	events := make([]core.Event, keys*depth)
+	for i := range events {
+		events[i] = core.Event{Type: "Paid", Key: strconv.Itoa(i / depth)}
+	}
+	s.outbox.Enqueue(s.routes, events...)
+	var called sync.Map
+	var offered, calledKeys atomic.Int64
+	s.outbox.StartRelay(core.RelayConfig{Routes: s.routes, Hooks: core.RelayHooks{
+		Publish: func(_ string, next core.TransportFunc) core.TransportFunc {
+			return func(ctx context.Context, batch []*core.Message) []error {
+				if _, again := called.LoadOrStore(batch[0].Key, true); !again {
+					offered.Add(int64(len(batch)))
+					calledKeys.Add(1)
+				}
+				return next(ctx, batch)
+			}
+		},
+	}})
+	testenv.Eventually(t, "a call for each key", func() bool { return calledKeys.Load() == keys })
+	assert.LessOrEqual(t, offered.Load(), int64(4096), "the rest would wait until they were stored")
+	close(release)
+	s.waitHandled()
+	assert.Equal(t, len(events), s.Count(`postern.inbox_event WHERE status = 'PROCESSED'`))
 }

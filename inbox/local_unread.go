@@ -23,7 +23,8 @@ func unreadID(m *Message, id string) string {
 func isUnread(id string) bool { return isPlaceholder(id) && strings.HasPrefix(id, unreadMark) }
 
 // name gives a parked message its real name. If it keeps its place, the task is left to be
-// tried again. It leaves its line if it proves to be a repeat, or to have another key.
+// tried again. It leaves its line if it proves to be a repeat of one that is not behind it, or
+// to have another key.
 func (r *run) name(ctx context.Context, t *task) error {
 	var (
 		named   *task
@@ -52,7 +53,9 @@ func (r *run) name(ctx context.Context, t *task) error {
 			return err
 		}
 		if outcome, err = r.park(tx, named, held); err == nil {
-			stays, t.next, err = r.store.ReplaceUnread(tx, t.parked, named.arrival.Name, outcome == Held)
+			// Without a key, a repeat has no place to lose, and no lock keeps another instance from its row.
+			same := outcome == Held || outcome == Duplicate && named.arrival.Key != ""
+			stays, t.next, err = r.store.ReplaceUnread(tx, t.parked, named.arrival.Name, same)
 		}
 		return err
 	}
@@ -65,7 +68,7 @@ func (r *run) name(ctx context.Context, t *task) error {
 		t.done, t.next = false, nil
 	case t.done || outcome == "":
 	case stays:
-		t.arrival.Name = named.arrival.Name
+		t.arrival.Name, t.named = named.arrival.Name, true
 	default:
 		r.settle(ctx, named, outcome, nil)
 		t.done, t.settled = true, true

@@ -57,7 +57,8 @@ func (r *run) retry(ctx context.Context, batch []*task) error {
 	return nil
 }
 
-// awaitsPoll reports whether a version has taken effect whose next may have another key, or none.
+// awaitsPoll reports whether a version has taken effect whose next may have another key, or none,
+// or an early one may have provisional messages behind it.
 func awaitsPoll(batch []*task) bool {
 	goesOn := map[string]bool{}
 	for _, t := range batch {
@@ -66,7 +67,7 @@ func awaitsPoll(batch []*task) bool {
 		}
 	}
 	for _, t := range batch {
-		if t.settled && t.arrival.Aggregate != "" && !goesOn[t.arrival.Aggregate] {
+		if t.named && !t.settled || t.settled && t.arrival.Aggregate != "" && !goesOn[t.arrival.Aggregate] {
 			return true
 		}
 	}

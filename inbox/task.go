@@ -45,6 +45,8 @@ type task struct {
 	// replaces is a parked message without an id that this one is, now that
 	// Decode finds one.
 	replaces int64
+	// named says that it has just exchanged a provisional id for its own.
+	named bool
 	// next has up to follow parked messages of its line that are due after it.
 	next   []inboxdb.DueMessage
 	follow int

@@ -57,6 +57,15 @@ func (c *Consumer) Bell(bell *int64) *pg.Query {
 	return &pg.Query{SQL: c.sql(`SELECT ` + bellSQL), Dest: []any{bell}}
 }
 
+// WakeUnread makes due the next provisional message behind each early version, since it may
+// prove to be the missing one.
+func (c *Consumer) WakeUnread(tx Tx) error {
+	return tx.Exec(c.sql(`UPDATE @schema@.inbox_parked SET next_attempt_at = now() WHERE id = ANY (ARRAY(
+		SELECT id FROM @schema@.inbox_parked WHERE id = ANY (ARRAY(
+			SELECT @schema@.inbox_next_unread(id) FROM @schema@.inbox_parked WHERE consumer = `+presentName+` AND early_since IS NOT NULL))
+		AND status = 'HELD' AND next_attempt_at IS NULL FOR UPDATE SKIP LOCKED))`), c.settings.Name)
+}
+
 // TakeUnread locks a message that is parked under a provisional id, and reports whether it is
 // this transaction's to name.
 func (c *Consumer) TakeUnread(tx Tx, parked int64, provisional string) (taken bool, err error) {
@@ -64,11 +73,11 @@ func (c *Consumer) TakeUnread(tx Tx, parked int64, provisional string) (taken bo
 	return taken, err
 }
 
-// ReplaceUnread follows [Consumer.TakeUnread], and a [Consumer.Park] under the real name, which
-// has parked it as HELD if fresh. If it stays, it has that name and its old place. Otherwise
-// next is as in [Consumer.Resume].
-func (c *Consumer) ReplaceUnread(tx Tx, parked int64, name Name, fresh bool) (stays bool, next []DueMessage, err error) {
+// ReplaceUnread follows [Consumer.TakeUnread], and a [Consumer.Park] under the real name. same
+// says that what has that name now is this message, and no conflict. If it stays, it has that
+// name and its old place. Otherwise next is as in [Consumer.Resume].
+func (c *Consumer) ReplaceUnread(tx Tx, parked int64, name Name, same bool) (stays bool, next []DueMessage, err error) {
 	next, err = scanJSON[DueMessage](tx.QueryRow(c.sql(`SELECT (SELECT `+dueListSQL+` FROM @schema@.inbox_runs(ARRAY[next_id], 1, 1) m), stays
-		FROM @schema@.inbox_replace_unread($1::bigint, $2::text, $3::text, $4::boolean)`), parked, name.Source, name.ID, fresh), &stays)
+		FROM @schema@.inbox_replace_unread($1::bigint, $2::text, $3::text, $4::boolean)`), parked, name.Source, name.ID, same), &stays)
 	return stays, next, err
 }

@@ -27,7 +27,7 @@ func NewSender(pool *pg.Pool, schema pg.Schema, consumer string) *Sender {
 type Recipient struct {
 	Address
 	Reading
-	// Known says that it has ever run, and Running that it has of late.
+	// Known says that it has ever run and stored its Reading, and Running that it has run of late.
 	Known, Running bool
 	// Instances counts those that are running.
 	Instances int
@@ -37,7 +37,7 @@ type Recipient struct {
 func (s *Sender) Find(ctx context.Context) (r Recipient, err error) {
 	r.Schema = string(s.c.settings.Schema)
 	err = s.transact(ctx, "", func(b *pgx.Batch) {
-		b.Queue(s.c.sql(`SELECT `+addressSQL+`, c.consumer IS NOT NULL, (`+runningSQL+`) IS TRUE, coalesce(reading, '{}'),
+		b.Queue(s.c.sql(`SELECT `+addressSQL+`, reading IS NOT NULL, (`+runningSQL+`) IS TRUE, coalesce(reading, '{}'),
 				(SELECT count(*) FROM @schema@.inbox_instance WHERE `+runningSQL+` AND @schema@.inbox_present_name(name) = c.consumer)
 			FROM (SELECT) one LEFT JOIN @schema@.inbox_consumer c ON c.consumer = `+presentName), s.c.settings.Name).
 			QueryRow(func(row pgx.Row) error {

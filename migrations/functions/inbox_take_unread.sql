@@ -1,5 +1,6 @@
 -- Locks a message that a relay parked under a provisional id, and reports whether it is this
--- transaction's to name: it is due, first in its line, and no other instance has it.
+-- transaction's to name: it is due, first in its line or the inbox_next_unread of the first,
+-- and no other instance has it.
 CREATE OR REPLACE FUNCTION @schema@.inbox_take_unread(p_id bigint, provisional text) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -16,6 +17,9 @@ BEGIN
         RETURN false;
     END IF;
     IF @schema@.inbox_head(p.consumer, p.key) <> p_id THEN
+        IF @schema@.inbox_next_unread(@schema@.inbox_head(p.consumer, p.key)) = p_id THEN
+            RETURN true;
+        END IF;
         PERFORM @schema@.inbox_set(p_id, 'HELD', NULL, 0, NULL, NULL);
     END IF;
     RETURN (@schema@.inbox_head(p.consumer, p.key) = p_id) IS NOT FALSE;

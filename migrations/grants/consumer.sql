@@ -23,7 +23,7 @@ GRANT SELECT, INSERT, UPDATE ON @schema@.inbox_bookmark TO @role@;
 
 -- Local routes.
 GRANT SELECT ON SEQUENCE @schema@.inbox_bell TO @role@;
-GRANT EXECUTE ON FUNCTION @schema@.inbox_take_unread, @schema@.inbox_replace_unread TO @role@;
+GRANT EXECUTE ON FUNCTION @schema@.inbox_next_unread, @schema@.inbox_take_unread, @schema@.inbox_replace_unread TO @role@;
 
 -- Effects.
 GRANT EXECUTE ON FUNCTION @schema@.inbox_turn, @schema@.inbox_claim, @schema@.inbox_conclude TO @role@;
