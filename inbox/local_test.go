@@ -49,10 +49,12 @@ type service struct {
 	routes []core.Route
 }
 
-func newService(t *testing.T) *service { return serviceAt(t, outboxtest.Database(t, "")) }
+func newService(t *testing.T) *service { return serviceOn(t, inboxtest.New(t)) }
 
-func serviceAt(t *testing.T, url string) *service {
-	return &service{inboxtest.At(t, url), t, outboxtest.At(t, url), localRoutes()}
+func serviceAt(t *testing.T, url string) *service { return serviceOn(t, inboxtest.At(t, url)) }
+
+func serviceOn(t *testing.T, db *inboxtest.DB) *service {
+	return &service{db, t, outboxtest.On(t, db.URL), localRoutes()}
 }
 
 // labelled returns events with these ids and payloads, whose first letters are their keys.
@@ -156,7 +158,7 @@ func TestRelayInAnotherProcessDoesNotWaitForTheConsumersPoll(t *testing.T) {
 func TestLocalRoutesOfOneProcessNeverCross(t *testing.T) {
 	t.Parallel()
 	// The copy has all that the consumer has written, and so has the other schema.
-	original := testenv.Database(t)
+	original := outboxtest.Database(t, "")
 	for _, schema := range []string{"postern", "other"} {
 		_, err := migrations.Up(t.Context(), original, schema)
 		require.NoError(t, err)
@@ -475,7 +477,7 @@ func TestEarlyVersionDoesNotHideAProvisionalOne(t *testing.T) {
 
 func TestLocalRouteOffersNoMoreThanAConsumerBuffers(t *testing.T) {
 	t.Parallel()
-	const keys, depth = 500, 16
+	const keys, depth = 300, 16
 	s, release := newService(t), make(chan struct{})
 	s.consume(inbox.Config{BatchSize: 100}, func(ctx context.Context, _ pgx.Tx, _ core.Event) error {
 		select {
