@@ -3,7 +3,8 @@ module github.com/postern/postern/core/gormtx
 go 1.26.0
 
 require (
-	github.com/postern/postern v0.0.0-20270105101449-bbd1e114a43d
+	github.com/jackc/pgx/v5 v5.13.0
+	github.com/postern/postern v0.0.0-20270105194303-4c3be42f0408
 	github.com/stretchr/testify v1.11.1
 	gorm.io/driver/postgres v1.4.6
 	gorm.io/gorm v1.24.2
@@ -14,10 +15,10 @@ require (
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
-	github.com/jackc/pgx/v5 v5.13.0 // indirect
 	github.com/jackc/puddle/v2 v2.2.3 // indirect
 	github.com/jinzhu/inflection v1.0.0 // indirect
 	github.com/jinzhu/now v1.1.5 // indirect
+	github.com/jmoiron/sqlx v1.3.1 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
 	go.opentelemetry.io/otel v1.22.0 // indirect
 	go.opentelemetry.io/otel/trace v1.22.0 // indirect
