@@ -23,6 +23,9 @@ func (it *Item[T]) Key() string {
 	return it.line.key
 }
 
+// Number counts the items that were pushed up to this one.
+func (it *Item[T]) Number() uint64 { return it.seq }
+
 // Unordered reports whether an item that is in a queue has the empty key.
 func (it *Item[T]) Unordered() bool { return it.line.key == "" }
 

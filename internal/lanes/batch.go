@@ -15,6 +15,9 @@ const (
 	goesAlone = 2
 	// With OneKey, the batches in flight share so many batches' worth of items beyond their first.
 	sharedRuns = 8
+	// A run also stays within so many items of where its lane has got to. Runs across a whole
+	// backlog would leave a gap to record between any two items that they finish.
+	runReach = 1024
 )
 
 // Batch is the items of one call.
@@ -287,8 +290,11 @@ func (s *Scheduler[T]) takeKey(b *Batch[T], g *keyed.Group[*Item[T]], n int, fit
 	s.takeRun(b, g, 1, fits)
 	for i := 0; s.cfg.Runs && i < len(b.Items) && len(b.Items) < n; i++ {
 		last := b.Items[i]
+		if i == 0 {
+			last.Lane.reached = max(last.Lane.reached, last.place.Number())
+		}
 		next := last.place.Next()
-		if next == nil || next.Value.Lane != last.Lane || next.Value.History != last.History || !b.admits(next.Value) || !fits(next.Value.Value) {
+		if next == nil || next.Number() > last.Lane.reached+runReach || next.Value.Lane != last.Lane || next.Value.History != last.History || !b.admits(next.Value) || !fits(next.Value.Value) {
 			return
 		}
 		s.queue.TakeNext(next)

@@ -51,6 +51,13 @@ func TestOneKeysBatchIsItsRunInOneLane(t *testing.T) {
 	assert.Equal(t, []string{"a.x. a.x. a.x.", "b.x.", ".x.", ".x."}, takeAll(s))
 }
 
+func TestOneKeysRunDoesNotReachFarAheadOfItsLane(t *testing.T) {
+	t.Parallel()
+	s := queued(lanes.Config{BatchSize: 9, Runs: true, OneKey: true, Total: lanes.Limit{Concurrency: 1}},
+		"a.x. a.x. "+strings.Repeat("b.x. ", 2000)+"a.x.")
+	assert.Equal(t, []string{"a.x. a.x."}, takeAll(s))
+}
+
 func TestASpareSlotIsKeptFromATenantThatHasNotProvedQuick(t *testing.T) {
 	t.Parallel()
 	cfg := lanes.Config{BatchSize: 1, Spare: true, Total: lanes.Limit{Concurrency: 3}}

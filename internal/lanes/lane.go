@@ -76,11 +76,12 @@ type Lane[T any] struct {
 	silence        silence
 	probes         uint16 // so far, wrapping round
 	finished       meter
-	accepted       int  // in the batch that is ending
-	slow           bool // its last call was
-	called         bool // it has had one
-	swept          bool // the scheduler has forgotten it
-	retried        bool // it has a rate, which last went to failed items
+	reached        uint64 // the newest item that has begun a run of one key
+	accepted       int    // in the batch that is ending
+	slow           bool   // its last call was
+	called         bool   // it has had one
+	swept          bool   // the scheduler has forgotten it
+	retried        bool   // it has a rate, which last went to failed items
 	paused         bool
 	announced      bool // its outage has had a notice
 	listed         [pools]bool
