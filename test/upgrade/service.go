@@ -22,14 +22,14 @@ import (
 var noRetries = core.RetryPolicy{Backoff: []time.Duration{time.Hour}}
 
 type service struct {
-	urls           roles
-	outside        outside
-	writes, reads  *pgxpool.Pool
-	commands       *workflow.Writer
-	guarded        http.Handler
-	consumers      map[string]*inbox.Consumer
-	stopRelay      func()
-	running, relay sync.WaitGroup
+	urls          roles
+	outside       outside
+	writes, reads *pgxpool.Pool
+	commands      *workflow.Writer
+	guarded       http.Handler
+	consumers     map[string]*inbox.Consumer
+	stopRelay     func()
+	running       sync.WaitGroup
 }
 
 func newService(ctx context.Context, urls roles) (*service, error) {
@@ -89,7 +89,7 @@ func enqueue(ctx context.Context, tx pgx.Tx, route string, events ...core.Event)
 
 func (s *service) serve(ctx context.Context, names []string) error {
 	s.stopRelay()
-	if s.relay.Wait(); len(names) == 0 {
+	if len(names) == 0 {
 		return nil
 	}
 	worker, err := workflow.NewWorker(s.urls.Relay, workflow.WorkerConfig{Engine: s.outside})
@@ -106,12 +106,17 @@ func (s *service) serve(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
-	ctx, s.stopRelay = context.WithCancel(ctx)
-	s.relay.Go(func() {
+	ctx, cancel := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	s.stopRelay = func() {
+		cancel()
+		<-stopped
+	}
+	s.running.Go(func() {
+		defer close(stopped)
 		defer worker.Close()
 		check(relay.Run(ctx))
 	})
-	s.running.Go(s.relay.Wait)
 	return nil
 }
 
