@@ -14,7 +14,8 @@ import (
 const (
 	// batchBytes bounds a batch of more than one message.
 	batchBytes = 4 << 20
-	// A fetch also brings up to prefetch small messages that are soon to be sent.
+	// A fetch also brings up to prefetch small messages that are soon to be sent, or a
+	// quarter of a brisk lane's appetite.
 	prefetch = 64
 	// A route that lacks room for a message asks again this often, if nothing wakes it.
 	askEvery = 100 * time.Millisecond
@@ -105,7 +106,8 @@ func (d *Dispatcher[M]) call(now time.Time, items *lanes.Batch[*window.Entry[M]]
 	if n := len(c.Missing); n > 0 && n < prefetch && !items.Probe && d.window.MayGrow() {
 		for _, m := range c.Missing[:n] {
 			it := &m.entry.Item
-			limit := min(prefetch/n, it.Lane.Appetite(now))
+			appetite := it.Lane.Appetite(now)
+			limit := min(max(prefetch, appetite/4)/n, appetite)
 			c.wantAlso(it.Behind, limit, d.bodies)
 			c.wantAlso(it.Lane.Soon, limit, d.bodies)
 		}

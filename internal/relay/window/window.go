@@ -23,6 +23,8 @@ const (
 	// positions too, no more entries. Most outages of a whole route end before outAfter.
 	laneAfter = 2 * time.Second
 	outAfter  = 10 * time.Second
+	// A lane with such an appetite soon makes room, if its messages are what takes it.
+	briskAppetite = 2000
 	// pausedEntries is how far a paused route reads.
 	pausedEntries = 20_000
 	// chargeEvery is how many entries are added between two looks at the budget.
@@ -76,7 +78,7 @@ func (w *Window[M]) Wants(now time.Time, flow Flow) (wants bool, surplus []*Entr
 	if now.Sub(w.fullSince) < EvictAfter || flow.Paused || flow.Backlogged || flow.Saturated && behind < laneAfter {
 		return false, nil
 	}
-	surplus = w.evict(now, behind >= laneAfter)
+	surplus, brisk := w.evict(now, behind >= laneAfter)
 	if w.hasRoom(flow) {
 		w.fullSince = time.Time{}
 		return true, nil
@@ -84,6 +86,9 @@ func (w *Window[M]) Wants(now time.Time, flow Flow) (wants bool, surplus []*Entr
 	w.fullSince = now.Add(time.Duration(len(w.entries)) * time.Microsecond) // Evicting takes time.
 	if w.settled > 0 && !w.MayGrow() || behind < laneAfter || flow.Out && behind < outAfter {
 		return false, nil
+	}
+	if brisk >= w.readAhead()/2 && w.hasRoomForEntries() {
+		return false, nil // Parking would cost more than the rest of their delivery.
 	}
 	return false, surplus
 }
@@ -109,7 +114,11 @@ func (w *Window[M]) hasRoom(flow Flow) bool {
 	if flow.Backlogged || flow.Paused && (len(w.entries) >= pausedEntries || !w.budget.guarantees(w.charged)) {
 		return false
 	}
-	return int64(len(w.entries)-w.settled)*entryBytes < w.budget.limit/4 && w.ahead < w.readAhead() && w.MayGrow()
+	return w.ahead < w.readAhead() && w.hasRoomForEntries()
+}
+
+func (w *Window[M]) hasRoomForEntries() bool {
+	return int64(len(w.entries)-w.settled)*entryBytes < w.budget.limit/4 && w.MayGrow()
 }
 
 func (w *Window[M]) readAhead() int64 { return min(readAhead, w.budget.limit/4) }
@@ -151,8 +160,9 @@ func (w *Window[M]) unload(e *Entry[M]) {
 }
 
 // evict drops the messages that have too many others before them in their key's line,
-// or byLane, in their lane. It returns the entries that do in their lane.
-func (w *Window[M]) evict(now time.Time, byLane bool) (surplus []*Entry[M]) {
+// or byLane, in their lane. It returns the entries that do in their lane, and the bytes
+// that brisk lanes keep.
+func (w *Window[M]) evict(now time.Time, byLane bool) (surplus []*Entry[M], brisk int64) {
 	type count struct {
 		key string // one copy for all its entries
 		n   int
@@ -172,6 +182,9 @@ func (w *Window[M]) evict(now time.Time, byLane bool) (surplus []*Entry[M]) {
 				w.unload(e)
 				continue
 			}
+			if l.Appetite(now) >= briskAppetite {
+				brisk += int64(e.weight)
+			}
 		}
 		if e.Key == "" {
 			continue
@@ -187,7 +200,7 @@ func (w *Window[M]) evict(now time.Time, byLane bool) (surplus []*Entry[M]) {
 		}
 	}
 	w.Charge()
-	return surplus
+	return surplus, brisk
 }
 
 // Settle lets the cursor pass an entry from the log.

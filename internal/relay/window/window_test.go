@@ -197,3 +197,33 @@ func TestLastPageThatFillsTheWindowCostsNoSecondWait(t *testing.T) {
 	require.False(t, r.wants(now, busy))
 	require.True(t, r.wants(now.Add(EvictAfter), busy), "newer events wait behind the backlog again")
 }
+
+func TestBriskLanesBacklogIsNotSetAsideForItsMessages(t *testing.T) {
+	t.Parallel()
+	const pace = 2600 // Two seconds' worth fill the read-ahead.
+	random, start := rand.New(rand.NewPCG(1, 0)), time.Unix(1, 0)
+	now, busy := start.Add(laneAfter), Flow{Saturated: true}
+	queue := lanes.New[*Entry[message]](lanes.Config{BatchSize: pace, Total: lanes.Limit{Concurrency: 1}, Rand: random.Int64N})
+	lane := queue.Lane(lanes.ID{})
+	for range pace {
+		queue.Push("", &lanes.Item[*Entry[message]]{Lane: lane})
+	}
+	batch, _ := queue.Next(now, func(*Entry[message]) bool { return true })
+	for i := range batch.Items {
+		queue.Succeed(batch, i)
+	}
+	queue.End(now, batch)
+
+	r := &route{Window: New[message](NewBudget(64 << 20))}
+	for len(r.waiting) < 3*pace {
+		r.addPage(random, 1<<20, busy)
+	}
+	for _, e := range r.waiting {
+		e.Item.Lane = lane
+	}
+	require.False(t, r.wants(start, busy))
+	wants, surplus := r.Wants(now, busy)
+	require.False(t, wants)
+	require.Empty(t, surplus)
+	require.Nil(t, r.waiting[len(r.waiting)-1].Message, "it keeps only positions beyond its appetite")
+}
