@@ -80,15 +80,15 @@ require (
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
-	github.com/postern/postern v0.0.0-20270105194303-4c3be42f0408
-	github.com/postern/postern/cache v0.0.0-20270105194905-a1fd85266840
-	github.com/postern/postern/core/gormtx v0.0.0-20270105194905-a1fd85266840
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270105194905-a1fd85266840
-	github.com/postern/postern/ops/telemetry v0.0.0-20270105194905-a1fd85266840
-	github.com/postern/postern/transports/debezium v0.0.0-20270105194907-e97829e48f23
-	github.com/postern/postern/transports/kafka v0.0.0-20270105194906-5a1a4a9b3002
-	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105194905-a1fd85266840
-	github.com/postern/postern/transports/watermill v0.0.0-20270105194905-a1fd85266840
+	github.com/postern/postern v0.0.0-20270105202453-2c7a4ac58eaf
+	github.com/postern/postern/cache v0.0.0-20270105202457-3bba8d9a6c93
+	github.com/postern/postern/core/gormtx v0.0.0-20270105202457-3bba8d9a6c93
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105202457-3bba8d9a6c93
+	github.com/postern/postern/ops/telemetry v0.0.0-20270105202457-3bba8d9a6c93
+	github.com/postern/postern/transports/debezium v0.0.0-20270105202458-007ee0011eeb
+	github.com/postern/postern/transports/kafka v0.0.0-20270105202457-00eaeb6c7834
+	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105202457-3bba8d9a6c93
+	github.com/postern/postern/transports/watermill v0.0.0-20270105202457-3bba8d9a6c93
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kadm v1.20.0
