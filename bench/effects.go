@@ -67,7 +67,7 @@ func (r *run) effects(n int, latency time.Duration, limit core.Limit) {
 	var stop func()
 	r.timed(n, func() {
 		stop = r.background(func(ctx context.Context) error { return consumer.Run(ctx, source) })
-		recorded.wait(r)
+		r.await(recorded.done)
 	})
 	stop()
 	r.expectUpserts(url, n)
@@ -94,13 +94,13 @@ func riverEffects(r *run) {
 			}
 			return err
 		})
-		recorded.wait(r)
+		r.await(recorded.done)
 	})
 	stop()
 	r.expectUpserts(url, b.events)
 }
 
-// countdown waits for a number of things to happen.
+// countdown closes done once a number of things have happened.
 type countdown struct {
 	left atomic.Int64
 	done chan struct{}
@@ -115,13 +115,5 @@ func newCountdown(n int) *countdown {
 func (c *countdown) count() {
 	if c.left.Add(-1) == 0 {
 		close(c.done)
-	}
-}
-
-func (c *countdown) wait(r *run) {
-	select {
-	case <-c.done:
-	case <-r.ctx.Done():
-		r.must(r.ctx.Err())
 	}
 }

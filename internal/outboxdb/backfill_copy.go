@@ -128,24 +128,6 @@ func TouchTimers(tx *bounded.Tx, positions []int64, pass bool) (locked []int64, 
 		SELECT position FROM @schema@.outbox WHERE position = ANY(@positions) EXCEPT TABLE touched ORDER BY 1`, bounded.Args{"positions": positions})
 }
 
-// ReadRows passes on the rows at some positions, whole and in order.
-func ReadRows(tx *bounded.Tx, positions []int64, each func(*Row) error) error {
-	rows, err := tx.Raw.Query(tx.Context(), tx.Schema.SQL(`SELECT `+columns+` FROM @schema@.outbox WHERE position = ANY($2::bigint[]) ORDER BY position`),
-		pgx.QueryExecModeDescribeExec, pgx.QueryResultFormats(pageFormats[:columnCount]), 1<<30, positions)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var row Row
-		row.decode(rows.RawValues())
-		if err := each(&row); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
 // copiedColumns are those that a copy takes as they are.
 const copiedColumns = `id, source, event_type, event_version, partition_key, tenant_id, aggregate_type, aggregate_id,
 	aggregate_version, content_type, correlation_id, causation_id, traceparent, tracestate, occurred_at, available_at,
