@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/ThreeDotsLabs/watermill v1.2.0
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/postern/postern v0.0.0-20270105202453-2c7a4ac58eaf
+	github.com/postern/postern v0.0.0-20270105204950-0a18086075fd
 	github.com/stretchr/testify v1.11.1
 	golang.org/x/sync v0.22.0
 )

@@ -3,7 +3,7 @@ module github.com/postern/postern/internal/testsupport/kafkatest
 go 1.26.0
 
 require (
-	github.com/postern/postern v0.0.0-20270105202453-2c7a4ac58eaf
+	github.com/postern/postern v0.0.0-20270105204950-0a18086075fd
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kadm v1.18.0
 )
