@@ -4,9 +4,9 @@ go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/postern/postern v0.0.0-20270105202453-2c7a4ac58eaf
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-20270105202457-3bba8d9a6c93
+	github.com/postern/postern v0.0.0-20270105204950-0a18086075fd
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-20270105204953-b7815210af2a
 	github.com/stretchr/testify v1.11.1
 	github.com/twmb/franz-go v1.22.4
 	github.com/twmb/franz-go/pkg/kadm v1.18.0
