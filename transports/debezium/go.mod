@@ -4,9 +4,9 @@ go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/postern/postern v0.0.0-20270105202453-2c7a4ac58eaf
-	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/transports/kafka v0.0.0-20270105202457-00eaeb6c7834
+	github.com/postern/postern v0.0.0-20270105204950-0a18086075fd
+	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/transports/kafka v0.0.0-20270105204953-e7fbd743f103
 	github.com/stretchr/testify v1.11.1
 	github.com/twmb/franz-go v1.22.4
 	golang.org/x/sync v0.22.0
@@ -22,7 +22,7 @@ require (
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270105202457-3bba8d9a6c93 // indirect
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105204953-b7815210af2a // indirect
 	github.com/twmb/franz-go/pkg/kadm v1.18.0 // indirect
 	github.com/twmb/franz-go/pkg/kmsg v1.15.2 // indirect
 	go.opentelemetry.io/otel v1.22.0 // indirect
