@@ -80,15 +80,15 @@ require (
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
-	github.com/postern/postern v0.0.0-20270105202453-2c7a4ac58eaf
-	github.com/postern/postern/cache v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/core/gormtx v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/ops/telemetry v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/transports/debezium v0.0.0-20270105202458-007ee0011eeb
-	github.com/postern/postern/transports/kafka v0.0.0-20270105202457-00eaeb6c7834
-	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/transports/watermill v0.0.0-20270105202457-3bba8d9a6c93
+	github.com/postern/postern v0.0.0-20270105204950-0a18086075fd
+	github.com/postern/postern/cache v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/core/gormtx v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/ops/telemetry v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/transports/debezium v0.0.0-20270105204954-806ab2c1daa1
+	github.com/postern/postern/transports/kafka v0.0.0-20270105204953-e7fbd743f103
+	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/transports/watermill v0.0.0-20270105204953-b7815210af2a
 	github.com/stretchr/testify v1.12.1
 	github.com/twmb/franz-go v1.22.5
 	github.com/twmb/franz-go/pkg/kadm v1.20.0

@@ -7,13 +7,13 @@ require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/rabbitmq/amqp091-go v1.17.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/postern/postern v0.0.0-20270105202453-2c7a4ac58eaf
-	github.com/postern/postern/cache v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/ops/telemetry v0.0.0-20270105202457-3bba8d9a6c93
-	github.com/postern/postern/transports/debezium v0.0.0-20270105202458-007ee0011eeb
-	github.com/postern/postern/transports/kafka v0.0.0-20270105202457-00eaeb6c7834
-	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105202457-3bba8d9a6c93
+	github.com/postern/postern v0.0.0-20270105204950-0a18086075fd
+	github.com/postern/postern/cache v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/internal/testsupport/kafkatest v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/ops/telemetry v0.0.0-20270105204953-b7815210af2a
+	github.com/postern/postern/transports/debezium v0.0.0-20270105204954-806ab2c1daa1
+	github.com/postern/postern/transports/kafka v0.0.0-20270105204953-e7fbd743f103
+	github.com/postern/postern/transports/rabbitmq v0.0.0-20270105204953-b7815210af2a
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.9
 	github.com/standard-webhooks/standard-webhooks/libraries v1.3.0
@@ -48,7 +48,7 @@ require (
 	github.com/prometheus/common v0.74.0 // indirect
 	github.com/prometheus/otlptranslator v1.0.0 // indirect
 	github.com/prometheus/procfs v0.23.0 // indirect
-	github.com/postern/postern/internal/kafkawire v0.0.0-20270105202457-3bba8d9a6c93 // indirect
+	github.com/postern/postern/internal/kafkawire v0.0.0-20270105204953-b7815210af2a // indirect
 	github.com/twmb/franz-go/pkg/kmsg v1.15.3 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect
